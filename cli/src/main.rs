@@ -1,0 +1,3 @@
+//! Plans and applies Terraform and OpenTofu configurations.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The coordinator of a hectare cluster.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! A worker that joins a hectare cluster.
+
+fn main() {}
