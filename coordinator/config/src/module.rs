@@ -1,0 +1,204 @@
+//! One module, as its files declare it. Each `span` is that of the block's header.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hectare_lang::{Body, Expr, Span, Traversal};
+use hectare_model::{Address, Provider, ResourceName};
+use hectare_value::{Constraint, Str, Value};
+
+use crate::{Provisioner, Resource};
+
+#[derive(Default)]
+pub struct Module {
+    pub variables: BTreeMap<Str, Arc<Variable>>,
+    pub locals: BTreeMap<Str, Arc<Local>>,
+    pub outputs: BTreeMap<Str, Arc<Output>>,
+    /// Of every mode, with the data sources inside `check` blocks.
+    pub resources: BTreeMap<ResourceName, Arc<Resource>>,
+    pub calls: BTreeMap<Str, Arc<ModuleCall>>,
+    pub providers: BTreeMap<ProviderName, Arc<ProviderBlock>>,
+    /// By local name.
+    pub required_providers: BTreeMap<Str, ProviderRequirement>,
+    /// By local name.
+    pub provider_meta: BTreeMap<Str, Body>,
+    pub checks: BTreeMap<Str, Arc<Check>>,
+    pub moves: Vec<Moved>,
+    pub removals: Vec<Arc<Removed>>,
+    pub imports: Vec<Arc<ImportBlock>>,
+    pub backend: Option<BackendBlock>,
+}
+
+pub struct Variable {
+    pub name: Str,
+    pub span: Span,
+    /// None when no type is declared.
+    pub constraint: Option<Constraint>,
+    /// Already converted to the type.
+    pub default: Option<Value>,
+    pub description: Option<String>,
+    pub nullable: bool,
+    pub sensitive: bool,
+    pub ephemeral: bool,
+    pub deprecated: Option<String>,
+    pub validations: Vec<Condition>,
+}
+
+pub struct Local {
+    pub name: Str,
+    pub span: Span,
+    pub value: Expr,
+}
+
+pub struct Output {
+    pub name: Str,
+    pub span: Span,
+    pub value: Expr,
+    pub constraint: Option<Constraint>,
+    pub description: Option<String>,
+    pub sensitive: bool,
+    pub ephemeral: bool,
+    pub deprecated: Option<String>,
+    pub depends_on: Vec<Traversal>,
+    pub preconditions: Vec<Condition>,
+}
+
+/// A `validation`, `precondition`, `postcondition` or `assert` block.
+pub struct Condition {
+    pub span: Span,
+    pub condition: Expr,
+    pub error_message: Expr,
+}
+
+pub enum Repetition {
+    Single,
+    Count(Expr),
+    ForEach(Expr),
+    /// `lifecycle { enabled = … }`.
+    Enabled(Expr),
+}
+
+pub struct ModuleCall {
+    pub name: Str,
+    pub span: Span,
+    /// As written; `ModuleNode::directory` says where it led.
+    pub source: Expr,
+    pub version: Option<Expr>,
+    pub repetition: Repetition,
+    pub arguments: BTreeMap<Str, Argument>,
+    pub depends_on: Vec<Traversal>,
+    /// The called module's name for a provider, and the caller's.
+    pub providers: Vec<(ProviderName, ProviderRef)>,
+}
+
+pub struct Argument {
+    pub name_span: Span,
+    pub value: Expr,
+}
+
+/// `aws` or `aws.west`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ProviderName {
+    pub local: Str,
+    pub alias: Option<Str>,
+}
+
+/// `aws.west` or `aws.by_region[each.key]`.
+pub struct ProviderRef {
+    pub name: ProviderName,
+    pub key: Option<Arc<Expr>>,
+    /// None when it is implied by a resource's type.
+    pub span: Option<Span>,
+}
+
+pub struct ProviderBlock {
+    pub name: ProviderName,
+    pub span: Span,
+    /// `Single` or `ForEach`.
+    pub repetition: Repetition,
+    pub version: Option<String>,
+    /// Without the meta-arguments.
+    pub body: Body,
+}
+
+pub struct ProviderRequirement {
+    pub span: Span,
+    pub provider: Provider,
+    pub version: Option<String>,
+    pub configuration_aliases: Vec<Str>,
+}
+
+pub struct Check {
+    pub name: Str,
+    pub span: Span,
+    pub data: Option<ResourceName>,
+    pub assertions: Vec<Condition>,
+}
+
+/// Both ends are relative to the module, and of one kind: modules, or resources.
+pub struct Moved {
+    pub span: Span,
+    pub from: Address,
+    pub to: Address,
+}
+
+pub struct Removed {
+    pub span: Span,
+    /// Relative to the module, without keys.
+    pub from: Address,
+    pub destroy: bool,
+    pub provisioners: Vec<Provisioner>,
+}
+
+pub struct ImportBlock {
+    pub span: Span,
+    pub to: ImportTarget,
+    pub source: ImportBy,
+    /// `Single` or `ForEach`.
+    pub repetition: Repetition,
+    /// Given, or implied by the type; used when the target has no resource block.
+    pub provider: ProviderRef,
+}
+
+/// An address whose keys are expressions.
+pub struct ImportTarget {
+    pub span: Span,
+    pub module: Vec<(Str, Option<Expr>)>,
+    pub resource: ResourceName,
+    pub key: Option<Expr>,
+}
+
+pub enum ImportBy {
+    Id(Expr),
+    Identity(Expr),
+}
+
+pub struct BackendBlock {
+    pub span: Span,
+    /// `cloud` for a `cloud` block.
+    pub kind: Str,
+    pub body: Body,
+}
+
+impl Module {
+    /// The provider that a local name stands for in this module.
+    pub fn provider_for(&self, local: &str) -> Provider {
+        self.required_providers.get(local).map_or_else(|| Provider::implied(local), |found| found.provider.clone())
+    }
+}
+
+impl Repetition {
+    pub fn expr(&self) -> Option<&Expr> {
+        match self {
+            Repetition::Single => None,
+            Repetition::Count(expr) | Repetition::ForEach(expr) | Repetition::Enabled(expr) => Some(expr),
+        }
+    }
+}
+
+impl std::fmt::Display for ProviderName {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.local)?;
+        self.alias.iter().try_for_each(|alias| write!(f, ".{alias}"))
+    }
+}

@@ -1,0 +1,53 @@
+//! A whole configuration: the tree of module calls, with each provider reference resolved.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hectare_lang::{Expr, Sources};
+use hectare_model::{ConfigSnapshot, ModulePath, ProviderConfig};
+use hectare_value::Str;
+
+use crate::{Module, ProviderName, Settings};
+
+pub struct Config {
+    pub sources: Sources,
+    pub snapshot: Arc<ConfigSnapshot>,
+    /// The root comes first, and a parent before its children.
+    pub modules: Vec<ModuleNode>,
+    pub settings: Settings,
+}
+
+/// A position in `Config::modules`.
+pub type ModuleId = usize;
+
+/// One place in the tree. Calls of the same folder share their `Module`.
+pub struct ModuleNode {
+    pub path: ModulePath,
+    pub parent: Option<ModuleId>,
+    /// By the name of the call.
+    pub children: BTreeMap<Str, ModuleId>,
+    /// `path.module`: relative to the root module, which is `.`.
+    pub directory: String,
+    pub module: Arc<Module>,
+    /// What each provider name that this module's resources, imports and functions use stands for.
+    pub providers: BTreeMap<ProviderName, ProviderBinding>,
+}
+
+#[derive(Clone)]
+pub struct ProviderBinding {
+    /// A `provider` block, or the implied empty one in the root module.
+    pub config: ProviderConfig,
+    /// A module call on the way down chose one instance, with `providers = { a = a.b[key] }`: the module that it
+    /// calls, and the key, which is evaluated like that call's arguments.
+    pub key: Option<(ModuleId, Arc<Expr>)>,
+}
+
+impl Config {
+    pub fn root(&self) -> &ModuleNode {
+        &self.modules[0]
+    }
+
+    pub fn find(&self, path: &ModulePath) -> Option<ModuleId> {
+        path.0.iter().try_fold(0, |id: ModuleId, name| self.modules[id].children.get(name).copied())
+    }
+}

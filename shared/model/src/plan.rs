@@ -1,0 +1,230 @@
+//! A plan: what was decided, and all that is needed to show it or to apply it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hectare_value::{Path, Str, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CheckResult, ConfigSnapshot, DeposedKey, Inputs, InstanceAddr, Key, PlanMode, ProviderConfig, Schemas, State,
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Plan {
+    /// Without the values of ephemeral variables.
+    pub inputs: Inputs,
+    /// The ephemeral variables that were set, and so must be set again for the apply.
+    pub apply_time_variables: BTreeSet<Str>,
+    pub config: Arc<ConfigSnapshot>,
+    /// Where the state lives, in a form of the submitter's choosing.
+    pub backend: String,
+    /// Seconds since 1970.
+    pub timestamp: u64,
+    pub schemas: Schemas,
+    /// The state after moves, imports, upgrades and refresh, with the revision of the state that it was made from.
+    pub prior: State,
+    /// Sorted by address; those with nothing to do are here too.
+    pub changes: Vec<Change>,
+    /// What the refresh found: `Update`, `Delete`, or `NoOp` for an object that only moved.
+    pub drift: Vec<Change>,
+    pub outputs: Vec<OutputChange>,
+    /// The attributes of other objects that the changes are computed from.
+    pub relevant_attributes: Vec<(InstanceAddr, Path)>,
+    pub checks: Vec<CheckResult>,
+    pub deferred: Vec<DeferredChange>,
+    pub invocations: Vec<Invocation>,
+    pub order: OperationGraph,
+    /// Planning failed: this is as far as it came, and it cannot be applied.
+    pub errored: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub addr: InstanceAddr,
+    /// Its address in the previous run's state, if it moved.
+    pub previous_addr: Option<Box<InstanceAddr>>,
+    pub deposed: Option<DeposedKey>,
+    pub provider: ProviderConfig,
+    pub provider_key: Key,
+    pub action: Action,
+    pub reason: Option<Reason>,
+    /// Null for no object. Sensitive parts are marked, in this and in `after`.
+    pub before: Value,
+    pub after: Value,
+    pub before_identity: Option<Value>,
+    pub after_identity: Option<Value>,
+    pub replace_paths: Vec<Path>,
+    pub private: Bytes,
+    pub import: Option<Box<Import>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Action {
+    NoOp,
+    Create,
+    Read,
+    Update,
+    DeleteThenCreate,
+    CreateThenDelete,
+    Delete,
+    Forget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    ReplaceBecauseTainted,
+    ReplaceBecauseCannotUpdate,
+    ReplaceByRequest,
+    ReplaceByTriggers,
+    DeleteBecauseNoResourceConfig,
+    DeleteBecauseWrongRepetition,
+    DeleteBecauseCountIndex,
+    DeleteBecauseEachKey,
+    DeleteBecauseEnabledFalse,
+    DeleteBecauseNoModule,
+    DeleteBecauseNoMoveTarget,
+    ReadBecauseConfigUnknown,
+    ReadBecauseDependencyPending,
+    ReadBecauseCheckNested,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Import {
+    pub source: ImportSource,
+    /// The text of a resource block, for `-generate-config-out`.
+    pub generated_config: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum ImportSource {
+    Id(String),
+    Identity(Value),
+}
+
+/// A root output. A sensitive value is marked as a whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OutputChange {
+    pub name: Str,
+    pub action: Action,
+    pub before: Value,
+    pub after: Value,
+}
+
+/// Work that this plan leaves for a later one. Its address may hold unknown keys.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeferredChange {
+    pub reason: DeferralReason,
+    pub change: Change,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeferralReason {
+    InstanceCountUnknown,
+    ResourceConfigUnknown,
+    ProviderConfigUnknown,
+    AbsentPrereq,
+    DeferredPrereq,
+    /// A create was sent for it and never answered; `hectare recover` settles that.
+    InDoubt,
+}
+
+/// An action that the apply will run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invocation {
+    pub addr: InstanceAddr,
+    pub provider: ProviderConfig,
+    pub config: Value,
+    /// None under `-invoke`.
+    pub trigger: Option<Trigger>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Trigger {
+    pub resource: InstanceAddr,
+    pub event: TriggerEvent,
+    /// Which `action_trigger` block of the resource, and which entry of its `actions`.
+    pub block_index: usize,
+    pub list_index: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum TriggerEvent {
+    BeforeCreate,
+    AfterCreate,
+    BeforeUpdate,
+    AfterUpdate,
+    BeforeDestroy,
+    AfterDestroy,
+}
+
+/// The order that destroys impose. Writes also wait for what their configuration refers to.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OperationGraph {
+    pub nodes: Vec<Operation>,
+    /// The node at the first position finishes before the one at the second starts.
+    pub edges: Vec<(u32, u32)>,
+}
+
+/// A write or a destroy names a position in the plan's changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Operation {
+    Write(u32),
+    Destroy(u32),
+    /// Joins many operations to many others.
+    Barrier,
+}
+
+impl Plan {
+    /// Whether it would change an object or an output: what `-detailed-exitcode` reports.
+    pub fn has_changes(&self) -> bool {
+        let refreshes = self.inputs.options.mode == PlanMode::RefreshOnly && !self.drift.is_empty();
+        refreshes
+            || self.changes.iter().any(|c| c.action != Action::NoOp || c.previous_addr.is_some() || c.import.is_some())
+            || self.outputs.iter().any(|output| output.action != Action::NoOp)
+            || !self.invocations.is_empty()
+    }
+
+    /// Whether a plan made after applying this one should be empty.
+    pub fn is_complete(&self) -> bool {
+        let options = &self.inputs.options;
+        !self.errored && self.deferred.is_empty() && options.targets.is_empty() && options.excludes.is_empty()
+    }
+}
+
+impl Action {
+    pub fn is_replace(self) -> bool {
+        matches!(self, Action::DeleteThenCreate | Action::CreateThenDelete)
+    }
+
+    pub fn writes(self) -> bool {
+        self.is_replace() || matches!(self, Action::Create | Action::Update)
+    }
+
+    pub fn destroys(self) -> bool {
+        self.is_replace() || self == Action::Delete
+    }
+}
+
+impl Reason {
+    /// Its `action_reason` in JSON.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Reason::ReplaceBecauseTainted => "replace_because_tainted",
+            Reason::ReplaceBecauseCannotUpdate => "replace_because_cannot_update",
+            Reason::ReplaceByRequest => "replace_by_request",
+            Reason::ReplaceByTriggers => "replace_by_triggers",
+            Reason::DeleteBecauseNoResourceConfig => "delete_because_no_resource_config",
+            Reason::DeleteBecauseWrongRepetition => "delete_because_wrong_repetition",
+            Reason::DeleteBecauseCountIndex => "delete_because_count_index",
+            Reason::DeleteBecauseEachKey => "delete_because_each_key",
+            Reason::DeleteBecauseEnabledFalse => "delete_because_enabled_false",
+            Reason::DeleteBecauseNoModule => "delete_because_no_module",
+            Reason::DeleteBecauseNoMoveTarget => "delete_because_no_move_target",
+            Reason::ReadBecauseConfigUnknown => "read_because_config_unknown",
+            Reason::ReadBecauseDependencyPending => "read_because_dependency_pending",
+            Reason::ReadBecauseCheckNested => "read_because_check_nested",
+        }
+    }
+}

@@ -1,0 +1,197 @@
+//! The state in memory: every object that hectare knows of. Objects are shared, so a copy of a state is cheap.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hectare_value::json::{self};
+use hectare_value::{Marks, Path, Str, Value};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    CheckResult, ConfigResource, DeposedKey, InstanceAddr, Intent, Key, ProviderConfig, ResourceAddr, ResourceSchema,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub revision: Revision,
+    pub resources: BTreeMap<ResourceAddr, ResourceState>,
+    pub outputs: BTreeMap<Str, OutputState>,
+    pub checks: Vec<CheckResult>,
+    /// Creates that were sent and never answered. They live in the journal; a state file has no place for them.
+    pub doubts: BTreeMap<InstanceAddr, Intent>,
+    pub unknown_fields: UnknownFields,
+}
+
+/// Which version of which state this is. A plan made from another revision is stale.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    /// Empty until the state is first stored.
+    pub lineage: String,
+    pub serial: u64,
+    /// How many journal records were replayed over the snapshot.
+    pub journal_position: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ResourceState {
+    pub provider: ProviderConfig,
+    /// Never empty.
+    pub instances: BTreeMap<Key, InstanceState>,
+    pub unknown_fields: UnknownFields,
+}
+
+/// Holds at least one object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct InstanceState {
+    pub current: Option<Arc<Object>>,
+    pub deposed: BTreeMap<DeposedKey, Arc<Object>>,
+    /// Which instance of a provider configuration with `for_each` manages these objects.
+    pub provider_key: Key,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    pub data: ObjectData,
+    pub tainted: bool,
+    pub create_before_destroy: bool,
+    pub dependencies: Dependencies,
+    pub unknown_fields: UnknownFields,
+}
+
+/// All blocks that an object depends on, however indirectly, sorted. Objects with the same set share it.
+pub type Dependencies = Arc<[ConfigResource]>;
+
+/// Fields of a state file that hectare does not know, each with its JSON text. They are written back.
+pub type UnknownFields = Vec<(String, String)>;
+
+/// The part of an object that comes from its provider. It can be stored and moved without a schema.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ObjectData {
+    pub schema_version: u64,
+    pub attributes: Attributes,
+    pub sensitive_paths: Vec<Path>,
+    pub private: Bytes,
+    pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Attributes {
+    /// Compact JSON, so that equal attributes are equal text.
+    Json(Arc<str>),
+    /// The form of Terraform 0.11, kept until the provider upgrades it.
+    Flat(Arc<BTreeMap<String, String>>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub schema_version: u64,
+    pub json: Arc<str>,
+}
+
+/// An object both as a value, with its sensitive parts marked, and as it is stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decoded {
+    pub value: Value,
+    pub data: ObjectData,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputState {
+    /// Without marks.
+    pub value: Value,
+    pub sensitive: bool,
+}
+
+impl State {
+    pub fn instance(&self, addr: &InstanceAddr) -> Option<&InstanceState> {
+        self.resources.get(&addr.resource_addr())?.instances.get(&addr.key)
+    }
+
+    pub fn instances(&self) -> impl Iterator<Item = (InstanceAddr, &ResourceState, &InstanceState)> {
+        self.resources.iter().flat_map(|(addr, resource)| {
+            resource.instances.iter().map(move |(key, instance)| (addr.instance(key.clone()), resource, instance))
+        })
+    }
+
+    /// Stores the objects of an instance, in place of any that it had.
+    pub fn insert(&mut self, addr: &InstanceAddr, provider: &ProviderConfig, instance: InstanceState) {
+        if instance.is_empty() {
+            self.remove(addr);
+            return;
+        }
+        let resource = self.resources.entry(addr.resource_addr()).or_insert_with(|| ResourceState {
+            provider: provider.clone(),
+            instances: BTreeMap::new(),
+            unknown_fields: Vec::new(),
+        });
+        // An equal address may name the other public registry, and a state keeps the host that it came with.
+        if resource.provider != *provider {
+            resource.provider = provider.clone();
+        }
+        resource.instances.insert(addr.key.clone(), instance);
+    }
+
+    pub fn remove(&mut self, addr: &InstanceAddr) -> Option<InstanceState> {
+        let resource_addr = addr.resource_addr();
+        let resource = self.resources.get_mut(&resource_addr)?;
+        let instance = resource.instances.remove(&addr.key);
+        if resource.instances.is_empty() {
+            self.resources.remove(&resource_addr);
+        }
+        instance
+    }
+
+    /// Whether the two would be the same state file, but for lineage and serial.
+    pub fn has_same_snapshot(&self, other: &State) -> bool {
+        self.resources == other.resources && self.outputs == other.outputs && self.checks == other.checks
+    }
+}
+
+impl InstanceState {
+    pub fn is_empty(&self) -> bool {
+        self.current.is_none() && self.deposed.is_empty()
+    }
+
+    pub fn object(&self, deposed: Option<&DeposedKey>) -> Option<&Arc<Object>> {
+        deposed.map_or(self.current.as_ref(), |key| self.deposed.get(key))
+    }
+
+    pub fn set_object(&mut self, deposed: Option<&DeposedKey>, object: Option<Arc<Object>>) {
+        match (deposed, object) {
+            (None, object) => self.current = object,
+            (Some(key), Some(object)) => drop(self.deposed.insert(key.clone(), object)),
+            (Some(key), None) => drop(self.deposed.remove(key)),
+        }
+    }
+
+    /// The current object first, then the deposed ones.
+    pub fn objects(&self) -> impl Iterator<Item = (Option<&DeposedKey>, &Arc<Object>)> {
+        let deposed = self.deposed.iter().map(|(key, object)| (Some(key), object));
+        self.current.iter().map(|object| (None, object)).chain(deposed)
+    }
+}
+
+impl Object {
+    pub fn new(data: ObjectData) -> Object {
+        Object {
+            data,
+            tainted: false,
+            create_before_destroy: false,
+            dependencies: Dependencies::default(),
+            unknown_fields: Vec::new(),
+        }
+    }
+}
+
+impl ObjectData {
+    /// The attributes as a value, marked as the state and the schema say. No provider is asked to upgrade them.
+    pub fn decode(&self, schema: &ResourceSchema) -> Result<Value, String> {
+        let Attributes::Json(text) = &self.attributes else {
+            return Err("its attributes are in the flat form that only the provider can read".into());
+        };
+        let value = json::decode(text.as_bytes(), &schema.block.implied_type()).map_err(|error| error.to_string())?;
+        let by_schema = schema.block.sensitive_paths(&value);
+        Ok(value.mark_paths(&by_schema, Marks::SENSITIVE).mark_paths(&self.sensitive_paths, Marks::SENSITIVE))
+    }
+}
