@@ -1,1 +1,13 @@
-fn main() {}
+//! Generates the Rust for every file in `schema/`, with protox, so that no `protoc` is needed.
+
+use std::error::Error;
+use std::fs;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=schema");
+    let mut files = fs::read_dir("schema")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    files.sort();
+    let descriptors = protox::compile(files, ["schema"])?;
+    tonic_prost_build::configure().bytes(".hectare.provider").bytes(".hectare.cluster").compile_fds(descriptors)?;
+    Ok(())
+}
