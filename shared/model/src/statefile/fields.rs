@@ -1,0 +1,163 @@
+//! The small fields of a state file. Those that many objects repeat are parsed once and shared.
+
+use std::borrow::Cow;
+
+use hectare_value::{Path, Step, Str};
+use rustc_hash::FxHashMap;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::{ConfigResource, Dependencies, Key, ModuleInstance, Provider, ProviderConfig, TERRAFORM_REGISTRY};
+
+/// A JSON string, borrowed unless it has escapes.
+#[derive(Deserialize)]
+pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+#[derive(Default)]
+pub struct Interner<'a> {
+    modules: FxHashMap<Cow<'a, str>, ModuleInstance>,
+    providers: FxHashMap<Cow<'a, str>, (ProviderConfig, Key)>,
+    blocks: FxHashMap<Cow<'a, str>, ConfigResource>,
+    dependencies: FxHashMap<&'a str, Dependencies>,
+    paths: FxHashMap<&'a str, Vec<Path>>,
+}
+
+impl<'a> Interner<'a> {
+    pub fn module(&mut self, Text(text): Text<'a>) -> Result<ModuleInstance, String> {
+        remember(&mut self.modules, text, |text| {
+            text.parse().map_err(|error| format!("{text:?} is not the address of a module ({error})"))
+        })
+    }
+
+    /// With the key of the provider's instance, if it has `for_each`.
+    pub fn provider(&mut self, Text(text): Text<'a>) -> Result<(ProviderConfig, Key), String> {
+        remember(&mut self.providers, text, |text| {
+            provider_instance(text).ok_or_else(|| format!("{text:?} is not the address of a provider configuration"))
+        })
+    }
+
+    pub fn dependencies(&mut self, raw: &'a RawValue) -> Result<Dependencies, String> {
+        remember(&mut self.dependencies, raw.get(), |json| {
+            let names: Vec<Text> = serde_json::from_str(json).map_err(|_| "is not a list of strings")?;
+            let block = |Text(name)| {
+                remember(&mut self.blocks, name, |name| {
+                    name.parse().map_err(|error| format!("holds {name:?}, which is not a resource ({error})"))
+                })
+            };
+            let mut blocks = names.into_iter().map(block).collect::<Result<Vec<_>, _>>()?;
+            blocks.sort();
+            blocks.dedup();
+            Ok(blocks.into())
+        })
+    }
+
+    pub fn paths(&mut self, raw: &'a RawValue) -> Option<Vec<Path>> {
+        let parse = |json: &&str| {
+            let paths: Vec<Vec<StoredStep>> = serde_json::from_str(json).map_err(drop)?;
+            Ok::<_, ()>(paths.into_iter().map(read_path).collect())
+        };
+        remember(&mut self.paths, raw.get(), parse).ok()
+    }
+}
+
+fn remember<K: std::hash::Hash + Eq, V: Clone, E>(
+    known: &mut FxHashMap<K, V>,
+    key: K,
+    make: impl FnOnce(&K) -> Result<V, E>,
+) -> Result<V, E> {
+    if let Some(value) = known.get(&key) {
+        return Ok(value.clone());
+    }
+    let value = make(&key)?;
+    known.insert(key, value.clone());
+    Ok(value)
+}
+
+fn provider_instance(text: &str) -> Option<(ProviderConfig, Key)> {
+    let Some(source_end) = text.find("\"]") else { return Some((legacy_provider(text)?, Key::None)) };
+    let key_start = text[source_end..].find('[').map_or(text.len(), |at| source_end + at);
+    let (config, key) = text.split_at(key_start);
+    Some((config.parse().ok()?, key.parse().ok()?))
+}
+
+/// Terraform 0.12 wrote `module.a.provider.aws.west`, with no source; `-` is the namespace that stands for that.
+fn legacy_provider(text: &str) -> Option<ProviderConfig> {
+    let (module, rest) = match text.strip_prefix("provider.") {
+        Some(rest) => ("", rest),
+        None => text.rsplit_once(".provider.")?,
+    };
+    let (name, alias) = rest.split_once('.').map_or((rest, None), |(name, alias)| (name, Some(alias.into())));
+    let provider = match name {
+        "terraform" => Provider::builtin(),
+        _ => format!("{TERRAFORM_REGISTRY}/-/{name}").parse().ok()?,
+    };
+    Some(ProviderConfig { module: module.parse::<ModuleInstance>().ok()?.path(), provider, alias })
+}
+
+pub fn instance_key(raw: &RawValue) -> Option<Key> {
+    match raw.get() {
+        json if json.starts_with('"') => serde_json::from_str(json).ok().map(Key::Str),
+        digits => digits.parse().ok().map(Key::Int),
+    }
+}
+
+/// The same JSON without the space between its tokens.
+pub fn compact(raw: &RawValue) -> Cow<'_, str> {
+    let text = raw.get();
+    let bytes = text.as_bytes();
+    let (mut kept, mut copied, mut at) = (String::new(), 0, 0);
+    while let Some(&byte) = bytes.get(at) {
+        if byte == b'"' {
+            at += 1;
+            while let Some(&inner) = bytes.get(at).filter(|&&inner| inner != b'"') {
+                at += 1 + usize::from(inner == b'\\');
+            }
+        } else if byte.is_ascii_whitespace() {
+            kept.push_str(&text[copied..at]);
+            at += bytes[at..].iter().take_while(|byte| byte.is_ascii_whitespace()).count();
+            copied = at;
+            continue;
+        }
+        at += 1;
+    }
+    if copied == 0 { Cow::Borrowed(text) } else { Cow::Owned(kept + &text[copied..]) }
+}
+
+/// One step of a path in `sensitive_attributes`.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", content = "value", rename_all = "snake_case")]
+pub enum StoredStep {
+    GetAttr(Str),
+    Index(StoredIndex),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", content = "value", rename_all = "snake_case")]
+pub enum StoredIndex {
+    String(Str),
+    Number(i64),
+    #[serde(untagged, skip_serializing)]
+    Element(IgnoredAny),
+}
+
+/// A path into a set ends at the set, whose elements cannot be marked one by one.
+pub fn stored_path(path: &Path) -> Vec<StoredStep> {
+    let stored = |step: &Step| match step {
+        Step::Attr(name) => Some(StoredStep::GetAttr(name.clone())),
+        Step::Key(key) => Some(StoredStep::Index(StoredIndex::String(key.clone()))),
+        Step::Index(index) => Some(StoredStep::Index(StoredIndex::Number(*index))),
+        Step::Element(_) => None,
+    };
+    path.0.iter().map_while(stored).collect()
+}
+
+fn read_path(steps: Vec<StoredStep>) -> Path {
+    let read = |step| match step {
+        StoredStep::GetAttr(name) => Some(Step::Attr(name)),
+        StoredStep::Index(StoredIndex::String(key)) => Some(Step::Key(key)),
+        StoredStep::Index(StoredIndex::Number(index)) => Some(Step::Index(index)),
+        StoredStep::Index(StoredIndex::Element(_)) => None,
+    };
+    Path(steps.into_iter().map_while(read).collect())
+}
