@@ -1,0 +1,73 @@
+//! The plan file: a checked envelope around the compressed `Plan` message of `schema/plan.proto`.
+
+mod decode;
+mod encode;
+mod enums;
+#[cfg(test)]
+mod tests;
+
+mod wire {
+    include!(concat!(env!("OUT_DIR"), "/hectare.plan.rs"));
+}
+
+use std::io;
+
+use bytes::Bytes;
+use hectare_model::Plan;
+use prost::Message;
+
+const MAGIC: &[u8] = b"hectare plan\n";
+const FORMAT_VERSION: u32 = 1;
+const COMPRESSION_LEVEL: i32 = 1;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PlanFileError {
+    #[error("it is a zip archive, as the plans of Terraform and OpenTofu are; make the plan again with hectare")]
+    Foreign,
+    #[error("it is not a plan file")]
+    NotAPlan,
+    #[error("it has format version {0}, and this release of hectare reads version {FORMAT_VERSION}")]
+    OtherVersion(u32),
+    #[error("it is cut short")]
+    Truncated,
+    #[error("it is damaged: {0}")]
+    Damaged(String),
+}
+
+pub fn write(plan: &Plan) -> io::Result<Vec<u8>> {
+    let mut compressor = zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?;
+    encode::plan(plan, &mut compressor)?;
+    let body = compressor.finish()?;
+    let (length, checksum) = (body.len() as u64, crc32fast::hash(&body));
+    Ok([MAGIC, &FORMAT_VERSION.to_le_bytes(), &length.to_le_bytes(), &checksum.to_le_bytes(), &body].concat())
+}
+
+pub fn read(bytes: &[u8]) -> Result<Plan, PlanFileError> {
+    let message = zstd::decode_all(checked_body(bytes)?).map_err(damaged)?;
+    decode::plan(wire::Plan::decode(Bytes::from(message)).map_err(damaged)?)
+}
+
+fn checked_body(bytes: &[u8]) -> Result<&[u8], PlanFileError> {
+    let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| match bytes {
+        [b'P', b'K', 3, 4, ..] => PlanFileError::Foreign,
+        [_, ..] if MAGIC.starts_with(bytes) => PlanFileError::Truncated,
+        _ => PlanFileError::NotAPlan,
+    })?;
+    let (version, rest) = rest.split_first_chunk().ok_or(PlanFileError::Truncated)?;
+    if u32::from_le_bytes(*version) != FORMAT_VERSION {
+        return Err(PlanFileError::OtherVersion(u32::from_le_bytes(*version)));
+    }
+    let (length, rest) = rest.split_first_chunk().ok_or(PlanFileError::Truncated)?;
+    let (checksum, body) = rest.split_first_chunk().ok_or(PlanFileError::Truncated)?;
+    if (body.len() as u64) < u64::from_le_bytes(*length) {
+        return Err(PlanFileError::Truncated);
+    }
+    if crc32fast::hash(body) != u32::from_le_bytes(*checksum) {
+        return Err(damaged("its checksum does not match"));
+    }
+    Ok(body)
+}
+
+fn damaged(cause: impl ToString) -> PlanFileError {
+    PlanFileError::Damaged(cause.to_string())
+}
