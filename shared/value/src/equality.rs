@@ -1,5 +1,6 @@
 //! The language's `==`, whose answer may be unknown, and plain structural equality.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use crate::{Entries, Seq, Type, Value};
@@ -53,6 +54,18 @@ impl PartialEq for Value {
 }
 
 impl Eq for Value {}
+
+impl Hash for Value {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Value::Bool(truth) => truth.hash(state),
+            Value::Number(number) => number.hash(state),
+            Value::String(text) => text.hash(state),
+            Value::Marked(_, inner) => inner.hash(state),
+            _ => (self.as_entries().map(Entries::keys), self.children()).hash(state),
+        }
+    }
+}
 
 impl PartialEq for Seq {
     fn eq(&self, other: &Seq) -> bool {

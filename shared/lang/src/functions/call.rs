@@ -117,7 +117,16 @@ impl Function {
         body: fn(&Call<'_>) -> Outcome,
     ) -> Function {
         let params = params.into();
-        Function { name, params, variadic: None, return_type, infer_type: None, body, impure: false, may_return_null: false }
+        Function {
+            name,
+            params,
+            variadic: None,
+            return_type,
+            infer_type: None,
+            body,
+            impure: false,
+            may_return_null: false,
+        }
     }
 
     pub(super) fn variadic(self, param: Param) -> Function {
@@ -215,7 +224,8 @@ impl Call<'_> {
     }
 
     pub fn int(&self, index: usize) -> Result<i64, CallError> {
-        let problem = || CallError::at(index, format!("value must be a whole number, between {} and {}", i64::MIN, i64::MAX));
+        let problem =
+            || CallError::at(index, format!("value must be a whole number, between {} and {}", i64::MIN, i64::MAX));
         self.number(index)?.to_i64().ok_or_else(problem)
     }
 
@@ -268,7 +278,9 @@ impl From<hectare_value::NumberError> for CallError {
 pub(super) fn check_string_size(bytes: usize) -> Result<(), CallError> {
     match bytes {
         ..=MAX_STRING_BYTES => Ok(()),
-        _ => Err(CallError::new(format!("the result would be longer than the limit of {} MiB", MAX_STRING_BYTES >> 20))),
+        _ => {
+            Err(CallError::new(format!("the result would be longer than the limit of {} MiB", MAX_STRING_BYTES >> 20)))
+        }
     }
 }
 

@@ -1,11 +1,29 @@
 //! The built-in functions, except those that need the evaluator: `try`, `can`, `convert` and the two that render templates.
 
 mod call;
+mod charset;
+mod conversion;
+mod crypto;
+mod encoding;
+mod files;
+mod format;
+mod gzip;
 mod host;
+mod lists;
+mod maps;
+mod network;
+mod numbers;
+mod patterns;
+mod re2;
+mod sets;
+mod strings;
+mod time;
+mod yaml;
 
 use std::sync::LazyLock;
 
 pub use call::{CallError, Function, Param};
+pub use files::clean_path;
 pub use host::{FileKind, Host, Phase};
 use rustc_hash::FxHashMap;
 
@@ -19,7 +37,21 @@ pub fn lookup(name: &str) -> Option<&'static Function> {
 /// Every function, by name.
 pub fn all() -> &'static [Function] {
     static ALL: LazyLock<Vec<Function>> = LazyLock::new(|| {
-        let families: [Vec<Function>; 0] = [];
+        let families = [
+            conversion::functions(),
+            crypto::functions(),
+            encoding::functions(),
+            files::functions(),
+            format::functions(),
+            lists::functions(),
+            maps::functions(),
+            network::functions(),
+            numbers::functions(),
+            patterns::functions(),
+            sets::functions(),
+            strings::functions(),
+            time::functions(),
+        ];
         let mut all: Vec<Function> = families.into_iter().flatten().collect();
         all.sort_by_key(|function| function.name);
         all
