@@ -27,6 +27,8 @@ pub struct Module {
     pub removals: Vec<Arc<Removed>>,
     pub imports: Vec<Arc<ImportBlock>>,
     pub backend: Option<BackendBlock>,
+    /// Each provider whose functions are called, with the place of one call.
+    pub function_providers: Vec<ProviderRef>,
 }
 
 pub struct Variable {
@@ -184,6 +186,49 @@ impl Module {
     /// The provider that a local name stands for in this module.
     pub fn provider_for(&self, local: &str) -> Provider {
         self.required_providers.get(local).map_or_else(|| Provider::implied(local), |found| found.provider.clone())
+    }
+
+    /// Whether an import's own `provider` counts: its target lies in this module and has no block.
+    pub fn uses_own_provider(&self, import: &ImportBlock) -> bool {
+        import.to.module.is_empty() && !self.resources.contains_key(&import.to.resource)
+    }
+}
+
+impl Variable {
+    /// The value that the module sees, before validations and without the declaration's marks: what was given,
+    /// converted to the type, or else the default. An error is a clause that completes a sentence.
+    pub fn final_value(&self, given: Option<Value>) -> Result<Value, String> {
+        let Some(given) = given else { return self.default.clone().ok_or_else(|| "it has no value".into()) };
+        let value = match &self.constraint {
+            Some(constraint) => constraint.convert(&given).map_err(|problem| match self.is_secret() {
+                true => format!("{} required", constraint.ty.constraint_name()),
+                false => problem.to_string(),
+            })?,
+            None => given,
+        };
+        if value.is_null() && !self.nullable {
+            return self.default.clone().ok_or_else(|| "it must not be null".into());
+        }
+        Ok(value)
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.sensitive || self.ephemeral
+    }
+}
+
+impl ProviderBlock {
+    /// An empty block only declares the name, as modules did before `configuration_aliases`.
+    pub fn is_configured(&self) -> bool {
+        !self.body.is_empty() || self.version.is_some() || self.repetition.expr().is_some()
+    }
+}
+
+impl ProviderName {
+    /// From the provider of a function call: `aws`, or `aws.west` for `provider::aws::west::name`.
+    pub fn of_function(provider: &str) -> ProviderName {
+        let (local, alias) = provider.split_once('.').map_or((provider, None), |(local, alias)| (local, Some(alias)));
+        ProviderName { local: local.into(), alias: alias.map(Str::new) }
     }
 }
 

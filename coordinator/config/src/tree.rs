@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hectare_lang::{Expr, Sources};
-use hectare_model::{ConfigSnapshot, ModulePath, ProviderConfig};
+use hectare_model::{ConfigSnapshot, ModulePath, Provider, ProviderConfig};
 use hectare_value::Str;
 
 use crate::{Module, ProviderName, Settings};
@@ -49,5 +49,21 @@ impl Config {
 
     pub fn find(&self, path: &ModulePath) -> Option<ModuleId> {
         path.0.iter().try_fold(0, |id: ModuleId, name| self.modules[id].children.get(name).copied())
+    }
+
+    /// Every provider that the configuration needs, but the built-in one, with its version constraints.
+    pub fn provider_requirements(&self) -> BTreeMap<Provider, Vec<String>> {
+        let mut required: BTreeMap<Provider, Vec<String>> = BTreeMap::new();
+        for ModuleNode { module, providers, .. } in &self.modules {
+            let declared = module.required_providers.values().map(|found| (found.provider.clone(), &found.version));
+            let blocks =
+                module.providers.values().map(|block| (module.provider_for(&block.name.local), &block.version));
+            let used = providers.values().map(|binding| (binding.config.provider.clone(), &None));
+            for (provider, version) in declared.chain(blocks).chain(used).filter(|found| !found.0.is_builtin()) {
+                let versions = required.entry(provider).or_default();
+                versions.extend(version.clone().filter(|version| !versions.contains(version)));
+            }
+        }
+        required
     }
 }

@@ -1,0 +1,225 @@
+//! Loads the tree of modules, reading each folder once.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use hectare_lang::functions::Host;
+use hectare_lang::{Diagnostic, Diagnostics, Expr, Sources, Span, add_text, load_file};
+use hectare_model::{ConfigSnapshot, ModulePath, Variables};
+use hectare_value::Str;
+
+use crate::early::Early;
+use crate::folder::{self, Role, SETTINGS_FILE};
+use crate::version::Constraints;
+use crate::{Config, Module, ModuleCall, ModuleId, ModuleNode, ModuleReader, Settings, VariableSource};
+use crate::{bindings, calls, decode, inputs};
+
+const MAX_MODULE_DEPTH: usize = 100;
+const MAX_MODULES: usize = 100_000;
+
+#[derive(Clone, Copy)]
+pub struct LoadOptions<'a> {
+    pub purpose: Purpose,
+    /// The rest serves expressions in module sources.
+    pub workspace: &'a str,
+    /// `path.cwd`.
+    pub original_directory: &'a str,
+    pub host: &'a dyn Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    /// The root may be a module that is meant to be called: nobody passes its `configuration_aliases`.
+    Validate,
+    /// The root's `.tfquery.hcl` files are read too.
+    Query,
+}
+
+/// Always returns a configuration, so that diagnostics can be shown with its sources; with errors it is incomplete.
+/// Configuration files get the same `FileId`s whether they come from a disk or from the snapshot.
+pub fn load(
+    reader: &mut dyn ModuleReader,
+    variables: Vec<VariableSource>,
+    options: LoadOptions,
+) -> (Config, Variables, Diagnostics) {
+    let mut loader = Loader {
+        reader,
+        options,
+        variables,
+        early_variables: OnceCell::new(),
+        sources: Sources::default(),
+        snapshot: ConfigSnapshot::default(),
+        settings: Settings::default(),
+        folders: BTreeMap::new(),
+        nodes: Vec::new(),
+        diagnostics: Diagnostics::default(),
+    };
+    let root = loader.folder(".", None).unwrap_or_default();
+    loader.add_node(ModulePath::default(), None, ".".into(), root.clone());
+    let mut values = Variables::new();
+    // A module with mistakes may lack declarations, which would make right things look wrong.
+    if !loader.diagnostics.has_errors() {
+        let outcome = loader.descend(0);
+        loader.diagnostics.keep(outcome);
+        if !loader.diagnostics.has_errors() {
+            calls::check(&loader.nodes, options.purpose, &mut loader.diagnostics);
+            bindings::resolve(&mut loader.nodes, options.purpose, &mut loader.diagnostics);
+        }
+        values = inputs::read(loader.variables, &root, &mut loader.sources, &mut loader.diagnostics);
+    }
+    let Loader { sources, snapshot, settings, nodes, diagnostics, .. } = loader;
+    (Config { sources, snapshot: Arc::new(snapshot), modules: nodes, settings }, values, distinct(diagnostics))
+}
+
+struct Loader<'a> {
+    reader: &'a mut dyn ModuleReader,
+    options: LoadOptions<'a>,
+    variables: Vec<VariableSource>,
+    /// Read apart, and only if a module's source needs them, so that their files get the last `FileId`s.
+    early_variables: OnceCell<Variables>,
+    sources: Sources,
+    snapshot: ConfigSnapshot,
+    settings: Settings,
+    folders: BTreeMap<String, Arc<Module>>,
+    nodes: Vec<ModuleNode>,
+    diagnostics: Diagnostics,
+}
+
+impl Loader<'_> {
+    /// Loads all that a module calls. An error is a passed limit, which ends the whole walk.
+    fn descend(&mut self, parent: ModuleId) -> Result<(), Diagnostic> {
+        for call in self.nodes[parent].module.clone().calls.values() {
+            let path = self.nodes[parent].path.child(call.name.clone());
+            check_limits(&path, self.nodes.len()).map_err(|error| error.at(call.span))?;
+            let directory = self.directory(parent, &path, call);
+            let Some(directory) = self.diagnostics.keep(directory) else { continue };
+            let Some(module) = self.folder(&directory, Some(call.span)) else { continue };
+            let child = self.add_node(path, Some(parent), directory, module);
+            self.nodes[parent].children.insert(call.name.clone(), child);
+            self.descend(child)?;
+        }
+        Ok(())
+    }
+
+    fn add_node(
+        &mut self,
+        path: ModulePath,
+        parent: Option<ModuleId>,
+        directory: String,
+        module: Arc<Module>,
+    ) -> ModuleId {
+        self.snapshot.modules.insert(path.clone(), directory.clone());
+        let (children, providers) = Default::default();
+        self.nodes.push(ModuleNode { path, parent, children, directory, module, providers });
+        self.nodes.len() - 1
+    }
+
+    fn directory(&mut self, parent: ModuleId, path: &ModulePath, call: &ModuleCall) -> Result<String, Diagnostics> {
+        let source = self.early_text(parent, &call.source)?.ok_or_else(|| {
+            Diagnostic::error("Invalid module source", "The source must not be null.").at(call.source.span())
+        })?;
+        let version = call.version.as_ref().map(|expr| self.version(parent, expr, &source)).transpose()?.flatten();
+        if folder::is_local_source(&source) {
+            return Ok(folder::join(&self.nodes[parent].directory, &source));
+        }
+        match self.reader.locate(path, &source, version.as_deref()) {
+            Ok(directory) => Ok(folder::join(&directory, ".")),
+            Err(problem) => {
+                let error = Diagnostic::error("Module not available", format!("Cannot get {path}: {problem}"));
+                Err(error.at(call.span).into())
+            }
+        }
+    }
+
+    fn version(&self, parent: ModuleId, expr: &Expr, source: &str) -> Result<Option<Str>, Diagnostics> {
+        let detail = match self.early_text(parent, expr)? {
+            Some(_) if folder::is_local_source(source) => "Only a module from a registry has versions.",
+            Some(text) if Constraints::parse(&text).is_none() => "A constraint looks like \">= 1.2.0, < 2.0.0\".",
+            version => return Ok(version),
+        };
+        Err(Diagnostic::error("Invalid version constraint", detail).at(expr.span()).into())
+    }
+
+    fn early_text(&self, module: ModuleId, expr: &Expr) -> Result<Option<Str>, Diagnostics> {
+        if let Some(text) = expr.as_string() {
+            return Ok(Some(text.into()));
+        }
+        let variables = self.early_variables.get_or_init(|| {
+            let (mut sources, mut repeated) = Default::default();
+            inputs::read(self.variables.clone(), &self.nodes[0].module, &mut sources, &mut repeated)
+        });
+        let value = Early::new(&self.nodes, variables, &self.options).evaluate(module, expr)?;
+        let detail = match hectare_value::convert(&value, &hectare_value::Type::String) {
+            _ if !value.marks().is_empty() => "A sensitive or ephemeral value cannot choose a module.",
+            Ok(text) if text.is_known() => return Ok(text.as_str().map(Str::new)),
+            _ => "A string that is known before the plan is needed here.",
+        };
+        Err(Diagnostic::error("Invalid module source or version", detail).at(expr.span()).into())
+    }
+
+    /// The module in a folder; `call` is none for the root.
+    fn folder(&mut self, directory: &str, call: Option<Span>) -> Option<Arc<Module>> {
+        if let Some(module) = self.folders.get(directory) {
+            return Some(module.clone());
+        }
+        let files = self.reader.read_folder(directory).map_err(|problem| {
+            Diagnostic::error("Unreadable module directory", format!("Cannot read {directory}: {problem}")).at(call)
+        });
+        let mut files = self.diagnostics.keep(files)?;
+        folder::drop_shadowed(&mut files);
+        self.snapshot.folders.insert(directory.into(), BTreeMap::new());
+        if let Some(bytes) = files.remove(SETTINGS_FILE).filter(|_| call.is_none()) {
+            self.read_settings(bytes);
+        }
+        let reads_queries = call.is_none() && self.options.purpose == Purpose::Query;
+        let (mut bodies, mut mistakes) = (Vec::new(), Diagnostics::default());
+        for (name, bytes) in files {
+            let Some(role) = folder::role(&name).filter(|role| *role != Role::Query || reads_queries) else { continue };
+            self.keep_in_snapshot(directory, &name, &bytes);
+            let (body, found) = load_file(&mut self.sources, &folder::join(directory, &name), bytes);
+            mistakes.extend(found);
+            bodies.push((role, body));
+        }
+        // Decoding what is left of a broken file would add errors that are only echoes.
+        let module = if mistakes.has_errors() {
+            Module::default()
+        } else {
+            decode::module(&bodies, &self.sources, &mut mistakes)
+        };
+        mistakes.sort_by_key(|mistake| mistake.span);
+        self.diagnostics.extend(mistakes);
+        Some(self.folders.entry(directory.into()).or_insert(Arc::new(module)).clone())
+    }
+
+    fn read_settings(&mut self, bytes: Vec<u8>) {
+        self.keep_in_snapshot(".", SETTINGS_FILE, &bytes);
+        if let Some(file) = self.diagnostics.keep(add_text(&mut self.sources, SETTINGS_FILE, bytes)) {
+            self.settings = Settings::parse(self.sources.text(file), file, &mut self.diagnostics);
+        }
+    }
+
+    fn keep_in_snapshot(&mut self, directory: &str, name: &str, bytes: &[u8]) {
+        let files = self.snapshot.folders.entry(directory.into()).or_default();
+        files.insert(name.into(), String::from_utf8_lossy(bytes).into());
+    }
+}
+
+fn check_limits(path: &ModulePath, loaded: usize) -> Result<(), Diagnostic> {
+    if path.0.len() > MAX_MODULE_DEPTH {
+        let detail = format!("Module calls nest deeper than the limit of {MAX_MODULE_DEPTH} levels.");
+        return Err(Diagnostic::error("Modules nested too deep", detail).hint("does a module call itself?"));
+    }
+    if loaded > MAX_MODULES {
+        let detail = format!("The configuration has more than the limit of {MAX_MODULES} module calls.");
+        return Err(Diagnostic::error("Too many modules", detail));
+    }
+    Ok(())
+}
+
+/// A module that is called from several places repeats its mistakes.
+fn distinct(diagnostics: Diagnostics) -> Diagnostics {
+    let mut seen = HashSet::new();
+    diagnostics.into_iter().filter(|diagnostic| seen.insert(diagnostic.clone())).collect()
+}
