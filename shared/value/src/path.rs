@@ -45,7 +45,7 @@ impl Value {
     }
 
     /// Which of [`Value::children`] `step` leads to.
-    pub(crate) fn position_of(&self, step: &Step) -> Option<usize> {
+    pub fn position_of(&self, step: &Step) -> Option<usize> {
         match (self, step) {
             (Value::Map(entries) | Value::Object(entries), Step::Attr(key) | Step::Key(key)) => entries.position(key),
             (Value::List(seq) | Value::Tuple(seq), Step::Index(index)) => {
@@ -57,7 +57,7 @@ impl Value {
     }
 
     /// The step that leads to one of [`Value::children`].
-    pub(crate) fn step_to(&self, index: usize) -> Step {
+    pub fn step_to(&self, index: usize) -> Step {
         match self {
             Value::Object(entries) => Step::Attr(entries.keys()[index].clone()),
             Value::Map(entries) => Step::Key(entries.keys()[index].clone()),

@@ -188,7 +188,7 @@ impl Value {
     }
 
     /// The same kind of collection, with the same keys, around other values: one for each present one.
-    pub(crate) fn with_children(&self, values: Vec<Value>) -> Value {
+    pub fn with_children(&self, values: Vec<Value>) -> Value {
         if self.children().iter().zip(&values).all(|(old, new)| old.is_same(new)) {
             return self.clone();
         }

@@ -1,0 +1,88 @@
+//! The proposed new state: the configuration, with what the provider computed before filled in.
+
+use std::collections::VecDeque;
+
+use hectare_lang::schema::{Attribute, Block, Nesting};
+use hectare_value::{Marks, Step, Value};
+
+use super::{counterpart, have_same_shape, is_single, map_members, marked};
+
+pub fn proposed(block: &Block, prior: &Value, config: &Value) -> Value {
+    map_members(config, |name, configured| {
+        let before = || counterpart(prior, &Step::Attr(name.clone()), configured);
+        match block.attributes.get(name) {
+            Some(attribute) if attribute.write_only => Value::Null(attribute.ty.clone()),
+            Some(attribute) if attribute.computed && configured.is_null() => {
+                Some(before()).filter(|before| !was_configured(attribute, before)).unwrap_or_else(|| configured.clone())
+            }
+            _ => match block.nested(name) {
+                Some((nesting, inner)) => proposed_nested(nesting, inner, &before(), configured),
+                None => configured.clone(),
+            },
+        }
+    })
+}
+
+/// What a data source is planned as when its read must wait: unknown wherever the provider may fill something in.
+/// The configuration may have marks, and the result is marked as it and the schema say.
+pub fn planned_data(block: &Block, config: &Value) -> Value {
+    let planned = proposed(block, &Value::unknown(block.implied_type()), &config.unmark_deep());
+    marked(block, &planned, &config.marked_paths(Marks::SENSITIVE))
+}
+
+fn proposed_nested(nesting: Nesting, block: &Block, prior: &Value, config: &Value) -> Value {
+    if is_single(nesting) {
+        return proposed(block, prior, config);
+    }
+    if nesting == Nesting::Set {
+        return proposed_set(block, prior, config);
+    }
+    let elements = config.children().iter().enumerate();
+    let merged =
+        elements.map(|(at, element)| proposed(block, &counterpart(prior, &config.step_to(at), element), element));
+    config.with_children(merged.collect())
+}
+
+/// Elements of a set have no key, so each takes the first prior one that it could have led to.
+fn proposed_set(block: &Block, prior: &Value, config: &Value) -> Value {
+    let mut unclaimed: VecDeque<&Value> = prior.children().iter().collect();
+    config.map_children(|element| {
+        let position = unclaimed.iter().position(|before| could_come_from(block, before, element));
+        proposed(block, position.and_then(|at| unclaimed.remove(at)).unwrap_or(&Value::null()), element)
+    })
+}
+
+/// Whether the two differ only in computed attributes that the configuration leaves open.
+fn could_come_from(block: &Block, prior: &Value, config: &Value) -> bool {
+    let Some((before, configured)) = prior.as_entries().zip(config.as_entries()) else { return prior == config };
+    before.iter().zip(configured.values()).all(|((name, before), configured)| {
+        let is_open = || configured.is_null() && block.attributes.get(name).is_some_and(|found| found.computed);
+        before == configured
+            || is_open()
+            || match block.nested(name) {
+                None | Some((Nesting::Set, _)) => false,
+                Some((nesting, inner)) if is_single(nesting) => could_come_from(inner, before, configured),
+                Some((_, inner)) => {
+                    let mut pairs = before.children().iter().zip(configured.children());
+                    have_same_shape(before, configured) && pairs.all(|(a, b)| could_come_from(inner, a, b))
+                }
+            }
+    })
+}
+
+/// A nested attribute that holds something that no provider computes came from an earlier configuration.
+fn was_configured(attribute: &Attribute, prior: &Value) -> bool {
+    attribute.optional && holds_configured(attribute, prior)
+}
+
+fn holds_configured(attribute: &Attribute, value: &Value) -> bool {
+    let Some(nested) = &attribute.nested else { return false };
+    let objects = if is_single(nested.nesting) { std::slice::from_ref(value) } else { value.children() };
+    objects.iter().any(|object| {
+        nested.block.attributes.iter().any(|(name, inner)| {
+            object
+                .get(name)
+                .is_some_and(|found| !found.is_null() && (!inner.computed || holds_configured(inner, found)))
+        })
+    })
+}

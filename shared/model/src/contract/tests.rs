@@ -1,0 +1,119 @@
+//! The contract on one schema that has every kind of member. Values are JSON, in which "?" is unknown.
+
+use hectare_lang::schema::{Attribute, Block, NestedBlock, Nesting};
+use hectare_value::{Marks, Path, Step, Type, Value, json};
+
+use super::*;
+use crate::IgnoreChanges;
+
+fn schema() -> Block {
+    let inner =
+        || [("key".into(), Attribute::optional(Type::String)), ("id".into(), Attribute::computed(Type::String))];
+    let nested = |nesting| NestedBlock::new(nesting, Block::new(inner(), []));
+    let object = Attribute { optional: true, computed: true, ..Attribute::with_nested_type(Nesting::Single, inner()) };
+    let others = [
+        ("tags".into(), Attribute::optional(Type::map(Type::String))),
+        ("secret".into(), Attribute { write_only: true, ..Attribute::optional(Type::String) }),
+        ("object".into(), object),
+    ];
+    let blocks = [("one", Nesting::Single), ("list", Nesting::List), ("set", Nesting::Set), ("map", Nesting::Map)];
+    Block::new(inner().into_iter().chain(others), blocks.map(|(name, nesting)| (name.into(), nested(nesting))))
+}
+
+fn value(text: &str) -> Value {
+    let known = schema().coerce(&json::decode_implied(text.as_bytes()).unwrap()).unwrap();
+    known.transform(&mut |value| if value.as_str() == Some("?") { Value::unknown(Type::String) } else { value })
+}
+
+fn attr(name: &str) -> Path {
+    Path(vec![Step::Attr(name.into())])
+}
+
+fn places(breaches: Vec<Breach>) -> Vec<String> {
+    breaches.iter().map(|breach| breach.path.to_string()).collect()
+}
+
+#[test]
+fn computed_values_carry_over_in_every_nesting() {
+    let prior = value(
+        r#"{"id":"0","one":{"key":"a","id":"1"},"list":[{"key":"a","id":"2"}],"map":{"m":{"key":"a","id":"3"}},
+            "set":[{"key":"a","id":"5"},{"key":"b","id":"4"}],"object":{"key":"a","id":"6"}}"#,
+    );
+    let config = value(
+        r#"{"secret":"s","one":{"key":"b"},"list":[{"key":"b"},{"key":"c"}],"map":{"m":{},"n":{}},
+            "set":[{"key":"b"},{"key":"c"}],"object":{"key":"b"}}"#,
+    );
+    let expected = value(
+        r#"{"id":"0","one":{"key":"b","id":"1"},"list":[{"key":"b","id":"2"},{"key":"c"}],
+            "map":{"m":{"id":"3"},"n":{}},"set":[{"key":"b","id":"4"},{"key":"c"}],"object":{"key":"b","id":"6"}}"#,
+    );
+    assert_eq!(proposed(&schema(), &prior, &config), expected);
+}
+
+#[test]
+fn a_nested_attribute_that_was_configured_is_not_taken_for_computed() {
+    let kept = value(r#"{"object":{"id":"1"}}"#);
+    assert_eq!(proposed(&schema(), &kept, &value("{}")), kept);
+    assert_eq!(proposed(&schema(), &value(r#"{"object":{"key":"a","id":"1"}}"#), &value("{}")), value("{}"));
+}
+
+#[test]
+fn a_postponed_read_is_unknown_where_computed_and_keeps_marks() {
+    let mark = |value: Value| value.mark_paths(&[attr("key")], Marks::SENSITIVE);
+    let config = mark(value(r#"{"key":"a","list":[{}],"object":{}}"#));
+    let expected = mark(value(r#"{"key":"a","id":"?","list":[{"id":"?"}],"object":{"id":"?"}}"#));
+    assert_eq!(planned_data(&schema(), &config), expected);
+}
+
+#[test]
+fn a_plan_must_follow_the_configuration() {
+    let (prior, config) = (value(r#"{"key":"A"}"#), value(r#"{"key":"a","secret":"s","list":[{"key":"b"}]}"#));
+    let check = |planned| places(check_plan(&schema(), &prior, &config, &value(planned)));
+    assert_eq!(check(r#"{"key":"a","id":"?","list":[{"key":"b","id":"1"}]}"#), [""; 0]);
+    assert_eq!(check(r#"{"key":"A","list":[{"key":"b"}]}"#), [""; 0]);
+    assert_eq!(check(r#"{"key":"z","tags":{},"list":[{"key":"?"}]}"#), [".key", ".list[0].key", ".tags"]);
+    assert_eq!(check(r#"{"key":"a","secret":"s","one":{}}"#), [".secret", ".list", ".one"]);
+}
+
+#[test]
+fn a_result_may_only_fill_in_unknowns() {
+    let planned = value(r#"{"key":"a","id":"?","tags":{"t":"1"},"set":[{"key":"a","id":"?"},{"key":"b","id":"?"}]}"#);
+    let check = |actual| places(check_compatible(&schema(), &planned, &value(actual)));
+    assert_eq!(check(r#"{"key":"a","tags":{"t":"1"},"set":[{"key":"a","id":"2"},{"key":"b","id":"1"}]}"#), [""; 0]);
+    assert_eq!(check(r#"{"key":"?","tags":{"t":"2"},"set":[{"key":"a"}]}"#), [".key", ".set", ".tags[\"t\"]"]);
+}
+
+#[test]
+fn only_changing_and_write_only_paths_force_replacement() {
+    let (prior, planned) = (value(r#"{"key":"a","id":"1"}"#), value(r#"{"key":"a","id":"?"}"#));
+    let filter = |paths| replace_paths(&schema(), &prior, &planned, paths);
+    assert_eq!(filter(vec![attr("secret"), attr("key"), attr("id")]), Ok(vec![attr("id"), attr("secret")]));
+    assert_eq!(filter(vec![attr("nowhere")]).unwrap_err().path, attr("nowhere"));
+}
+
+#[test]
+fn ignored_parts_take_the_prior_value() {
+    let prior = value(r#"{"key":"a","id":"1","tags":{"kept":"1"},"list":[{"key":"a"}]}"#);
+    let config = value(r#"{"key":"b","tags":{"added":"2","other":"3"},"list":[{"key":"b"},{"key":"c"}]}"#);
+    let key = |key: &str| attr("tags").join(Step::Key(key.into()));
+    let element = |index| attr("list").join(Step::Index(index)).join(Step::Attr("key".into()));
+    let paths = IgnoreChanges::Paths([key("kept"), key("added"), element(0), element(1)].into());
+    let expected = value(r#"{"key":"b","tags":{"kept":"1","other":"3"},"list":[{"key":"a"},{"key":"c"}]}"#);
+    assert_eq!(config_ignoring(&schema(), &prior, &config, &paths), expected);
+    let all = value(r#"{"key":"a","tags":{"kept":"1"},"list":[{"key":"a"}]}"#);
+    assert_eq!(config_ignoring(&schema(), &prior, &config, &IgnoreChanges::All), all);
+}
+
+#[test]
+fn write_only_and_unknown_values_are_never_stored() {
+    let result = value(r#"{"key":"a","secret":"s","list":[{"id":"?"}]}"#);
+    assert_eq!(places(check_storable(&schema(), &result)), [".secret", ".list[0].id"]);
+    assert_eq!(storable(&schema(), &result), value(r#"{"key":"a","list":[{}]}"#));
+    let config = result.mark_paths(&[attr("key"), attr("secret")], Marks::EPHEMERAL);
+    assert_eq!(misplaced_ephemerals(&schema(), &config), [attr("key")]);
+}
+
+#[test]
+fn null_blocks_become_empty() {
+    assert_eq!(normalized(&schema(), &value(r#"{"list":null,"set":null}"#)), value("{}"));
+}

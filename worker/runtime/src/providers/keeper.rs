@@ -1,0 +1,247 @@
+//! A running provider, and the actor that looks after its process: it watches the memory, renews and closes ephemeral
+//! resources, and ends it. Calls do not pass through the actor's mailbox.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, ResponseFuture, WrapFuture};
+use hectare_model::{Configured, Finding};
+use hectare_plugin::{Catalog, Exchange, Handle, Kind, Plugin, Provider};
+use tokio::sync::{Notify, OnceCell};
+
+use super::memory::Share;
+use crate::secrets::Secrets;
+
+const TICK: Duration = Duration::from_millis(200);
+/// Many providers leak with every call. One may grow by this much, or to five times its first size if that is more.
+const GROWTH_ALLOWED: u64 = 600 << 20;
+const SHORTEST_RENEWAL: Duration = Duration::from_millis(100);
+
+pub(crate) struct Host {
+    pub provider: Rc<dyn Provider>,
+    pub catalog: Rc<Catalog>,
+    pub(super) usage: Rc<Usage>,
+    process: Option<(Rc<Plugin>, Addr<Keeper>)>,
+    configured: OnceCell<Vec<Finding>>,
+}
+
+/// What the tasks and the keeper know of each other.
+#[derive(Default)]
+pub(super) struct Usage {
+    tasks: Cell<usize>,
+    idle: Notify,
+    used_since_tick: Cell<bool>,
+    swollen: Cell<bool>,
+    dismissed: Cell<bool>,
+}
+
+pub(super) struct Held {
+    pub kind: Arc<Kind>,
+    pub handle: Handle,
+    pub secrets: Secrets,
+}
+
+impl Host {
+    pub(super) fn in_process(provider: Rc<dyn Provider>, catalog: Rc<Catalog>) -> Host {
+        Host { provider, catalog, usage: Rc::default(), process: None, configured: OnceCell::new() }
+    }
+
+    pub(super) fn supervising(plugin: Plugin, catalog: Rc<Catalog>, share: Share) -> Host {
+        let plugin = Rc::new(plugin);
+        let host = Host::in_process(plugin.clone(), catalog);
+        host.usage.used_since_tick.set(true);
+        let first_size = plugin.resident_memory().unwrap_or_default();
+        let keeper = Keeper {
+            plugin: plugin.clone(),
+            usage: host.usage.clone(),
+            share,
+            largest_size: first_size + GROWTH_ALLOWED.max(4 * first_size),
+            held: Vec::new(),
+            findings: Vec::new(),
+        };
+        Host { process: Some((plugin, keeper.start())), ..host }
+    }
+
+    /// Validates and configures, the first time; after that it only repeats what the provider said.
+    pub async fn configure(&self, configured: &Configured) -> &[Finding] {
+        let attempt = || async {
+            let mut exchange = Exchange { allow_deferral: configured.allow_deferral, ..Exchange::default() };
+            let (config, ty) = (configured.config.unmark_deep(), self.catalog.config.implied_type());
+            if self.provider.validate_provider((&config, &ty), &mut exchange).await.is_ok() {
+                let _ = self.provider.configure((&config, &ty), &mut exchange).await;
+            }
+            exchange.findings
+        };
+        self.configured.get_or_init(|| Box::pin(attempt())).await
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        !self.usage.dismissed.get() && self.process.as_ref().is_none_or(|(plugin, _)| !plugin.has_ended())
+    }
+
+    pub(super) fn is_swollen(&self) -> bool {
+        self.usage.swollen.get()
+    }
+
+    pub(super) async fn hold(&self, held: Held) {
+        self.ask(held).await;
+    }
+
+    /// Also gives what went wrong in renewing.
+    pub(super) async fn close_newest(&self) -> Vec<Finding> {
+        self.ask(CloseNewest).await.unwrap_or_default()
+    }
+
+    /// Returns once the process is gone.
+    pub(super) async fn end(&self) {
+        self.ask(End).await;
+    }
+
+    async fn ask<M: Message<Result: Send> + Send + 'static>(&self, message: M) -> Option<M::Result>
+    where
+        Keeper: Handler<M>,
+    {
+        self.process.as_ref()?.1.send(message).await.ok()
+    }
+}
+
+impl Usage {
+    pub fn enter(&self) {
+        self.tasks.set(self.tasks.get() + 1);
+        self.used_since_tick.set(true);
+    }
+
+    pub fn leave(&self) {
+        self.tasks.set(self.tasks.get() - 1);
+        self.used_since_tick.set(true);
+        if self.tasks.get() == 0 {
+            self.idle.notify_waiters();
+        }
+    }
+
+    pub async fn until_idle(&self) {
+        while self.tasks.get() > 0 {
+            self.idle.notified().await;
+        }
+    }
+}
+
+struct Keeper {
+    plugin: Rc<Plugin>,
+    usage: Rc<Usage>,
+    share: Share,
+    largest_size: u64,
+    held: Vec<Held>,
+    findings: Vec<Finding>,
+}
+
+struct CloseNewest;
+struct End;
+
+impl Message for Held {
+    type Result = ();
+}
+
+impl Message for CloseNewest {
+    type Result = Vec<Finding>;
+}
+
+impl Message for End {
+    type Result = ();
+}
+
+impl Actor for Keeper {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        context.run_interval(TICK, Keeper::watch_memory);
+    }
+}
+
+impl Keeper {
+    fn watch_memory(&mut self, context: &mut Context<Self>) {
+        // The timer would otherwise keep the actor alive after its host is dropped.
+        if !context.connected() {
+            return actix::ActorContext::stop(context);
+        }
+        let size = if self.plugin.has_ended() { Some(0) } else { self.plugin.resident_memory() };
+        let Some(size) = size else { return };
+        self.share.set(size);
+        let is_free = self.held.is_empty();
+        self.usage.swollen.set(is_free && size > self.largest_size);
+        let is_idle = !self.usage.used_since_tick.replace(false) && self.usage.tasks.get() == 0;
+        if is_free && is_idle && self.share.is_wanted_back() && !self.usage.dismissed.get() {
+            context.spawn(self.dismiss().into_actor(self));
+        }
+    }
+
+    fn dismiss(&mut self) -> ResponseFuture<()> {
+        self.usage.dismissed.set(true);
+        let plugin = self.plugin.clone();
+        Box::pin(async move { plugin.shut_down().await })
+    }
+
+    fn schedule_renewal(&mut self, index: usize, context: &mut Context<Self>) {
+        let Some(due) = self.held.get(index).and_then(|held| held.handle.renew_at) else { return };
+        let delay = due.duration_since(SystemTime::now()).unwrap_or_default().max(SHORTEST_RENEWAL);
+        context.run_later(delay, move |keeper, context| keeper.renew(index, context));
+    }
+
+    fn renew(&mut self, index: usize, context: &mut Context<Self>) {
+        let Some(held) = self.held.get(index) else { return };
+        let (plugin, kind, handle) = (self.plugin.clone(), held.kind.clone(), held.handle.clone());
+        let call = async move {
+            let mut exchange = Exchange::default();
+            (plugin.renew(&kind, &handle, &mut exchange).await, exchange.findings)
+        };
+        // The mailbox waits, so that a close cannot overtake this and use old private bytes.
+        context.wait(call.into_actor(self).map(move |(renewed, findings), keeper, context| {
+            let held = &mut keeper.held[index];
+            keeper.findings.extend(held.secrets.hide_in(findings));
+            if let Ok(handle) = renewed {
+                held.handle = handle;
+                keeper.schedule_renewal(index, context);
+            }
+        }));
+    }
+}
+
+impl Handler<Held> for Keeper {
+    type Result = ();
+
+    fn handle(&mut self, held: Held, context: &mut Context<Self>) {
+        self.usage.swollen.set(false);
+        self.held.push(held);
+        self.schedule_renewal(self.held.len() - 1, context);
+    }
+}
+
+impl Handler<CloseNewest> for Keeper {
+    type Result = ResponseFuture<Vec<Finding>>;
+
+    fn handle(&mut self, _: CloseNewest, _: &mut Context<Self>) -> Self::Result {
+        let (plugin, held, mut findings) = (self.plugin.clone(), self.held.pop(), std::mem::take(&mut self.findings));
+        let usage = self.usage.clone();
+        usage.enter();
+        Box::pin(async move {
+            if let Some(held) = held {
+                let mut exchange = Exchange::default();
+                let _ = plugin.close(&held.kind, &held.handle, &mut exchange).await;
+                findings.extend(held.secrets.hide_in(exchange.findings));
+            }
+            usage.leave();
+            findings
+        })
+    }
+}
+
+impl Handler<End> for Keeper {
+    type Result = ResponseFuture<()>;
+
+    fn handle(&mut self, _: End, _: &mut Context<Self>) -> Self::Result {
+        self.share.set(0);
+        self.dismiss()
+    }
+}

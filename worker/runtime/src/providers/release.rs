@@ -1,0 +1,101 @@
+//! One version of a provider: its binary, its schemas, and how to start a process of it.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use hectare_model::{Finding, ProviderRelease};
+use hectare_plugin::{Answer, Catalog, Exchange, Launch, Plugin, SchemaCache};
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
+
+use super::Site;
+use super::keeper::Host;
+use crate::builtin;
+
+pub(super) struct Release {
+    release: ProviderRelease,
+    site: Rc<Site>,
+    installed: OnceCell<Result<Installed, Finding>>,
+    catalog: std::cell::OnceCell<Rc<Catalog>>,
+}
+
+struct Installed {
+    binary: PathBuf,
+    size: u64,
+    cache: Option<SchemaCache>,
+}
+
+impl Release {
+    pub fn new(release: ProviderRelease, site: Rc<Site>) -> Release {
+        Release { release, site, installed: OnceCell::new(), catalog: Default::default() }
+    }
+
+    /// None if only a process can tell.
+    pub async fn catalog(&self, exchange: &mut Exchange) -> Answer<Option<Rc<Catalog>>> {
+        if self.release.provider.is_builtin() {
+            return Ok(Some(self.builtin_catalog()));
+        }
+        self.installed(exchange).await?;
+        Ok(self.catalog.get().cloned())
+    }
+
+    pub async fn start(&self, exchange: &mut Exchange) -> Answer<Host> {
+        if self.release.provider.is_builtin() {
+            return Ok(Host::in_process(Rc::new(builtin::Builtin), self.builtin_catalog()));
+        }
+        let installed = self.installed(exchange).await?;
+        // A provider's memory after its start is mostly the pages of its binary.
+        let share = self.site.memory.admit(installed.size / 2).await;
+        let launch = Launch {
+            binary: &installed.binary,
+            name: self.release.provider.name(),
+            directory: &self.site.directory,
+            environment: &self.site.environment,
+        };
+        let plugin = Plugin::start(&launch).await.or_else(|finding| exchange.refuse(finding))?;
+        let catalog = match self.catalog.get() {
+            Some(known) if known.capabilities.schema_call_optional => known.clone(),
+            _ => self.learn(plugin.catalog(exchange).await?, installed),
+        };
+        Ok(Host::supervising(plugin, catalog, share))
+    }
+
+    fn builtin_catalog(&self) -> Rc<Catalog> {
+        self.catalog.get_or_init(|| Rc::new(builtin::catalog())).clone()
+    }
+
+    fn learn(&self, catalog: Catalog, installed: &Installed) -> Rc<Catalog> {
+        let keep = || {
+            if let Some(Err(error)) = installed.cache.as_ref().map(|cache| cache.save(&catalog)) {
+                tracing::warn!(%error, provider = %self.release.provider, "cannot write to the schema cache");
+            }
+            Rc::new(catalog)
+        };
+        self.catalog.get_or_init(keep).clone()
+    }
+
+    async fn installed(&self, exchange: &mut Exchange) -> Answer<&Installed> {
+        self.installed.get_or_init(|| self.install()).await.as_ref().or_else(|finding| exchange.refuse(finding.clone()))
+    }
+
+    async fn install(&self) -> Result<Installed, Finding> {
+        let (release, binaries, folder) =
+            (self.release.clone(), self.site.binaries.clone(), self.site.schema_cache.clone());
+        let find = move || -> Result<_, String> {
+            let given = binaries(&release)?;
+            // Absolute, since the process starts in another directory.
+            let located = std::path::absolute(&given).and_then(|binary| Ok((binary.metadata()?.len(), binary)));
+            let (size, binary) = located.map_err(|error| format!("{}: {error}", given.display()))?;
+            let cache = folder.and_then(|folder| SchemaCache::new(&folder, &release, &binary).ok());
+            Ok((cache.as_ref().and_then(SchemaCache::load), Installed { binary, size, cache }))
+        };
+        let found = spawn_blocking(find).await.unwrap_or_else(|error| Err(error.to_string()));
+        let (cached, installed) = found.map_err(|cause| {
+            Finding::error(format!("The provider {} is not available", self.release.provider), cause)
+        })?;
+        if let Some(catalog) = cached {
+            self.catalog.get_or_init(|| Rc::new(catalog));
+        }
+        Ok(installed)
+    }
+}

@@ -1,0 +1,63 @@
+//! Runs one program for a provisioner, passing on its output line by line.
+
+use std::collections::VecDeque;
+use std::io::{self, IsTerminal};
+use std::process::{ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::net::unix::pipe;
+use tokio::process::Command;
+
+use super::Stage;
+
+const LONGEST_LINE: u64 = 64 << 10;
+const TAIL_BYTES: usize = 8 << 10;
+
+pub(super) struct Ended {
+    pub status: ExitStatus,
+    /// The end of what it printed.
+    pub tail: String,
+}
+
+/// A program that runs in the session's directory and environment, and reads nothing.
+pub(super) fn command(program: &str, stage: &Stage) -> Command {
+    let site = &stage.shift.fleet.site;
+    let mut command = Command::new(program);
+    command.current_dir(&site.directory).env_clear().envs(site.environment.iter().map(|(name, value)| (name, value)));
+    command.stdin(Stdio::null()).kill_on_drop(true);
+    // In a group of its own, all that it starts can be stopped with it; but then it could not ask for a password.
+    if !io::stdin().is_terminal() {
+        command.process_group(0);
+    }
+    command
+}
+
+pub(super) async fn run(mut command: Command, stage: &Stage<'_>) -> io::Result<Ended> {
+    // One pipe for both, so that their lines keep their order.
+    let (reader, writer) = io::pipe()?;
+    let mut child = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
+    drop(command);
+    let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+    let finished = async {
+        let tail = relay(pipe::Receiver::from_owned_fd(reader.into())?, stage).await?;
+        Ok(Ended { status: child.wait().await?, tail })
+    };
+    if let Some(ended) = stage.shift.stop.run_until_cancelled(finished).await {
+        return ended;
+    }
+    // It has not been waited for, so its id names no other process's group.
+    group.into_iter().for_each(|group| _ = rustix::process::kill_process_group(group, Signal::KILL));
+    child.kill().await?;
+    Err(io::Error::other("the run was stopped"))
+}
+
+async fn relay(output: pipe::Receiver, stage: &Stage<'_>) -> io::Result<String> {
+    let (mut output, mut line, mut tail) = (BufReader::new(output), Vec::new(), VecDeque::<u8>::new());
+    while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
+        (stage.say)(String::from_utf8_lossy(&line).trim_end());
+        tail.extend(line.drain(..));
+        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+    }
+    Ok(String::from_utf8_lossy(tail.make_contiguous()).into_owned())
+}

@@ -1,0 +1,34 @@
+//! `local-exec`: runs a command on the worker.
+
+use hectare_value::{Value, quote};
+
+use super::{Fault, Stage, child, text, texts};
+
+pub(super) async fn run(config: &Value, stage: &Stage<'_>) -> Result<(), Fault> {
+    let script = text(config, "command").ok_or_else(|| Fault::new("The command must not be empty."))?;
+    let mut words = texts(config, "interpreter");
+    if words.is_empty() {
+        words = vec!["/bin/sh", "-c"];
+    }
+    words.push(script);
+
+    let mut command = child::command(words[0], stage);
+    command.args(&words[1..]);
+    if let Some(directory) = text(config, "working_dir") {
+        command.current_dir(stage.shift.fleet.site.directory.join(directory));
+    }
+    let environment = config.get("environment").and_then(Value::as_entries).into_iter().flatten();
+    command.envs(environment.filter_map(|(name, value)| Some((name.as_str(), value.as_str()?))));
+
+    if config.get("quiet").and_then(Value::as_bool) == Some(true) {
+        (stage.say)("local-exec: Executing: Suppressed by quiet=true");
+    } else {
+        (stage.say)(&format!("Executing: [{}]", words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")));
+    }
+    let (cause, output) = match child::run(command, stage).await {
+        Ok(ended) if ended.status.success() => return Ok(()),
+        Ok(ended) => (format!("The command failed ({}).", ended.status), format!("Output: {}", ended.tail)),
+        Err(error) => (format!("The command could not be run: {error}."), String::new()),
+    };
+    Err(Fault { cause, evidence: format!("Command: {script}\n{output}") })
+}

@@ -1,0 +1,138 @@
+//! The actor that takes one run's orders on one worker, and reports what came of them.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
+use hectare_model::{Order, Outcome, ProviderRelease, Report, Task, TaskId};
+use tokio_util::sync::CancellationToken;
+
+use crate::providers::{Fleet, MemoryBudget, Site};
+use crate::task;
+
+/// Finds a release's executable. It may block, since it may have to install it.
+pub type Binaries = Arc<dyn Fn(&ProviderRelease) -> Result<PathBuf, String> + Send + Sync>;
+
+pub struct SessionSetup {
+    /// The working directory of providers and provisioners.
+    pub directory: PathBuf,
+    /// Their whole environment.
+    pub environment: Vec<(OsString, OsString)>,
+    pub binaries: Binaries,
+    pub schema_cache: Option<PathBuf>,
+    pub reports: Box<dyn Fn(Report) + Send>,
+}
+
+/// One run's work on one worker. Its providers end with its thread, at the latest.
+#[derive(Clone)]
+pub struct Session(Addr<SessionActor>);
+
+impl Session {
+    /// Starts it on the current arbiter.
+    pub fn start(setup: SessionSetup) -> Session {
+        Session::start_within(setup, Arc::new(MemoryBudget::default()))
+    }
+
+    /// The same, sharing a budget with other sessions.
+    pub fn start_within(setup: SessionSetup, memory: Arc<MemoryBudget>) -> Session {
+        let SessionSetup { directory, environment, binaries, schema_cache, reports } = setup;
+        let site = Rc::new(Site { directory, environment, binaries, schema_cache, memory });
+        let outbox = Rc::new(Outbox { outcomes: RefCell::default(), reports });
+        Session(SessionActor { shift: Shift::new(Fleet::new(site), outbox) }.start())
+    }
+
+    pub fn order(&self, order: Order) {
+        self.0.do_send(Ordered(order));
+    }
+}
+
+struct SessionActor {
+    shift: Rc<Shift>,
+}
+
+/// What the tasks from one `Release` to the next have in common.
+pub(crate) struct Shift {
+    pub fleet: Fleet,
+    pub stop: CancellationToken,
+    outbox: Rc<Outbox>,
+}
+
+struct Outbox {
+    outcomes: RefCell<Vec<Outcome>>,
+    reports: Box<dyn Fn(Report) + Send>,
+}
+
+struct Ordered(Order);
+
+impl Message for Ordered {
+    type Result = ();
+}
+
+impl Actor for SessionActor {
+    type Context = Context<Self>;
+}
+
+impl Handler<Ordered> for SessionActor {
+    type Result = ();
+
+    fn handle(&mut self, Ordered(order): Ordered, context: &mut Context<Self>) {
+        match order {
+            Order::Tasks(tasks) => tasks.into_iter().for_each(|task| self.begin(task)),
+            Order::Stop => {
+                self.shift.stop.cancel();
+                self.shift.fleet.stop();
+            }
+            Order::Release => {
+                let next = Shift::new(self.shift.fleet.successor(), self.shift.outbox.clone());
+                let ended = std::mem::replace(&mut self.shift, next);
+                // The next shift waits, so that a configuration never has two processes.
+                context.wait(ended.release().into_actor(self));
+            }
+        }
+    }
+}
+
+impl SessionActor {
+    fn begin(&self, task: Task) {
+        let shift = self.shift.clone();
+        actix::spawn(async move { shift.outbox.post(task::run(task, &shift).await) });
+    }
+}
+
+impl Shift {
+    fn new(fleet: Fleet, outbox: Rc<Outbox>) -> Rc<Shift> {
+        Rc::new(Shift { fleet, stop: CancellationToken::new(), outbox })
+    }
+
+    pub fn progress(&self, task: TaskId, line: String) {
+        (self.outbox.reports)(Report::Progress(task, line));
+    }
+
+    async fn release(self: Rc<Self>) {
+        let findings = self.fleet.end().await;
+        self.outbox.flush();
+        (self.outbox.reports)(Report::Released(findings));
+    }
+}
+
+impl Outbox {
+    /// The flush queues behind every task that is ready to run, so their outcomes share one report.
+    fn post(self: &Rc<Self>, outcome: Outcome) {
+        let mut outcomes = self.outcomes.borrow_mut();
+        if outcomes.is_empty() {
+            let outbox = self.clone();
+            actix::spawn(async move { outbox.flush() });
+        }
+        outcomes.push(outcome);
+    }
+
+    fn flush(&self) {
+        let outcomes = self.outcomes.take();
+        if !outcomes.is_empty() {
+            (self.reports)(Report::Outcomes(outcomes));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! One task from start to outcome: finds its provider and hands it to the steps of its kind.
+
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
+use hectare_model::{Call, Finding, InstanceCall, Mode, Outcome, Reply, Task, Work};
+use hectare_plugin::{Answer, Exchange, Failure};
+use hectare_value::{Str, Value};
+
+use crate::provision;
+use crate::secrets::Secrets;
+use crate::session::Shift;
+use crate::steps::Job;
+
+/// What a task has to say beside its reply, and what must not show in that.
+pub(crate) struct Notes {
+    pub exchange: Exchange,
+    pub secrets: Secrets,
+}
+
+pub(crate) async fn run(task: Task, shift: &Shift) -> Outcome {
+    let mut notes = Notes { exchange: Exchange::default(), secrets: Secrets::default() };
+    let reply = match AssertUnwindSafe(perform(&task, shift, &mut notes)).catch_unwind().await {
+        Ok(Ok(reply)) => reply,
+        // Steps that change something turn an unanswered call into `Lost` themselves.
+        Ok(Err(Failure::Refused | Failure::Unanswered)) => Reply::Failed,
+        Err(_) => {
+            notes
+                .exchange
+                .findings
+                .push(Finding::error("Internal error", "A task panicked. This is a bug in hectare."));
+            if task.is_write() { Reply::Lost } else { Reply::Failed }
+        }
+    };
+    Outcome { id: task.id, reply, findings: notes.secrets.hide_in(notes.exchange.findings) }
+}
+
+async fn perform(task: &Task, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
+    if shift.stop.is_cancelled() {
+        return Ok(Reply::NotStarted);
+    }
+    match &task.call {
+        Call::Schema(types) => Box::pin(schema(task, types, shift, &mut notes.exchange)).await,
+        Call::ValidateProvider(config) => Box::pin(validate_provider(task, config, shift, notes)).await,
+        Call::Configure => Box::pin(configure(task, shift, notes)).await,
+        Call::Function { name, arguments } => Box::pin(function(task, (name, arguments), shift, notes)).await,
+        Call::Validate { mode, type_name, config } => {
+            Job::begin(task, (*mode, type_name), shift, notes).await?.validate(config).await.map(|()| Reply::Done)
+        }
+        Call::Instance(call) => instance(task, call, shift, notes).await,
+    }
+}
+
+async fn instance(task: &Task, call: &InstanceCall, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
+    if let Work::Provision { provisioner, config, connection } = &call.work {
+        let request = provision::Request { task: task.id, provisioner, config, connection: connection.as_ref() };
+        return Box::pin(provision::run(request, shift, notes)).await;
+    }
+    let resource = &call.addr.resource;
+    let mut job = Job::begin(task, (resource.mode, &resource.type_name), shift, notes).await?;
+    // Each sequence is boxed, so that a waiting task is no larger than its own needs.
+    match &call.work {
+        Work::Plan(work) => job.plan(work).boxed_local(),
+        Work::Write(work) => job.write(work).boxed_local(),
+        Work::Destroy { prior, private } => job.destroy(prior, private).boxed_local(),
+        Work::Read { config } => job.read_data(config).boxed_local(),
+        Work::Open { config } => job.open(config).boxed_local(),
+        Work::PlanAction { config } => job.plan_action(config).boxed_local(),
+        Work::Invoke { config } => job.invoke(config).boxed_local(),
+        Work::List { config, include_resource, limit } => {
+            let listed = job.sibling(Mode::Managed)?;
+            async move {
+                let search = hectare_plugin::Search {
+                    config,
+                    listed: &listed,
+                    include_resource: *include_resource,
+                    limit: *limit,
+                };
+                job.list(search).await
+            }
+            .boxed_local()
+        }
+        Work::Provision { .. } => unreachable!("handled above"),
+    }
+    .await
+}
+
+async fn schema(task: &Task, types: &[(Mode, Str)], shift: &Shift, exchange: &mut Exchange) -> Answer<Reply> {
+    let catalog = shift.fleet.catalog(&task.setup, exchange).await?;
+    Ok(Reply::Schema(Box::new(catalog.select(types).or_else(|finding| exchange.refuse(finding))?)))
+}
+
+async fn validate_provider(task: &Task, config: &Value, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
+    let lease = shift.fleet.lease(&task.setup, &mut notes.exchange).await?;
+    notes.secrets.note_under(&lease.catalog.config, config);
+    let ty = lease.catalog.config.implied_type();
+    lease.provider.validate_provider((&config.unmark_deep(), &ty), &mut notes.exchange).await?;
+    Ok(Reply::Done)
+}
+
+/// Only this task repeats the provider's warnings about its configuration.
+async fn configure(task: &Task, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
+    let catalog = shift.fleet.catalog(&task.setup, &mut notes.exchange).await?;
+    let Some(configured) = &task.setup.configured else { return Ok(Reply::Done) };
+    notes.secrets.note_under(&catalog.config, &configured.config);
+    let lease = shift.fleet.lease(&task.setup, &mut notes.exchange).await?;
+    notes.exchange.absorb(lease.configure(configured).await.iter().cloned())?;
+    Ok(Reply::Done)
+}
+
+async fn function(task: &Task, (name, arguments): (&str, &[Value]), shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
+    let lease = shift.fleet.lease(&task.setup, &mut notes.exchange).await?;
+    let Some(schema) = lease.catalog.functions.get(name) else {
+        return notes.exchange.refuse(Finding::error("Unknown function", format!("The provider has no {name:?}.")));
+    };
+    lease.provider.call((name, schema), arguments, &mut notes.exchange).await.map(Reply::Value)
+}
