@@ -4,9 +4,14 @@ use hectare_value::{Value, quote};
 
 use super::Evaluator;
 use crate::expr::Kind;
-use crate::{Diagnostic, Expr, Traversal};
+use crate::{Diagnostic, Expr, Scope, Traversal};
 
 const MAX_VALUES: usize = 6;
+
+/// The references in `expr` with their values, as [`Diagnostic::values`] holds them.
+pub fn describe_values(expr: &Expr, scope: &dyn Scope) -> Vec<(String, String)> {
+    Evaluator::new(Some(scope)).involved(expr)
+}
 
 impl Evaluator<'_> {
     /// Records an error at `expr`, and gives the value that stands for a failure.

@@ -11,6 +11,7 @@ mod operators;
 mod template;
 
 pub(crate) use collections::entries_of;
+pub use explain::describe_values;
 use hectare_value::{MAX_DEPTH, Str, Value};
 pub use memo::Memo;
 
