@@ -2,15 +2,13 @@
 
 use hectare_lang::{Diagnostic, Diagnostics};
 
-use crate::{Module, ModuleCall, ModuleNode, Purpose, Removed};
+use crate::{Module, ModuleCall, ModuleNode, Removed};
 
-pub(crate) fn check(nodes: &[ModuleNode], purpose: Purpose, diagnostics: &mut Diagnostics) {
-    if purpose != Purpose::Validate {
-        diagnostics.extend(nodes[0].module.outputs.values().filter(|output| output.ephemeral).map(|output| {
-            let detail = "The root module's outputs are saved in the state, so they cannot be ephemeral.";
-            Diagnostic::error("Ephemeral output not allowed", detail).at(output.span)
-        }));
-    }
+pub(crate) fn check(nodes: &[ModuleNode], diagnostics: &mut Diagnostics) {
+    diagnostics.extend(nodes[0].module.outputs.values().filter(|output| output.ephemeral).map(|output| {
+        let detail = "The root module's outputs are saved in the state, so they cannot be ephemeral.";
+        Diagnostic::error("Ephemeral output not allowed", detail).at(output.span)
+    }));
     for node in nodes {
         for (name, &child) in &node.children {
             check_arguments(&node.module.calls[name], &nodes[child].module, diagnostics);

@@ -64,7 +64,7 @@ pub fn load(
         let outcome = loader.descend(0);
         loader.diagnostics.keep(outcome);
         if !loader.diagnostics.has_errors() {
-            calls::check(&loader.nodes, options.purpose, &mut loader.diagnostics);
+            calls::check(&loader.nodes, &mut loader.diagnostics);
             bindings::resolve(&mut loader.nodes, options.purpose, &mut loader.diagnostics);
         }
         values = inputs::read(loader.variables, &root, &mut loader.sources, &mut loader.diagnostics);

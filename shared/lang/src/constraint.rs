@@ -19,7 +19,7 @@ pub fn type_constraint(expr: &Expr) -> Result<Constraint, Diagnostic> {
     }
 }
 
-fn constraint(expr: &Expr) -> Result<Constraint, Diagnostic> {
+pub(crate) fn constraint(expr: &Expr) -> Result<Constraint, Diagnostic> {
     match (as_call(expr), expr.as_keyword()) {
         (Some(("list", [element])), _) => constraint(element).map(Constraint::list),
         (Some(("set", [element])), _) => constraint(element).map(Constraint::set),

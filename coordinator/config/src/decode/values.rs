@@ -119,6 +119,5 @@ fn mentions_variable(validation: &Condition, name: &str) -> bool {
             });
     };
     validation.condition.traversals(&mut look);
-    validation.error_message.traversals(&mut look);
     found
 }

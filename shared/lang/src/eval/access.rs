@@ -100,7 +100,10 @@ impl Evaluator<'_> {
                 ty => return Err(invalid_index(format!("A {} has no elements.", ty.kind_name()))),
             },
         };
-        Ok(element.with_marks(marks | key.marks()))
+        // In the peers an object, unlike a map, does not pass on its key's marks; modules rely on that.
+        let is_object =
+            matches!(bare, Value::Object(_)) || matches!(bare, Value::Unknown(u) if u.ty().as_object().is_some());
+        Ok(element.with_marks(if is_object { marks } else { marks | key.marks() }))
     }
 
     fn by_name(&self, source: &Value, key: &Value) -> Result<Value, Diagnostic> {

@@ -4,9 +4,10 @@ use hectare_value::{Type, Value};
 
 use super::operators::truth;
 use super::{Evaluator, Scope};
+use crate::constraint::constraint;
 use crate::expr::Call;
 use crate::functions::{self, CallError};
-use crate::{Diagnostic, Expr, type_constraint};
+use crate::{Diagnostic, Expr};
 
 const EVALUATOR_FUNCTIONS: [&str; 5] = ["try", "can", "convert", "templatefile", "templatestring"];
 
@@ -20,6 +21,7 @@ impl Evaluator<'_> {
         };
         self.budget.impure_calls += usize::from(call.is_impure());
         let result = match (&call.provider, call.name.as_str()) {
+            (None, "try") if call.expands => self.try_expanded(call),
             (None, "try") => self.try_each(call),
             (None, "can") => self.can(call),
             (None, "convert") => self.convert(call),
@@ -66,7 +68,7 @@ impl Evaluator<'_> {
 
     fn try_each(&mut self, call: &Call) -> Result<Value, CallError> {
         let mut failures = String::from("no expression succeeded");
-        for arg in expressions(call)? {
+        for arg in &call.args {
             match self.attempt(arg) {
                 // What is unknown now may still fail later, and another argument may have another type.
                 (value, errors) if errors.is_empty() && !value.is_wholly_known() => return Ok(Value::dynamic()),
@@ -75,6 +77,13 @@ impl Evaluator<'_> {
             }
         }
         Err(CallError::new(failures))
+    }
+
+    /// Expanded arguments are values already, so the first cannot fail.
+    fn try_expanded(&mut self, call: &Call) -> Result<Value, CallError> {
+        let Some(args) = self.arguments(call)? else { return Ok(Value::dynamic()) };
+        let first = args.into_iter().next().ok_or_else(|| CallError::new("at least one argument is required"))?;
+        Ok(if first.is_wholly_known() { first } else { Value::dynamic() })
     }
 
     fn can(&mut self, call: &Call) -> Result<Value, CallError> {
@@ -88,7 +97,7 @@ impl Evaluator<'_> {
 
     fn convert(&mut self, call: &Call) -> Result<Value, CallError> {
         let [value, ty] = expressions(call)? else { return Err(CallError::new("a value and a type are required")) };
-        let constraint = type_constraint(ty).map_err(|mistake| CallError::at(1, mistake.detail))?;
+        let constraint = constraint(ty).map_err(|mistake| CallError::at(1, mistake.detail))?;
         let Some(value) = self.checked(value) else { return Ok(Value::dynamic()) };
         match constraint.convert(&value.unmark_deep()) {
             Ok(converted) => Ok(converted.with_marks(value.deep_marks())),

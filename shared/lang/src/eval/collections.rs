@@ -34,7 +34,7 @@ impl Evaluator<'_> {
             entries.extend(name.map(|name| (name, value)));
         }
         if entries.len() < pairs.len() {
-            return Value::dynamic().with_marks(marks);
+            return Value::dynamic();
         }
         let object = Value::object(entries);
         if object.children().len() < pairs.len() && pairs[0].0.is_json_string() {

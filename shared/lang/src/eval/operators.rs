@@ -6,6 +6,8 @@ use super::Evaluator;
 use crate::expr::Operator;
 use crate::{Diagnostic, Expr, Span};
 
+type Arithmetic = fn(&Number, &Number) -> Result<Number, NumberError>;
+
 /// An evaluated operand. Its errors start at `errors_from`, and may yet be dropped by `&&` or `||`.
 struct Operand {
     value: Value,
@@ -90,7 +92,7 @@ impl Operand {
 }
 
 impl Operator {
-    fn arithmetic(self) -> Option<fn(&Number, &Number) -> Result<Number, NumberError>> {
+    fn arithmetic(self) -> Option<Arithmetic> {
         match self {
             Operator::Add => Some(Number::checked_add),
             Operator::Subtract => Some(Number::checked_sub),

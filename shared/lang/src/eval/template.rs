@@ -5,7 +5,7 @@ use hectare_value::{Marks, Refinements, Str, Type, Value, convert, stable_prefix
 use super::{Evaluator, Scope};
 use crate::expr::Call;
 use crate::functions::{self, CallError, Host};
-use crate::{Diagnostic, Diagnostics, Expr, Sources, Span, Traversal, parse_template};
+use crate::{Diagnostic, Diagnostics, Expr, Sources, Span, Traversal, is_identifier, parse_template};
 
 const MAX_STRING_BYTES: usize = 256 << 20;
 
@@ -76,6 +76,9 @@ impl Evaluator<'_> {
         let marks = source.marks() | vars.marks();
         if !source.is_known() || !vars.is_known() {
             return Ok(Value::dynamic().with_marks(marks | vars.deep_marks()));
+        }
+        if vars.unmark().0.as_entries().is_some_and(|vars| !vars.keys().iter().all(|name| is_identifier(name))) {
+            return Err(CallError::at(1, "every key must be a name that a template could use"));
         }
         let mut sources = Sources::default();
         let (name, text) = match (call.name.as_str(), functions::lookup("file")) {

@@ -98,6 +98,8 @@ fn spaced(words: &[Word]) -> String {
 fn has_space(earlier: Option<Tok>, left: &Word, right: Tok) -> bool {
     use Tok::*;
     match (left.kind, right) {
+        // Without the blank, two indexes would read as one fraction.
+        (Dot, Number) if earlier == Some(Number) => true,
         (_, Newline | Dot | Comma | Ellipsis) | (Dot, _) => false,
         (Name, OpenParen | DoubleColon) | (DoubleColon, Name) => false,
         (QuotedText | RawText | OpenQuote | OpenHeredoc, _) => false,

@@ -52,8 +52,8 @@ impl<'a> Rewriter<'a, '_> {
     }
 
     fn quote_labels(&mut self, block: &Block) {
-        let (Some(first), Some(last)) = (block.labels.first(), block.labels.last()) else { return };
-        self.take_out(first.span.to(last.span));
+        let Some(last) = block.labels.last() else { return };
+        self.take_out(Span { start: block.header.start + block.kind.len() as u32, ..last.span });
         for label in &block.labels {
             self.push(Tok::OpenQuote, "\"");
             self.push(Tok::QuotedText, escaped(&label.text));

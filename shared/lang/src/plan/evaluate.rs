@@ -31,16 +31,16 @@ impl Evaluator<'_> {
         for (name, attribute) in &plan.schema.attributes {
             let value = match (plan.attributes.get(name), plan.blocks.get(name)) {
                 (Some(given), _) => self.argument(given, attribute).with_marks(marks),
-                (None, Some(nested)) => self.blocks(name, &nested.schema, &nested.blocks, plan.span),
+                (None, Some(nested)) => self.blocks(name, &nested.schema, &nested.blocks, plan.span, marks),
                 (None, None) => Value::Null(attribute.ty.clone()),
             };
             fields.push((name.clone(), value));
         }
         for (name, schema) in &plan.schema.blocks {
             let written = plan.blocks.get(name).map_or(&[][..], |nested| &nested.blocks);
-            fields.push((name.clone(), self.blocks(name, schema, written, plan.span)));
+            fields.push((name.clone(), self.blocks(name, schema, written, plan.span, marks)));
         }
-        Value::object(fields).with_marks(marks)
+        Value::object(fields)
     }
 
     fn argument(&mut self, given: &Attribute, attribute: &schema::Attribute) -> Value {
@@ -56,13 +56,13 @@ impl Evaluator<'_> {
         })
     }
 
-    fn blocks(&mut self, name: &str, schema: &NestedBlock, written: &[BlockPlan], parent: Span) -> Value {
+    fn blocks(&mut self, name: &str, schema: &NestedBlock, written: &[BlockPlan], parent: Span, marks: Marks) -> Value {
         let mut generated = Vec::new();
         let mut all_known = true;
         for block in written {
             all_known &= match &block.dynamic {
                 Some(dynamic) => self.expand(block, dynamic, &mut generated),
-                None => self.generate(block, Marks::NONE, &mut generated),
+                None => self.generate(block, marks, &mut generated),
             }
             .is_some();
         }

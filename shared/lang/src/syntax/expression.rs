@@ -227,8 +227,9 @@ impl Parser<'_> {
 
     /// `[key]`, or `[*]` with all the steps after it.
     fn index(&mut self, open: Token) -> Parsed<Access> {
+        let is_splat = self.eat(Tok::Star).is_some();
         let key = self.nested(LineBreaks::Skip, |parser| {
-            let key = if parser.eat(Tok::Star).is_some() { None } else { Some(parser.expression()?) };
+            let key = if is_splat { None } else { Some(parser.expression()?) };
             parser.close(open, Tok::CloseBracket, "Missing close bracket on index", "`]`")?;
             Ok(key)
         })?;
