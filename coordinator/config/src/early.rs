@@ -23,11 +23,14 @@ pub fn evaluate_early(
     Early::new(&config.modules, variables, options).evaluate(0, expr)
 }
 
+/// `var.a` or `local.a` in one module.
+type Name = (ModuleId, Str, Str);
+
 pub(crate) struct Early<'a> {
     modules: &'a [ModuleNode],
     variables: &'a Variables,
     options: &'a LoadOptions<'a>,
-    known: RefCell<BTreeMap<(ModuleId, Str, Str), Result<Value, Diagnostic>>>,
+    known: RefCell<BTreeMap<Name, Result<Value, Diagnostic>>>,
     chain: Cell<usize>,
 }
 

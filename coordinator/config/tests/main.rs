@@ -54,9 +54,21 @@ fn static_mistakes_are_refused_by_name() {
 
 #[test]
 fn an_override_needs_something_to_override() {
-    let files = [("main.tf", "resource a b {}"), ("override.tf", "resource a c {}\nresource a b { depends_on = [] }")];
+    let files =
+        [("main.tf", "resource a b {}"), ("override.tf", "resource a c {}\nresource a b { depends_on = [a.c] }")];
     let expected = ["override.tf:1 Nothing to override", "override.tf:2 Unsupported override"];
     assert_eq!(load_from(&mut Files(&files), vec![]).2, expected);
+}
+
+#[test]
+fn an_override_cannot_undo_a_lifecycle() {
+    let base = "resource a b {\nlifecycle {\nignore_changes = [x]\nreplace_triggered_by = [a.c]\n}\n}";
+    let newer =
+        "resource a b {\nlifecycle {\nignore_changes = []\nreplace_triggered_by = []\nprevent_destroy = true\n}\n}";
+    let (config, _, errors) = load_from(&mut Files(&[("main.tf", base), ("override.tf", newer)]), vec![]);
+    assert_eq!(errors, [""; 0]);
+    let merged = &config.root().module.resources.values().next().unwrap().lifecycle;
+    assert_eq!((merged.ignore_changes.len(), merged.replace_triggered_by.len(), merged.prevent_destroy), (1, 1, true));
 }
 
 #[test]

@@ -38,7 +38,7 @@ impl Decoder<'_> {
     }
 
     pub(super) fn version_constraint(&mut self, expr: &Expr) -> Option<String> {
-        let text = self.constant_text(expr).filter(|text| !text.is_empty())?;
+        let text = self.constant_text(expr)?;
         if Constraints::parse(&text).is_none() {
             let detail = "A constraint looks like \">= 1.2.0, < 2.0.0\" or \"~> 1.2\".";
             return self.refuse(expr.span(), "Invalid version constraint", detail);
@@ -128,4 +128,8 @@ impl Decoder<'_> {
         let rest = reader.rest(&mut self.diagnostics);
         escaped.map_or(rest.clone(), |escaped| rest.joined_with(&escaped.body))
     }
+}
+
+pub(super) fn is_empty_list(attribute: &Attribute) -> bool {
+    attribute.expr.as_list().is_some_and(<[_]>::is_empty)
 }

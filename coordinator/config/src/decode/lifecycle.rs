@@ -5,6 +5,7 @@ use hectare_model::{Mode, ResourceName, TriggerEvent};
 use hectare_value::{Path, Step, Value};
 
 use super::Decoder;
+use super::arguments::is_empty_list;
 use crate::{ActionTrigger, InstanceRef, Lifecycle, Resource};
 
 const EVENTS: [(&str, TriggerEvent); 6] = [
@@ -32,7 +33,6 @@ impl Decoder<'_> {
 
     fn managed_lifecycle(&mut self, reader: &mut BodyReader) -> Lifecycle {
         let ignored = reader.attribute("ignore_changes");
-        let is_all = |ignored: &Attribute| ignored.expr.as_keyword().is_some_and(|word| word == "all");
         Lifecycle {
             create_before_destroy: self.flag(reader.attribute("create_before_destroy")).unwrap_or(false),
             prevent_destroy: self.flag(reader.attribute("prevent_destroy")).unwrap_or(false),
@@ -80,7 +80,7 @@ impl Decoder<'_> {
             actions: self.list(actions, Self::action_ref),
         };
         reader.finish(&mut self.diagnostics);
-        for list in events.into_iter().chain(actions).filter(|list| list.expr.as_list().is_some_and(<[_]>::is_empty)) {
+        for list in events.into_iter().chain(actions).filter(|list| is_empty_list(list)) {
             self.error(list.expr.span(), &format!("No {} specified", list.name), "At least one is required.");
         }
         if let Some(events) = events
@@ -107,6 +107,10 @@ impl Decoder<'_> {
         });
         Some(InstanceRef { span: expr.span(), resource, key, path: Path(path.collect::<Option<_>>()?) })
     }
+}
+
+pub(super) fn is_all(ignore_changes: &Attribute) -> bool {
+    ignore_changes.expr.as_keyword().is_some_and(|word| word == "all")
 }
 
 fn index_step(key: &Value) -> Option<Step> {

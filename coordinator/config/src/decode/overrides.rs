@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use hectare_lang::{Block, Body, BodyReader, Span};
 
 use super::Decoder;
+use super::arguments::is_empty_list;
+use super::lifecycle::is_all;
 
 impl Decoder<'_> {
     /// `locals` and `terraform` blocks are merged value by value, and not here.
@@ -29,22 +31,34 @@ impl Decoder<'_> {
     }
 
     fn merged(&mut self, base: &Block, newer: &Block) -> Body {
-        self.refuse_fixed_parts(newer);
-        let merged = base.body.overridden_by(&newer.body);
-        let lifecycle = |block: &Block| BodyReader::new(&block.body).block("lifecycle", &[]);
-        let Some(newer) = lifecycle(newer) else { return merged };
-        self.refuse_fixed_parts(&newer);
-        match lifecycle(base) {
-            Some(base) => merged.overridden_by(&Block { body: base.body.overridden_by(&newer.body), ..base }.into()),
-            None => merged,
-        }
-    }
-
-    fn refuse_fixed_parts(&mut self, newer: &Block) {
+        self.refuse_conditions(newer);
         let mut reader = BodyReader::new(&newer.body);
-        if let Some(depends_on) = reader.attribute("depends_on") {
+        if let Some(depends_on) = reader.attribute("depends_on").filter(|given| !is_empty_list(given)) {
             self.cannot_override(depends_on.name_span, "depends_on");
         }
+        let merged = base.body.overridden_by(&reader.rest(&mut self.diagnostics));
+        let lifecycle = |block: &Block| BodyReader::new(&block.body).block("lifecycle", &[]);
+        let Some(newer) = lifecycle(newer) else { return merged };
+        let base = lifecycle(base).map_or_else(|| Body::empty(newer.header), |base| base.body);
+        merged.overridden_by(&Block { body: self.merged_lifecycle(&base, &newer), ..newer }.into())
+    }
+
+    /// As in the peers, an override can neither empty `ignore_changes`, nor narrow `all`, nor change the triggers.
+    fn merged_lifecycle(&mut self, base: &Body, newer: &Block) -> Body {
+        self.refuse_conditions(newer);
+        let ignored = |body| BodyReader::new(body).attribute("ignore_changes");
+        let mut reader = BodyReader::new(&newer.body);
+        if ignored(&newer.body).is_some_and(is_empty_list) || ignored(base).is_some_and(is_all) {
+            reader.attribute("ignore_changes");
+        }
+        if let Some(triggers) = reader.attribute("replace_triggered_by") {
+            self.warn(triggers.name_span, "Override has no effect", "replace_triggered_by cannot be overridden.");
+        }
+        base.overridden_by(&reader.rest(&mut self.diagnostics))
+    }
+
+    fn refuse_conditions(&mut self, newer: &Block) {
+        let mut reader = BodyReader::new(&newer.body);
         let conditions: &[&str] = match newer.kind.as_str() {
             "variable" => &["validation"],
             "output" | "lifecycle" => &["precondition", "postcondition"],
