@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hectare_lang::{BodyReader, Diagnostic, Diagnostics, Sources, evaluate_constant, load_file, parse_expression};
+use hectare_lang::{Attribute, BodyReader, Diagnostic, Diagnostics, Sources, Span};
+use hectare_lang::{evaluate_constant, load_file, parse_expression};
 use hectare_model::{InputValue, Variables};
 use hectare_value::{Str, Value};
 
@@ -74,8 +75,6 @@ pub(crate) fn read(
             Given::Text(text) => {
                 InputValue { value: diagnostics.keep(read_text(text, variable, sources))?, span: None }
             }
-            // An error at its place would show the secret in the excerpt.
-            Given::Value(input) if variable.is_secret() => InputValue { span: None, ..input },
             Given::Value(input) => input,
         };
         Some((name, input))
@@ -90,43 +89,53 @@ fn read_file(
     sources: &mut Sources,
     diagnostics: &mut Diagnostics,
 ) -> Vec<(Str, Given)> {
-    const MAX_WARNINGS: usize = 5;
-    let (body, mut found) = load_file(sources, name, bytes);
-    let attributes = BodyReader::new(&body).all_attributes(&mut found);
-    let (declared, stray): (Vec<_>, Vec<_>) =
-        attributes.into_iter().partition(|attribute| root.variables.contains_key(&attribute.name));
-    let values = declared.into_iter().filter_map(|attribute| {
-        let value = found.keep(evaluate_constant(&attribute.expr))?;
-        Some((attribute.name.clone(), Given::Value(InputValue { value, span: Some(attribute.expr.span()) })))
-    });
-    let values = values.collect();
-    if root.variables.values().any(|variable| variable.is_secret()) {
-        found = found.into_iter().map(|mistake| without_excerpt(mistake, root, sources)).collect();
+    let (body, mut mistakes) = load_file(sources, name, bytes);
+    let attributes = BodyReader::new(&body).all_attributes(&mut mistakes);
+    let secrets = || root.variables.values().filter(|variable| variable.is_secret());
+    // In a broken file there is no telling where a secret ends.
+    let text = mistakes.iter().find_map(|mistake| mistake.span).map_or("", |span| sources.text(span.file));
+    let hides = secrets().any(|secret| text.contains(secret.name.as_str()));
+    diagnostics.extend(mistakes.into_iter().map(|found| if hides { in_words(found, sources) } else { found }));
+
+    let secret_lines: Vec<Span> = (attributes.iter())
+        .filter(|given| root.variables.get(&given.name).is_some_and(|variable| variable.is_secret()))
+        .map(|given| sources.whole_lines(given.span()))
+        .collect();
+    let mut values = Vec::new();
+    for given in attributes.iter().filter(|given| root.variables.contains_key(&given.name)) {
+        let span = given.expr.span();
+        let span = secret_lines.iter().all(|lines| span.end < lines.start || lines.end < span.start).then_some(span);
+        match evaluate_constant(&given.expr) {
+            Ok(value) => values.push((given.name.clone(), Given::Value(InputValue { value, span }))),
+            Err(errors) if span.is_some() => diagnostics.extend(errors),
+            Err(errors) => {
+                let declaration = root.variables[&given.name].span;
+                diagnostics.extend(errors.into_iter().map(|error| in_words(error, sources).at(declaration)));
+            }
+        }
     }
-    diagnostics.extend(found);
-    for attribute in stray.iter().take(MAX_WARNINGS) {
-        let detail = format!("{name} sets {:?}, but the root module declares no such variable.", attribute.name);
-        let warning = Diagnostic::warning("Value for undeclared variable", detail);
-        diagnostics.push(warning.suggest(&attribute.name, root.variables.keys()));
-    }
-    if stray.len() > MAX_WARNINGS {
-        let detail = format!("{name} sets {} more variables that are not declared.", stray.len() - MAX_WARNINGS);
-        diagnostics.push(Diagnostic::warning("Values for undeclared variables", detail));
-    }
+    warn_of_undeclared(name, &attributes, root, diagnostics);
     values
 }
 
-/// Moves a mistake in the value of a secret variable to its declaration, and names the place in words.
-fn without_excerpt(mistake: Diagnostic, root: &Module, sources: &Sources) -> Diagnostic {
+/// Names a mistake's place in words, so that no excerpt shows the secret beside it.
+fn in_words(mistake: Diagnostic, sources: &Sources) -> Diagnostic {
     let Some(span) = mistake.span else { return mistake };
-    let before = sources.text(span.file).get(..sources.whole_lines(span).end as usize).unwrap_or_default();
-    let words = before.lines().rev().flat_map(|line| line.split(|c: char| !(c.is_alphanumeric() || "_-".contains(c))));
-    match words.filter_map(|word| root.variables.get(word)).next() {
-        Some(variable) if variable.is_secret() => {
-            let detail = format!("In {}: {}", sources.place(span), mistake.detail);
-            Diagnostic { detail, values: Vec::new(), ..mistake }.at(variable.span)
-        }
-        _ => mistake,
+    let detail = format!("In {}: {}", sources.place(span), mistake.detail);
+    Diagnostic { detail, span: None, values: Vec::new(), ..mistake }
+}
+
+fn warn_of_undeclared(file: &str, attributes: &[&Attribute], root: &Module, diagnostics: &mut Diagnostics) {
+    const MAX_WARNINGS: usize = 5;
+    let mut stray = attributes.iter().map(|given| &given.name).filter(|name| !root.variables.contains_key(*name));
+    for name in stray.by_ref().take(MAX_WARNINGS) {
+        let detail = format!("{file} sets {name:?}, but the root module declares no such variable.");
+        let warning = Diagnostic::warning("Value for undeclared variable", detail);
+        diagnostics.push(warning.suggest(name, root.variables.keys()));
+    }
+    if let more @ 1.. = stray.count() {
+        let detail = format!("{file} sets {more} more variables that are not declared.");
+        diagnostics.push(Diagnostic::warning("Values for undeclared variables", detail));
     }
 }
 

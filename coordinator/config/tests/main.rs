@@ -116,6 +116,8 @@ fn a_mistake_in_a_secret_is_shown_at_its_declaration() {
     let files = [("main.tf", "\nvariable key {\ntype = any\nsensitive = true\n}")];
     let file = VariableSource::File { name: "a.tfvars".into(), bytes: b"key = hunter2".to_vec() };
     assert_eq!(load_from(&mut Files(&files), vec![file]).2, ["main.tf:2 Variables not allowed"]);
+    let broken = VariableSource::File { name: "a.tfvars".into(), bytes: b"key = [\n\"hunter2\" 1]".to_vec() };
+    assert_eq!(load_from(&mut Files(&files), vec![broken]).2, [" Missing item separator"]);
     assert_eq!(
         load_from(&mut Files(&files), vec![flag("key", "hunter2")]).2,
         ["main.tf:2 Invalid value for input variable"]
