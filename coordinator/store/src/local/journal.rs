@@ -1,0 +1,103 @@
+//! The journal file's format: a versioned header, then checksummed batches of records.
+
+use std::collections::BTreeSet;
+
+use hectare_model::{Record, Revision, codec};
+use serde::{Deserialize, Serialize};
+
+pub(super) const HEADER: &[u8] = b"hectare journal 1\n";
+/// The body's length, the body's checksum, and a checksum of those two.
+const FRAME_HEADER_BYTES: usize = 16;
+const OBJECTS_NAMED: usize = 50;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct SnapshotId {
+    lineage: String,
+    serial: u64,
+}
+
+/// Each batch names its snapshot. One for the next snapshot is appended before that is written, so that the journal
+/// fits whichever of the two a crash leaves.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Batch {
+    pub follows: SnapshotId,
+    /// Earlier batches no longer count.
+    pub starts_afresh: bool,
+    pub records: Vec<Record>,
+}
+
+#[derive(Default)]
+pub(super) struct Journal {
+    batches: Vec<Batch>,
+    /// Where the last whole batch ends. What follows it is a torn write, which was never acknowledged.
+    pub length: u64,
+}
+
+impl From<&Revision> for SnapshotId {
+    fn from(revision: &Revision) -> SnapshotId {
+        SnapshotId { lineage: revision.lineage.clone(), serial: revision.serial }
+    }
+}
+
+impl Batch {
+    pub fn to_frame(&self) -> Result<Vec<u8>, codec::CodecError> {
+        let body = codec::encode(self)?;
+        let header = [&(body.len() as u64).to_le_bytes()[..], &checksum(&body)].concat();
+        Ok([&header[..], &checksum(&header), &body].concat())
+    }
+}
+
+impl Journal {
+    /// An error completes "Cannot use FILE: ".
+    pub fn parse(bytes: &[u8]) -> Result<Journal, String> {
+        let mut rest = bytes.strip_prefix(HEADER).ok_or("it is damaged, or from a newer version of hectare")?;
+        let damaged = |rest: &[u8]| format!("it is damaged at byte {}", bytes.len() - rest.len());
+        let mut batches = Vec::new();
+        while let Some(body) = frame_body(rest) {
+            batches.push(codec::decode(body).map_err(|_| damaged(rest))?);
+            rest = &rest[FRAME_HEADER_BYTES + body.len()..];
+        }
+        if (1..rest.len()).any(|start| frame_body(&rest[start..]).is_some()) {
+            return Err(damaged(rest));
+        }
+        Ok(Journal { batches, length: (bytes.len() - rest.len()) as u64 })
+    }
+
+    /// The records to replay over `snapshot`. Fails if they were written for another.
+    pub fn records_after(self, snapshot: &SnapshotId) -> Result<Vec<Record>, String> {
+        let (ours, others): (Vec<_>, Vec<_>) = self.batches.into_iter().partition(|batch| batch.follows == *snapshot);
+        if ours.is_empty() && others.iter().any(|batch| !batch.records.is_empty()) {
+            return Err(describe_stranded(&others, snapshot));
+        }
+        let start = ours.iter().rposition(|batch| batch.starts_afresh).unwrap_or(0);
+        Ok(ours.into_iter().skip(start).flat_map(|batch| batch.records).collect())
+    }
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    crc32fast::hash(bytes).to_le_bytes()
+}
+
+fn frame_body(bytes: &[u8]) -> Option<&[u8]> {
+    let (header, rest) = bytes.split_at_checked(FRAME_HEADER_BYTES)?;
+    let body = rest.get(..usize::try_from(u64::from_le_bytes(*header.first_chunk()?)).ok()?)?;
+    (header[12..] == checksum(&header[..12]) && header[8..12] == checksum(body)).then_some(body)
+}
+
+fn describe_stranded(batches: &[Batch], snapshot: &SnapshotId) -> String {
+    let address = |record: &Record| match record {
+        Record::Intent(addr, _) | Record::Objects { addr, .. } | Record::Created { addr, .. } => addr.to_string(),
+    };
+    let objects: BTreeSet<_> = batches.iter().flat_map(|batch| &batch.records).map(address).collect();
+    let mut list: String = objects.iter().take(OBJECTS_NAMED).map(|object| format!("\n  {object}")).collect();
+    if objects.len() > OBJECTS_NAMED {
+        list += &format!("\n  and {} more", objects.len() - OBJECTS_NAMED);
+    }
+    let follows = &batches[0].follows;
+    format!(
+        "it follows serial {} of lineage {:?}, but something else has since written the state, which is now serial {} \
+         of lineage {:?}. The state may lack changes to:{list}\nEither put the earlier state back, or check those \
+         objects, import any that are missing, and move the journal away",
+        follows.serial, follows.lineage, snapshot.serial, snapshot.lineage
+    )
+}
