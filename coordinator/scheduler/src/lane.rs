@@ -1,0 +1,134 @@
+//! The queue of one kind of task of one provider configuration, and where such tasks may run.
+
+use std::cmp::{Ordering, Reverse};
+use std::collections::{BTreeMap, BinaryHeap};
+
+use hectare_model::{Provider, ProviderSetup, Record, SetupId, Task, Work};
+use hectare_value::Value;
+
+use crate::{DEFAULT_LIMIT, WorkerId};
+
+pub struct Lane {
+    pub setup: SetupId,
+    pub provider: Provider,
+    pub label: String,
+    pub pool: Option<String>,
+    pub reach: Reach,
+    /// Over all workers. Without one, each worker that serves it takes the default.
+    pub limit: Option<usize>,
+    pub queue: BinaryHeap<Queued>,
+    /// Each worker that has served it, with how many of its tasks are there now.
+    pub on: BTreeMap<WorkerId, usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Read,
+    Write,
+    /// Provisioners and ephemeral resources.
+    Home,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// One process: providers guard their APIs with mutexes, on keys that we cannot know.
+    Owner,
+    /// The owner, and more workers once the queue backs up.
+    OwnerFirst,
+    Anywhere,
+    Home,
+}
+
+pub struct Queued {
+    pub task: Task,
+    pub urgency: u32,
+    pub intent: Option<Box<Record>>,
+}
+
+impl Lane {
+    pub fn new(setup: &ProviderSetup, class: Class) -> Lane {
+        let (provider, configured) = (&setup.release.provider, setup.configured.as_ref());
+        let placement = configured.map(|configured| configured.placement.clone()).unwrap_or_default();
+        let is_host_bound = || provider.is_host_bound() || configured.is_some_and(|it| names_loopback(&it.config));
+        let reach = match class {
+            Class::Home => Reach::Home,
+            _ if placement.home.unwrap_or_else(is_host_bound) => Reach::Home,
+            _ if configured.is_none() => Reach::Owner,
+            _ if placement.spread.unwrap_or(provider.is_effect_free()) => Reach::Anywhere,
+            Class::Write => Reach::Owner,
+            Class::Read => Reach::OwnerFirst,
+        };
+        Lane {
+            setup: setup.id,
+            provider: provider.clone(),
+            label: configured.map_or_else(|| provider.name().to_owned(), |configured| configured.label.clone()),
+            limit: match class {
+                Class::Read => placement.reads,
+                Class::Write | Class::Home => placement.writes.or(Some(DEFAULT_LIMIT)),
+            }
+            .map(|limit| limit.max(1)),
+            pool: placement.pool,
+            reach,
+            queue: BinaryHeap::new(),
+            on: BTreeMap::new(),
+        }
+    }
+
+    pub fn running(&self) -> usize {
+        self.on.values().sum()
+    }
+
+    pub fn running_on(&self, worker: WorkerId) -> usize {
+        self.on.get(&worker).copied().unwrap_or(0)
+    }
+}
+
+impl Class {
+    pub fn of(task: &Task) -> Class {
+        match task.instance().map(|call| &call.work) {
+            Some(Work::Provision { .. } | Work::Open { .. }) => Class::Home,
+            _ if task.is_write() => Class::Write,
+            _ => Class::Read,
+        }
+    }
+}
+
+/// It may change something outside the state, so it waits for the journal and is never sent twice.
+pub fn has_effect(task: &Task) -> bool {
+    let runs_anything =
+        matches!(task.instance().map(|call| &call.work), Some(Work::Provision { .. } | Work::Invoke { .. }));
+    runs_anything || task.is_write() && !task.setup.release.provider.is_effect_free()
+}
+
+/// A provider that is pointed at loopback talks to a tunnel, which a provisioner or an ephemeral resource opened.
+fn names_loopback(config: &Value) -> bool {
+    let (config, _) = config.unmark();
+    let is_loopback = |text: &str| {
+        let host = text.split_once("://").map_or(text, |(_, rest)| rest);
+        host == "::1"
+            || host.starts_with("[::1]")
+            || matches!(host.split([':', '/']).next(), Some("localhost" | "127.0.0.1"))
+    };
+    config.as_str().is_some_and(is_loopback) || config.children().iter().any(names_loopback)
+}
+
+/// The longest remaining path first, then the oldest.
+impl Ord for Queued {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.urgency, Reverse(self.task.id)).cmp(&(other.urgency, Reverse(other.task.id)))
+    }
+}
+
+impl PartialOrd for Queued {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Queued {
+    fn eq(&self, other: &Self) -> bool {
+        self.task.id == other.task.id
+    }
+}
+
+impl Eq for Queued {}

@@ -1,0 +1,175 @@
+//! The workers of one run, and which of them a task goes to.
+
+use std::collections::BTreeMap;
+
+use hectare_model::{Provider, SetupId};
+use hectare_value::Str;
+
+use crate::DEFAULT_LIMIT;
+use crate::lane::{Lane, Reach};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct WorkerId(pub u32);
+
+#[derive(Clone, Debug)]
+pub struct WorkerInfo {
+    pub id: WorkerId,
+    pub name: Str,
+    pub serves: Serves,
+    pub slots: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Serves {
+    /// Only the work of this pool, or with none, only the work that names none.
+    Pool(Option<String>),
+    /// The one worker of an embedded run.
+    Everything,
+}
+
+pub struct Pool {
+    default: Option<String>,
+    workers: BTreeMap<WorkerId, Worker>,
+    owners: BTreeMap<SetupId, WorkerId>,
+    /// By pool. It lasts for the whole run, as what one job leaves on a host the next may need.
+    homes: BTreeMap<Option<String>, WorkerId>,
+}
+
+struct Worker {
+    info: WorkerInfo,
+    running: usize,
+    is_draining: bool,
+    is_used: bool,
+    /// The provider of each setup that it owns: a measure of its memory.
+    owns: Vec<Provider>,
+}
+
+impl Pool {
+    pub fn new(default: Option<String>) -> Pool {
+        Pool { default, workers: BTreeMap::new(), owners: BTreeMap::new(), homes: BTreeMap::new() }
+    }
+
+    pub fn join(&mut self, info: WorkerInfo) {
+        self.workers.entry(info.id).or_insert(Worker {
+            info,
+            running: 0,
+            is_draining: false,
+            is_used: false,
+            owns: Vec::new(),
+        });
+    }
+
+    pub fn drain(&mut self, id: WorkerId) {
+        self.workers.entry(id).and_modify(|worker| worker.is_draining = true);
+    }
+
+    pub fn leave(&mut self, id: WorkerId) {
+        self.workers.remove(&id);
+    }
+
+    pub fn len(&self) -> usize {
+        self.workers.len()
+    }
+
+    pub fn name(&self, id: WorkerId) -> Option<&str> {
+        self.workers.get(&id).map(|worker| worker.info.name.as_str())
+    }
+
+    pub fn occupy(&mut self, id: WorkerId) {
+        self.workers.entry(id).and_modify(|worker| (worker.running, worker.is_used) = (worker.running + 1, true));
+    }
+
+    pub fn vacate(&mut self, id: WorkerId) {
+        self.workers.entry(id).and_modify(|worker| worker.running = worker.running.saturating_sub(1));
+    }
+
+    pub fn release(&mut self) -> Vec<WorkerId> {
+        self.owners.clear();
+        self.workers.values_mut().for_each(|worker| worker.owns.clear());
+        self.workers
+            .values_mut()
+            .filter_map(|worker| std::mem::take(&mut worker.is_used).then_some(worker.info.id))
+            .collect()
+    }
+
+    pub fn pool_of<'a>(&'a self, lane: &'a Lane) -> &'a Option<String> {
+        if lane.pool.is_some() { &lane.pool } else { &self.default }
+    }
+
+    pub fn has_worker_for(&self, lane: &Lane) -> bool {
+        self.fitting(lane).next().is_some()
+    }
+
+    /// A worker with a free slot for the lane's next task, and fewer of its tasks than `each`.
+    pub fn choose(&mut self, lane: &Lane, each: Option<usize>) -> Option<WorkerId> {
+        let first = match lane.reach {
+            Reach::Anywhere => None,
+            Reach::Home => Some(self.home(lane)?),
+            Reach::Owner | Reach::OwnerFirst => Some(self.owner(lane)?),
+        };
+        let has_room = |worker: &&Worker| {
+            worker.running < worker.info.slots && each.is_none_or(|limit| lane.running_on(worker.info.id) < limit)
+        };
+        let own = first.and_then(|id| self.workers.get(&id)).filter(has_room).map(|worker| worker.info.id);
+        let others = self.fitting(lane).filter(has_room);
+        match lane.reach {
+            Reach::Owner | Reach::Home => own,
+            Reach::OwnerFirst if own.is_some_and(|id| lane.running_on(id) < DEFAULT_LIMIT) => own,
+            Reach::OwnerFirst => {
+                // Another process is worth starting only for more than one round of work.
+                let is_backed_up = lane.queue.len() > DEFAULT_LIMIT;
+                let serving = others.map(|worker| worker.info.id).filter(|id| is_backed_up || lane.on.contains_key(id));
+                serving.min_by_key(|id| lane.running_on(*id)).or(own)
+            }
+            Reach::Anywhere => others.min_by_key(|worker| worker.running).map(|worker| worker.info.id),
+        }
+    }
+
+    fn fitting<'a>(&'a self, lane: &'a Lane) -> impl Iterator<Item = &'a Worker> {
+        let pool = self.pool_of(lane);
+        self.workers.values().filter(move |worker| match &worker.info.serves {
+            _ if worker.is_draining => false,
+            Serves::Pool(own) => own == pool,
+            Serves::Everything => true,
+        })
+    }
+
+    fn owner(&mut self, lane: &Lane) -> Option<WorkerId> {
+        if let Some(id) = self.owners.get(&lane.setup).copied().filter(|id| self.workers.contains_key(id)) {
+            if !self.workers[&id].is_draining {
+                return Some(id);
+            }
+            // A configuration gets a new writer only when the old one has reported all that it was sent.
+            if self.workers[&id].running > 0 && lane.reach == Reach::Owner {
+                return None;
+            }
+            if self.workers[&id].running > 0 {
+                return self.least_loaded(lane);
+            }
+        }
+        let id = self.least_loaded(lane)?;
+        self.owners.insert(lane.setup, id);
+        self.workers.get_mut(&id)?.owns.push(lane.provider.clone());
+        Some(id)
+    }
+
+    /// A provider's first configuration goes where it was validated, and takes over that process.
+    fn least_loaded(&self, lane: &Lane) -> Option<WorkerId> {
+        let started = |worker: &Worker| worker.owns.iter().filter(|provider| **provider == lane.provider).count();
+        let is_first = self.workers.values().map(started).sum::<usize>() == 1;
+        let load = |worker: &&Worker| (!(is_first && started(worker) == 1), worker.owns.len(), worker.running);
+        self.fitting(lane).min_by_key(load).map(|worker| worker.info.id)
+    }
+
+    fn home(&mut self, lane: &Lane) -> Option<WorkerId> {
+        let pool = self.pool_of(lane);
+        match self.homes.get(pool).and_then(|id| self.workers.get(id)) {
+            Some(home) if !home.is_draining => return Some(home.info.id),
+            Some(home) if home.running > 0 => return None,
+            _ => {}
+        }
+        let id = self.least_loaded(lane)?;
+        self.homes.insert(pool.clone(), id);
+        Some(id)
+    }
+}
