@@ -1,0 +1,282 @@
+//! Applying: does what a plan decided, in its order, and records each result before anything builds on it.
+
+mod actions;
+mod destroy;
+mod operations;
+mod provision;
+mod write;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures::FutureExt;
+use futures::future::{Either, join, select};
+use hectare_config::Config;
+use hectare_lang::functions::Phase;
+use hectare_lang::{Diagnostic, Diagnostics, Severity};
+use hectare_model::{
+    Action, ConfigResource, DeposedKey, Inputs, InstanceAddr, Mode, OutputState, Plan, PlanMode, Record, State, Tally,
+    Variables,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::Port;
+use crate::failure::{Attempt, Failed, Reports};
+use crate::graph::{Graph, Lineage, Name, NodeId, ResourceNode, Selection};
+use crate::plan::{Doomed, store_output};
+use crate::schemas::Providers;
+use crate::signal::all;
+use crate::walk::{Conditions, Configure, Job, Pass, Rules, Sealing, Site, UnknownKeys, Walk};
+use operations::Operations;
+
+pub struct Applied {
+    /// With the revision of the plan's prior state.
+    pub state: State,
+    pub tally: Tally,
+    /// How many records it made.
+    pub records: u64,
+    pub diagnostics: Diagnostics,
+}
+
+/// The records that it makes follow `plan.prior`. `variables` gives the ephemeral ones again.
+pub async fn apply(port: &Port, config: Arc<Config>, plan: &Plan, variables: Variables) -> Applied {
+    let (reports, providers) = (Reports::default(), Providers::new(port, &plan.inputs.providers));
+    let (state, tally) = (RefCell::new(plan.prior.clone()), RefCell::default());
+    let records_before = port.records();
+    let applied = async {
+        let inputs = with_ephemeral_variables(&config, plan, variables, &reports)?;
+        let (graph, _) = Graph::build(config, plan.schemas.clone(), &plan.prior, &Reports::default())
+            .map_err(|Failed| reports.fail(unusable()))?;
+        let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
+        Applier::new(job, plan, &state, &tally)?.run().await;
+        Attempt::Ok(())
+    };
+    let _ = applied.await;
+    let state = state.into_inner();
+    if !state.doubts.is_empty() {
+        reports.add(doubts(&state, Severity::Error));
+    }
+    if port.is_stopped() && !reports.has_errors() {
+        reports.add(Diagnostic::error("Interrupted", "The apply was stopped. All that it had done is in the state."));
+    }
+    Applied { state, tally: tally.into_inner(), records: port.records() - records_before, diagnostics: reports.take() }
+}
+
+struct Applier<'a> {
+    job: Job<'a>,
+    plan: &'a Plan,
+    lineage: Lineage,
+    /// The change of each current object, by its place in the plan.
+    changes: FxHashMap<&'a InstanceAddr, usize>,
+    deferred: FxHashSet<ConfigResource>,
+    operations: Operations,
+    state: &'a RefCell<State>,
+    tally: &'a RefCell<Tally>,
+    /// Where each create-then-delete replacement has put the old object.
+    deposed: RefCell<FxHashMap<usize, DeposedKey>>,
+}
+
+impl Pass for Applier<'_> {
+    fn resource<'a>(&'a self, site: &'a Site<'a>, resource: &'a ResourceNode) -> Sealing<'a> {
+        match resource.block.name.mode {
+            Mode::Action => self.apply_action(site, resource).boxed_local(),
+            _ => self.apply_resource(site, resource).boxed_local(),
+        }
+    }
+
+    fn triggers<'a>(&'a self, site: &'a Site<'a>, resource: NodeId) -> Sealing<'a> {
+        self.invoke_after_writes(site, resource).boxed_local()
+    }
+}
+
+impl<'a> Applier<'a> {
+    fn new(job: Job<'a>, plan: &'a Plan, state: &'a RefCell<State>, tally: &'a RefCell<Tally>) -> Attempt<Applier<'a>> {
+        let current = plan.changes.iter().enumerate().filter(|(_, change)| change.deposed.is_none());
+        Ok(Applier {
+            job,
+            plan,
+            lineage: Lineage::of(job.graph),
+            changes: current.map(|(index, change)| (&change.addr, index)).collect(),
+            deferred: plan.deferred.iter().map(|deferred| deferred.change.addr.config()).collect(),
+            operations: Operations::new(plan).ok_or_else(|| job.reports.fail(unusable()))?,
+            state,
+            tally,
+            deposed: RefCell::default(),
+        })
+    }
+
+    fn mode(&self) -> PlanMode {
+        self.plan.inputs.options.mode
+    }
+
+    async fn run(&self) {
+        if self.mode() == PlanMode::RefreshOnly && self.plan.invocations.is_empty() {
+            return self.adopt_planned_outputs();
+        }
+        let selection = self.select();
+        let walk = Walk::new(self.job, &selection, self.rules());
+        walk.checks.expect_as_planned(self.job.graph, &self.plan.checks);
+        self.tally.borrow_mut().imported =
+            self.plan.changes.iter().filter(|change| change.import.is_some()).count() as u64;
+        self.forget();
+        let destroys = self.plan.changes.iter().enumerate().filter(|(_, change)| change.action.destroys());
+        let work = join(walk.run(self), all(destroys.map(|(index, _)| self.destroy(&walk, index)))).boxed_local();
+        // What waits for a write that a failed cell never came to would wait for ever.
+        if let Either::Right((_, work)) = select(work, self.job.port.stalled().boxed_local()).await {
+            self.operations.abandon_the_rest();
+            work.await;
+        }
+        if !self.job.reports.has_errors() {
+            walk.run_checks(self).await;
+        }
+        self.check_all_was_done();
+        self.store_results(&walk);
+    }
+
+    fn select(&self) -> Selection {
+        let graph = self.job.graph;
+        let mut selection = match self.mode() {
+            PlanMode::Destroy => Selection::needed_by(graph, []),
+            _ => Selection::of(graph, &self.plan.inputs.options),
+        };
+        let destroying =
+            self.plan.changes.iter().filter(|change| change.action.destroys()).map(|change| &change.provider);
+        let providers: FxHashSet<_> =
+            destroying.chain(self.plan.invocations.iter().map(|invocation| &invocation.provider)).collect();
+        selection.include(graph, providers.into_iter().filter_map(|provider| graph.providers.get(provider).copied()));
+        selection
+    }
+
+    fn rules(&self) -> Rules {
+        let is_normal = self.mode() == PlanMode::Normal && self.plan.inputs.options.invoke.is_none();
+        Rules {
+            phase: Phase::Apply { timestamp: UNIX_EPOCH + Duration::from_secs(self.plan.timestamp) },
+            unknown_keys: if is_normal && !self.plan.inputs.options.allow_deferral {
+                UnknownKeys::Refuse
+            } else {
+                UnknownKeys::StandIn
+            },
+            conditions: if is_normal { Conditions::Enforce } else { Conditions::Skip },
+            configure: Configure::WhenFirstUsed,
+        }
+    }
+
+    fn record(&self, record: Record) {
+        self.state.borrow_mut().replay(record.clone());
+        self.job.port.record(record);
+    }
+
+    /// Objects that leave the state and nothing else, as a `removed` block asks.
+    fn forget(&self) {
+        for change in self.plan.changes.iter().filter(|change| change.action == Action::Forget) {
+            self.put_object(change, change.deposed.as_ref(), None);
+            self.tally.borrow_mut().forgotten += 1;
+        }
+    }
+
+    fn check_all_was_done(&self) {
+        let undone =
+            self.operations.first_undone().filter(|_| !self.job.reports.has_errors() && !self.job.port.is_stopped());
+        if let Some(change) =
+            undone.map(|index| &self.plan.changes[index]).filter(|it| it.addr.resource.mode == Mode::Managed)
+        {
+            let detail =
+                format!("The plan changes {}, but the configuration no longer comes to that instance.", change.addr);
+            let hint = "something that count or for_each is computed from, such as a file, has changed; plan again";
+            self.job.reports.add(Diagnostic::error("The plan no longer fits", detail).hint(hint));
+        }
+    }
+
+    fn store_results(&self, walk: &Walk) {
+        let graph = self.job.graph;
+        let mut state = self.state.borrow_mut();
+        for change in &self.plan.outputs {
+            let cell =
+                graph.find(0, &Name::Output(change.name.clone())).and_then(|id| walk.root.sealed(&graph.nodes[id]));
+            let declared = graph.config.root().module.outputs.get(&change.name);
+            match cell.zip(declared) {
+                _ if change.action == Action::Delete => drop(state.outputs.remove(&change.name)),
+                Some((sealed, output)) if !sealed.flags.deferred => {
+                    let value = sealed.value.unmark_deep().unknown_as_null();
+                    store_output(&mut state.outputs, &change.name, OutputState { value, sensitive: output.sensitive });
+                }
+                _ => {}
+            }
+        }
+        if self.mode() == PlanMode::Destroy {
+            let doomed = Doomed::of(&self.plan.inputs.options, &self.plan.prior);
+            let data =
+                self.plan.prior.instances().map(|(addr, ..)| addr).filter(|addr| addr.resource.mode == Mode::Data);
+            data.filter(|addr| doomed.contains(addr)).for_each(|addr| drop(state.remove(&addr)));
+        }
+        let planned: FxHashSet<_> = self
+            .plan
+            .checks
+            .iter()
+            .filter(|it| it.objects.is_empty() && it.status == hectare_model::CheckStatus::Pass)
+            .map(|it| (&it.module, &it.subject))
+            .collect();
+        state.checks = walk.checks.results(graph, |_| false);
+        for result in
+            state.checks.iter_mut().filter(|it| it.objects.is_empty() && planned.contains(&(&it.module, &it.subject)))
+        {
+            result.status = hectare_model::CheckStatus::Pass;
+        }
+    }
+
+    fn adopt_planned_outputs(&self) {
+        let mut state = self.state.borrow_mut();
+        for change in &self.plan.outputs {
+            let output = OutputState {
+                value: change.after.unmark_deep().unknown_as_null(),
+                sensitive: change.after.contains_marks(),
+            };
+            store_output(&mut state.outputs, &change.name, output);
+        }
+        state.checks = self.plan.checks.clone();
+    }
+}
+
+fn with_ephemeral_variables(config: &Config, plan: &Plan, mut given: Variables, reports: &Reports) -> Attempt<Inputs> {
+    let mut inputs = plan.inputs.clone();
+    for variable in config.root().module.variables.values().filter(|variable| variable.ephemeral) {
+        match given.remove(&variable.name) {
+            Some(value) => drop(inputs.variables.insert(variable.name.clone(), value)),
+            None if plan.apply_time_variables.contains(&variable.name) => {
+                let detail = format!(
+                    "The ephemeral variable {:?} was set for the plan, and a plan does not store it.",
+                    variable.name
+                );
+                reports.add(
+                    Diagnostic::error("No value for required variable", detail).at(variable.span).hint("set it again"),
+                );
+            }
+            None if variable.default.is_none() => {
+                inputs.variables.insert(
+                    variable.name.clone(),
+                    hectare_model::InputValue { value: hectare_value::Value::null(), span: None },
+                );
+            }
+            None => {}
+        }
+    }
+    if reports.has_errors() { Err(Failed) } else { Ok(inputs) }
+}
+
+fn unusable() -> Diagnostic {
+    Diagnostic::error("Unusable plan", "The parts of this plan do not agree with each other.").hint("plan again")
+}
+
+pub fn doubts(state: &State, severity: Severity) -> Diagnostic {
+    const MOST_SHOWN: usize = 20;
+    let list: String = state.doubts.keys().take(MOST_SHOWN).map(|addr| format!("\n  {addr}")).collect();
+    let detail = format!(
+        "{} create(s) were sent and never answered, so these may or may not exist. They and their dependents wait:{list}",
+        state.doubts.len()
+    );
+    Diagnostic {
+        severity,
+        ..Diagnostic::error("Objects in doubt", detail).hint("run `hectare recover` to see and settle them")
+    }
+}

@@ -1,0 +1,56 @@
+//! Running an object's provisioners, each as a task of its own.
+
+use std::collections::BTreeMap;
+
+use hectare_config::Provisioner;
+use hectare_lang::{Diagnostic, Severity};
+use hectare_model::{Call, InstanceAddr, InstanceCall, Provider, Reply, Work};
+use hectare_value::Value;
+
+use crate::failure::{Attempt, Failed, diagnose};
+use crate::graph::ProvisionerPlan;
+use crate::walk::Scope;
+
+pub async fn provision<'a>(
+    scope: &Scope<'_>,
+    addr: &InstanceAddr,
+    provisioners: impl Iterator<Item = (&'a Provisioner, &'a ProvisionerPlan)>,
+) -> Attempt<()> {
+    let job = scope.site.walk.job;
+    for (provisioner, plan) in provisioners {
+        let setup = job.providers.get(&Provider::builtin()).map_err(|missing| scope.fail(missing))?;
+        let config = scope.body(&plan.body).await?;
+        let work = Work::Provision {
+            provisioner: provisioner.kind.clone(),
+            config,
+            connection: connection(scope, plan).await?,
+        };
+        let call = InstanceCall { addr: addr.clone(), deposed: None, meta: None, work };
+        let outcome = job.port.call(setup, Call::Instance(Box::new(call)), scope.site.urgency()).await;
+        let may_continue = provisioner.continue_on_failure && !matches!(outcome.reply, Reply::NotStarted | Reply::Lost);
+        let succeeded = matches!(outcome.reply, Reply::Done) && !outcome.has_errors();
+        for finding in outcome.findings {
+            let severity = if may_continue { Severity::Warning } else { finding.severity };
+            scope
+                .site
+                .report(&addr.key, Diagnostic { severity, ..diagnose(finding).at(provisioner.span).address(addr) });
+        }
+        if !succeeded && !may_continue {
+            return Err(Failed);
+        }
+    }
+    Ok(())
+}
+
+/// The resource's `connection` arguments, with the provisioner's own laid over them.
+async fn connection(scope: &Scope<'_>, plan: &ProvisionerPlan) -> Attempt<Option<Value>> {
+    let mut arguments = BTreeMap::new();
+    for body in &plan.connections {
+        for (name, value) in scope.body(body).await?.as_entries().into_iter().flatten() {
+            if !value.is_null() || !arguments.contains_key(name) {
+                arguments.insert(name.clone(), value.clone());
+            }
+        }
+    }
+    Ok((!plan.connections.is_empty()).then(|| Value::object(arguments)))
+}

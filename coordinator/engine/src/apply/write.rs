@@ -1,0 +1,261 @@
+//! Applying the instances that a block declares: creates, updates and reads.
+
+use std::sync::Arc;
+
+use hectare_config::When;
+use hectare_lang::Diagnostic;
+use hectare_model::{
+    Action, Change, Decoded, InstanceState, Intent, Mode, Object, Operation, Outcome, PlanMode, Record, Reply, Work,
+    WriteWork,
+};
+use hectare_value::{Marks, Value};
+
+use super::Applier;
+use super::provision::provision;
+use crate::failure::{Attempt, Failed};
+use crate::graph::ResourceNode;
+use crate::plan::{data_instance, ignored_changes};
+use crate::signal::all;
+use crate::walk::{Answer, Detail, Flags, Instance, Repeat, Rule, Sealed, Site, stored_resource, stored_value};
+
+impl Applier<'_> {
+    pub(super) async fn apply_resource(&self, site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
+        if self.mode() == PlanMode::Destroy && resource.block.name.mode != Mode::Ephemeral {
+            return Ok(Sealed::of(stored_resource(site, &self.plan.prior, resource)));
+        }
+        let expansion = site.expand(&resource.block.repetition, 1).await?;
+        let deferred = self.deferred.contains(&resource.addr);
+        let change = |repeat: &Repeat| self.changes.get(&site.addr(&resource.block.name, &repeat.key)).copied();
+        let changes: Vec<Option<usize>> = expansion.instances.iter().map(change).collect();
+        let apply_one = async |(repeat, change): (&Repeat, &Option<usize>)| {
+            let value = self.apply_instance(site, resource, repeat, *change).await;
+            let watched = site.node().and_then(|node| site.frame.cell(node)?.instance(node, &repeat.key));
+            if let Some(watched) = watched.filter(|_| !deferred) {
+                watched.set(value.clone().map(Some));
+            }
+            value
+        };
+        let values =
+            all(expansion.instances.iter().zip(&changes).map(&apply_one)).await.into_iter().collect::<Attempt<_>>()?;
+        let flags = Flags { deferred: deferred && changes.contains(&None), ..Flags::default() };
+        Ok(Sealed { value: expansion.assemble(values), flags, detail: Detail::Instances(Box::new(expansion), changes) })
+    }
+
+    async fn apply_instance(
+        &self,
+        site: &Site<'_>,
+        resource: &ResourceNode,
+        repeat: &Repeat,
+        change: Option<usize>,
+    ) -> Attempt<Value> {
+        let Some(index) = change.filter(|index| {
+            self.plan.changes[*index].action.writes() || self.plan.changes[*index].action == Action::Read
+        }) else {
+            return Box::pin(self.unchanged(site, resource, repeat, change)).await;
+        };
+        let operation = Operation::Write(index as u32);
+        let applied = async {
+            self.operations.turn(operation).await?;
+            if !self.plan.invocations.is_empty() {
+                Box::pin(self.invoke_around_write(site, resource, repeat, crate::plan::is_before)).await?;
+            }
+            let (instance, _admission) = Instance::admit(site, resource, repeat).await?;
+            match self.plan.changes[index].action {
+                Action::Read => Box::pin(self.read(&instance)).await,
+                _ => Box::pin(self.write(&instance, index)).await,
+            }
+        };
+        self.operations.finish(operation, applied.await)
+    }
+
+    async fn unchanged(
+        &self,
+        site: &Site<'_>,
+        resource: &ResourceNode,
+        repeat: &Repeat,
+        change: Option<usize>,
+    ) -> Attempt<Value> {
+        let block = &resource.block;
+        let stored = || stored_value(&self.plan.prior, resource, &site.addr(&block.name, &repeat.key));
+        let value = match (change.map(|index| &self.plan.changes[index]), block.name.mode) {
+            (Some(change), _) if change.action == Action::NoOp => change.after.clone(),
+            (_, Mode::Ephemeral) => {
+                let (instance, _admission) = Instance::admit(site, resource, repeat).await?;
+                return match instance.open().await? {
+                    Answer::Now(value) => Ok(value),
+                    Answer::Later(_) => Ok(Value::dynamic().with_marks(Marks::EPHEMERAL)),
+                };
+            }
+            _ if self.deferred.contains(&resource.addr) && site.upstream.deferred => return Ok(Value::dynamic()),
+            (None, Mode::Data) => stored(),
+            // It was not planned, so nothing is known of it but what the state says.
+            _ => return Ok(stored()),
+        };
+        site.scope(repeat).check(&block.preconditions, Rule::Precondition).await?;
+        site.scope(repeat).with_self(value.clone()).check(&block.postconditions, Rule::Postcondition).await?;
+        Ok(value)
+    }
+
+    async fn read(&self, instance: &Instance<'_>) -> Attempt<Value> {
+        instance.preconditions().await?;
+        let config = known(instance, instance.config().await?)?;
+        let (provider, key) = instance.provider()?;
+        let record = |state| {
+            self.record(Record::Objects { addr: instance.addr.clone(), provider: provider.clone(), instance: state })
+        };
+        let object = match instance.read(config).await {
+            Ok(Answer::Now(object)) => object,
+            Ok(Answer::Later(_)) => {
+                return Err(
+                    instance.fail(Diagnostic::error("Read put off", "Its provider cannot put it off during an apply."))
+                );
+            }
+            Err(Failed) if instance.resource.block.check.is_some() => {
+                record(InstanceState::default());
+                return Ok(Value::dynamic());
+            }
+            Err(Failed) => return Err(Failed),
+        };
+        let value = object.value.clone();
+        record(data_instance(object, key));
+        instance.postconditions(&value).await.map(|()| value)
+    }
+
+    async fn write(&self, instance: &Instance<'_>, index: usize) -> Attempt<Value> {
+        let change = &self.plan.changes[index];
+        instance.preconditions().await?;
+        let config = known(instance, instance.config().await?)?;
+        let prior = self.current(change).filter(|_| change.action == Action::Update);
+        let work = WriteWork {
+            prior: prior.as_ref().map(|object| Decoded { value: change.before.clone(), data: object.data.clone() }),
+            ignore: ignored_changes(&instance.resource.block),
+            planned: change.after.clone(),
+            config,
+        };
+        let call = instance.call(Work::Write(work)).await?;
+        let intent = intent(change);
+        let record = intent.clone().map(|intent| Box::new(Record::Intent(change.addr.clone(), intent)));
+        let outcome = self.job.port.call_with_intent(&instance.setup, call, instance.site.urgency(), record).await;
+        let value = match prior {
+            Some(prior) => self.store_update(instance, change, &prior, &outcome),
+            None => self.store_create(instance, index, intent, &outcome),
+        };
+        instance.accept(outcome)?;
+        let value = value.ok_or(Failed)?;
+        if change.action != Action::Update {
+            self.provision_created(instance, change, &value).await?;
+        }
+        instance.postconditions(&value).await.map(|()| value)
+    }
+
+    fn current(&self, change: &Change) -> Option<Arc<Object>> {
+        self.state.borrow().instance(&change.addr)?.current.clone()
+    }
+
+    pub(super) fn objects(&self, change: &Change) -> InstanceState {
+        let objects = self.state.borrow().instance(&change.addr).cloned();
+        InstanceState { provider_key: change.provider_key.clone(), ..objects.unwrap_or_default() }
+    }
+
+    /// A new object is tainted until it is known to be whole: made without an error, and provisioned.
+    fn store_create(
+        &self,
+        instance: &Instance,
+        index: usize,
+        intent: Option<Intent>,
+        outcome: &Outcome,
+    ) -> Option<Value> {
+        let change = &self.plan.changes[index];
+        let mut objects = self.objects(change);
+        let made = match &outcome.reply {
+            Reply::Applied(Some(made)) => Some(made),
+            Reply::Lost => {
+                self.state.borrow_mut().doubts.extend(intent.map(|intent| (change.addr.clone(), intent)));
+                return None;
+            }
+            _ if intent.is_none() => return None,
+            _ => None,
+        };
+        if let Some(made) = made {
+            if let Some(old) = objects.current.take() {
+                let key = self.new_deposed_key(&objects);
+                objects.deposed.insert(key.clone(), old);
+                self.deposed.borrow_mut().insert(index, key);
+            }
+            let tainted = outcome.has_errors() || has_provisioners(instance.resource);
+            objects.current =
+                Some(Arc::new(Object { tainted, ..self.as_configured(instance, Object::new(made.data.clone())) }));
+            self.tally.borrow_mut().added += u64::from(!outcome.has_errors());
+        }
+        self.record(Record::Created {
+            addr: change.addr.clone(),
+            provider: change.provider.clone(),
+            instance: objects,
+        });
+        made.map(|made| made.value.clone())
+    }
+
+    fn store_update(&self, instance: &Instance, change: &Change, prior: &Object, outcome: &Outcome) -> Option<Value> {
+        let Reply::Applied(Some(updated)) = &outcome.reply else { return None };
+        let mut object = Object { data: updated.data.clone(), ..prior.clone() };
+        // An update that failed may still rest on what it did before.
+        if !outcome.has_errors() {
+            object = self.as_configured(instance, object);
+            self.tally.borrow_mut().changed += 1;
+        }
+        self.put_object(change, None, Some(Arc::new(object)));
+        Some(updated.value.clone())
+    }
+
+    fn as_configured(&self, instance: &Instance, object: Object) -> Object {
+        let Some(id) = instance.site.id() else { return object };
+        let create_before_destroy = self.lineage.create_before_destroy[id];
+        Object { dependencies: self.lineage.dependencies[id].clone(), create_before_destroy, ..object }
+    }
+
+    async fn provision_created(&self, instance: &Instance<'_>, change: &Change, value: &Value) -> Attempt<()> {
+        if !has_provisioners(instance.resource) {
+            return Ok(());
+        }
+        let provisioners = instance.resource.provisioners().filter(|(provisioner, _)| provisioner.when == When::Create);
+        Box::pin(provision(&instance.scope().with_self(value.clone()), &instance.addr, provisioners)).await?;
+        self.put_object(
+            change,
+            None,
+            self.current(change).map(|object| Arc::new(Object { tainted: false, ..Object::clone(&object) })),
+        );
+        Ok(())
+    }
+
+    fn new_deposed_key(&self, objects: &InstanceState) -> hectare_model::DeposedKey {
+        let mut bytes = [0; 4];
+        self.job.port.surroundings.fill_random(&mut bytes);
+        let keys = (0..).map(|step| format!("{:08x}", u32::from_le_bytes(bytes).wrapping_add(step)).into());
+        keys.into_iter().find(|key| !objects.deposed.contains_key(key)).unwrap_or_default()
+    }
+}
+
+fn has_provisioners(resource: &ResourceNode) -> bool {
+    resource.block.provisioners.iter().any(|provisioner| provisioner.when == When::Create)
+}
+
+/// Only a create needs one: a refresh finds out what became of anything else.
+fn intent(change: &Change) -> Option<Intent> {
+    let hide =
+        &mut |part: Value| if part.marks().is_empty() && part.is_known() { part } else { Value::Null(part.ty()) };
+    (change.action != Action::Update && !change.provider.provider.is_effect_free()).then(|| Intent {
+        provider: change.provider.clone(),
+        provider_key: change.provider_key.clone(),
+        sent: change.after.transform(hide),
+    })
+}
+
+fn known(instance: &Instance, config: Value) -> Attempt<Value> {
+    if config.is_wholly_known() {
+        return Ok(config);
+    }
+    let detail = "It depends on an object that this plan does not make, so part of it is still unknown.";
+    Err(instance.fail(
+        Diagnostic::error("Configuration not known at apply", detail).hint("plan again without -target or -exclude"),
+    ))
+}

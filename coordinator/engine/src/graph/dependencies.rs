@@ -1,0 +1,92 @@
+//! What the state stores of the graph: each resource's dependencies, and its `create_before_destroy` flag.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use hectare_model::{ConfigResource, Dependencies, Mode};
+use rustc_hash::FxHashMap;
+
+use super::{Graph, NodeId, Via};
+
+/// By node.
+pub struct Lineage {
+    pub dependencies: Vec<Dependencies>,
+    /// Set on the block, or spread from a block that depends on it.
+    pub create_before_destroy: Vec<bool>,
+    /// By the addresses of the two sets, which outlive this.
+    unions: RefCell<FxHashMap<[*const ConfigResource; 2], Dependencies>>,
+}
+
+/// Positions in the sorted list of all resources. Equal sets are mostly one allocation.
+type Set = Rc<[u32]>;
+
+impl Lineage {
+    pub fn of(graph: &Graph) -> Lineage {
+        Lineage {
+            dependencies: dependencies(graph),
+            create_before_destroy: spread_flag(graph),
+            unions: RefCell::default(),
+        }
+    }
+
+    /// The union of a stored set and a block's. All instances of a block have the same two, so it is made once.
+    pub fn merged(&self, stored: &Dependencies, current: &Dependencies) -> Dependencies {
+        let union = || match stored.iter().chain(current.iter()).collect::<BTreeSet<_>>() {
+            all if all.len() == stored.len() => stored.clone(),
+            all => all.into_iter().cloned().collect(),
+        };
+        self.unions.borrow_mut().entry([stored.as_ptr(), current.as_ptr()]).or_insert_with(union).clone()
+    }
+}
+
+fn dependencies(graph: &Graph) -> Vec<Dependencies> {
+    let mut sorted: Vec<(&ConfigResource, NodeId)> = graph.resources().map(|(id, node)| (&node.addr, id)).collect();
+    sorted.sort();
+    let ranks: FxHashMap<NodeId, u32> = sorted.iter().zip(0..).map(|((_, id), rank)| (*id, rank)).collect();
+    let mut above: Vec<Set> = vec![Set::default(); graph.nodes.len()];
+    let mut stored = vec![Dependencies::default(); graph.nodes.len()];
+    let mut shared: FxHashMap<Vec<NodeId>, (Set, Option<Dependencies>)> = FxHashMap::default();
+    for &id in &graph.order {
+        let needs = graph.nodes[id].needs.iter().filter(|need| need.via != Via::Trigger).map(|need| need.node);
+        let sources = needs.filter(|needed| ranks.contains_key(needed) || !above[*needed].is_empty()).collect();
+        let (set, addresses) =
+            shared.entry(sources).or_insert_with_key(|sources| (union(sources, &above, &ranks), None));
+        if graph.resource(id).is_some_and(|resource| matches!(resource.addr.resource.mode, Mode::Managed | Mode::Data))
+        {
+            let listed = || set.iter().map(|rank| sorted[*rank as usize].0.clone()).collect();
+            stored[id] = addresses.get_or_insert_with(listed).clone();
+        }
+        above[id] = set.clone();
+    }
+    stored
+}
+
+fn union(sources: &[NodeId], above: &[Set], ranks: &FxHashMap<NodeId, u32>) -> Set {
+    let mut sets: Vec<&Set> = sources.iter().map(|source| &above[*source]).collect();
+    sets.sort_by_key(|set| (set.len(), set.as_ptr()));
+    sets.dedup_by_key(|set| set.as_ptr());
+    let direct = sources.iter().filter_map(|source| ranks.get(source));
+    let mut members: Vec<u32> = sets.iter().flat_map(|set| set.iter()).chain(direct).copied().collect();
+    members.sort();
+    members.dedup();
+    match sets.last() {
+        Some(largest) if largest.len() == members.len() => (*largest).clone(),
+        _ => members.into(),
+    }
+}
+
+fn spread_flag(graph: &Graph) -> Vec<bool> {
+    let mut flags = vec![false; graph.nodes.len()];
+    for &id in graph.order.iter().rev() {
+        flags[id] |= graph.resource(id).is_some_and(|resource| resource.block.lifecycle.create_before_destroy);
+        if flags[id] {
+            graph.nodes[id]
+                .needs
+                .iter()
+                .filter(|need| need.via != Via::Trigger)
+                .for_each(|need| flags[need.node] = true);
+        }
+    }
+    flags
+}

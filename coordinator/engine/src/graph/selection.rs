@@ -1,0 +1,148 @@
+//! Which nodes a walk visits, and which of their instances: `-target` and `-exclude`.
+
+use hectare_model::{Address, ConfigResource, InstanceAddr, Key, Mode, PlanOptions};
+use rustc_hash::FxHashMap;
+
+use super::{Graph, Kind, NodeId, Via};
+
+pub struct Selection {
+    /// By node. It holds all that its members need.
+    pub nodes: Vec<bool>,
+    /// The resources that an address names. The others are here only as dependencies, with all their instances.
+    pub named: Vec<bool>,
+    pub filter: Filter,
+}
+
+/// The addresses given to `-target` or to `-exclude`.
+#[derive(Default)]
+pub struct Filter {
+    /// By the block or module that each is about, so that a long list costs no more for each instance.
+    addresses: FxHashMap<Address, Vec<Address>>,
+    excludes: bool,
+}
+
+impl Selection {
+    /// All but what nothing uses.
+    pub fn everything(graph: &Graph) -> Selection {
+        Selection::needed_by(graph, (0..graph.nodes.len()).filter(|id| stands_alone(&graph.nodes[*id].kind)))
+    }
+
+    pub fn needed_by(graph: &Graph, nodes: impl IntoIterator<Item = NodeId>) -> Selection {
+        let none = vec![false; graph.nodes.len()];
+        let mut selection = Selection { nodes: none.clone(), named: none, filter: Filter::default() };
+        selection.include(graph, nodes);
+        selection
+    }
+
+    pub fn of(graph: &Graph, options: &PlanOptions) -> Selection {
+        let filter = Filter::of(options);
+        if filter.addresses.is_empty() {
+            return Selection::everything(graph);
+        }
+        let named: Vec<bool> = (0..graph.nodes.len())
+            .map(|id| graph.resource(id).is_some_and(|node| filter.touches(&node.addr)))
+            .collect();
+        let chosen = if filter.excludes { not_excluded(graph, &filter) } else { targeted(graph, &filter, &named) };
+        Selection { named, filter, ..Selection::needed_by(graph, chosen) }
+    }
+
+    pub fn include(&mut self, graph: &Graph, nodes: impl IntoIterator<Item = NodeId>) {
+        let mut stack: Vec<NodeId> = nodes.into_iter().collect();
+        while let Some(id) = stack.pop() {
+            if !std::mem::replace(&mut self.nodes[id], true) {
+                stack.extend(graph.nodes[id].needs.iter().map(|need| need.node));
+            }
+        }
+    }
+
+    /// For an instance of a node that is visited.
+    pub fn has_instance(&self, node: NodeId, addr: &InstanceAddr) -> bool {
+        !self.named[node] || self.filter.admits(addr)
+    }
+}
+
+impl Filter {
+    pub fn of(options: &PlanOptions) -> Filter {
+        let mut filter = Filter { addresses: FxHashMap::default(), excludes: !options.excludes.is_empty() };
+        for address in options.targets.iter().chain(&options.invoke).chain(&options.excludes) {
+            let block = block_address(&address.module.path().0, address.resource.as_ref());
+            filter.addresses.entry(block).or_default().push(address.clone());
+        }
+        filter
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.addresses.is_empty()
+    }
+
+    pub fn excludes(&self) -> bool {
+        self.excludes
+    }
+
+    pub fn admits(&self, addr: &InstanceAddr) -> bool {
+        self.is_empty() || self.about(&addr.config()).any(|address| address.contains(addr)) != self.excludes
+    }
+
+    fn touches(&self, block: &ConfigResource) -> bool {
+        self.about(block).next().is_some()
+    }
+
+    fn about(&self, block: &ConfigResource) -> impl Iterator<Item = &Address> {
+        let own = self.addresses.get(&block_address(&block.module.0, Some(&block.resource)));
+        own.into_iter().flatten().chain(self.about_module(&block.module.0))
+    }
+
+    fn about_module(&self, path: &[hectare_value::Str]) -> impl Iterator<Item = &Address> {
+        (1..=path.len()).filter_map(|depth| self.addresses.get(&block_address(&path[..depth], None))).flatten()
+    }
+}
+
+fn block_address(path: &[hectare_value::Str], resource: Option<&hectare_model::ResourceName>) -> Address {
+    let steps = path.iter().map(|name| hectare_model::ModuleStep { name: name.clone(), key: Key::None });
+    Address { module: hectare_model::ModuleInstance(steps.collect()), resource: resource.cloned(), key: Key::None }
+}
+
+/// A provider configuration or a view of a module call matters only to what uses it.
+fn stands_alone(kind: &Kind) -> bool {
+    !matches!(kind, Kind::Provider(_) | Kind::CallOutput { .. } | Kind::Close { .. })
+}
+
+fn targeted(graph: &Graph, filter: &Filter, named: &[bool]) -> Vec<NodeId> {
+    let in_named_module = |id: NodeId| {
+        let node = &graph.nodes[id];
+        stands_alone(&node.kind) && filter.about_module(&graph.config.modules[node.module].path.0).next().is_some()
+    };
+    let mut selection = Selection::needed_by(graph, (0..named.len()).filter(|id| named[*id] || in_named_module(*id)));
+    let triggers =
+        (0..named.len()).filter(|id| matches!(graph.nodes[*id].kind, Kind::Triggers(of) if selection.nodes[of]));
+    selection.include(graph, triggers.collect::<Vec<_>>());
+
+    // A root output follows when it rests on resources, and on targeted ones alone.
+    let (mut on_targeted, mut on_others) = (vec![false; named.len()], vec![false; named.len()]);
+    for &id in &graph.order {
+        let (is_resource, needs) = (graph.resource(id).is_some(), &graph.nodes[id].needs);
+        on_targeted[id] = is_resource && selection.nodes[id] || needs.iter().any(|need| on_targeted[need.node]);
+        on_others[id] = is_resource && !selection.nodes[id] || needs.iter().any(|need| on_others[need.node]);
+    }
+    let follows = |id: NodeId| {
+        matches!(graph.nodes[id].kind, Kind::Output(_))
+            && graph.nodes[id].module == 0
+            && on_targeted[id]
+            && !on_others[id]
+    };
+    (0..named.len()).filter(|id| selection.nodes[*id] || follows(*id)).collect()
+}
+
+fn not_excluded(graph: &Graph, filter: &Filter) -> Vec<NodeId> {
+    let is_whole = |address: &Address| address.key == Key::None && !address.module.has_keys();
+    // Dependents are left out even when only some instances are, since they may use just those.
+    let (mut left_out, mut spreads) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
+    for &id in &graph.order {
+        let node = &graph.nodes[id];
+        let block = graph.resource(id).map(|resource| &resource.addr).filter(|addr| addr.resource.mode != Mode::Action);
+        left_out[id] = block.is_some_and(|block| filter.about(block).any(is_whole))
+            || node.needs.iter().any(|need| spreads[need.node] && need.via != Via::Trigger);
+        spreads[id] = left_out[id] || block.is_some_and(|block| filter.touches(block));
+    }
+    (0..graph.nodes.len()).filter(|id| !left_out[*id] && stands_alone(&graph.nodes[*id].kind)).collect()
+}

@@ -1,0 +1,132 @@
+//! Planning data sources and ephemeral resources: read now, or put off to the apply.
+
+use std::sync::Arc;
+
+use hectare_model::{
+    Action, Change, Decoded, DeferralReason, InstanceState, Key, Mode, Object, PlanMode, Reason, ResourceAddr, contract,
+};
+use hectare_value::{Marks, Value};
+
+use super::managed::deferral_by_others;
+use super::{Decision, Planner, seal};
+use crate::failure::Attempt;
+use crate::graph::{ResourceNode, Via};
+use crate::signal::all;
+use crate::walk::{Answer, Expansion, Flags, Instance, Repeat, Sealed, Site, awaits_values, stored_value};
+
+impl Planner<'_> {
+    pub(super) async fn plan_reads(&self, site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
+        let mode = resource.block.name.mode;
+        let expansion = site.expand(&resource.block.repetition, 1).await?;
+        let is_read = |repeat: &&Repeat| match mode {
+            Mode::Data => self.is_selected(site, resource, &repeat.key) && !self.needs_only_providers(),
+            _ => mode == Mode::Ephemeral,
+        };
+        site.expect_checks(expansion.instances.iter().filter(is_read).map(|repeat| &repeat.key));
+        let plan_one = async |repeat: &Repeat| {
+            if !is_read(&repeat) {
+                return Ok(Decision::unchanged(stored_value(
+                    self.start,
+                    resource,
+                    &site.addr(&resource.block.name, &repeat.key),
+                )));
+            }
+            let (instance, _admission) = Instance::admit(site, resource, repeat).await?;
+            match mode {
+                Mode::Data => Box::pin(self.plan_data(&instance)).await,
+                _ => Box::pin(open(&instance)).await,
+            }
+        };
+        let declared = all(expansion.instances.iter().map(&plan_one)).await;
+        self.drop_undeclared(site, resource, &expansion);
+        let mut sealed = seal(expansion, declared, Vec::new())?;
+        sealed.flags.deferred &= self.mode == PlanMode::Normal;
+        Ok(sealed)
+    }
+
+    async fn plan_data(&self, instance: &Instance<'_>) -> Attempt<Decision> {
+        instance.preconditions().await?;
+        let config = instance.config().await?;
+        let blank = Change { action: Action::Read, ..self.change(&instance.addr, instance.provider()?) };
+        let unread = || Change { after: planned_value(instance.resource, &config), ..blank.clone() };
+        let deferral = awaits_values(&instance.setup)
+            .then_some(DeferralReason::ProviderConfigUnknown)
+            .or(deferral_by_others(instance));
+        let wait = why_wait(instance, &config);
+        if self.mode != PlanMode::Normal && (wait.is_some() || deferral.is_some()) {
+            return Ok(Decision::unchanged(stored_value(self.start, instance.resource, &instance.addr)));
+        }
+        if let Some(reason) = deferral {
+            return Ok(self.decide_later(reason, unread()));
+        }
+        if wait.is_some() {
+            self.prior.borrow_mut().remove(&instance.addr);
+            let change = Change { reason: wait, ..unread() };
+            instance.postconditions(&change.after).await?;
+            return Ok(self.decide_now(change));
+        }
+
+        let in_check = instance.resource.block.check.is_some() && self.mode == PlanMode::Normal;
+        let reread = |after: Value| Change { reason: Some(Reason::ReadBecauseCheckNested), after, ..blank.clone() };
+        let object = match instance.read(config.clone()).await {
+            Ok(Answer::Now(object)) => object,
+            Ok(Answer::Later(reason)) => return Ok(self.decide_later(reason, unread())),
+            Err(_) if in_check => {
+                self.prior.borrow_mut().remove(&instance.addr);
+                return Ok(self.decide_now(reread(unread().after)));
+            }
+            Err(failed) => return Err(failed),
+        };
+        let value = object.value.clone();
+        let (provider, key) = instance.provider()?;
+        self.prior.borrow_mut().insert(&instance.addr, provider, data_instance(object, key));
+        instance.postconditions(&value).await?;
+        Ok(if in_check { self.decide_now(reread(value)) } else { Decision::unchanged(value) })
+    }
+
+    /// A data source leaves the state with no change to show for it.
+    fn drop_undeclared(&self, site: &Site, resource: &ResourceNode, expansion: &Expansion) {
+        let addr = ResourceAddr { module: site.frame.addr.clone(), resource: resource.block.name.clone() };
+        for stored in self.stored_objects(&addr, |key, _| expansion.is_known() && expansion.position(key).is_none()) {
+            if self.is_selected(site, resource, &stored.addr.key) {
+                self.prior.borrow_mut().remove(&stored.addr);
+            }
+        }
+    }
+}
+
+async fn open(instance: &Instance<'_>) -> Attempt<Decision> {
+    Ok(match instance.open().await? {
+        Answer::Now(value) => Decision::unchanged(value),
+        Answer::Later(_) => Decision {
+            flags: Flags { deferred: true, ..Flags::default() },
+            ..Decision::unchanged(Value::dynamic().with_marks(Marks::EPHEMERAL))
+        },
+    })
+}
+
+fn why_wait(instance: &Instance, config: &Value) -> Option<Reason> {
+    let (site, block) = (instance.site, &instance.resource.block);
+    // A condition may rest on anything upstream, not only on what the block names.
+    let has_conditions = !block.preconditions.is_empty() || !block.postconditions.is_empty();
+    if !config.is_wholly_known() {
+        return Some(Reason::ReadBecauseConfigUnknown);
+    }
+    (site.awaits_change(Via::Reference) || has_conditions && site.upstream.upstream_changes)
+        .then_some(Reason::ReadBecauseDependencyPending)
+}
+
+fn planned_value(resource: &ResourceNode, config: &Value) -> Value {
+    let block = &resource.schema.block;
+    let value = contract::planned_data(block, &config.unmark_deep());
+    let by_schema = block.sensitive_paths(&value);
+    value.mark_paths(&by_schema, Marks::SENSITIVE).mark_paths(&config.marked_paths(Marks::SENSITIVE), Marks::SENSITIVE)
+}
+
+pub fn data_instance(object: Decoded, provider_key: &Key) -> InstanceState {
+    InstanceState {
+        current: Some(Arc::new(Object::new(object.data))),
+        provider_key: provider_key.clone(),
+        ..Default::default()
+    }
+}

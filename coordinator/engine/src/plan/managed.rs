@@ -1,0 +1,247 @@
+//! Planning the instances that a `resource` block declares.
+
+use std::sync::Arc;
+
+use futures::future::join;
+use hectare_config::{InstanceRef, Resource};
+use hectare_lang::Diagnostic;
+use hectare_model::{
+    Action, Change, DeferralReason, Desired, Effect, Goal, IgnoreChanges, Import, Key, Object, Origin, PlanWork,
+    Planned, Proposal, Reason, Replace, Reply, Work,
+};
+use hectare_value::{Path, Step, Value};
+
+use super::stored::Refreshed;
+use super::{Decision, Planner, seal};
+use crate::failure::{Attempt, Failed};
+use crate::graph::{Name, ResourceNode};
+use crate::signal::all;
+use crate::walk::{Instance, Repeat, Sealed, Shape, Site, awaits_values, stored_value};
+
+impl Planner<'_> {
+    pub(super) async fn plan_managed(&self, site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
+        let expansion = site.expand(&resource.block.repetition, 1).await?;
+        let is_selected = |repeat: &&Repeat| self.is_selected(site, resource, &repeat.key);
+        site.expect_checks(expansion.instances.iter().filter(is_selected).map(|repeat| &repeat.key));
+        let plan_one = async |repeat: &Repeat| {
+            if !is_selected(&repeat) {
+                return Ok(Decision::unchanged(stored_value(
+                    self.start,
+                    resource,
+                    &site.addr(&resource.block.name, &repeat.key),
+                )));
+            }
+            let (instance, _admission) = Instance::admit(site, resource, repeat).await?;
+            Box::pin(self.plan_instance(&instance)).await
+        };
+        let declared = all(expansion.instances.iter().map(&plan_one));
+        let (declared, others) = join(declared, self.plan_undeclared(site, resource, &expansion)).await;
+        seal(expansion, declared, others)
+    }
+
+    pub(super) fn is_selected(&self, site: &Site, resource: &ResourceNode, key: &Key) -> bool {
+        let selection = site.walk.selection;
+        let is_stand_in = *key == Key::Unknown || site.frame.is_stand_in();
+        selection.filter.is_empty()
+            || is_stand_in
+            || site.id().is_some_and(|id| selection.has_instance(id, &site.addr(&resource.block.name, key)))
+    }
+
+    async fn plan_instance(&self, instance: &Instance<'_>) -> Attempt<Decision> {
+        let stored = self.start.instance(&instance.addr).and_then(|stored| stored.current.as_ref());
+        let import = self.claim_import(&instance.addr).filter(|_| stored.is_none());
+        if let Some(reason) = self.cannot_ask_provider(instance) {
+            return self.defer_unseen(instance, reason);
+        }
+        instance.preconditions().await?;
+        let config = instance.config().await?;
+        let forced = self.forced_replacement(instance, stored).await?;
+        let replace = match forced {
+            Some(Reason::ReplaceBecauseTainted) => Replace::Tainted,
+            Some(_) => Replace::Forced,
+            None => Replace::IfRequired,
+        };
+        let origin = match (stored, &import) {
+            (Some(object), _) => self.origin(&instance.addr, object),
+            (None, Some(import)) => Origin::Import(import.source.clone()),
+            (None, None) => Origin::Absent,
+        };
+        let goal = Goal::Match(Desired { config, ignore: ignored_changes(&instance.resource.block), replace });
+        let work = Work::Plan(PlanWork { origin, refresh: self.refreshes(), goal });
+        let Reply::Planned(planned) = instance.ask(work).await? else { return Err(Failed) };
+
+        let mut change = self.propose(instance, &planned, forced)?;
+        change.import = import.map(|import| Box::new(Import { source: import.source, generated_config: None }));
+        let deferral = planned.deferred.or(deferral_by_others(instance));
+        if deferral.is_none() {
+            self.note_instance(instance, stored, *planned, change.action)?;
+        }
+        check_may_be_destroyed(instance.site, &instance.resource.block, &change)?;
+        instance.postconditions(&change.after).await?;
+        Ok(match deferral {
+            Some(reason) => self.decide_later(reason, change),
+            None => self.decide_now(change),
+        })
+    }
+
+    fn cannot_ask_provider(&self, instance: &Instance) -> Option<DeferralReason> {
+        let in_doubt = self.start.doubts.contains_key(&instance.addr).then_some(DeferralReason::InDoubt);
+        in_doubt.or(awaits_values(&instance.setup).then_some(DeferralReason::ProviderConfigUnknown))
+    }
+
+    fn defer_unseen(&self, instance: &Instance, reason: DeferralReason) -> Attempt<Decision> {
+        let before = stored_value(self.start, instance.resource, &instance.addr);
+        let (action, before) =
+            if before.is_known() { (Action::Update, before) } else { (Action::Create, Value::null()) };
+        let after = Value::unknown(instance.resource.schema.block.implied_type().clone());
+        Ok(self.decide_later(
+            reason,
+            Change { action, before, after, ..self.change(&instance.addr, instance.provider()?) },
+        ))
+    }
+
+    async fn forced_replacement(
+        &self,
+        instance: &Instance<'_>,
+        stored: Option<&Arc<Object>>,
+    ) -> Attempt<Option<Reason>> {
+        let mut is_triggered = false;
+        for trigger in &instance.resource.block.lifecycle.replace_triggered_by {
+            is_triggered |= self.has_changed(instance, trigger).await?;
+        }
+        Ok(if stored.is_some_and(|object| object.tainted) {
+            Some(Reason::ReplaceBecauseTainted)
+        } else if is_triggered {
+            Some(Reason::ReplaceByTriggers)
+        } else {
+            self.forced.contains(&instance.addr).then_some(Reason::ReplaceByRequest)
+        })
+    }
+
+    async fn has_changed(&self, instance: &Instance<'_>, trigger: &InstanceRef) -> Attempt<bool> {
+        let site = instance.site;
+        let id = site.graph().find(site.frame.module, &Name::Resource(trigger.resource.clone()));
+        let watched = id.and_then(|id| site.sealed(id)).ok_or(Failed)?;
+        let key = match &trigger.key {
+            Some(key) => Key::from_value(&instance.scope().value(key).await?).unwrap_or(Key::Unknown),
+            None if trigger.path.0.is_empty() => return Ok(watched.flags.updates),
+            None => Key::None,
+        };
+        let key = coerce_key(key, watched);
+        let Some(index) = watched.change(&key) else {
+            let was_there = self.start.instance(&site.addr(&trigger.resource, &key)).is_some();
+            let is_declared = watched.expansion().is_some_and(|expansion| expansion.position(&key).is_some());
+            if was_there || is_declared || site.upstream.deferred || instance.repeat.key == Key::Unknown {
+                return Ok(false);
+            }
+            let detail = format!("There is no instance {}{key}.", trigger.resource);
+            return Err(
+                instance.fail(Diagnostic::error("Invalid replace_triggered_by reference", detail).at(trigger.span))
+            );
+        };
+        let change = &self.changes.borrow()[index];
+        let at_path = |value: &Value| part(&value.unmark_deep(), &trigger.path);
+        let is_updated = change.action == Action::Update || change.action.is_replace();
+        Ok(is_updated && (trigger.path.0.is_empty() || at_path(&change.before) != at_path(&change.after)))
+    }
+
+    fn propose(&self, instance: &Instance, planned: &Planned, forced: Option<Reason>) -> Attempt<Change> {
+        let blank = self.change(&instance.addr, instance.provider()?);
+        let Some(proposal) = &planned.proposal else {
+            let after = Value::unknown(instance.resource.schema.block.implied_type().clone());
+            return planned.deferred.map(|_| Change { action: Action::Create, after, ..blank }).ok_or(Failed);
+        };
+        let replace = match instance.site.id().is_some_and(|id| self.lineage.create_before_destroy[id]) {
+            true => Action::CreateThenDelete,
+            false => Action::DeleteThenCreate,
+        };
+        let action = match proposal.effect {
+            Effect::Create | Effect::Replace if planned.refreshed.is_some() => replace,
+            Effect::Create | Effect::Replace => Action::Create,
+            Effect::NoOp => Action::NoOp,
+            Effect::Update => Action::Update,
+            Effect::Delete => return Err(Failed),
+        };
+        let reason = action.is_replace().then_some(forced.unwrap_or(Reason::ReplaceBecauseCannotUpdate));
+        Ok(Change { action, reason, ..filled(blank, planned, proposal) })
+    }
+
+    fn note_instance(
+        &self,
+        instance: &Instance,
+        stored: Option<&Arc<Object>>,
+        planned: Planned,
+        action: Action,
+    ) -> Attempt<()> {
+        let found = Refreshed { addr: &instance.addr, deposed: None, provider: instance.provider()?, stored, planned };
+        let id = instance.site.id().ok_or(Failed)?;
+        self.note_refresh(found, |object| {
+            object.create_before_destroy = self.lineage.create_before_destroy[id];
+            match action {
+                // Nothing else would bring the dependencies of an unchanged object up to date.
+                Action::NoOp => object.dependencies = self.lineage.dependencies[id].clone(),
+                _ if stored.is_some() => self.add_dependencies(object, id),
+                _ => {}
+            }
+        });
+        Ok(())
+    }
+}
+
+/// The part of a value at a path as a user wrote it, where a dot and a bracket mean the same.
+fn part(value: &Value, path: &Path) -> Option<Value> {
+    let step = |value: &'_ Value, step: &Step| match step {
+        _ if !value.is_known() => Some(Value::dynamic()),
+        Step::Attr(name) | Step::Key(name) => value.get(name).cloned(),
+        Step::Index(index) => value.as_seq()?.get(usize::try_from(*index).ok()?).cloned(),
+        Step::Element(_) => None,
+    };
+    path.0.iter().try_fold(value.clone(), |value, next| step(&value, next))
+}
+
+pub fn filled(blank: Change, planned: &Planned, proposal: &Proposal) -> Change {
+    Change {
+        before: planned.refreshed.as_ref().map_or_else(Value::null, |object| object.value.clone()),
+        after: proposal.after.clone(),
+        before_identity: planned.identity.clone(),
+        after_identity: proposal.identity.clone(),
+        replace_paths: proposal.replace_paths.clone(),
+        private: proposal.private.clone(),
+        ..blank
+    }
+}
+
+pub fn deferral_by_others(instance: &Instance) -> Option<DeferralReason> {
+    if instance.repeat.key == Key::Unknown || instance.site.frame.is_stand_in() {
+        return Some(DeferralReason::InstanceCountUnknown);
+    }
+    instance.site.upstream.deferred.then_some(DeferralReason::DeferredPrereq)
+}
+
+pub fn check_may_be_destroyed(site: &Site, block: &Resource, change: &Change) -> Attempt<()> {
+    if !block.lifecycle.prevent_destroy || !change.action.destroys() || change.deposed.is_some() {
+        return Ok(());
+    }
+    let detail = "It has lifecycle.prevent_destroy set, and the plan calls for it to be destroyed.";
+    let mistake = Diagnostic::error("Instance cannot be destroyed", detail).address(&change.addr);
+    Err(site.fail(&change.addr.key, mistake.hint("turn prevent_destroy off, or leave the resource out with -exclude")))
+}
+
+/// `a["0"]` finds `a[0]`, and the reverse, as in any index expression.
+pub fn coerce_key(key: Key, resource: &Sealed) -> Key {
+    match (&key, resource.expansion().map(|expansion| expansion.shape)) {
+        (Key::Str(text), Some(Shape::Count)) => text.parse().map_or(key, Key::Int),
+        (Key::Int(index), Some(Shape::ForEach)) => Key::Str(index.to_string().into()),
+        _ => key,
+    }
+}
+
+pub fn ignored_changes(block: &Resource) -> IgnoreChanges {
+    if block.lifecycle.ignore_all_changes {
+        return IgnoreChanges::All;
+    }
+    IgnoreChanges::Paths(match &block.lifecycle.ignore_changes[..] {
+        [] => Arc::default(),
+        paths => paths.iter().map(|(path, _)| path.clone()).collect(),
+    })
+}

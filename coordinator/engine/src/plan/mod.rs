@@ -1,0 +1,318 @@
+//! Planning: compares the configuration with the state and the world, and decides every change.
+
+mod actions;
+mod data;
+mod doomed;
+mod imports;
+mod leftovers;
+mod managed;
+mod moves;
+mod outputs;
+mod refactoring;
+mod relevant;
+mod stored;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures::FutureExt;
+use hectare_config::{Config, ImportBlock};
+use hectare_lang::functions::Phase;
+use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_model::{
+    Action, Change, DeferralReason, DeferredChange, Inputs, InstanceAddr, Invocation, Key, Mode, Plan, PlanMode,
+    ProviderConfig, Refresh, ResourceAddr, State,
+};
+use hectare_value::Value;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use actions::{action_instance, is_before};
+pub use data::data_instance;
+pub use doomed::Doomed;
+pub use imports::import;
+pub use managed::ignored_changes;
+pub use outputs::store as store_output;
+pub use refactoring::{check_refactoring, removal};
+
+use crate::failure::{Attempt, Failed, Reports};
+use crate::graph::{Kind, Lineage, NodeId, ResourceNode, Selection};
+use crate::schemas::Providers;
+use crate::validate::valid_graph;
+use crate::walk::{
+    Checks, Conditions, Configure, Detail, Expansion, Flags, Job, Pass, Rules, Sealed, Sealing, Site, UnknownKeys, Walk,
+};
+use crate::{Port, order};
+
+pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State) -> (Plan, Diagnostics) {
+    let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
+    let timestamp = port.surroundings.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let mut plan = Plan { config: config.snapshot.clone(), timestamp, ..Plan::default() };
+    if let Ok(graph) = valid_graph(port, config.clone(), &inputs, &providers, &state, &reports).await {
+        let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
+        let _ = decide(job, state, &mut plan).await;
+        plan.schemas = graph.schemas;
+    }
+    if port.is_stopped() {
+        reports.add(Diagnostic::error("Interrupted", "The plan was stopped before it was complete."));
+    }
+    plan.errored = reports.has_errors();
+    plan.inputs = inputs;
+    for variable in config.root().module.variables.values().filter(|variable| variable.ephemeral) {
+        if plan.inputs.variables.remove(&variable.name).is_some_and(|given| !given.value.is_null()) {
+            plan.apply_time_variables.insert(variable.name.clone());
+        }
+    }
+    (plan, reports.take())
+}
+
+async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
+    let (start, moves) = moves::apply(job.graph, state, job.reports);
+    let planner = Planner::new(job, &start, moves);
+    let selection = planner.select()?;
+    let walk = Walk::new(job, &selection, planner.rules(plan.timestamp));
+    walk.run(&planner).await;
+    planner.plan_leftovers(&walk).await;
+    if planner.mode != PlanMode::Destroy {
+        walk.run_checks(&planner).await;
+    }
+    if !job.reports.has_errors() && !job.port.is_stopped() {
+        planner.plan_unclaimed_imports(&walk).await;
+        refactoring::check_sources_are_gone(&walk);
+        planner.check_options_were_met();
+    }
+
+    plan.outputs = planner.plan_outputs(&walk);
+    if planner.mode == PlanMode::Destroy {
+        plan.checks = Checks::default().results(job.graph, |_| false);
+    } else {
+        let is_whole = !job.reports.has_errors() && planner.deferred.borrow().is_empty();
+        plan.checks = walk.checks.results(job.graph, |id| is_whole && selection.nodes[id]);
+    }
+    drop(walk);
+    planner.finish(plan);
+    if !job.reports.has_errors() {
+        plan.relevant_attributes = relevant::attributes(job.graph, plan);
+        plan.order = order::decide(job.graph, &start, plan).map_err(|cycle| job.reports.fail(cycle))?;
+    }
+    Ok(())
+}
+
+struct Planner<'a> {
+    job: Job<'a>,
+    /// `-invoke` makes it refresh-only.
+    mode: PlanMode,
+    lineage: Lineage,
+    /// The previous run's state, after the moves.
+    start: &'a State,
+    moves: moves::Moves,
+    doomed: Doomed,
+    forced: FxHashSet<&'a InstanceAddr>,
+    /// `start`, as the refresh corrects it.
+    prior: RefCell<State>,
+    changes: RefCell<Vec<Change>>,
+    drift: RefCell<Vec<Change>>,
+    deferred: RefCell<Vec<DeferredChange>>,
+    invocations: RefCell<Vec<Invocation>>,
+    imports: RefCell<imports::Pending>,
+    /// For resources with action triggers: the deletions of instances that their block no longer has.
+    deletions: RefCell<FxHashMap<ResourceAddr, Vec<usize>>>,
+}
+
+/// What became of one instance.
+struct Decision {
+    value: Value,
+    /// Its place among the changes.
+    change: Option<usize>,
+    flags: Flags,
+}
+
+impl Pass for Planner<'_> {
+    fn resource<'a>(&'a self, site: &'a Site<'a>, resource: &'a ResourceNode) -> Sealing<'a> {
+        match (resource.block.name.mode, self.mode) {
+            (Mode::Managed, PlanMode::Normal) => self.plan_managed(site, resource).boxed_local(),
+            (Mode::Managed, _) => self.observe_managed(site, resource).boxed_local(),
+            (Mode::Action, _) => self.plan_action(site, resource).boxed_local(),
+            (Mode::Data | Mode::Ephemeral | Mode::List, _) => self.plan_reads(site, resource).boxed_local(),
+        }
+    }
+
+    fn triggers<'a>(&'a self, site: &'a Site<'a>, resource: NodeId) -> Sealing<'a> {
+        self.plan_triggers(site, resource).boxed_local()
+    }
+
+    fn import<'a>(&'a self, site: &'a Site<'a>, import: &'a ImportBlock) -> Sealing<'a> {
+        self.expand_import(site, import).boxed_local()
+    }
+}
+
+impl<'a> Planner<'a> {
+    fn new(job: Job<'a>, start: &'a State, moves: moves::Moves) -> Planner<'a> {
+        let options = &job.inputs.options;
+        Planner {
+            job,
+            mode: if options.invoke.is_some() { PlanMode::RefreshOnly } else { options.mode },
+            lineage: Lineage::of(job.graph),
+            start,
+            moves,
+            doomed: Doomed::of(options, start),
+            forced: options.replace.iter().collect(),
+            prior: RefCell::new(start.clone()),
+            changes: RefCell::default(),
+            drift: RefCell::default(),
+            deferred: RefCell::default(),
+            invocations: RefCell::default(),
+            imports: RefCell::default(),
+            deletions: RefCell::default(),
+        }
+    }
+
+    fn refreshes(&self) -> bool {
+        self.job.inputs.options.refresh != Refresh::Skip
+    }
+
+    /// A destroy that refreshes nothing needs no more of the configuration than its providers do.
+    fn needs_only_providers(&self) -> bool {
+        self.mode == PlanMode::Destroy && (!self.refreshes() || self.start.resources.is_empty())
+    }
+
+    fn select(&self) -> Attempt<Selection> {
+        let graph = self.job.graph;
+        let mut selection = Selection::of(graph, &self.job.inputs.options);
+        if self.needs_only_providers() {
+            let is_kept = |id: &NodeId| match &graph.nodes[*id].kind {
+                Kind::Variable(_) | Kind::Validation(_) => graph.nodes[*id].module == 0,
+                Kind::Triggers(resource) => graph.resource(*resource).is_some_and(actions::fires_at_destroy),
+                _ => false,
+            };
+            selection = Selection {
+                filter: selection.filter,
+                ..Selection::needed_by(graph, (0..graph.nodes.len()).filter(is_kept))
+            };
+        }
+        self.moves.check_are_selected(&selection.filter, self.job.reports)?;
+        let providers = self.providers_of_stored_objects(&selection)?;
+        selection.include(graph, providers.into_iter().chain(imports::providers_of_undeclared(graph)));
+        Ok(selection)
+    }
+
+    fn rules(&self, timestamp: u64) -> Rules {
+        let may_be_unknown = self.job.inputs.options.allow_deferral || self.mode != PlanMode::Normal;
+        Rules {
+            phase: Phase::Plan { timestamp: UNIX_EPOCH + Duration::from_secs(timestamp) },
+            unknown_keys: if may_be_unknown { UnknownKeys::StandIn } else { UnknownKeys::Refuse },
+            conditions: if self.mode == PlanMode::Normal { Conditions::Enforce } else { Conditions::Warn },
+            configure: Configure::AtOnce,
+        }
+    }
+
+    /// A change that does nothing, for the caller to fill in.
+    fn change(&self, addr: &InstanceAddr, (provider, provider_key): (&ProviderConfig, &Key)) -> Change {
+        Change {
+            addr: addr.clone(),
+            previous_addr: self.moves.previous(addr).cloned().map(Box::new),
+            deposed: None,
+            provider: provider.clone(),
+            provider_key: provider_key.clone(),
+            action: Action::NoOp,
+            reason: None,
+            before: Value::null(),
+            after: Value::null(),
+            before_identity: None,
+            after_identity: None,
+            replace_paths: Vec::new(),
+            private: Default::default(),
+            import: None,
+        }
+    }
+
+    fn decide_now(&self, change: Change) -> Decision {
+        let flags = Flags {
+            changes: change.action != Action::NoOp && change.addr.resource.mode == Mode::Managed,
+            updates: change.action == Action::Update || change.action.is_replace(),
+            ..Flags::default()
+        };
+        let mut changes = self.changes.borrow_mut();
+        let decision = Decision { value: change.after.clone(), change: Some(changes.len()), flags };
+        changes.push(change);
+        decision
+    }
+
+    fn decide_later(&self, reason: DeferralReason, change: Change) -> Decision {
+        let flags = Flags { deferred: true, ..Flags::default() };
+        let decision = Decision { value: change.after.clone(), change: None, flags };
+        self.deferred.borrow_mut().push(DeferredChange { reason, change });
+        decision
+    }
+
+    fn check_options_were_met(&self) {
+        let (options, reports) = (&self.job.inputs.options, self.job.reports);
+        if let Some(action) = options.invoke.as_ref().filter(|_| self.invocations.borrow().is_empty()) {
+            reports.add(Diagnostic::error("Action not found", format!("The configuration has no action {action}.")));
+        }
+        for addr in &options.replace {
+            let stored = self.start.resources.get(&addr.resource_addr());
+            if addr.key == Key::None && stored.is_some_and(|resource| !resource.instances.contains_key(&Key::None)) {
+                let detail = format!("-replace={addr} names no instance, since that resource has keys.");
+                reports
+                    .add(Diagnostic::warning("Nothing to replace", detail).hint("give one -replace for each instance"));
+            }
+        }
+        if !options.targets.is_empty() || !options.excludes.is_empty() {
+            let detail =
+                "With -target or -exclude, this plan may not hold all the changes that the configuration asks for.";
+            reports.add(Diagnostic::warning("Resource targeting is in effect", detail));
+        }
+        if !self.start.doubts.is_empty() {
+            reports.add(crate::apply::doubts(self.start, hectare_lang::Severity::Warning));
+        }
+    }
+
+    fn finish(self, plan: &mut Plan) {
+        self.defer_deletions_that_must_wait();
+        let by_address = |a: &Change, b: &Change| (&a.addr, &a.deposed).cmp(&(&b.addr, &b.deposed));
+        plan.changes = self.changes.into_inner();
+        plan.changes.sort_unstable_by(by_address);
+        plan.drift = self.drift.into_inner();
+        plan.drift.sort_unstable_by(by_address);
+        plan.deferred = self.deferred.into_inner();
+        plan.deferred.sort_unstable_by(|a, b| by_address(&a.change, &b.change));
+        plan.invocations = self.invocations.into_inner();
+        plan.invocations.sort_by(|a, b| actions::rank(a).cmp(&actions::rank(b)));
+        plan.prior = self.prior.into_inner();
+    }
+
+    /// An object that a deferred one depends on must outlive this round.
+    fn defer_deletions_that_must_wait(&self) {
+        let blocks: FxHashSet<_> =
+            self.deferred.borrow().iter().map(|deferred| deferred.change.addr.config()).collect();
+        if blocks.is_empty() {
+            return;
+        }
+        let waiting = self.start.resources.iter().filter(|(addr, _)| blocks.contains(&addr.config()));
+        let objects =
+            waiting.flat_map(|(_, resource)| resource.instances.values()).flat_map(|instance| instance.objects());
+        let needed: FxHashSet<_> = objects.flat_map(|(_, object)| object.dependencies.iter()).collect();
+        let must_wait = |change: &mut Change| change.action == Action::Delete && needed.contains(&change.addr.config());
+        for change in self.changes.borrow_mut().extract_if(.., must_wait) {
+            self.decide_later(DeferralReason::DeferredPrereq, change);
+        }
+    }
+}
+
+impl Decision {
+    fn unchanged(value: Value) -> Decision {
+        Decision { value, change: None, flags: Flags::default() }
+    }
+}
+
+/// Seals a resource from the decisions for the instances of its expansion, in order, and those for other objects.
+fn seal(expansion: Expansion, declared: Vec<Attempt<Decision>>, others: Vec<Attempt<Decision>>) -> Attempt<Sealed> {
+    let mut flags = Flags { deferred: !expansion.is_known(), ..Flags::default() };
+    for decision in declared.iter().chain(&others) {
+        flags = flags.and(decision.as_ref().map_err(|_| Failed)?.flags);
+    }
+    let (values, changes) = declared.into_iter().flatten().map(|decision| (decision.value, decision.change)).unzip();
+    let value = expansion.assemble(values);
+    Ok(Sealed { value, flags, detail: Detail::Instances(Box::new(expansion), changes) })
+}

@@ -1,0 +1,228 @@
+//! Carries out `moved` blocks, and the moves that adding or removing `count` implies, before anything is planned.
+
+use std::collections::BTreeSet;
+
+use hectare_config::{Config, Moved, Repetition};
+use hectare_lang::Diagnostic;
+use hectare_model::{Address, InstanceAddr, Key, ModuleInstance, ModulePath, ModuleStep, Provider, State};
+use hectare_value::Str;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::failure::{Attempt, Reports};
+use crate::graph::{Filter, Graph};
+
+/// Where each moved instance came from, by its new address.
+#[derive(Default)]
+pub struct Moves(FxHashMap<InstanceAddr, (InstanceAddr, Provider)>);
+
+pub fn apply(graph: &Graph, mut state: State, reports: &Reports) -> (State, Moves) {
+    let statements = Statements::of(&graph.config, &state);
+    let mut moves = Moves::default();
+    let mut moved = Vec::new();
+    let addresses = state
+        .instances()
+        .map(|(addr, ..)| addr)
+        .chain(state.doubts.keys().filter(|addr| state.instance(addr).is_none()).cloned());
+    let mut taken = FxHashSet::default();
+    for from in addresses {
+        let to = statements.destination(&state, &from, reports);
+        if to != from && taken.insert(to.clone()) {
+            moved.push((from, to));
+        }
+    }
+    // All are lifted before any is put down, so that none lands on one that has yet to leave.
+    let lifted: Vec<_> = moved
+        .into_iter()
+        .map(|(from, to)| {
+            let provider = state.resources.get(&from.resource_addr()).map(|resource| resource.provider.clone());
+            (provider.zip(state.remove(&from)), state.doubts.remove(&from), from, to)
+        })
+        .collect();
+    for (objects, doubt, from, to) in lifted {
+        state.doubts.extend(doubt.map(|intent| (to.clone(), intent)));
+        if let Some((provider, instance)) = objects {
+            state.insert(&to, &provider, instance);
+            moves.0.insert(to, (from, provider.provider));
+        }
+    }
+    (state, moves)
+}
+
+impl Moves {
+    pub fn previous(&self, addr: &InstanceAddr) -> Option<&InstanceAddr> {
+        self.0.get(addr).map(|(from, _)| from)
+    }
+
+    /// The provider and the type that an instance had, if a move changed its type.
+    pub fn former_type(&self, addr: &InstanceAddr) -> Option<(&Provider, &Str)> {
+        let (from, provider) = self.0.get(addr)?;
+        (from.resource.type_name != addr.resource.type_name).then_some((provider, &from.resource.type_name))
+    }
+
+    /// A move is carried out whole or not at all, so a targeted plan must cover both of its ends.
+    pub fn check_are_selected(&self, filter: &Filter, reports: &Reports) -> Attempt<()> {
+        let ends = self.0.iter().flat_map(|(to, (from, _))| [from, to]);
+        let left_out: BTreeSet<_> = ends.filter(|addr| !filter.admits(addr)).map(InstanceAddr::resource_addr).collect();
+        if left_out.is_empty() {
+            return Ok(());
+        }
+        let list: String = left_out.iter().map(|addr| format!("\n  {addr}")).collect();
+        let detail = format!("Objects have moved to new addresses, and this plan leaves out:{list}");
+        let mistake = Diagnostic::error("Moved resource instances excluded by targeting", detail);
+        Err(reports.fail(mistake.hint("include these too, or first apply without -target and -exclude")))
+    }
+}
+
+struct Statements<'a> {
+    config: &'a Config,
+    /// By the module that holds the statement, and its `from`.
+    by_source: FxHashMap<(ModulePath, Address), &'a Moved>,
+    /// The resources and calls that a statement names. No move is implied for those.
+    named: FxHashSet<Address>,
+    /// Each module instance that the state has anything in.
+    occupied: FxHashSet<ModuleInstance>,
+}
+
+impl<'a> Statements<'a> {
+    fn of(config: &'a Config, state: &State) -> Statements<'a> {
+        let all =
+            || config.modules.iter().flat_map(|node| node.module.moves.iter().map(move |moved| (&node.path, moved)));
+        let prefixes = |module: &'_ ModuleInstance| {
+            (1..=module.0.len()).map(|depth| ModuleInstance(module.0[..depth].into())).collect::<Vec<_>>()
+        };
+        let modules: FxHashSet<&ModuleInstance> = state.resources.keys().map(|addr| &addr.module).collect();
+        Statements {
+            config,
+            by_source: all().map(|(path, moved)| ((path.clone(), moved.from.clone()), moved)).collect(),
+            named: all()
+                .flat_map(|(path, moved)| [&moved.from, &moved.to].map(|end| without_keys(path, end)))
+                .collect(),
+            occupied: modules.into_iter().flat_map(prefixes).collect(),
+        }
+    }
+
+    fn destination(&self, state: &State, from: &InstanceAddr, reports: &Reports) -> InstanceAddr {
+        let mut addr = from.clone();
+        let mut used: Vec<*const Moved> = Vec::new();
+        while let Some((moved, next, is_occupied)) = self.next_move(state, &addr, &used) {
+            if is_occupied {
+                let detail = format!("{addr} cannot move to {next}, since the state already has something there.");
+                reports.add(
+                    Diagnostic::warning("Unresolved resource instance address changes", detail)
+                        .at(moved.span)
+                        .address(from),
+                );
+                break;
+            }
+            used.push(moved);
+            addr = next;
+        }
+        if used.is_empty() { self.implied(state, addr) } else { addr }
+    }
+
+    /// The most specific statement that applies: one for the instance or its resource, then the innermost module's.
+    fn next_move(
+        &self,
+        state: &State,
+        addr: &InstanceAddr,
+        used: &[*const Moved],
+    ) -> Option<(&'a Moved, InstanceAddr, bool)> {
+        if self.by_source.is_empty() {
+            return None;
+        }
+        let (steps, path) = (&addr.module.0[..], addr.module.path());
+        let find = |base: usize, inner: Vec<ModuleStep>, resource, key| {
+            let from = Address { module: ModuleInstance(inner.into()), resource, key };
+            let moved = self.by_source.get(&(ModulePath(path.0[..base].into()), from)).copied();
+            moved.filter(|moved| !used.contains(&std::ptr::from_ref(*moved)))
+        };
+        for base in (0..=steps.len()).rev() {
+            for key in [addr.key.clone(), Key::None] {
+                let Some(moved) = find(base, steps[base..].to_vec(), Some(addr.resource.clone()), key.clone()) else {
+                    continue;
+                };
+                let is_whole = moved.from.key == Key::None && moved.to.key == Key::None;
+                if !is_whole && key != addr.key {
+                    continue;
+                }
+                let mut to = moved.to.within(&ModuleInstance(steps[..base].into())).to_instance()?;
+                let is_occupied = if is_whole {
+                    state.resources.contains_key(&to.resource_addr())
+                } else {
+                    state.instance(&to).is_some()
+                };
+                if is_whole {
+                    to.key = addr.key.clone();
+                }
+                return Some((moved, to, is_occupied));
+            }
+        }
+        for (base, end) in (1..=steps.len()).rev().flat_map(|end| (0..end).rev().map(move |base| (base, end))) {
+            let own_key = &steps[end - 1].key;
+            for key in [own_key.clone(), Key::None] {
+                let mut inner = steps[base..end].to_vec();
+                inner.last_mut()?.key = key.clone();
+                let Some(moved) = find(base, inner, None, Key::None) else { continue };
+                let mut target = [&steps[..base], &moved.to.module.0[..]].concat();
+                let last = target.last_mut()?;
+                match key == Key::None && last.key == Key::None {
+                    true => last.key = own_key.clone(),
+                    false if key != *own_key => continue,
+                    false => {}
+                }
+                let is_occupied = self.occupied.contains(&ModuleInstance(target[..].into()));
+                let module = ModuleInstance([&target[..], &steps[end..]].concat().into());
+                return Some((moved, InstanceAddr { module, ..addr.clone() }, is_occupied));
+            }
+        }
+        None
+    }
+
+    /// A block that gains `count` takes its object along to index 0, and one that loses it takes it back.
+    fn implied(&self, state: &State, from: InstanceAddr) -> InstanceAddr {
+        let mut to = from.clone();
+        let mut node = self.config.root();
+        for (depth, step) in from.module.0.iter().enumerate() {
+            let Some((call, child)) = node.module.calls.get(&step.name).zip(node.children.get(&step.name)) else {
+                return to;
+            };
+            node = &self.config.modules[*child];
+            let Some(key) = implied_key(&call.repetition, &step.key) else { continue };
+            let mut steps = to.module.0.to_vec();
+            steps[depth].key = key;
+            if !self.is_named(&node.path, None) && !self.occupied.contains(&ModuleInstance(steps[..=depth].into())) {
+                to.module = ModuleInstance(steps.into());
+            }
+        }
+        let key = node.module.resources.get(&from.resource).and_then(|block| implied_key(&block.repetition, &from.key));
+        let is_free = |key: &Key| state.instance(&InstanceAddr { key: key.clone(), ..from.clone() }).is_none();
+        match key.filter(|key| !self.is_named(&node.path, Some(&from)) && is_free(key)) {
+            Some(key) => InstanceAddr { key, ..to },
+            None => to,
+        }
+    }
+
+    fn is_named(&self, module: &ModulePath, instance: Option<&InstanceAddr>) -> bool {
+        let relative = Address {
+            module: ModuleInstance::default(),
+            resource: instance.map(|it| it.resource.clone()),
+            key: Key::None,
+        };
+        self.named.contains(&without_keys(module, &relative))
+    }
+}
+
+fn implied_key(repetition: &Repetition, key: &Key) -> Option<Key> {
+    match (repetition, key) {
+        (Repetition::Count(_), Key::None) => Some(Key::Int(0)),
+        (Repetition::Single | Repetition::Enabled(_), Key::Int(0)) => Some(Key::None),
+        _ => None,
+    }
+}
+
+/// The block or call that an address written in `holder` is about.
+pub fn without_keys(holder: &ModulePath, address: &Address) -> Address {
+    let names = holder.0.iter().chain(address.module.0.iter().map(|step| &step.name));
+    let module = ModuleInstance(names.map(|name| ModuleStep { name: name.clone(), key: Key::None }).collect());
+    Address { module, resource: address.resource.clone(), key: Key::None }
+}

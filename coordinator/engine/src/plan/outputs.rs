@@ -1,0 +1,94 @@
+//! Planning the root module's outputs.
+
+use hectare_model::{Action, OutputChange, OutputState, PlanMode};
+use hectare_value::{Marks, Str, Value};
+
+use super::Planner;
+use crate::graph::Name;
+use crate::walk::Walk;
+
+impl Planner<'_> {
+    pub(super) fn plan_outputs(&self, walk: &Walk) -> Vec<OutputChange> {
+        let graph = self.job.graph;
+        let declared = &graph.config.root().module.outputs;
+        let is_whole = walk.selection.filter.is_empty();
+        let mut changes = Vec::new();
+        for (name, output) in declared.iter().filter(|_| self.job.inputs.options.invoke.is_none()) {
+            let Some(id) = graph.find(0, &Name::Output(name.clone())) else { continue };
+            let sealed = walk.root.sealed(&graph.nodes[id]);
+            let after =
+                sealed.map(|sealed| OutputState { value: sealed.value.unmark_deep(), sensitive: output.sensitive });
+            // What rests on deferred work keeps its value until that work is done.
+            let is_deferred = sealed.is_some_and(|sealed| sealed.flags.deferred);
+            if let Some(after) = after.as_ref().filter(|after| after.value.is_wholly_known() && !is_deferred) {
+                store(&mut self.prior.borrow_mut().outputs, name, after.clone());
+            }
+            if self.mode == PlanMode::Destroy {
+                let is_doomed = is_whole || self.rests_on_doomed(id);
+                changes.extend(is_doomed.then(|| self.deletion(name)));
+            } else if let Some(after) = after.filter(|_| !is_deferred) {
+                changes.push(self.output_change(name, after));
+            }
+        }
+        let is_gone = |name: &&Str| !declared.contains_key(*name) && (is_whole || walk.selection.filter.excludes());
+        for name in self.start.outputs.keys().filter(is_gone) {
+            changes.push(self.deletion(name));
+        }
+        changes.sort_by(|a, b| a.name.cmp(&b.name));
+        changes
+    }
+
+    fn output_change(&self, name: &Str, after: OutputState) -> OutputChange {
+        let before = self.start.outputs.get(name);
+        let action = match before {
+            _ if after.value.is_null() && before.is_none_or(|before| before.value.is_null()) => Action::NoOp,
+            None => Action::Create,
+            Some(before)
+                if before.sensitive == after.sensitive && before.value.try_equals(&after.value) == Some(true) =>
+            {
+                Action::NoOp
+            }
+            Some(_) => Action::Update,
+        };
+        OutputChange {
+            name: name.clone(),
+            action,
+            before: before.map_or_else(Value::null, marked),
+            after: marked(&after),
+        }
+    }
+
+    fn deletion(&self, name: &Str) -> OutputChange {
+        let before = self.prior.borrow().outputs.get(name).map_or_else(Value::null, marked);
+        OutputChange { name: name.clone(), action: Action::Delete, before, after: Value::null() }
+    }
+
+    /// Whether a partial destroy takes some of what an output is made from, and leaves none of it.
+    fn rests_on_doomed(&self, output: usize) -> bool {
+        let graph = self.job.graph;
+        let upstream = crate::graph::Selection::needed_by(graph, [output]);
+        let is_upstream = |addr: &hectare_model::InstanceAddr| {
+            graph.find_resource(&addr.config()).is_some_and(|id| upstream.nodes[id])
+        };
+        let mut fates = self
+            .start
+            .instances()
+            .filter(|(addr, ..)| is_upstream(addr))
+            .map(|(addr, ..)| self.doomed.contains(&addr))
+            .peekable();
+        fates.peek().is_some() && fates.all(|is_doomed| is_doomed)
+    }
+}
+
+/// A null output is no output.
+pub fn store(outputs: &mut std::collections::BTreeMap<Str, OutputState>, name: &Str, output: OutputState) {
+    if output.value.is_null() {
+        outputs.remove(name);
+    } else {
+        outputs.insert(name.clone(), output);
+    }
+}
+
+fn marked(output: &OutputState) -> Value {
+    output.value.with_marks(if output.sensitive { Marks::SENSITIVE } else { Marks::NONE })
+}

@@ -1,0 +1,112 @@
+//! Finds the mistakes that hold for any variables and any state, in blocks with no instances too.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use hectare_config::{Config, ImportBlock, ImportBy};
+use hectare_lang::Diagnostics;
+use hectare_lang::functions::Phase;
+use hectare_model::{Call, Inputs, Mode, State};
+use hectare_value::{Marks, Value};
+
+use crate::Port;
+use crate::failure::{Attempt, Failed, Reports};
+use crate::graph::{Graph, NodeId, ResourceNode, Selection};
+use crate::plan::check_refactoring;
+use crate::schemas::{Providers, fetch};
+use crate::walk::{Conditions, Configure, Job, Pass, Repeat, Rule, Rules, Sealed, Sealing, Site, UnknownKeys, Walk};
+
+pub async fn validate(port: &Port, config: Arc<Config>, inputs: &Inputs) -> Diagnostics {
+    let reports = Reports::default();
+    let _ =
+        valid_graph(port, config, inputs, &Providers::new(port, &inputs.providers), &State::default(), &reports).await;
+    reports.take()
+}
+
+/// The graph of a configuration in which validation found no error.
+pub async fn valid_graph(
+    port: &Port,
+    config: Arc<Config>,
+    inputs: &Inputs,
+    providers: &Providers,
+    state: &State,
+    reports: &Reports,
+) -> Attempt<Graph> {
+    let schemas = fetch(port, providers, Some(&config), state, reports).await?;
+    reports.extend(check_refactoring(&config));
+    let (graph, broken) = Graph::build(config, schemas, state, reports)?;
+    let selection = Selection::everything(&graph);
+    let rules = Rules {
+        phase: Phase::Validate,
+        unknown_keys: UnknownKeys::StandIn,
+        conditions: Conditions::Enforce,
+        configure: Configure::AtOnce,
+    };
+    let mut walk = Walk::new(Job { port, graph: &graph, inputs, providers, reports }, &selection, rules);
+    walk.broken.extend(broken);
+    walk.run(&Validation).await;
+    walk.run_checks(&Validation).await;
+    drop(walk);
+    if reports.has_errors() || port.is_stopped() { Err(Failed) } else { Ok(graph) }
+}
+
+struct Validation;
+
+impl Pass for Validation {
+    fn resource<'a>(&'a self, site: &'a Site<'a>, resource: &'a ResourceNode) -> Sealing<'a> {
+        async move {
+            let (job, block) = (site.walk.job, &resource.block);
+            let provider = &site.graph().provider(resource.provider).ok_or(Failed)?.addr.provider;
+            let setup = job.providers.get(provider).map_err(|missing| job.reports.fail(missing))?;
+            let expansion = site.expand(&block.repetition, 1).await;
+            let repeat = Repeat::unknown();
+            let scope = site.scope(&repeat);
+            let config = scope.config(resource).await;
+            let others = check_other_expressions(site, resource, &repeat).await;
+            let call =
+                Call::Validate { mode: block.name.mode, type_name: block.name.type_name.clone(), config: config? };
+            let _admission = job.port.admit(setup, 0).await;
+            let outcome = job.port.call(setup, call, 0).await;
+            site.report_findings(&repeat.key, Some(&resource.body), outcome.findings).and(expansion).and(others)?;
+            let marks = if block.name.mode == Mode::Ephemeral { Marks::EPHEMERAL } else { Marks::NONE };
+            Ok(Sealed::of(Value::dynamic().with_marks(marks)))
+        }
+        .boxed_local()
+    }
+
+    fn triggers<'a>(&'a self, site: &'a Site<'a>, resource: NodeId) -> Sealing<'a> {
+        async move {
+            let repeat = Repeat::unknown();
+            for trigger in &site.graph().resource(resource).ok_or(Failed)?.block.lifecycle.action_triggers {
+                for expr in
+                    trigger.condition.iter().chain(trigger.actions.iter().filter_map(|action| action.key.as_ref()))
+                {
+                    site.scope(&repeat).value(expr).await?;
+                }
+            }
+            Ok(Sealed::empty())
+        }
+        .boxed_local()
+    }
+
+    fn import<'a>(&'a self, site: &'a Site<'a>, import: &'a ImportBlock) -> Sealing<'a> {
+        async move {
+            let (ImportBy::Id(source) | ImportBy::Identity(source)) = &import.source;
+            let repeat = Repeat::unknown();
+            site.scope(&repeat).value(source).await.map(|_| Sealed::empty())
+        }
+        .boxed_local()
+    }
+}
+
+async fn check_other_expressions(site: &Site<'_>, resource: &ResourceNode, repeat: &Repeat) -> Attempt<()> {
+    let (block, scope) = (&resource.block, site.scope(repeat).with_self(Value::dynamic()));
+    let mut result = scope.check(&block.preconditions, Rule::Precondition).await;
+    result = result.and(scope.check(&block.postconditions, Rule::Postcondition).await);
+    for plan in &resource.provisioners {
+        for body in plan.connections.iter().chain([&plan.body]) {
+            result = result.and(scope.body(body).await.map(drop));
+        }
+    }
+    result
+}

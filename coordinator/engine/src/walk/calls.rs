@@ -1,0 +1,56 @@
+//! The cells of a module call: its instances, one output over them, and its whole value.
+
+use std::rc::Rc;
+
+use hectare_config::{ModuleCall, ModuleId};
+use hectare_value::Value;
+
+use super::frame::Siblings;
+use super::{Detail, Flags, Frame, Sealed, Site};
+use crate::failure::{Attempt, Failed};
+use crate::graph::{Kind, NodeId, Via};
+
+pub async fn expand(site: &Site<'_>, call: &ModuleCall, child: ModuleId) -> Attempt<Sealed> {
+    let graph = site.graph();
+    let expansion = site.expand(&call.repetition, graph.modules[child].nodes.len().max(1)).await?;
+    let siblings = Rc::new(Siblings { awaits_change: site.awaits_change(Via::DependsOn), ..Siblings::default() });
+    let frames =
+        expansion.instances.iter().map(|repeat| site.frame.child(graph, child, repeat.clone(), siblings.clone()));
+    let frames = frames.collect();
+    let flags = Flags { deferred: !expansion.is_known(), ..Flags::default() };
+    Ok(Sealed { value: Value::null(), flags, detail: Detail::Frames(Box::new(expansion), frames) })
+}
+
+pub async fn output(site: &Site<'_>, expand: NodeId, output: NodeId) -> Attempt<Sealed> {
+    gather(site, expand, &[output]).await
+}
+
+pub async fn close(site: &Site<'_>, expand: NodeId) -> Attempt<Sealed> {
+    let needs = site.node().into_iter().flat_map(|node| &node.needs);
+    let inside: Vec<NodeId> = needs.filter(|need| need.via == Via::Inside).map(|need| need.node).collect();
+    gather(site, expand, &inside).await
+}
+
+/// Waits for `inside` in each instance of the call, and gives the outputs among them.
+async fn gather(site: &Site<'_>, expand: NodeId, inside: &[NodeId]) -> Attempt<Sealed> {
+    let call = site.sealed(expand).ok_or(Failed)?;
+    site.walk.job.port.count_steps(call.frames().len() * inside.len());
+    let mut flags = Flags::default();
+    let mut values = Vec::with_capacity(call.frames().len());
+    for frame in call.frames() {
+        values.push(outputs(site, frame, inside, &mut flags).await?);
+    }
+    Ok(Sealed { value: call.expansion().ok_or(Failed)?.assemble(values), flags, detail: Detail::None })
+}
+
+async fn outputs(site: &Site<'_>, frame: &Frame, inside: &[NodeId], flags: &mut Flags) -> Attempt<Value> {
+    let mut outputs = Vec::new();
+    for node in inside.iter().map(|id| &site.graph().nodes[*id]) {
+        let sealed = frame.cell(node).ok_or(Failed)?.sealed.wait().await.as_ref().map_err(|_| Failed)?;
+        *flags = flags.and(sealed.flags.downstream());
+        if let Kind::Output(output) = &node.kind {
+            outputs.push((output.name.clone(), sealed.value.clone()));
+        }
+    }
+    Ok(Value::object(outputs))
+}

@@ -1,0 +1,142 @@
+//! What every pass does with one instance of a resource: evaluate its body, and hand work to its provider.
+
+use std::sync::Arc;
+
+use hectare_lang::Diagnostic;
+use hectare_model::{
+    Call, Decoded, DeferralReason, InstanceAddr, InstanceCall, Key, Mode, Outcome, ProviderConfig, ProviderSetup,
+    Reply, Work,
+};
+use hectare_value::{Marks, Value};
+
+use super::{Repeat, Rule, Scope, Site, awaits_values};
+use crate::failure::{Attempt, Failed};
+use crate::graph::ResourceNode;
+use crate::signal::Admission;
+
+pub struct Instance<'a> {
+    pub site: &'a Site<'a>,
+    pub resource: &'a ResourceNode,
+    pub repeat: &'a Repeat,
+    pub addr: InstanceAddr,
+    pub setup: Arc<ProviderSetup>,
+}
+
+/// What a provider may put off.
+pub enum Answer<T> {
+    Now(T),
+    Later(DeferralReason),
+}
+
+impl<'a> Instance<'a> {
+    /// Waits for a place in its provider's window. Nothing is evaluated before that, so that memory is bounded by the
+    /// slots and not by the estate.
+    pub async fn admit(
+        site: &'a Site<'a>,
+        resource: &'a ResourceNode,
+        repeat: &'a Repeat,
+    ) -> Attempt<(Box<Instance<'a>>, Admission)> {
+        let setup = Box::pin(async { site.scope(repeat).provider(resource).await }).await?;
+        let admission = site.walk.job.port.admit(&setup, site.urgency()).await;
+        if site.walk.job.port.is_stopped() {
+            return Err(Failed);
+        }
+        Ok((
+            Box::new(Instance { site, resource, repeat, addr: site.addr(&resource.block.name, &repeat.key), setup }),
+            admission,
+        ))
+    }
+
+    pub fn scope(&self) -> Scope<'a> {
+        self.site.scope(self.repeat)
+    }
+
+    pub fn fail(&self, diagnostic: Diagnostic) -> Failed {
+        self.site.fail(&self.repeat.key, diagnostic)
+    }
+
+    pub fn provider(&self) -> Attempt<(&ProviderConfig, &Key)> {
+        self.setup.configured.as_ref().map(|configured| (&configured.addr, &configured.key)).ok_or(Failed)
+    }
+
+    pub async fn preconditions(&self) -> Attempt<()> {
+        self.scope().check(&self.resource.block.preconditions, Rule::Precondition).await
+    }
+
+    pub async fn postconditions(&self, value: &Value) -> Attempt<()> {
+        self.scope().with_self(value.clone()).check(&self.resource.block.postconditions, Rule::Postcondition).await
+    }
+
+    pub async fn config(&self) -> Attempt<Value> {
+        self.scope().config(self.resource).await
+    }
+
+    pub async fn call(&self, work: Work) -> Attempt<Call> {
+        let meta = self.site.provider_meta(&self.setup).await?;
+        Ok(Call::Instance(Box::new(InstanceCall { addr: self.addr.clone(), deposed: None, meta, work })))
+    }
+
+    /// For work that leaves nothing behind when it fails.
+    pub async fn ask(&self, work: Work) -> Attempt<Reply> {
+        let call = self.call(work).await?;
+        self.accept(self.site.walk.job.port.call(&self.setup, call, self.site.urgency()).await)
+    }
+
+    pub fn accept(&self, outcome: Outcome) -> Attempt<Reply> {
+        self.site.report_findings(&self.repeat.key, Some(&self.resource.body), outcome.findings).map(|()| outcome.reply)
+    }
+
+    pub async fn read(&self, config: Value) -> Attempt<Answer<Decoded>> {
+        if self.setup.release.provider.is_builtin() {
+            return Box::pin(self.read_remote_state(config)).await.map(Answer::Now);
+        }
+        match self.ask(Work::Read { config }).await? {
+            Reply::Read(object) => Ok(Answer::Now(*object)),
+            Reply::Deferred(reason) => Ok(Answer::Later(reason)),
+            _ => Err(Failed),
+        }
+    }
+
+    /// An ephemeral resource stays unknown, and unopened, while its configuration is.
+    pub async fn open(&self) -> Attempt<Answer<Value>> {
+        self.preconditions().await?;
+        let config = self.config().await?;
+        let is_ready = config.is_wholly_known() && self.repeat.key != Key::Unknown && !self.site.upstream.deferred;
+        let value = if is_ready && !awaits_values(&self.setup) {
+            match self.ask(Work::Open { config }).await? {
+                Reply::Value(value) => value,
+                Reply::Deferred(reason) => return Ok(Answer::Later(reason)),
+                _ => return Err(Failed),
+            }
+        } else {
+            Value::unknown(self.resource.schema.block.implied_type().clone())
+        };
+        let value = value.with_marks(Marks::EPHEMERAL);
+        self.postconditions(&value).await?;
+        Ok(Answer::Now(value))
+    }
+}
+
+impl Scope<'_> {
+    /// A resource's body, with nothing ephemeral where it would be stored.
+    pub async fn config(&self, resource: &ResourceNode) -> Attempt<Value> {
+        let config = self.body(&resource.body).await?;
+        if config.deep_marks().contains(Marks::EPHEMERAL)
+            && matches!(resource.block.name.mode, Mode::Managed | Mode::Data)
+        {
+            let allowed = resource.schema.block.write_only_paths(&config);
+            let mut stored = config.marked_paths(Marks::EPHEMERAL);
+            stored.retain(|path| !allowed.iter().any(|prefix| path.starts_with(prefix)));
+            for path in &stored {
+                let detail = "This argument is stored in the state, so it cannot hold an ephemeral value.";
+                let mistake =
+                    Diagnostic::error("Invalid use of ephemeral value", detail).at(resource.body.span_of(path));
+                self.fail(mistake.hint("only a write-only argument can"));
+            }
+            if !stored.is_empty() {
+                return Err(Failed);
+            }
+        }
+        Ok(config)
+    }
+}
