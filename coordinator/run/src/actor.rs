@@ -1,0 +1,283 @@
+//! The actor of a run. Each message is one event for the scheduler and the engine, followed by all that it leads to.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, System, WrapFuture};
+use hectare_engine::{Effect, Engine, Port};
+use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_model::{Finding, Order, Record, Report};
+use hectare_scheduler::{Scheduler, WorkerId, WorkerInfo};
+use tokio::sync::oneshot;
+
+use crate::journal::{Append, JournalTarget, JournalWriter};
+use crate::progress::Progress;
+use crate::surroundings::{World, read_remote_state};
+use crate::{RemoteStates, RunSetup};
+
+/// Evaluation recurses as deep as expressions, templates and modules may nest.
+const STACK_BYTES: usize = 256 << 20;
+/// The longest that a record waits for others to join it.
+const TICK: Duration = Duration::from_millis(200);
+
+pub struct RunActor {
+    port: Rc<Port>,
+    scheduler: Scheduler,
+    workers: BTreeMap<WorkerId, Box<dyn Fn(Order) + Send>>,
+    remote_states: Arc<dyn RemoteStates>,
+    progress: Progress,
+    job: Option<Job>,
+}
+
+struct Job {
+    /// None once it has its result.
+    engine: Option<Engine<()>>,
+    journal: Option<Addr<JournalWriter>>,
+    is_appending: bool,
+    /// The workers that have yet to end its providers; none until they have been told to.
+    releasing: Option<BTreeSet<WorkerId>>,
+    diagnostics: Diagnostics,
+    end: oneshot::Sender<Diagnostics>,
+}
+
+type Start = Box<dyn FnOnce(&Rc<Port>) -> Engine<()> + Send>;
+
+pub enum Command {
+    Start { start: Start, journal: Option<JournalTarget>, end: oneshot::Sender<Diagnostics> },
+    Joined(WorkerInfo, Box<dyn Fn(Order) + Send>),
+    Draining(WorkerId),
+    Lost(WorkerId),
+    Report(WorkerId, Report),
+    Interrupt,
+}
+
+impl Message for Command {
+    type Result = ();
+}
+
+pub fn spawn(setup: RunSetup) -> Addr<RunActor> {
+    let (address, mailbox) = actix::dev::channel::channel(0);
+    let run = move || {
+        let system = System::new();
+        system.block_on(async { Context::with_receiver(mailbox).run(RunActor::new(setup)) });
+        system.run()
+    };
+    // If there is no thread, the mailbox is dropped, and each job says that the engine broke down.
+    let _ = std::thread::Builder::new().name("run".into()).stack_size(STACK_BYTES).spawn(run);
+    Addr::new(address)
+}
+
+impl Actor for RunActor {
+    type Context = Context<Self>;
+
+    fn stopped(&mut self, _: &mut Context<Self>) {
+        System::current().stop();
+    }
+}
+
+impl Handler<Command> for RunActor {
+    type Result = ();
+
+    fn handle(&mut self, command: Command, context: &mut Context<Self>) {
+        match command {
+            // Dropping a second job answers it with an error.
+            Command::Start { .. } if self.job.is_some() => {}
+            Command::Start { start, journal, end } => {
+                let (engine, journal) =
+                    (Some(start(&self.port)), journal.map(|target| JournalWriter::new(target).start()));
+                self.job = Some(Job {
+                    engine,
+                    journal,
+                    is_appending: false,
+                    releasing: None,
+                    diagnostics: Diagnostics::default(),
+                    end,
+                });
+                self.tick(context);
+            }
+            Command::Joined(worker, orders) => {
+                self.workers.insert(worker.id, orders);
+                self.scheduler.worker_joined(worker);
+            }
+            Command::Draining(id) => self.scheduler.worker_draining(id),
+            Command::Lost(id) => {
+                self.workers.remove(&id);
+                self.scheduler.worker_lost(id);
+                self.released(id, Vec::new());
+            }
+            Command::Report(id, report) => self.absorb(id, report),
+            Command::Interrupt if self.port.is_stopped() => {
+                self.workers.values().for_each(|orders| orders(Order::Stop))
+            }
+            Command::Interrupt => self.stop_work(),
+        }
+        self.turn(context);
+    }
+}
+
+impl RunActor {
+    fn new(setup: RunSetup) -> RunActor {
+        RunActor {
+            port: Port::new(Box::new(World(setup.files))),
+            scheduler: Scheduler::new(setup.parallelism, setup.pool),
+            workers: BTreeMap::new(),
+            remote_states: setup.remote_states,
+            progress: Progress::new(setup.events),
+            job: None,
+        }
+    }
+
+    fn absorb(&mut self, worker: WorkerId, report: Report) {
+        match report {
+            Report::Outcomes(outcomes) => {
+                for outcome in outcomes {
+                    if let Some(task) = self.scheduler.finished(worker, outcome.id) {
+                        self.progress.finished(&task, &outcome, self.scheduler.worker_name(worker));
+                        self.port.absorb(outcome);
+                    }
+                }
+                // The freed slots are filled first, so that providers work while the engine does.
+                self.dispatch();
+            }
+            Report::Progress(task, line) => self.progress.output(task, line),
+            Report::Released(findings) => self.released(worker, findings),
+        }
+    }
+
+    fn turn(&mut self, context: &mut Context<Self>) {
+        loop {
+            self.advance_engine();
+            self.take_effects(context);
+            if !self.dispatch() {
+                break;
+            }
+        }
+        if let Some(records) = self.scheduler.records_due() {
+            self.append(records, context);
+        }
+        self.progress.flush();
+        self.end_job_if_over();
+    }
+
+    fn advance_engine(&mut self) {
+        let Some(job) = self.job.as_mut() else { return };
+        let Some(engine) = job.engine.as_mut() else { return };
+        self.port.set_window(self.scheduler.window());
+        match catch_unwind(AssertUnwindSafe(|| engine.advance())) {
+            Ok(Some(())) => job.engine = None,
+            Ok(None) if self.port.is_waiting() => {}
+            // It panicked, or waits for nothing that can come. Nothing more is sent, and the journal keeps the rest.
+            _ => {
+                job.engine = None;
+                self.stop_work();
+            }
+        }
+    }
+
+    fn take_effects(&mut self, context: &mut Context<Self>) {
+        for effect in self.port.take_effects() {
+            match effect {
+                Effect::Run(ready) => self.scheduler.submit(ready.task, ready.urgency, ready.intent),
+                Effect::Record(record) => self.scheduler.record(record),
+                Effect::ReadRemoteState(request) => {
+                    let read = read_remote_state(self.remote_states.clone(), request).into_actor(self);
+                    context.spawn(read.map(|outcome, run, context| {
+                        run.port.absorb(outcome);
+                        run.turn(context);
+                    }));
+                }
+            }
+        }
+    }
+
+    /// Whether the engine has outcomes to look at as a result.
+    fn dispatch(&mut self) -> bool {
+        let dispatch = self.scheduler.dispatch();
+        for (worker, tasks) in dispatch.tasks {
+            tasks.iter().for_each(|task| self.progress.started(task, self.scheduler.worker_name(worker)));
+            if let Some(orders) = self.workers.get(&worker) {
+                orders(Order::Tasks(tasks));
+            }
+        }
+        let has_outcomes = !dispatch.outcomes.is_empty();
+        for outcome in dispatch.outcomes {
+            self.progress.unanswered(outcome.id);
+            self.port.absorb(outcome);
+        }
+        has_outcomes
+    }
+
+    fn append(&mut self, records: Vec<Record>, context: &mut Context<Self>) {
+        let Some((journal, is_appending)) =
+            self.job.as_mut().and_then(|job| Some((job.journal.clone()?, &mut job.is_appending)))
+        else {
+            return;
+        };
+        *is_appending = true;
+        context.spawn(journal.send(Append(records)).into_actor(self).map(|result, run, context| {
+            let Some(job) = run.job.as_mut() else { return };
+            job.is_appending = false;
+            match result
+                .map_err(|error| error.to_string())
+                .and_then(|appended| appended.map_err(|error| error.to_string()))
+            {
+                Ok(()) => run.scheduler.appended(),
+                Err(cause) => {
+                    job.journal = None;
+                    let detail =
+                        format!("Nothing more was started, since its result could not have been kept: {cause}");
+                    job.diagnostics.push(Diagnostic::error("Cannot write the journal", detail));
+                    run.stop_work();
+                }
+            }
+            run.turn(context);
+        }));
+    }
+
+    /// Ticks only while there is a job, since a timer would keep the actor alive.
+    fn tick(&mut self, context: &mut Context<Self>) {
+        context.run_later(TICK, |run, context| {
+            if run.job.as_ref().is_some_and(|job| job.engine.is_some()) {
+                run.progress.waiting_for(run.scheduler.wanting());
+                run.progress.flush();
+                if let Some(records) = run.scheduler.records_waiting() {
+                    run.append(records, context);
+                }
+                run.tick(context);
+            }
+        });
+    }
+
+    fn stop_work(&mut self) {
+        self.port.stop();
+        self.scheduler.stop();
+    }
+
+    fn released(&mut self, worker: WorkerId, findings: Vec<Finding>) {
+        let Some(job) = self.job.as_mut() else { return };
+        job.releasing.iter_mut().for_each(|waiting| waiting.retain(|id| *id != worker));
+        let diagnose =
+            |found: Finding| Diagnostic { severity: found.severity, ..Diagnostic::error(found.summary, found.detail) };
+        job.diagnostics.extend(findings.into_iter().map(diagnose));
+    }
+
+    fn end_job_if_over(&mut self) {
+        let Some(job) =
+            self.job.as_mut().filter(|job| job.engine.is_none() && !job.is_appending && self.scheduler.is_idle())
+        else {
+            return;
+        };
+        let waiting = job.releasing.get_or_insert_with(|| {
+            let used = self.scheduler.release().into_iter();
+            used.filter(|id| self.workers.get(id).map(|orders| orders(Order::Release)).is_some()).collect()
+        });
+        if waiting.is_empty()
+            && let Some(job) = self.job.take()
+        {
+            let _ = job.end.send(job.diagnostics);
+        }
+    }
+}

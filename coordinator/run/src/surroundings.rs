@@ -1,0 +1,89 @@
+//! What the engine needs of the world besides providers: files, other states, the clock and randomness.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use hectare_engine::{RemoteStateRequest, Surroundings};
+use hectare_lang::functions::FileKind;
+use hectare_model::{Finding, Outcome, Reply, State};
+use hectare_value::Value;
+use rand::RngCore;
+
+/// Paths are as the configuration gave them: relative to the root module, or absolute.
+pub trait Files: Send + Sync {
+    fn read_file(&self, path: &str) -> io::Result<Vec<u8>>;
+    fn file_kind(&self, path: &str) -> io::Result<FileKind>;
+    /// The regular files at any depth, relative to `directory`.
+    fn list_files(&self, directory: &str) -> io::Result<Vec<String>>;
+}
+
+#[async_trait]
+pub trait RemoteStates: Send + Sync {
+    /// `config` is that argument of `terraform_remote_state`: an object, a map or null, without marks.
+    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String>;
+}
+
+/// The files of this machine, wherever they are.
+pub struct DiskFiles {
+    pub root: PathBuf,
+}
+
+impl Files for DiskFiles {
+    fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
+        std::fs::read(self.root.join(path))
+    }
+
+    fn file_kind(&self, path: &str) -> io::Result<FileKind> {
+        Ok(match self.root.join(path).metadata()? {
+            found if found.is_file() => FileKind::File,
+            found if found.is_dir() => FileKind::Directory,
+            _ => FileKind::Other,
+        })
+    }
+
+    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
+        let directory = self.root.join(directory);
+        // As in the peers, what cannot be read holds no files.
+        let entries = walkdir::WalkDir::new(&directory).follow_links(true).min_depth(1).into_iter().flatten();
+        let files = entries.filter(|entry| entry.file_type().is_file());
+        Ok(files
+            .filter_map(|file| Some(file.path().strip_prefix(&directory).ok()?.to_string_lossy().into_owned()))
+            .collect())
+    }
+}
+
+pub struct World(pub Arc<dyn Files>);
+
+impl Surroundings for World {
+    fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
+        self.0.read_file(path)
+    }
+
+    fn file_kind(&self, path: &str) -> io::Result<FileKind> {
+        self.0.file_kind(path)
+    }
+
+    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
+        self.0.list_files(directory)
+    }
+
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        rand::thread_rng().fill_bytes(bytes);
+    }
+}
+
+pub async fn read_remote_state(states: Arc<dyn RemoteStates>, request: RemoteStateRequest) -> Outcome {
+    let outputs = |state: State| Value::object(state.outputs.into_iter().map(|(name, output)| (name, output.value)));
+    let (reply, findings) = match states.read(&request.backend, &request.config, &request.workspace).await {
+        Ok(state) => (Reply::Value(state.map_or_else(Value::null, outputs)), Vec::new()),
+        Err(cause) => (Reply::Failed, vec![Finding::error("Cannot read the remote state", cause)]),
+    };
+    Outcome { id: request.id, reply, findings }
+}
