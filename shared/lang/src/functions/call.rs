@@ -79,16 +79,15 @@ impl Function {
     }
 
     fn run(&self, mut call: Call<'_>) -> Outcome {
-        let own_marks: Marks = call.args.iter().map(Value::marks).collect();
         if call.args.iter().zip(self.each_param()).any(|(arg, param)| param.lacks_type(arg)) {
-            return Ok(Value::dynamic().with_marks(own_marks));
+            return Ok(Value::dynamic());
         }
         if let Some(infer_type) = self.infer_type {
             call.returns = infer_type(&call)?;
         }
         let must_wait = self.impure && !matches!(call.host.phase(), Phase::Apply { .. })
             || call.args.iter().zip(self.each_param()).any(|(arg, param)| param.lacks_value(arg));
-        let result = if must_wait { call.unknown().with_marks(own_marks) } else { (self.body)(&call)? };
+        let result = if must_wait { call.unknown() } else { (self.body)(&call)? };
         Ok(if self.may_return_null || result.is_known() { result } else { result.refine_not_null() })
     }
 
@@ -188,7 +187,8 @@ impl Param {
         Param { allows_untyped: true, ..self }
     }
 
-    /// The body sees the marks, and answers for putting them on the result.
+    /// The body sees the marks, and answers for putting them on the result. As in the peers, an unknown that the
+    /// body never sees has none: it holds no secret, and is computed again once it would.
     pub(super) fn marked(self) -> Param {
         Param { allows_marks: true, ..self }
     }

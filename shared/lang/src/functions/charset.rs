@@ -9,6 +9,8 @@ pub(super) enum Charset {
     Utf16WithMark,
     /// ISO-8859-9, which is windows-1254 with control characters from 0x80 to 0x9f.
     Latin5,
+    /// A code page, whose unused bytes the web reads as control characters.
+    Windows(&'static Encoding),
     Web(&'static Encoding),
 }
 
@@ -16,6 +18,9 @@ impl Charset {
     pub fn named(name: &str) -> Option<Charset> {
         let name = name.trim().to_ascii_lowercase();
         let web = match name.as_str() {
+            "csutf8" => encoding_rs::UTF_8,
+            "csutf16le" => UTF_16LE,
+            "csutf16be" => UTF_16BE,
             "us-ascii" | "us" | "iso646-us" | "ansi_x3.4-1968" | "csascii" | "cp367" | "ibm367" => {
                 return Some(Charset::Prefix(0x80));
             }
@@ -28,7 +33,7 @@ impl Charset {
             _ => Encoding::for_label_no_replacement(name.as_bytes())?,
         };
         match web {
-            _ if name.starts_with("windows-") => Some(Charset::Web(web)),
+            _ if name.starts_with("windows-") && web.is_single_byte() => Some(Charset::Windows(web)),
             _ if web == WINDOWS_1252 => Some(Charset::Prefix(0x100)),
             _ if web == WINDOWS_1254 => Some(Charset::Latin5),
             _ => (web != WINDOWS_874).then_some(Charset::Web(web)),
@@ -40,6 +45,7 @@ impl Charset {
             Charset::Prefix(end) => text.chars().map(|c| ((c as u32) < end).then_some(c as u8)).collect(),
             Charset::Utf16WithMark => Charset::Web(UTF_16BE).encode(&format!("\u{feff}{text}")),
             Charset::Latin5 => Charset::Web(WINDOWS_1254).encode(text).filter(|bytes| !bytes.iter().any(is_c1_control)),
+            Charset::Windows(web) => Charset::Web(web).encode(text).filter(|_| !has_c1_control(text)),
             Charset::Web(web) if web == UTF_16BE => Some(text.encode_utf16().flat_map(u16::to_be_bytes).collect()),
             Charset::Web(web) if web == UTF_16LE => Some(text.encode_utf16().flat_map(u16::to_le_bytes).collect()),
             Charset::Web(web) => {
@@ -59,9 +65,14 @@ impl Charset {
             (Charset::Latin5, _) => {
                 Charset::Web(WINDOWS_1254).decode(bytes).filter(|_| !bytes.iter().any(is_c1_control))
             }
+            (Charset::Windows(web), _) => Charset::Web(web).decode(bytes).filter(|text| !has_c1_control(text)),
             (Charset::Web(web), _) => web.decode_without_bom_handling_and_without_replacement(bytes).map(Into::into),
         }
     }
+}
+
+fn has_c1_control(text: &str) -> bool {
+    text.contains(|c| ('\u{80}'..'\u{a0}').contains(&c))
 }
 
 fn is_c1_control(byte: &u8) -> bool {

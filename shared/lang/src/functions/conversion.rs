@@ -1,13 +1,11 @@
 //! Functions that change a value's type or its marks.
 
-use hectare_value::{Marks, Type, Value, can_convert, convert};
+use hectare_value::{Marks, Type, Value, convert};
 
 use super::call::{Call, CallError, Function, Outcome, any};
 
 pub(super) fn functions() -> Vec<Function> {
-    let to = |name, ty| {
-        Function::new(name, [any("v").null().untyped().marked()], ty, to_type).typed_by(check_type).nullable()
-    };
+    let to = |name, ty| Function::new(name, [any("v").null().untyped().unknown().marked()], ty, to_type).nullable();
     let of_marks = |name, ty, body| Function::new(name, [any("value").null().untyped().unknown().marked()], ty, body);
     vec![
         to("tobool", Type::Bool),
@@ -23,17 +21,10 @@ pub(super) fn functions() -> Vec<Function> {
     ]
 }
 
-fn check_type(call: &Call<'_>) -> Result<Type, CallError> {
-    // A known value is checked by converting it.
-    if call.args[0].is_known() || can_convert(call.args[0].type_ref(), &call.returns) {
-        Ok(call.returns.clone())
-    } else {
-        Err(cannot_convert(call))
-    }
-}
-
 fn to_type(call: &Call<'_>) -> Outcome {
-    convert(&call.args[0], &call.returns).map_err(|_| cannot_convert(call))
+    let converted = convert(&call.args[0], &call.returns).map_err(|_| cannot_convert(call))?;
+    // The peers forget what was known of an unknown here.
+    Ok(if call.args[0].is_known() { converted } else { call.unknown().with_marks(call.args[0].marks()) })
 }
 
 fn cannot_convert(call: &Call<'_>) -> CallError {

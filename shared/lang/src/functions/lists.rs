@@ -15,7 +15,7 @@ pub(super) fn functions() -> Vec<Function> {
         Function::new("anytrue", truths(), Type::Bool, anytrue),
         Function::new(
             "chunklist",
-            [list("list").marked(), number("size")],
+            [list("list").marked(), number("size").marked()],
             Type::list(Type::list(Type::Dynamic)),
             chunklist,
         )
@@ -85,7 +85,7 @@ fn chunklist(call: &Call<'_>) -> Outcome {
     let (list, ty) = (call.seq(0)?, call.args[0].ty());
     let size = usize::try_from(call.int(1)?).map_err(|_| CallError::at(1, "the size argument must be positive"))?;
     let chunks = list.chunks(if size == 0 { usize::MAX } else { size }).map(|chunk| sequence(&ty, chunk.to_vec()));
-    Ok(Value::list(ty.clone(), chunks.collect()).with_marks(call.args[0].marks()))
+    Ok(Value::list(ty.clone(), chunks.collect()).with_marks(call.args[0].marks() | call.args[1].marks()))
 }
 
 fn coalesce_type(call: &Call<'_>) -> Result<Type, CallError> {
@@ -134,7 +134,7 @@ fn concat(call: &Call<'_>) -> Outcome {
         return Err(CallError::at(index, format!("all arguments must be lists or tuples; got {got}")));
     }
     if !call.args.iter().all(Value::is_known) {
-        return Ok(Value::unknown(list_type.unwrap_or_else(|| concatenated_tuple_type(&call.args))).with_marks(marks));
+        return Ok(Value::unknown(list_type.unwrap_or_else(|| concatenated_tuple_type(&call.args))));
     }
     check_element_count(call.args.iter().map(|list| list.length_bounds().0).sum())?;
     let (ty, mut elements) = (list_type.unwrap_or(Type::Dynamic), Vec::new());
@@ -259,7 +259,8 @@ fn matchkeys(call: &Call<'_>) -> Outcome {
     if values.len() != keys.children().len() {
         return Err(CallError::new("length of keys and values should be equal"));
     }
-    if !values.is_empty() && !call.args.iter().all(Value::is_wholly_known) {
+    let is_decided = wanted.children().is_empty() || keys.is_wholly_known() && wanted.is_wholly_known();
+    if !values.is_empty() && !(is_decided && call.args[0].is_wholly_known()) {
         return Ok(call.unknown());
     }
     let wanted: std::collections::HashSet<_> = wanted.children().iter().collect();
@@ -297,9 +298,7 @@ fn reverse_type(call: &Call<'_>) -> Result<Type, CallError> {
 }
 
 fn reverse(call: &Call<'_>) -> Outcome {
-    let reversed = || call.bare(0).children().iter().rev().cloned().collect();
-    let result = if has_known_length(&call.args[0]) { sequence(&call.returns, reversed()) } else { call.unknown() };
-    Ok(result.with_marks(call.args[0].marks()))
+    Ok(sequence(&call.returns, call.seq(0)?.iter().rev().cloned().collect()).with_marks(call.args[0].marks()))
 }
 
 fn slice_bounds(call: &Call<'_>, length: usize) -> Result<std::ops::Range<usize>, CallError> {

@@ -49,8 +49,8 @@ fn values(call: &Call<'_>) -> Outcome {
         Value::Map(entries) => Value::list(entries.element_type().clone(), entries.values().to_vec()),
         Value::Object(entries) => Value::tuple(entries.values().to_vec()),
         other => match other.type_ref() {
-            ty @ Type::Object(_) => Value::unknown(Type::tuple(ty.children().iter().cloned())),
-            Type::Map(element) => Value::unknown(Type::List(element.clone())),
+            ty @ Type::Object(_) => return Ok(Value::unknown(Type::tuple(ty.children().iter().cloned()))),
+            Type::Map(element) => return Ok(Value::unknown(Type::List(element.clone()))),
             _ => return Err(not_a_map(0)),
         },
     };
@@ -84,22 +84,13 @@ fn lookup(call: &Call<'_>) -> Outcome {
 }
 
 fn merge(call: &Call<'_>) -> Outcome {
-    let is_mergeable = |map: &Value| {
-        map.unmark().0.as_entries().is_some()
-            || matches!(map.type_ref(), Type::Dynamic | Type::Map(_) | Type::Object(_))
-    };
-    if let Some(index) = call.args.iter().position(|map| !is_mergeable(map)) {
-        let got = call.args[index].type_ref().friendly_name();
-        return Err(CallError::at(index, format!("arguments must be maps or objects, got {got}")));
-    }
+    check_mergeable(&call.args)?;
     let marks: Marks = call.args.iter().filter(|map| !map.is_null()).map(Value::marks).collect();
     let is_map = |map: &&Value| !matches!(map.unmark().0, Value::Object(_)) && map.type_ref().is_collection();
     let map_type = call.args.first().filter(is_map).map(Value::type_ref);
     let map_type = map_type.filter(|ty| call.args.iter().all(|map| map.type_ref() == *ty));
     if !call.args.iter().all(Value::is_known) {
-        return Ok(
-            Value::unknown(map_type.cloned().unwrap_or_else(|| merged_object_type(&call.args))).with_marks(marks)
-        );
+        return Ok(Value::unknown(map_type.cloned().unwrap_or_else(|| merged_object_type(&call.args))));
     }
     let entries = call.args.iter().filter_map(|map| map.unmark().0.as_entries()).flatten();
     let entries = entries.map(|(key, value)| (key.clone(), value.clone()));
@@ -108,6 +99,31 @@ fn merge(call: &Call<'_>) -> Outcome {
         None => Value::object(entries),
     };
     Ok(merged.with_marks(marks))
+}
+
+fn check_mergeable(maps: &[Value]) -> Result<(), CallError> {
+    let mut after_untyped = false;
+    for (index, map) in maps.iter().enumerate().filter(|(_, map)| map.unmark().0.as_entries().is_none()) {
+        let has_nothing_to_merge = map.is_null() || map.as_seq().is_some_and(|elements| elements.is_empty());
+        match map.type_ref() {
+            Type::Dynamic => after_untyped = true,
+            Type::Map(_) | Type::Object(_) => {}
+            // The peers check no type after one that is open.
+            _ if after_untyped && (has_nothing_to_merge || !map.is_known()) => {}
+            other => {
+                return Err(CallError::at(
+                    index,
+                    format!("arguments must be maps or objects, got {}", other.friendly_name()),
+                ));
+            }
+        }
+    }
+    match maps.first().filter(|first| first.is_null() && maps.iter().all(|map| map.unmark().0 == first.unmark().0)) {
+        Some(null) if null.type_ref().as_object().is_some_and(|object| !object.is_empty()) => {
+            Err(CallError::new("cannot merge only null objects"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn merged_object_type(maps: &[Value]) -> Type {

@@ -44,13 +44,22 @@ impl Prefix {
         Some(Prefix { first: prefix.first & !prefix.host_mask(), ..prefix })
     }
 
-    /// Unlike the standard library, the peers read `010` in an IPv4 address as ten.
+    /// Unlike the standard library, the peers allow leading zeros, and read `010` as ten.
     fn parse_address(text: &str) -> Option<Prefix> {
-        if text.contains(':') {
-            return Some(Prefix { first: text.parse::<Ipv6Addr>().ok()?.into(), length: 128, width: 128 });
+        let octets = |text: &str| {
+            let octets: Option<Vec<u8>> = text.split('.').map(|octet| decimal(octet)?.try_into().ok()).collect();
+            <[u8; 4]>::try_from(octets?).ok().map(Ipv4Addr::from)
+        };
+        if !text.contains(':') {
+            return Some(Prefix { first: u32::from(octets(text)?).into(), length: 32, width: 32 });
         }
-        let octets: Vec<u8> = text.split('.').map(|octet| decimal(octet)?.try_into().ok()).collect::<Option<_>>()?;
-        Some(Prefix { first: u32::from_be_bytes(octets.try_into().ok()?).into(), length: 32, width: 32 })
+        let group = |group: &str| match octets(group) {
+            Some(dotted) => dotted.to_string(),
+            None if group.starts_with('0') => format!("{:0>1}", group.trim_start_matches('0')),
+            None => group.to_owned(),
+        };
+        let address: Ipv6Addr = text.split(':').map(group).collect::<Vec<_>>().join(":").parse().ok()?;
+        Some(Prefix { first: address.into(), length: 128, width: 128 })
     }
 
     fn host_mask(self) -> u128 {
@@ -64,10 +73,7 @@ impl Prefix {
     /// The first subnet that is longer by the number of bits in the argument at `index`.
     fn extended(self, call: &Call<'_>, index: usize) -> Result<Prefix, CallError> {
         let bits = call.int(index)?;
-        let length = u32::try_from(bits)
-            .ok()
-            .and_then(|bits| bits.checked_add(self.length))
-            .filter(|length| *length <= self.width);
+        let length = u32::try_from(bits.saturating_add(self.length.into())).ok().filter(|length| *length <= self.width);
         length.map(|length| Prefix { length, ..self }).ok_or_else(|| {
             let (length, bits) = (call.show(self.length), call.show(bits));
             CallError::at(index, format!("insufficient address space to extend prefix of {length} by {bits}"))
@@ -126,7 +132,7 @@ fn cidrsubnet(call: &Call<'_>) -> Outcome {
     let (subnet, number) = (parent.extended(call, 1)?, whole_number(call, 2)?);
     let offset = u128::try_from(&number << (subnet.width - subnet.length) as usize).ok();
     let offset = offset.filter(|offset| *offset <= parent.host_mask()).ok_or_else(|| {
-        let (bits, number) = (call.show(subnet.length - parent.length), call.show(number));
+        let (bits, number) = (call.show(i64::from(subnet.length) - i64::from(parent.length)), call.show(number));
         CallError::at(2, format!("prefix extension of {bits} does not accommodate a subnet numbered {number}"))
     })?;
     Ok(Prefix { first: parent.first | offset, ..subnet }.to_value())

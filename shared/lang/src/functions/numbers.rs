@@ -137,7 +137,7 @@ fn pow(x: f64, y: f64) -> f64 {
         return if y > 0.0 { x.sqrt() } else { 1.0 / x.sqrt() };
     }
     let whole = if y.abs().fract() > 0.5 { y.abs().ceil() } else { y.abs().floor() };
-    let mut result = if whole == y.abs() { 1.0 } else { ((y.abs() - whole) * ln(x)).exp() };
+    let mut result = if whole == y.abs() { 1.0 } else { exp((y.abs() - whole) * ln(x)) };
     let (mut scale, (mut square, mut square_scale)) = (0, split_exponent(x));
     for bit in 0..u32::BITS - (whole as u32).leading_zeros() {
         if (whole as u32) >> bit & 1 == 1 {
@@ -149,6 +149,18 @@ fn pow(x: f64, y: f64) -> f64 {
     }
     let (result, scale) = if y < 0.0 { (1.0 / result, -scale) } else { (result, scale) };
     result * 2f64.powi(scale / 2) * 2f64.powi(scale - scale / 2)
+}
+
+/// A Taylor series for a sixteenth of the reduced argument, squared four times, as the peers do on x86-64.
+fn exp(x: f64) -> f64 {
+    const LN2_HIGH: f64 = 0.693_147_180_559_663;
+    const LN2_LOW: f64 = 2.823_529_056_303_157_7e-13;
+    const FACTORIALS: [f64; 8] = [40320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0, 1.0];
+    let k = (x * std::f64::consts::LOG2_E).round_ties_even();
+    let small = (-k).mul_add(LN2_LOW, (-k).mul_add(LN2_HIGH, x)) / 16.0;
+    let less_one = small * FACTORIALS.iter().fold(0.0, |sum, factorial| small.mul_add(sum, 1.0 / factorial));
+    let less_one = (0..3).fold(less_one, |less_one, _| less_one * (less_one + 2.0));
+    less_one.mul_add(less_one + 2.0, 1.0) * 2f64.powi(k as i32)
 }
 
 /// A normal `x` as a fraction of size 0.5 to 1, and a power of two.

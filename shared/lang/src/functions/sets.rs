@@ -2,13 +2,10 @@
 
 use std::collections::HashSet;
 
-use hectare_value::{Marks, Refinements, Type, Value, convert, unify};
+use hectare_value::{Marks, Type, Value, convert, unify};
 
 use super::call::{Call, CallError, Function, Outcome, Param, any, check_element_count, param};
 use super::lists::has_known_length;
-
-/// The peers promise nothing about the length of a product of unknowns that could be larger.
-const LARGEST_PROMISED_PRODUCT: usize = 2048;
 
 pub(super) fn functions() -> Vec<Function> {
     let set = |name| param(name, Type::set(Type::Dynamic));
@@ -80,7 +77,7 @@ fn product_type(call: &Call<'_>) -> Result<Type, CallError> {
 fn setproduct(call: &Call<'_>) -> Outcome {
     let marks: Marks = call.args.iter().map(Value::marks).collect();
     if !call.args.iter().all(has_known_length) {
-        return Ok(unknown_product(call).with_marks(marks));
+        return Ok(call.unknown().with_marks(marks));
     }
     let row_type = &call.returns.children()[0];
     let count = call.args.iter().fold(1usize, |count, factor| count.saturating_mul(factor.length_bounds().0));
@@ -98,15 +95,4 @@ fn setproduct(call: &Call<'_>) -> Outcome {
     let product =
         if matches!(call.returns, Type::Set(_)) { Value::set(row_type, rows) } else { Value::list(row_type, rows) };
     Ok(product.with_marks(marks))
-}
-
-fn unknown_product(call: &Call<'_>) -> Value {
-    let most = call.args.iter().try_fold(1usize, |most, factor| {
-        most.checked_mul(factor.length_bounds().1?).filter(|most| *most <= LARGEST_PROMISED_PRODUCT)
-    });
-    let is_never_empty = most.is_some() && call.args.iter().all(|factor| factor.length_bounds().0 > 0);
-    Value::refined(
-        call.returns.clone(),
-        Refinements { min_length: is_never_empty.into(), max_length: most, ..Refinements::not_null() },
-    )
 }

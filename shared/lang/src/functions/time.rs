@@ -13,6 +13,14 @@ use super::Phase;
 use super::call::{Call, CallError, Function, Outcome, string};
 use super::format::take_while;
 
+static RFC_3339: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"(?-u)^(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)(?:\.(\d+))?(Z|[+-](?:[01]\d|2[0-3]):[0-5]\d)$").ok()
+});
+/// What the peers' `timecmp` accepts.
+static NEARLY_RFC_3339: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    Regex::new(r"(?-u)^(\d{4})-(\d\d)-(\d\d)T(\d\d?):(\d\d):(\d\d)(?:[.,](\d+))?(Z|[+-]\d\d:\d\d)$").ok()
+});
+
 pub(super) fn functions() -> Vec<Function> {
     vec![
         Function::new("formatdate", [string("format"), string("time")], Type::String, formatdate),
@@ -33,12 +41,9 @@ pub(super) struct Moment {
 }
 
 impl Moment {
-    fn of_argument(call: &Call<'_>, index: usize) -> Result<Moment, CallError> {
-        static SHAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-            Regex::new(r"(?-u)^(\d{4})-(\d\d)-(\d\d)T(\d\d):(\d\d):(\d\d)(?:\.(\d+))?(Z|[+-]\d\d:\d\d)$").ok()
-        });
+    fn of_argument(call: &Call<'_>, index: usize, shape: &Option<Regex>) -> Result<Moment, CallError> {
         let text = call.str(index)?;
-        let moment = SHAPE.as_ref().and_then(|shape| Moment::from_captures(&shape.captures(text)?));
+        let moment = shape.as_ref().and_then(|shape| Moment::from_captures(&shape.captures(text)?));
         let example = "such as \"2006-01-02T15:04:05Z\"";
         moment.ok_or_else(|| {
             CallError::at(index, format!("{} is not a valid RFC 3339 timestamp, {example}", call.quote(text)))
@@ -56,11 +61,12 @@ impl Moment {
         let (hours, minutes) = group(8)[1..].split_once(':').unwrap_or(("0", "0"));
         let (hours, minutes): (i32, i32) = (hours.parse().ok()?, minutes.parse().ok()?);
         let offset_minutes = (hours * 60 + minutes) * if group(8).starts_with('-') { -1 } else { 1 };
-        (hours < 24 && minutes < 60).then_some(Moment { local, offset_minutes })
+        (hours <= 24 && minutes <= 60).then_some(Moment { local, offset_minutes })
     }
 
     pub fn to_value(&self) -> Value {
-        format!("{}{}", self.local.strftime("%Y-%m-%dT%H:%M:%S"), self.offset_or("Z", ":")).into()
+        let (era, year) = (if self.local.year() < 0 { "-" } else { "" }, self.local.year().abs());
+        format!("{era}{year:04}{}{}", self.local.strftime("-%m-%dT%H:%M:%S"), self.offset_or("Z", ":")).into()
     }
 
     fn offset(&self, separator: &str) -> String {
@@ -110,7 +116,7 @@ fn in_utc(time: SystemTime) -> Outcome {
 }
 
 fn formatdate(call: &Call<'_>) -> Outcome {
-    let (mut rest, moment, mut out) = (call.str(0)?, Moment::of_argument(call, 1)?, String::new());
+    let (mut rest, moment, mut out) = (call.str(0)?, Moment::of_argument(call, 1, &RFC_3339)?, String::new());
     while let Some(first) = rest.chars().next() {
         if let Some(after) = rest.strip_prefix("''") {
             out.push('\'');
@@ -135,12 +141,16 @@ fn quoted_literal<'a>(mut rest: &'a str, out: &mut String) -> Option<&'a str> {
         out.push_str(text);
         let Some(more) = after.strip_prefix('\'') else { return Some(after) };
         out.push('\'');
+        // The peers let a doubled quote at the very end close the text too.
+        if more.is_empty() {
+            return Some(more);
+        }
         rest = more;
     }
 }
 
 fn timeadd(call: &Call<'_>) -> Outcome {
-    let (moment, text) = (Moment::of_argument(call, 0)?, call.str(1)?);
+    let (moment, text) = (Moment::of_argument(call, 0, &RFC_3339)?, call.str(1)?);
     let nanoseconds = parse_duration(text).ok_or_else(|| {
         CallError::at(1, format!("invalid duration {}: write it like \"1h30m\", within 292 years", call.quote(text)))
     })?;
@@ -176,7 +186,7 @@ fn parse_duration(text: &str) -> Option<i64> {
 }
 
 fn timecmp(call: &Call<'_>) -> Outcome {
-    let (a, b) = (Moment::of_argument(call, 0)?, Moment::of_argument(call, 1)?);
+    let (a, b) = (Moment::of_argument(call, 0, &NEARLY_RFC_3339)?, Moment::of_argument(call, 1, &NEARLY_RFC_3339)?);
     let zones_apart = SignedDuration::from_mins((a.offset_minutes - b.offset_minutes).into());
     Ok(Value::int(a.local.duration_since(b.local).cmp(&zones_apart) as i64))
 }

@@ -5,6 +5,7 @@ mod evaluation;
 mod formatting;
 mod parsing;
 mod properties;
+mod recordings;
 
 use std::cell::Cell;
 use std::io;

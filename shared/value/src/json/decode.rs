@@ -15,7 +15,7 @@ pub fn decode(json: &[u8], ty: &Type) -> Decoded {
 
 /// Reads any JSON, as `jsondecode` does: arrays become tuples, and objects objects.
 pub fn decode_implied(json: &[u8]) -> Decoded {
-    Reader::document(json, read_implied)
+    Reader::document(json, |reader| read_implied(reader).inspect(|_| reader.end_at_stray_bracket()))
 }
 
 fn read_implied(reader: &mut Reader<'_>) -> Decoded {

@@ -71,6 +71,13 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The peers stop reading at a closing bracket too many, so a file with one works there.
+    pub fn end_at_stray_bracket(&mut self) {
+        if matches!(self.peek(), Some(b']' | b'}')) {
+            self.at = self.text.len();
+        }
+    }
+
     pub fn depth(&self) -> usize {
         self.depth
     }

@@ -2,73 +2,81 @@
 
 use std::sync::LazyLock;
 
-use dashu_int::IBig;
 use hectare_value::{MAX_DEPTH, Number, Str, Type, Value, convert, quote};
 use regex::Regex;
 use rustc_hash::FxHashMap;
-use yaml_rust2::parser::{Event, Parser, Tag};
-use yaml_rust2::scanner::{Marker, TScalarStyle};
 
+use super::events::{Content, Event, Parser, Style};
 use crate::functions::call::MAX_ELEMENTS;
 use crate::functions::encoding::decode_base64;
 use crate::functions::time::Moment;
 
+/// The peers take `\'` for an escape, and libyaml does not. So that backslash is swapped for the escape of a
+/// noncharacter, which is dropped where it was read as an escape and swapped back where it was not.
+const BACKSLASH_STAND_IN: (&str, char) = (r"\uFDD0", '\u{fdd0}');
+
 pub fn decode(text: &str) -> Result<Value, String> {
-    let parser = Parser::new_from_str(text.strip_prefix('\u{feff}').unwrap_or(text));
-    let mut reader = Reader { parser, anchors: FxHashMap::default(), place: None };
-    reader.document().map_err(|problem| match reader.place {
-        Some(place) => format!("on line {}, column {}: {problem}", place.line(), place.col() + 1),
-        None => problem,
+    let text = text.replace(r"\'", &format!("{}'", BACKSLASH_STAND_IN.0));
+    let mut reader = Reader { parser: Parser::new(&text), anchors: FxHashMap::default() };
+    reader.document().map_err(|problem| {
+        let (line, column) = reader.parser.place;
+        format!("on line {line}, column {column}: {problem}")
     })
 }
 
 struct Reader<'a> {
-    parser: Parser<std::str::Chars<'a>>,
-    anchors: FxHashMap<usize, Value>,
-    place: Option<Marker>,
+    parser: Parser<'a>,
+    anchors: FxHashMap<String, Value>,
 }
 
 impl Reader<'_> {
     fn document(&mut self) -> Result<Value, String> {
-        if (self.next()?, self.next()?) != (Event::StreamStart, Event::DocumentStart) {
+        if (self.parser.next()?, self.parser.next()?) != (Event::Stream, Event::Document) {
             return Err("missing start of document".to_owned());
         }
-        let value = self.next().and_then(|event| self.node(event, 0))?;
-        if (self.next()?, self.next()?) != (Event::DocumentEnd, Event::StreamEnd) {
+        let value = self.parser.next().and_then(|event| self.node(event, 0))?;
+        if (self.parser.next()?, self.parser.next()?) != (Event::Document, Event::Stream) {
             return Err("unexpected extra content after value".to_owned());
         }
         Ok(value)
     }
 
     fn node(&mut self, event: Event, depth: usize) -> Result<Value, String> {
-        let too_deep = || format!("nested more than {MAX_DEPTH} levels deep");
-        let (value, anchor) = match event {
+        let too_deep = || format!("nested more than the limit of {MAX_DEPTH} levels deep");
+        let (content, anchor, tag) = match event {
             _ if depth > MAX_DEPTH => return Err(too_deep()),
+            Event::Node { content, anchor, tag } => (content, anchor, tag.unwrap_or_default()),
             Event::Alias(anchor) => {
-                (self.anchors.get(&anchor).cloned().ok_or("cannot refer to an anchor from inside itself")?, 0)
+                let undefined = || format!("the anchor {} is not defined, or refers to itself", quote(&anchor));
+                return self.anchors.get(&anchor).cloned().ok_or_else(undefined);
             }
-            Event::Scalar(text, style, anchor, tag) => (scalar(&text, style, &tag_name(tag))?, anchor),
-            Event::SequenceStart(anchor, tag) => (check_tag(tag, "!!seq").and_then(|()| self.sequence(depth))?, anchor),
-            Event::MappingStart(anchor, tag) => (check_tag(tag, "!!map").and_then(|()| self.mapping(depth))?, anchor),
             _ => return Err("a value is required".to_owned()),
+        };
+        if let Some(anchor) = &anchor {
+            self.anchors.remove(anchor);
+        }
+        let value = match (content, tag.replace("tag:yaml.org,2002:", "!!").as_str()) {
+            (Content::Scalar(text, style), tag) => {
+                scalar(&text.replace(BACKSLASH_STAND_IN.0, r"\").replace(BACKSLASH_STAND_IN.1, ""), style, tag)?
+            }
+            (Content::Sequence, "" | "!!seq") => self.sequence(depth)?,
+            (Content::Mapping, "" | "!!map") => self.mapping(depth)?,
+            (_, tag) => return Err(format!("unsupported tag {}", quote(tag))),
         };
         if value.depth() > MAX_DEPTH {
             return Err(too_deep());
         } else if value.size() > MAX_ELEMENTS {
-            return Err(format!(
-                "with its aliases expanded, the document has more than the limit of {MAX_ELEMENTS} values"
-            ));
-        } else if anchor != 0 {
-            self.anchors.insert(anchor, value.clone());
+            return Err(format!("with its aliases expanded, it has more than the limit of {MAX_ELEMENTS} values"));
         }
+        self.anchors.extend(anchor.map(|anchor| (anchor, value.clone())));
         Ok(value)
     }
 
     fn sequence(&mut self, depth: usize) -> Result<Value, String> {
         let mut items = Vec::new();
         loop {
-            match self.next()? {
-                Event::SequenceEnd => return Ok(Value::tuple(items)),
+            match self.parser.next()? {
+                Event::End => return Ok(Value::tuple(items)),
                 event => items.push(self.node(event, depth + 1)?),
             }
         }
@@ -77,64 +85,56 @@ impl Reader<'_> {
     fn mapping(&mut self, depth: usize) -> Result<Value, String> {
         let mut entries: Vec<(Str, Value)> = Vec::new();
         loop {
-            let event = self.next()?;
-            let is_merge = matches!(&event, Event::Scalar(text, TScalarStyle::Plain, _, None) if text == "<<");
-            if event == Event::MappingEnd {
-                return Ok(Value::object(entries));
-            }
-            let Ok(Value::String(key)) = convert(&self.node(event, depth + 1)?, &Type::String) else {
+            let key = match self.parser.next()? {
+                Event::End => return Ok(Value::object(entries)),
+                // The peers keep no anchor of a key.
+                Event::Node { content, tag, .. } => self.node(Event::Node { content, tag, anchor: None }, depth + 1)?,
+                event => self.node(event, depth + 1)?,
+            };
+            let Ok(Value::String(key)) = convert(&key, &Type::String) else {
                 return Err("only strings are allowed as mapping keys".to_owned());
             };
-            let value = self.next().and_then(|event| self.node(event, depth + 1))?;
-            if !is_merge {
-                entries.push((key, value));
-                continue;
-            }
-            // Of several mappings, the earlier ones win.
-            for merged in value.as_seq().map_or(std::slice::from_ref(&value), |several| several).iter().rev() {
-                let merged = merged.as_entries().ok_or("only mappings can be merged with <<")?;
+            let value = self.parser.next().and_then(|event| self.node(event, depth + 1))?;
+            if key == "<<" {
+                let merged = value.as_entries().ok_or("only one mapping can be merged with <<")?;
                 entries.extend(merged.iter().map(|(key, value)| (key.clone(), value.clone())));
+            } else {
+                entries.push((key, value));
             }
         }
     }
-
-    fn next(&mut self) -> Result<Event, String> {
-        let token = self.parser.next_token();
-        self.place = Some(token.as_ref().map_or_else(|error| *error.marker(), |(_, place)| *place));
-        token.map(|(event, _)| event).map_err(|error| error.info().to_owned())
-    }
 }
 
-/// Empty if there is none; `!!str` for the standard ones, however they were written.
-fn tag_name(tag: Option<Tag>) -> String {
-    tag.map(|tag| (tag.handle + &tag.suffix).replace("tag:yaml.org,2002:", "!!")).unwrap_or_default()
-}
-
-fn check_tag(tag: Option<Tag>, expected: &str) -> Result<(), String> {
-    match tag_name(tag) {
-        name if name.is_empty() || name == expected => Ok(()),
-        name => Err(format!("unsupported tag {}", quote(&name))),
-    }
-}
-
-fn scalar(text: &str, style: TScalarStyle, tag: &str) -> Result<Value, String> {
-    let is_quoted = matches!(style, TScalarStyle::SingleQuoted | TScalarStyle::DoubleQuoted);
-    match tag {
-        "!!str" => Ok(text.into()),
-        "!!binary" => decode_base64(text).map(|_| text.into()).ok_or_else(|| "not valid base64".to_owned()),
-        "" | "!!bool" | "!!int" | "!!float" | "!!null" | "!!timestamp" if is_quoted => Ok(text.into()),
-        "" if matches!(text, ".nan" | ".NaN" | ".NAN") => Err("floating point NaN is not supported".to_owned()),
-        "" => Ok(keyword(text).or_else(|| timestamp(text)).or_else(|| number(text)).unwrap_or_else(|| text.into())),
-        "!!bool" | "!!int" | "!!float" | "!!null" | "!!timestamp" => {
-            let parsed = match tag {
-                "!!int" | "!!float" => number(&text.replace('_', "")),
-                "!!timestamp" => timestamp(text),
-                "!!null" => Some(Value::null()),
-                _ => None,
-            };
-            keyword(text).or(parsed).ok_or_else(|| format!("cannot parse {} as {tag}", quote(text)))
+fn scalar(text: &str, style: Style, tag: &str) -> Result<Value, String> {
+    let parsed = match tag {
+        "!!str" => return Ok(text.into()),
+        "!!binary" => return decode_base64(text).map(|_| text.into()).ok_or_else(|| "not valid base64".to_owned()),
+        "" | "!!bool" | "!!int" | "!!float" | "!!null" | "!!timestamp" if style == Style::Quoted => {
+            return Ok(text.into());
         }
-        _ => Err(format!("unsupported tag {}", quote(tag))),
+        "" => return untagged(text, style),
+        "!!bool" | "!!int" | "!!float" => tagged_number(&text.replace('_', "")),
+        "!!timestamp" => timestamp(text),
+        "!!null" => Some(Value::null()),
+        _ => return Err(format!("unsupported tag {}", quote(tag))),
+    };
+    keyword(text).or(parsed).ok_or_else(|| format!("cannot parse {} as {tag}", quote(text)))
+}
+
+fn untagged(text: &str, style: Style) -> Result<Value, String> {
+    if matches!(text, ".nan" | ".NaN" | ".NAN") {
+        return Err("floating point NaN is not supported".to_owned());
+    }
+    let value = match (digits_after(text, "0x", 16).or_else(|| digits_after(text, "0o", 8)), keyword(text)) {
+        (Some((digits, base)), _) => {
+            integer(digits, base).ok_or_else(|| format!("{text} does not fit in 64 bits"))?.into()
+        }
+        (_, keyword) => keyword.or_else(|| timestamp(text)).or_else(|| decimal(text)).unwrap_or_else(|| text.into()),
+    };
+    // The peers read a block like plain text, and only then make a string of it: `y` becomes "true".
+    match style {
+        Style::Block if !value.is_null() => convert(&value, &Type::String).map_err(|error| error.to_string()),
+        _ => Ok(value),
     }
 }
 
@@ -149,15 +149,27 @@ fn keyword(text: &str) -> Option<Value> {
     })
 }
 
-fn number(text: &str) -> Option<Value> {
-    let in_base = |prefix, base| {
-        let digits = text
-            .strip_prefix(prefix)
-            .filter(|digits| digits.len() < 200 && digits.chars().all(|c| c.is_digit(base)))?;
-        Number::from_integer(IBig::from_str_radix(digits, base).ok()?).ok()
-    };
-    let decimal = || text.chars().all(|c| "0123456789+-.eE".contains(c)).then(|| Number::parse(text).ok()).flatten();
-    in_base("0x", 16).or_else(|| in_base("0o", 8)).or_else(decimal).map(Value::Number)
+fn decimal(text: &str) -> Option<Value> {
+    let is_decimal = text.starts_with('.') || text.chars().all(|c| "0123456789+-.eE".contains(c));
+    is_decimal.then(|| Number::parse(text).ok().map(Value::Number))?
+}
+
+fn tagged_number(text: &str) -> Option<Value> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let prefixed = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8)].into_iter();
+    let size = prefixed
+        .filter_map(|(prefix, base)| digits_after(unsigned, prefix, base))
+        .find_map(|(digits, base)| integer(digits, base));
+    size.map(|size| if text.starts_with('-') { -&size } else { size }.into()).or_else(|| decimal(text))
+}
+
+fn digits_after<'a>(text: &'a str, prefix: &str, base: u32) -> Option<(&'a str, u32)> {
+    let digits = text.strip_prefix(prefix)?;
+    (!digits.is_empty() && digits.chars().all(|c| c.is_digit(base))).then_some((digits, base))
+}
+
+fn integer(digits: &str, base: u32) -> Option<Number> {
+    u64::from_str_radix(digits, base).ok().map(Number::from)
 }
 
 fn timestamp(text: &str) -> Option<Value> {
