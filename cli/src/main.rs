@@ -1,3 +1,62 @@
-//! Plans and applies Terraform and OpenTofu configurations.
+//! The `hectare` command: finds the subcommand, runs it, and reports how it ended.
 
-fn main() {}
+mod args;
+mod backend;
+mod commands;
+mod edit;
+mod engine;
+mod failure;
+mod install;
+mod interrupt;
+mod json;
+mod project;
+mod render;
+mod ui;
+
+use std::process::ExitCode;
+use std::{env, thread};
+
+use crate::args::Invocation;
+use crate::commands::Context;
+use crate::failure::{Outcome, failed};
+use crate::ui::Ui;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Parsing and evaluation recurse, up to stated limits. Only the part that is used takes memory.
+const STACK_BYTES: usize = 128 << 20;
+
+fn main() -> ExitCode {
+    match thread::Builder::new().name("main".into()).stack_size(STACK_BYTES).spawn(run_and_report) {
+        // A panic has printed its own message. The peers use this code for theirs.
+        Ok(work) => work.join().map_or(ExitCode::from(11), ExitCode::from),
+        Err(error) => {
+            eprintln!("Error: Cannot start a thread: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run_and_report() -> u8 {
+    let words: Result<Vec<_>, _> = env::args_os().skip(1).map(|word| word.into_string()).collect();
+    let words = words.map_err(|word| failed("Invalid argument", format!("{word:?} is not UTF-8 text.")));
+    let mut ui = Ui::new(words.as_deref().unwrap_or_default());
+    let outcome = words.and_then(|words| run(words, &mut ui));
+    outcome.unwrap_or_else(|failure| {
+        ui.report(failure.0);
+        1
+    })
+}
+
+fn run(words: Vec<String>, ui: &mut Ui) -> Outcome<u8> {
+    match args::parse(words, &|name| env::var(name).ok())? {
+        Invocation::Help(text) => ui.print(&text).map(|()| 0),
+        Invocation::Command { command, args, directory } => {
+            ui.configure(command.json, &args)?;
+            let workdir = project::Workdir::enter(directory.as_deref())?;
+            let context = Context { args: &args, ui, workdir: &workdir, installed: &Default::default() };
+            actix::System::new().block_on((command.run)(context))
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Where an embedded run keeps its states: the `local` backend, and the flags that name a state file.
+
+mod migrate;
+mod settings;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hectare_model::{Plan, Record, State};
+use hectare_run::RemoteStates;
+use hectare_store::{Backend, LocalBackend, LocalStore, LockRequest, Store, StoreError};
+use hectare_value::Value;
+use serde::{Deserialize, Serialize};
+
+pub use self::migrate::initialise;
+use self::settings::Settings;
+use crate::args::Args;
+use crate::commands::Context;
+use crate::failure::{Outcome, failed};
+use crate::project::Project;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Location {
+    local: Settings,
+    /// `-state`, which stands for the state of whatever workspace is selected.
+    state: Option<PathBuf>,
+    #[serde(skip)]
+    state_out: Option<PathBuf>,
+    #[serde(skip)]
+    backup: Option<String>,
+}
+
+impl Location {
+    pub fn of_project(context: Context, project: &Project) -> Outcome<Location> {
+        Ok(Location { local: migrate::settled(context, project)?, ..Location::default() }.with_flags(context.args))
+    }
+
+    pub fn of_plan(context: Context, plan: &Plan) -> Outcome<Location> {
+        let elsewhere =
+            |_| failed("Cannot apply this plan", "It was made for a state that is not kept in local files.");
+        Ok(serde_json::from_str::<Location>(&plan.backend).map_err(elsewhere)?.with_flags(context.args))
+    }
+
+    pub fn of_file(path: &str) -> Location {
+        Location { state: Some(path.into()), ..Location::default() }
+    }
+
+    /// What `of_plan` reads back.
+    pub fn describe(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    pub fn open(&self) -> Arc<dyn Backend> {
+        Arc::new(self.clone())
+    }
+
+    fn with_flags(self, args: &Args) -> Location {
+        let state = args.value("state").map(PathBuf::from).or(self.state);
+        let (state_out, backup) = (args.value("state-out").map(PathBuf::from), args.value("backup").map(String::from));
+        Location { local: self.local, state, state_out, backup }
+    }
+
+    fn files(&self) -> LocalBackend {
+        self.local.open()
+    }
+}
+
+#[async_trait]
+impl Backend for Location {
+    async fn workspaces(&self) -> Result<Vec<String>, StoreError> {
+        self.files().workspaces().await
+    }
+
+    async fn create_workspace(&self, name: &str) -> Result<(), StoreError> {
+        self.files().create_workspace(name).await
+    }
+
+    async fn delete_workspace(&self, name: &str) -> Result<(), StoreError> {
+        self.files().delete_workspace(name).await
+    }
+
+    fn store(&self, workspace: &str) -> Result<Arc<dyn Store>, StoreError> {
+        let path = self.state.clone().map_or_else(|| self.files().state_path(workspace), Ok)?;
+        let written = LocalStore::new(self.state_out.as_ref().unwrap_or(&path));
+        let written = match self.backup.as_deref() {
+            None => written,
+            Some("-") => written.with_backup(None),
+            Some(backup) => written.with_backup(Some(backup.into())),
+        };
+        Ok(match &self.state_out {
+            Some(out) if *out != path => Arc::new(Redirected { source: LocalStore::new(path), written }),
+            _ => Arc::new(written),
+        })
+    }
+}
+
+/// `-state-out`. The file starts as a copy of the source, so that its journal has a snapshot to follow.
+struct Redirected {
+    source: LocalStore,
+    written: LocalStore,
+}
+
+#[async_trait]
+impl Store for Redirected {
+    async fn read(&self) -> Result<Option<State>, StoreError> {
+        let state = self.source.read().await?;
+        match (&state, self.written.read().await?) {
+            (_, Some(old)) if !old.doubts.is_empty() => {
+                return Err(StoreError::Refused(
+                    "The -state-out file has objects in doubt; recover them first.".into(),
+                ));
+            }
+            (None, None) => {}
+            _ => self.written.write(Arc::new(state.clone().unwrap_or_default())).await?,
+        }
+        Ok(state)
+    }
+
+    async fn lock(&self, request: &LockRequest) -> Result<(), StoreError> {
+        self.written.lock(request).await
+    }
+
+    async fn unlock(&self) -> Result<(), StoreError> {
+        self.written.unlock().await
+    }
+
+    async fn append(&self, records: Vec<Record>) -> Result<(), StoreError> {
+        self.written.append(records).await
+    }
+
+    async fn write(&self, state: Arc<State>) -> Result<(), StoreError> {
+        self.written.write(state).await
+    }
+}
+
+/// Serves `terraform_remote_state`.
+pub struct LocalStates;
+
+#[async_trait]
+impl RemoteStates for LocalStates {
+    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
+        if backend != settings::LOCAL {
+            return Err(format!("hectare cannot read states from the backend {backend:?}, only from \"local\"."));
+        }
+        let mut settings = Settings::default();
+        for (name, value) in config.as_entries().into_iter().flatten() {
+            settings.set(name, value)?;
+        }
+        let store = settings.open().store(workspace).map_err(|error| error.to_string())?;
+        store.read().await.map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,89 @@
+//! What hectare says about itself: `version`, `metadata functions` and `completions`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hectare_lang::functions;
+use hectare_model::statefile::TERRAFORM_VERSION;
+use serde_json::json;
+
+use super::{COMMANDS, Context};
+use crate::failure::{Outcome, failed};
+use crate::render::put;
+use crate::{install, json};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub async fn version(context: Context<'_>) -> Outcome {
+    let (platform, locked) = (hectare_install::current_platform(), install::locked(context).unwrap_or_default());
+    if context.args.is_on("json") {
+        let selections: BTreeMap<_, _> = locked.iter().map(|it| (it.provider.to_string(), &it.version)).collect();
+        return context.ui.print_indented_json(&json!({
+            "hectare_version": VERSION,
+            "terraform_version": TERRAFORM_VERSION,
+            "platform": platform,
+            "provider_selections": selections,
+            "terraform_outdated": false,
+        }));
+    }
+    // Wrappers such as Terragrunt look for the words "Terraform v".
+    let mut text = format!("Hectare v{VERSION}, compatible with Terraform v{TERRAFORM_VERSION}\non {platform}\n");
+    locked.iter().for_each(|release| put!(text, "+ provider {} v{}\n", release.provider, release.version));
+    context.ui.print(&text)
+}
+
+pub async fn functions(context: Context<'_>) -> Outcome {
+    require_json(context)?;
+    context.ui.print_json(&json::schemas::built_in_functions(functions::all()))
+}
+
+pub fn require_json(context: Context) -> Outcome {
+    if context.args.is_on("json") { Ok(()) } else { Err(failed("Missing option", "This command needs -json.")) }
+}
+
+pub async fn completions(context: Context<'_>) -> Outcome {
+    context.ui.print(&match &*context.args.operands[0] {
+        "bash" => bash(),
+        "zsh" => format!("autoload -U +X bashcompinit && bashcompinit\n{}", bash()),
+        "fish" => fish(),
+        other => {
+            return Err(failed(
+                "Unsupported shell",
+                format!("There are scripts for bash, zsh and fish, not {other:?}."),
+            ));
+        }
+    })
+}
+
+/// What may follow each start of a command line; longer starts come first.
+fn continuations() -> Vec<(String, String)> {
+    let mut next = BTreeMap::<String, BTreeSet<String>>::new();
+    for command in COMMANDS {
+        let words = command.words();
+        for (at, word) in words.iter().enumerate() {
+            next.entry(words[..at].join(" ")).or_default().insert(word.to_string());
+        }
+        next.entry(command.name.into())
+            .or_default()
+            .extend(command.all_flags().map(|flag| format!("-{}", flag.name())));
+    }
+    next.into_iter().rev().map(|(start, words)| (start, Vec::from_iter(words).join(" "))).collect()
+}
+
+fn bash() -> String {
+    let mut script = String::from("_hectare() {\n  local words\n  case \"${COMP_WORDS[*]:1:COMP_CWORD-1} \" in\n");
+    for (start, words) in continuations() {
+        let pattern = if start.is_empty() { "*".into() } else { format!("'{start} '*") };
+        put!(script, "    {pattern}) words='{words}' ;;\n");
+    }
+    script
+        + "  esac\n  COMPREPLY=($(compgen -W \"$words\" -- \"${COMP_WORDS[COMP_CWORD]}\"))\n}\n\
+           complete -o default -F _hectare hectare\n"
+}
+
+fn fish() -> String {
+    let mut script = String::from("function __hectare\n  switch (string join ' ' -- (commandline -opc)[2..] '')\n");
+    for (start, words) in continuations() {
+        put!(script, "    case '{start}{}*'\n      printf '%s\\n' {words}\n", if start.is_empty() { "" } else { " " });
+    }
+    script + "  end\nend\ncomplete -c hectare -a '(__hectare)'\n"
+}

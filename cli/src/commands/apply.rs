@@ -1,0 +1,226 @@
+//! `apply`, `destroy` and `refresh`.
+
+use std::cell::RefCell;
+use std::fs::OpenOptions;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hectare_config::Purpose;
+use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_model::{DeferralReason, Plan, PlanMode, PlanOptions, State, Tally, statefile};
+use hectare_run::Applied;
+
+use super::{Context, flags, plan};
+use crate::engine::{self, Reviewer};
+use crate::failure::{Failure, Outcome, failed};
+use crate::project::{DEFAULT_WORKSPACE, Project};
+use crate::render::{self, counted};
+use crate::ui::{Format, Ui};
+use crate::{interrupt, json};
+
+pub async fn apply(context: Context<'_>) -> Outcome {
+    match context.args.operand(0) {
+        Some(path) => apply_saved(context, path).await,
+        None => plan_and_apply(context, plan::options(context.args)?).await,
+    }
+}
+
+pub async fn destroy(context: Context<'_>) -> Outcome {
+    plan_and_apply(context, PlanOptions { mode: PlanMode::Destroy, ..plan::options(context.args)? }).await
+}
+
+pub async fn refresh(context: Context<'_>) -> Outcome {
+    struct Silent<'a>(&'a Ui);
+
+    #[async_trait(?Send)]
+    impl Reviewer for Silent<'_> {
+        async fn review(&self, _: &Arc<Plan>, diagnostics: Diagnostics) -> Outcome {
+            self.0.check(diagnostics)
+        }
+    }
+
+    let options = PlanOptions { mode: PlanMode::RefreshOnly, ..plan::options(context.args)? };
+    let project = Project::load_for_run(context, Purpose::Run).await?;
+    let applied = engine::open(context, &project).await?.plan_and_apply(&project, options, &Silent(context.ui)).await?;
+    let (state, _) = settle(applied, context.ui)?;
+    show_outputs(&state, context.ui)
+}
+
+async fn apply_saved(context: Context<'_>, path: &str) -> Outcome {
+    let Context { args, ui, .. } = context;
+    let planning = flags::MODES.iter().chain(flags::SELECTION).map(|flag| flag.name());
+    let mut fixed =
+        planning.filter(|name| !["parallelism", "allow-deferral", "destroy", "refresh-only", "refresh"].contains(name));
+    if let Some(name) = fixed.find(|name| args.value(name).is_some()) {
+        return Err(failed("Incompatible options", format!("-{name} cannot change a saved plan; give it to `plan`.")));
+    }
+    let plan = Arc::new(plan::read(path)?);
+    check_applicable(&plan, context)?;
+    let project = Project::of_plan_to_apply(context, &plan).await?;
+    let engine = engine::open_for_plan(context, &plan).await?;
+    if ui.format == Format::Events {
+        ui.write(|out| json::events::planned_changes(&plan, out))?;
+    }
+    let (state, tally) = settle(engine.apply(&project, plan.clone()).await?, ui)?;
+    conclude(&plan, &state, tally, ui)?;
+    std::mem::forget((plan, project, state));
+    Ok(())
+}
+
+fn check_applicable(plan: &Plan, Context { args, workdir, .. }: Context) -> Outcome {
+    let (planned, selected) = (&plan.inputs.workspace, &workdir.workspace);
+    let modes = [("destroy", PlanMode::Destroy), ("refresh-only", PlanMode::RefreshOnly)];
+    let other_mode = modes.into_iter().find(|(flag, mode)| args.is_on(flag) && *mode != plan.inputs.options.mode);
+    let problem = match other_mode {
+        _ if plan.errored => "Planning failed, so this plan is incomplete.".into(),
+        _ if planned != selected => format!("It was made for the workspace {planned:?}, but {selected:?} is selected."),
+        Some((flag, _)) => format!("It was not made with -{flag}."),
+        None => return Ok(()),
+    };
+    Err(failed("Cannot apply this plan", problem))
+}
+
+/// Under `-allow-deferral` this goes on in rounds, until nothing is deferred.
+async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Outcome {
+    if context.args.is_on("json") && !context.args.is_on("auto-approve") {
+        return Err(failed("Plan file or auto-approve required", "With -json, nobody can be asked for approval."));
+    }
+    let project = Project::load_for_run(context, Purpose::Run).await?;
+    if options.mode != PlanMode::Destroy {
+        project.require_files()?;
+    }
+    let engine = engine::open(context, &project).await?;
+    let mut left_before = None;
+    for round in 2.. {
+        let approver = Approver { context, reviewed: RefCell::default() };
+        let applied = engine.plan_and_apply(&project, options.clone(), &approver).await?;
+        let (plan, (state, tally)) = (approver.reviewed.take(), settle(applied, context.ui)?);
+        conclude(&plan, &state, tally, context.ui)?;
+        let left = waiting_for_a_round(&plan);
+        if left.is_empty() || !options.allow_deferral {
+            std::mem::forget((plan, state));
+            break;
+        }
+        if interrupt::happened() {
+            return Err(failed("Interrupted", "Some changes are still deferred."));
+        }
+        if tally == Tally::default() && !plan.has_changes() || left_before.as_ref() == Some(&left) {
+            return Err(no_progress(&left));
+        }
+        options.replace.retain(|addr| !plan.changes.iter().any(|change| change.addr == *addr));
+        context.ui.say(&format!("\nStarting round {round}, for {}.\n", counted(left.len(), "deferred change")))?;
+        left_before = Some(left);
+    }
+    Ok(())
+}
+
+struct Approver<'a> {
+    context: Context<'a>,
+    reviewed: RefCell<Arc<Plan>>,
+}
+
+#[async_trait(?Send)]
+impl Reviewer for Approver<'_> {
+    async fn review(&self, plan: &Arc<Plan>, diagnostics: Diagnostics) -> Outcome {
+        let Context { args, ui, workdir, .. } = self.context;
+        self.reviewed.replace(plan.clone());
+        plan::show(plan, ui)?;
+        ui.check(diagnostics)?;
+        if args.is_on("auto-approve") || !plan.has_changes() {
+            return Ok(());
+        }
+        let (question, explanation) = match plan.inputs.options.mode {
+            PlanMode::Normal => {
+                ("Do you want to perform these actions", "Hectare will perform the actions described above.")
+            }
+            PlanMode::Destroy => (
+                "Do you really want to destroy all resources",
+                "Hectare will destroy all your managed infrastructure, as shown above. There is no undo.",
+            ),
+            PlanMode::RefreshOnly => (
+                "Would you like to update the state to reflect these changes",
+                "Hectare will write them to the state without modifying any real infrastructure.",
+            ),
+        };
+        let question = match &*workdir.workspace {
+            DEFAULT_WORKSPACE => format!("{question}?"),
+            name => format!("{question} in workspace {name:?}?"),
+        };
+        if ui.confirm(&question, explanation).await.map_err(|failure| failure.hint("-auto-approve asks nobody"))? {
+            return Ok(());
+        }
+        ui.say(if plan.inputs.options.mode == PlanMode::Destroy { "Destroy cancelled." } else { "Apply cancelled." })?;
+        Err(Failure::default())
+    }
+}
+
+/// No round can settle a doubt, nor what waits for one.
+fn waiting_for_a_round(plan: &Plan) -> Vec<String> {
+    let reasons = || plan.deferred.iter().map(|deferred| deferred.reason);
+    if reasons().all(|reason| matches!(reason, DeferralReason::InDoubt | DeferralReason::DeferredPrereq)) {
+        return Vec::new();
+    }
+    plan.deferred.iter().map(|deferred| deferred.change.addr.to_string()).collect()
+}
+
+fn no_progress(left: &[String]) -> Failure {
+    let named = left.iter().take(10).fold(String::new(), |text, addr| format!("{text}\n  {addr}"));
+    let detail = format!("Another round would defer the same {} again:{named}", counted(left.len(), "change"));
+    failed("Deferred changes make no progress", detail).hint("they wait for values that no apply makes known")
+}
+
+/// Reports an apply's problems. A state that the store did not take is kept elsewhere first.
+fn settle(applied: Applied, ui: &Ui) -> Outcome<(Arc<State>, Tally)> {
+    let Applied { state, saved, tally, mut diagnostics } = applied;
+    if !saved {
+        diagnostics.push(rescue(&state));
+    }
+    ui.check(diagnostics).map(|()| (state, tally))
+}
+
+fn rescue(state: &State) -> Diagnostic {
+    let names = (0..).map(|n| if n == 0 { "errored.tfstate".into() } else { format!("errored.{n}.tfstate") });
+    let name: String = names.into_iter().find(|name| !std::path::Path::new(name).exists()).unwrap_or_default();
+    // One serial on, so that `state push` takes it.
+    let mut next = state.clone();
+    next.revision.serial += 1;
+    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&name);
+    let detail = match file.and_then(|file| statefile::write(&next, &file).and_then(|()| file.sync_all())) {
+        Ok(()) => format!("It was written to {name}."),
+        Err(error) => {
+            let _ = statefile::write(&next, io::stderr());
+            format!("Writing {name} failed too ({error}), so it was printed on stderr. Save it as that file.")
+        }
+    };
+    Diagnostic::error("The new state could not be stored", detail)
+        .hint(format!("before anything else, run `hectare state push {name}`"))
+}
+
+fn conclude(plan: &Plan, state: &State, tally: Tally, ui: &Ui) -> Outcome {
+    let Tally { added, changed, destroyed, imported, forgotten, invoked } = tally;
+    let [imports, forgets, actions] =
+        [(imported, "", " imported, "), (forgotten, ", ", " forgotten"), (invoked, " Actions: ", " invoked.")]
+            .map(|(count, before, after)| if count > 0 { format!("{before}{count}{after}") } else { String::new() });
+    let (operation, message) = match plan.inputs.options.mode {
+        PlanMode::Destroy => ("destroy", format!("Destroy complete! Resources: {destroyed} destroyed{forgets}.")),
+        _ => {
+            let counts = format!("{imports}{added} added, {changed} changed, {destroyed} destroyed{forgets}.{actions}");
+            ("apply", format!("Apply complete! Resources: {counts}"))
+        }
+    };
+    match ui.format {
+        Format::Events => ui.write(|out| json::events::change_summary(operation, &message, &tally, out))?,
+        _ => ui.celebrate(&format!("\n{message}"))?,
+    }
+    show_outputs(state, ui)
+}
+
+fn show_outputs(state: &State, ui: &Ui) -> Outcome {
+    match ui.format {
+        Format::Events => ui.write(|out| json::events::outputs(state, out)),
+        _ if state.outputs.is_empty() => Ok(()),
+        _ => ui.celebrate("\nOutputs:\n").and_then(|()| ui.print(&render::value::outputs(&state.outputs))),
+    }
+}

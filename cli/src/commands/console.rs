@@ -1,0 +1,97 @@
+//! `console`: expressions from stdin, evaluated against the state.
+
+use std::io::{self, IsTerminal};
+
+use hectare_config::Purpose;
+use hectare_lang::{Diagnostics, Expr, parse_expression};
+use hectare_model::{Inputs, PlanOptions, State};
+use hectare_value::Value;
+
+use super::Context;
+use crate::engine::{self, Runner};
+use crate::failure::{Outcome, cannot};
+use crate::project::Project;
+use crate::{install, render};
+
+/// From a pipe, as in the peers, only the last value is printed, and the first error ends it.
+pub async fn console(context: Context<'_>) -> Outcome {
+    let ui = context.ui;
+    let project = Project::load(context, Purpose::Run)?;
+    let store = engine::open(context, &project).await?.backend().store(&context.workdir.workspace)?;
+    let state = store.read().await?.unwrap_or_default();
+    let providers = install::providers(context, Some(&project.config), &state)?;
+    let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
+    let session = Session { context, runner: Runner::start(context)?, project, inputs, state };
+    if !io::stdin().is_terminal() {
+        let entries = std::iter::from_fn(|| session.next_entry(|_| Ok(())).transpose()).collect::<Outcome<_>>()?;
+        return session.evaluate(entries).await?.last().map_or(Ok(()), |last| ui.say(last));
+    }
+    loop {
+        let shown = match session.next_entry(|prompt| ui.print(prompt)) {
+            Ok(None) => return Ok(()),
+            Ok(Some(entry)) => session.evaluate(vec![entry]).await,
+            Err(failure) => Err(failure),
+        };
+        match shown {
+            Ok(values) => ui.say(&values.concat())?,
+            Err(failure) => ui.report(failure.0),
+        }
+    }
+}
+
+struct Session<'a> {
+    context: Context<'a>,
+    runner: Runner,
+    project: Project,
+    inputs: Inputs,
+    state: State,
+}
+
+/// An expression, and what to show of its value.
+type Entry = (Expr, fn(&Value) -> String);
+
+impl Session<'_> {
+    /// Reads lines until they make an expression, or a mistake that no further line could mend.
+    fn next_entry(&self, prompt: impl Fn(&str) -> Outcome) -> Outcome<Option<Entry>> {
+        let mut text = String::new();
+        loop {
+            prompt(if text.trim().is_empty() { "> " } else { "  " })?;
+            let ended = io::stdin().read_line(&mut text).map_err(|error| cannot("read", "stdin", error))? == 0;
+            match text.trim() {
+                "exit" => return Ok(None),
+                "" if ended => return Ok(None),
+                "" => {}
+                _ if !ended && is_unfinished(&text) => {}
+                _ => return self.parse(&text).map(Some),
+            }
+        }
+    }
+
+    /// `type(…)` around a whole entry is the console's own function.
+    fn parse(&self, text: &str) -> Outcome<Entry> {
+        let inner = text.trim().strip_prefix("type(").and_then(|rest| rest.strip_suffix(')'));
+        let inner = inner.filter(|inner| parse_expression(inner, Default::default()).is_ok());
+        let mut quotable = self.context.ui.quotable();
+        let file = quotable.sources.add("<console-input>", inner.unwrap_or(text));
+        self.context.ui.quote_from(quotable);
+        let show =
+            if inner.is_some() { |value: &Value| value.ty().constraint_name() } else { render::value::expression };
+        Ok((parse_expression(inner.unwrap_or(text), file)?, show))
+    }
+
+    async fn evaluate(&self, entries: Vec<Entry>) -> Outcome<Vec<String>> {
+        let (exprs, shows): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
+        let work =
+            self.runner.run.evaluate(self.project.config.clone(), self.inputs.clone(), self.state.clone(), exprs);
+        let (values, diagnostics) = work.await;
+        self.context.ui.check(diagnostics)?;
+        let shown = values.into_iter().zip(shows).map(|(value, show)| value.map(|value| show(&value)));
+        Ok(shown.collect::<Result<_, Diagnostics>>()?)
+    }
+}
+
+/// It does not parse, and has a bracket or a heredoc open. Two blank lines give up on it.
+fn is_unfinished(text: &str) -> bool {
+    let is_open = text.matches(['(', '[', '{']).count() > text.matches([')', ']', '}']).count();
+    (is_open || text.contains("<<")) && !text.ends_with("\n\n\n") && parse_expression(text, Default::default()).is_err()
+}

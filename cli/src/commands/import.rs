@@ -1,0 +1,79 @@
+//! `import`, and `recover`, which settles a create that was never answered.
+
+use hectare_config::Purpose;
+use hectare_model::{InstanceAddr, Intent, State};
+use hectare_value::Value;
+
+use super::Context;
+use super::plan::managed_instance;
+use super::state::save;
+use crate::engine::{self, locked};
+use crate::failure::{Outcome, failed};
+use crate::json::value::Plain;
+use crate::project::Project;
+use crate::render::{self, counted, put};
+
+pub async fn import(context: Context<'_>) -> Outcome {
+    let operands = &context.args.operands;
+    import_object(context, managed_instance(&operands[0], "import")?, &operands[1]).await
+}
+
+pub async fn recover(context: Context<'_>) -> Outcome {
+    let args = context.args;
+    args.at_most_one(&["import", "absent", "json"])?;
+    let store = engine::store(context).await?;
+    let addr = args.operand(0).map(|text| managed_instance(text, "recover")).transpose()?;
+    match (addr, args.value("import"), args.is_on("absent")) {
+        (None, None, false) => list(context, &store.read().await?.unwrap_or_default()),
+        (Some(addr), Some(id), _) => {
+            without_doubt(store.read().await?, &addr)?;
+            import_object(context, addr, id).await
+        }
+        (Some(addr), None, true) => {
+            locked(context, &*store, "recover", async |state| save(&*store, without_doubt(state, &addr)?).await)
+                .await?;
+            context.ui.say(&format!("{addr} is no longer in doubt. The next apply creates it."))
+        }
+        _ => Err(failed("Invalid arguments", "To settle an object, give its address after -import=ID or -absent.")),
+    }
+}
+
+async fn import_object(context: Context<'_>, addr: InstanceAddr, id: &str) -> Outcome {
+    let project = Project::load_for_run(context, Purpose::Run).await?;
+    let diagnostics = engine::open(context, &project).await?.import(&project, addr.clone(), id.into()).await?;
+    context.ui.check(diagnostics)?;
+    context.ui.celebrate(&format!("\nImport successful! {addr} is now in the state."))
+}
+
+fn without_doubt(state: Option<State>, addr: &InstanceAddr) -> Outcome<State> {
+    let mut state = state.unwrap_or_default();
+    match state.doubts.remove(addr) {
+        Some(_) => Ok(state),
+        None => Err(failed(format!("{addr} is not in doubt"), "").hint("`hectare recover` lists those that are")),
+    }
+}
+
+fn list(context: Context, state: &State) -> Outcome {
+    if context.args.is_on("json") {
+        let entry = |(addr, intent): (&InstanceAddr, &Intent)| {
+            let (address, provider) = (addr.to_string().into(), intent.provider.to_string().into());
+            let fields = [("address", address), ("provider", provider), ("sent", intent.sent.clone())];
+            Plain(Value::object(fields.map(|(name, value)| (name.into(), value))))
+        };
+        return context.ui.print_indented_json(&state.doubts.iter().map(entry).collect::<Vec<_>>());
+    }
+    if state.doubts.is_empty() {
+        return context.ui.say("No object is in doubt.");
+    }
+    let mut text =
+        format!("{} in doubt: a create was sent and never answered.\n", counted(state.doubts.len(), "object"));
+    for (addr, intent) in &state.doubts {
+        let given = intent.sent.as_entries().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        let given = Value::object(given.map(|(name, value)| (name.clone(), value.clone())));
+        put!(text, "\n{addr} was sent {}\n", render::value::expression(&given));
+    }
+    text += "\nLook for each one, then settle it:\n";
+    text +=
+        "  hectare recover -import=ID ADDRESS   if it exists\n  hectare recover -absent ADDRESS      if it does not\n";
+    context.ui.print(&text)
+}

@@ -1,0 +1,32 @@
+//! `init` and `get`.
+
+use hectare_config::Purpose;
+use hectare_model::State;
+
+use super::Context;
+use crate::failure::Outcome;
+use crate::project::Project;
+use crate::{engine, install};
+
+pub async fn init(context: Context<'_>) -> Outcome {
+    let Context { args, ui, workdir, .. } = context;
+    let mode = install::init_mode(args)?;
+    let project = Project::load(context, Purpose::Validate)?;
+    let mut state = State::default();
+    if !args.is_off("backend") {
+        engine::initialise(context, &project).await?;
+        let backend = engine::open(context, &project).await?.backend();
+        state = backend.store(&workdir.workspace)?.read().await?.unwrap_or_default();
+    }
+    for release in install::install(context, &install::requirements(Some(&project.config), &state), mode)? {
+        ui.say(&format!("- Using {} {}", release.provider, release.version))?;
+    }
+    match project.require_files() {
+        Ok(()) => ui.celebrate("Hectare has been successfully initialized!"),
+        Err(_) => ui.say("Hectare initialized in a directory with no configuration files."),
+    }
+}
+
+pub async fn get(context: Context<'_>) -> Outcome {
+    Project::load(context, Purpose::Validate).map(drop)
+}

@@ -1,0 +1,89 @@
+//! `providers` and its subcommands.
+
+use std::path::Path;
+
+use hectare_config::{Config, ModuleId, Purpose};
+use hectare_model::{Provider, State};
+
+use super::about::require_json;
+use super::{Context, plan};
+use crate::engine::{self, Runner};
+use crate::failure::{Outcome, failed};
+use crate::project::Project;
+use crate::render::put;
+use crate::{install, json};
+
+pub async fn tree(context: Context<'_>) -> Outcome {
+    let (project, state) = load(context).await?;
+    let mut text = String::from("\nProviders required by configuration:\n.\n");
+    branches(&project.config, 0, "", &mut text);
+    let stored = install::requirements(None, &state);
+    if !stored.is_empty() {
+        text.push_str("\nProviders required by state:\n");
+    }
+    stored.keys().for_each(|provider| put!(text, "\n    provider[{provider}]\n"));
+    context.ui.say(&text)
+}
+
+pub async fn schema(context: Context<'_>) -> Outcome {
+    require_json(context)?;
+    let (project, state) = load(context).await?;
+    let schemas = Runner::schemas(context, Some(project.config), &state).await?;
+    context.ui.print_json(&json::schemas::providers(&schemas))
+}
+
+pub async fn lock(context: Context<'_>) -> Outcome {
+    let args = context.args;
+    args.at_most_one(&["fs-mirror", "net-mirror"])?;
+    let (project, state) = load(context).await?;
+    let mut required = install::requirements(Some(&project.config), &state);
+    let chosen =
+        args.operands.iter().map(|text| plan::address(text, "a provider")).collect::<Outcome<Vec<Provider>>>()?;
+    if let Some(stray) = chosen.iter().find(|provider| !required.contains_key(provider)) {
+        return Err(failed("Invalid provider", format!("Neither the configuration nor the state needs {stray}.")));
+    }
+    required.retain(|provider, _| chosen.is_empty() || chosen.contains(provider));
+    let installer = install::installer(context)?;
+    let installer = match (args.value("fs-mirror"), args.value("net-mirror")) {
+        (Some(folder), _) => installer.with_plugin_dirs(vec![folder.into()]),
+        (_, Some(url)) => installer.with_network_mirror(url)?,
+        _ => installer.with_registries(),
+    };
+    installer.lock(&install::project(context), &required, &platforms(context))?;
+    context.ui.celebrate("Success! The lock file is up to date.")
+}
+
+pub async fn mirror(context: Context<'_>) -> Outcome {
+    let required = Project::load(context, Purpose::Validate)?.config.provider_requirements();
+    let (installer, folder) = (install::installer(context)?.with_registries(), Path::new(&context.args.operands[0]));
+    Ok(installer.mirror(&install::project(context), &required, &platforms(context), folder)?)
+}
+
+async fn load(context: Context<'_>) -> Outcome<(Project, State)> {
+    let project = Project::load(context, Purpose::Validate)?;
+    let store = engine::open(context, &project).await?.backend().store(&context.workdir.workspace)?;
+    Ok((project, store.read().await?.unwrap_or_default()))
+}
+
+fn platforms(context: Context) -> Vec<String> {
+    context.args.values("platform").map(String::from).collect()
+}
+
+fn branches(config: &Config, id: ModuleId, margin: &str, text: &mut String) {
+    let node = &config.modules[id];
+    let module = &node.module;
+    let used = module.resources.values().map(|resource| &resource.provider.name.local);
+    let locals = used.chain(module.providers.keys().map(|name| &name.local)).chain(module.required_providers.keys());
+    let providers = locals.map(|local| {
+        let version = module.required_providers.get(local).and_then(|required| required.version.as_deref());
+        format!("provider[{}] {}", module.provider_for(local), version.unwrap_or_default()).trim_end().to_string()
+    });
+    let providers = std::collections::BTreeSet::from_iter(providers).into_iter().map(|line| (line, None));
+    let children = node.children.iter().map(|(name, child)| (format!("module.{name}"), Some(*child)));
+    let mut lines = providers.chain(children).peekable();
+    while let Some((line, child)) = lines.next() {
+        let (fork, stem) = if lines.peek().is_some() { ("├── ", "│   ") } else { ("└── ", "    ") };
+        put!(text, "{margin}{fork}{line}\n");
+        child.inspect(|&child| branches(config, child, &format!("{margin}{stem}"), text));
+    }
+}

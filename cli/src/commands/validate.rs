@@ -1,0 +1,42 @@
+//! `validate`.
+
+use hectare_config::Purpose;
+use hectare_lang::Diagnostics;
+use hectare_model::{PlanOptions, State};
+
+use super::Context;
+use crate::engine::Runner;
+use crate::failure::Outcome;
+use crate::project::{self, Project};
+use crate::{install, json};
+
+pub async fn validate(context: Context<'_>) -> Outcome<u8> {
+    let ui = context.ui;
+    let diagnostics = findings(context).await.unwrap_or_else(|failure| failure.0);
+    if context.args.is_on("json") {
+        ui.print_indented_json(&json::diagnostic::validation(&diagnostics, &ui.quotable()))?;
+        return Ok(diagnostics.has_errors().into());
+    }
+    let message = match diagnostics.is_empty() {
+        true => "Success! The configuration is valid.\n",
+        false => "\nSuccess! The configuration is valid, but there were some validation warnings as shown above.\n",
+    };
+    ui.check(diagnostics)?;
+    ui.celebrate(message).map(|()| 0)
+}
+
+async fn findings(context: Context<'_>) -> Outcome<Diagnostics> {
+    let purpose = if context.args.is_on("query") { Purpose::Query } else { Purpose::Validate };
+    let (mut project, mut diagnostics) = Project::read(context, purpose, project::given_variables(context.args)?)?;
+    if diagnostics.has_errors() {
+        return Ok(diagnostics);
+    }
+    // Values choose module sources, but the configuration must be valid for any.
+    project.variables.clear();
+    diagnostics.0.retain(|warning| !warning.summary.contains("undeclared variable"));
+    let providers = install::providers(context, Some(&project.config), &State::default())?;
+    let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
+    let runner = Runner::start(context)?;
+    diagnostics.extend(runner.wait(runner.run.validate(project.config, inputs)).await);
+    Ok(diagnostics)
+}

@@ -1,0 +1,98 @@
+//! `workspace`: several states for one configuration.
+
+use std::sync::Arc;
+
+use hectare_lang::Diagnostic;
+use hectare_model::{Mode, State};
+use hectare_store::Backend;
+
+use super::Context;
+use super::state::{read_state, save};
+use crate::engine::{self, locked};
+use crate::failure::{Outcome, failed};
+use crate::project::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
+use crate::render::counted;
+
+pub async fn list(context: Context<'_>) -> Outcome {
+    let names = engine::backend(context).await?.workspaces().await?;
+    let line = |name: &String| format!("{} {name}\n", if *name == context.workdir.workspace { '*' } else { ' ' });
+    context.ui.say(&names.iter().map(line).collect::<String>())
+}
+
+pub async fn show(context: Context<'_>) -> Outcome {
+    context.ui.say(&context.workdir.workspace)
+}
+
+pub async fn new(context: Context<'_>) -> Outcome {
+    let name = selectable(context)?;
+    let seed = context.args.value("state").map(read_state).transpose()?;
+    let backend = engine::backend(Context { args: &context.args.without("state"), ..context }).await?;
+    if backend.workspaces().await?.iter().any(|existing| existing == name) {
+        return Err(
+            failed(format!("Workspace {name:?} already exists"), "").hint("`hectare workspace select` selects it")
+        );
+    }
+    backend.create_workspace(name).await?;
+    if let Some(seed) = seed {
+        let store = backend.store(name)?;
+        locked(context, &*store, "workspace-new", async |_| save(&*store, seed).await).await?;
+    }
+    context.workdir.select(name)?;
+    context.ui.celebrate(&format!("Created and switched to workspace {name:?}!"))
+}
+
+pub async fn select(context: Context<'_>) -> Outcome {
+    let name = selectable(context)?;
+    let backend = engine::backend(context).await?;
+    match require(&backend, name).await {
+        Err(_) if context.args.is_on("or-create") => return new(context).await,
+        found => found?,
+    }
+    context.workdir.select(name)?;
+    context.ui.celebrate(&format!("Switched to workspace {name:?}."))
+}
+
+pub async fn delete(context: Context<'_>) -> Outcome {
+    let name = context.args.operands[0].as_str();
+    let refuse = |why: String| failed(format!("Cannot delete the workspace {name:?}"), why);
+    let backend = engine::backend(context).await?;
+    require(&backend, name).await?;
+    if name == DEFAULT_WORKSPACE {
+        return Err(refuse("The default workspace always exists.".into()));
+    }
+    if name == context.workdir.workspace {
+        return Err(refuse("It is selected.".into()).hint("select another one first"));
+    }
+    let check_empty = async |state: Option<State>| {
+        let state = state.unwrap_or_default();
+        let managed = state.instances().filter(|(addr, ..)| addr.resource.mode == Mode::Managed).count();
+        match managed + state.doubts.len() {
+            count if count == 0 || context.args.is_on("force") => Ok(()),
+            count => Err(refuse(format!("Its state holds {}, which would be forgotten.", counted(count, "object")))
+                .hint("destroy them first, or use -force")),
+        }
+    };
+    locked(context, &*backend.store(name)?, "workspace-delete", check_empty).await?;
+    backend.delete_workspace(name).await?;
+    context.ui.celebrate(&format!("Deleted workspace {name:?}!"))
+}
+
+fn selectable<'a>(context: Context<'a>) -> Outcome<&'a str> {
+    let name = &context.args.operands[0];
+    check_workspace_name(name)?;
+    match Workdir::forced_workspace().filter(|forced| forced != name) {
+        Some(forced) => {
+            Err(failed("Cannot select a workspace", format!("TF_WORKSPACE selects {forced:?}; unset it first.")))
+        }
+        None => Ok(name),
+    }
+}
+
+async fn require(backend: &Arc<dyn Backend>, name: &str) -> Outcome {
+    let names = backend.workspaces().await?;
+    if names.iter().any(|existing| existing == name) {
+        return Ok(());
+    }
+    let error = Diagnostic::error(format!("Workspace {name:?} does not exist"), "");
+    Err(error.hint("`hectare workspace new` makes one").suggest(name, &names).into())
+}

@@ -1,0 +1,76 @@
+//! How a command fails.
+
+use std::fmt::Display;
+use std::io;
+use std::path::Path;
+
+use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_store::StoreError;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+/// What is still to be reported: nothing, if the user has been told already.
+#[derive(Debug, Default)]
+pub struct Failure(pub Diagnostics);
+
+pub fn failed(summary: impl Into<String>, detail: impl Into<String>) -> Failure {
+    Diagnostic::error(summary, detail).into()
+}
+
+pub fn cannot(verb: &str, path: impl AsRef<Path>, cause: impl Display) -> Failure {
+    failed(format!("Cannot {verb} {}", path.as_ref().display()), sentence(cause))
+}
+
+/// The text with a capital and a full stop.
+pub fn sentence(text: impl Display) -> String {
+    let mut text = text.to_string();
+    if let Some(first) = text.get_mut(..1) {
+        first.make_ascii_uppercase();
+    }
+    if text.ends_with(['.', '?', '\n']) { text } else { text + "." }
+}
+
+pub fn read_file(path: impl AsRef<Path>) -> Outcome<Vec<u8>> {
+    std::fs::read(&path).map_err(|error| cannot("read", path, error))
+}
+
+impl Failure {
+    pub fn hint(mut self, hint: impl Into<String>) -> Failure {
+        if let Some(last) = self.0.last_mut() {
+            last.hint = Some(hint.into());
+        }
+        self
+    }
+}
+
+impl From<Diagnostic> for Failure {
+    fn from(diagnostic: Diagnostic) -> Failure {
+        Failure(diagnostic.into())
+    }
+}
+
+impl From<Diagnostics> for Failure {
+    fn from(diagnostics: Diagnostics) -> Failure {
+        Failure(diagnostics)
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Failure {
+        let summary = match error {
+            StoreError::Locked(_) => "Error acquiring the state lock",
+            StoreError::Unreadable(_) => "Unreadable state",
+            StoreError::Unavailable(_) => "The state's storage failed",
+            StoreError::Refused(_) => "The state's storage refused the request",
+        };
+        failed(summary, sentence(error))
+    }
+}
+
+/// A reader such as `head` may stop listening; that is no failure.
+pub fn of_output(result: io::Result<()>) -> Outcome {
+    match result {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(cannot("write", "the output", error)),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,188 @@
+//! The configuration that a command works on, loaded with its variables from the folder or from a saved plan.
+
+mod host;
+mod variables;
+mod workdir;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
+
+use hectare_config::{Config, LoadOptions, ModuleReader, Purpose, SnapshotReader, VariableSource, is_config_file};
+use hectare_install::Modules;
+use hectare_lang::{Diagnostics, Expr};
+use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, Variables};
+use hectare_value::Value;
+
+use self::host::EarlyHost;
+pub use self::variables::given as given_variables;
+pub use self::workdir::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
+use crate::commands::Context;
+use crate::failure::{Outcome, failed};
+use crate::install;
+use crate::render::diagnostic::Quotable;
+
+pub struct Project {
+    pub config: Arc<Config>,
+    pub variables: Variables,
+}
+
+impl Project {
+    /// Installs the modules that are missing.
+    pub fn load(context: Context, purpose: Purpose) -> Outcome<Project> {
+        let (project, diagnostics) = Project::read(context, purpose, variables::given(context.args)?)?;
+        context.ui.check(diagnostics).map(|()| project)
+    }
+
+    /// Also asks for the variables that have no value, if it may.
+    pub async fn load_for_run(context: Context<'_>, purpose: Purpose) -> Outcome<Project> {
+        let mut given = variables::given(context.args)?;
+        let (mut project, mut diagnostics) = Project::read(context, purpose, given.clone())?;
+        if !diagnostics.has_errors() {
+            let answers = variables::ask_for_missing(&project, context.ui).await?;
+            if !answers.is_empty() {
+                given.extend(answers);
+                (project, diagnostics) = Project::read(context, purpose, given)?;
+            }
+        }
+        context.ui.check(diagnostics).map(|()| project)
+    }
+
+    pub fn read(context: Context, purpose: Purpose, given: Vec<VariableSource>) -> Outcome<(Project, Diagnostics)> {
+        let installer = install::installer(context)?;
+        let mut disk = Disk(installer.modules(&install::project(context), install::mode(context.args)));
+        Ok(Project::from_reader(context, &mut disk, given, purpose))
+    }
+
+    /// The root module alone, for commands that only need to find the state. It may have mistakes elsewhere.
+    pub fn load_root(context: Context) -> Outcome<Project> {
+        let mut files = read_folder(".").map_err(|cause| failed("Cannot read the working directory", cause))?;
+        let mentions = |bytes: &Vec<u8>, word| String::from_utf8_lossy(bytes).contains(word);
+        let may_say_where =
+            files.values().any(|bytes| ["backend", "cloud", "encryption"].iter().any(|it| mentions(bytes, it)));
+        if !may_say_where {
+            files.clear();
+        }
+        let given = if may_say_where { variables::given(context.args)? } else { Vec::new() };
+        let (project, diagnostics) = Project::from_reader(context, &mut RootOnly(files), given, Purpose::Validate);
+        // Unless the root has calls, which are left unread here, an error means that a backend block may be unseen.
+        let root = &project.config.root().module;
+        if may_say_where && root.backend.is_none() && root.calls.is_empty() && diagnostics.has_errors() {
+            return Err(diagnostics.into());
+        }
+        Ok(project)
+    }
+
+    /// Its warnings were shown when the plan was made.
+    pub fn of_plan(context: Context, plan: &Plan) -> Outcome<Project> {
+        let given = vec![VariableSource::Values(variables::without_places(plan.inputs.variables.clone()))];
+        let (project, diagnostics) = Project::from_plan(context, plan, given);
+        Ok(diagnostics.into_result(project)?)
+    }
+
+    /// With the ephemeral variables that the plan does not hold.
+    pub async fn of_plan_to_apply(context: Context<'_>, plan: &Plan) -> Outcome<Project> {
+        let mut project = Project::of_plan(context, plan)?;
+        let quotable = context.ui.quotable();
+        project.variables.extend(variables::given_again(context, plan, &project).await?);
+        context.ui.quote_from(quotable);
+        Ok(project)
+    }
+
+    /// Refuses a folder with no configuration, where a plan would destroy everything.
+    pub fn require_files(&self) -> Outcome {
+        let files = self.config.snapshot.folders.get(".").into_iter().flat_map(|files| files.keys());
+        if files.filter(|name| !name.ends_with(".hcl")).count() > 0 {
+            return Ok(());
+        }
+        let detail =
+            "The working directory has no .tf or .tofu file, so a plan would destroy all that the state holds.";
+        Err(failed("No configuration files", detail).hint("if that is what you want, use -destroy"))
+    }
+
+    pub fn inputs(&self, workdir: &Workdir, options: PlanOptions, providers: Vec<ProviderRelease>) -> Inputs {
+        Inputs {
+            options,
+            variables: self.variables.clone(),
+            providers,
+            workspace: workdir.workspace.clone(),
+            original_directory: workdir.original.clone(),
+            root_directory: workdir.root.clone(),
+            home_directory: workdir.home.clone(),
+        }
+    }
+
+    /// The value of an expression that may use only variables and locals.
+    pub fn evaluate_early(&self, expr: &Expr, workdir: &Workdir) -> Result<Value, Diagnostics> {
+        let host = EarlyHost::new(workdir);
+        hectare_config::evaluate_early(expr, &self.config, &self.variables, &options(workdir, &host, Purpose::Run))
+    }
+
+    fn from_plan(context: Context, plan: &Plan, given: Vec<VariableSource>) -> (Project, Diagnostics) {
+        let workdir = Workdir { workspace: plan.inputs.workspace.clone(), ..context.workdir.clone() };
+        let context = Context { workdir: &workdir, ..context };
+        Project::from_reader(context, &mut SnapshotReader(&plan.config), given, Purpose::Run)
+    }
+
+    fn from_reader(
+        context: Context,
+        reader: &mut dyn ModuleReader,
+        given: Vec<VariableSource>,
+        purpose: Purpose,
+    ) -> (Project, Diagnostics) {
+        let variable_files = variables::file_names(&given);
+        let host = EarlyHost::new(context.workdir);
+        let (config, variables, diagnostics) =
+            hectare_config::load(reader, given, options(context.workdir, &host, purpose));
+        let sources = config.sources.clone();
+        let mut declared = config.modules.iter().flat_map(|node| node.module.variables.values());
+        let has_secrets = declared.any(|variable| variable.sensitive || variable.ephemeral);
+        let secret =
+            sources.ids().filter(|&file| has_secrets && variable_files.iter().any(|name| name == sources.name(file)));
+        context.ui.quote_from(Quotable { secret: secret.collect(), sources });
+        (Project { config: Arc::new(config), variables }, diagnostics)
+    }
+}
+
+fn options<'a>(workdir: &'a Workdir, host: &'a EarlyHost, purpose: Purpose) -> LoadOptions<'a> {
+    LoadOptions { purpose, workspace: &workdir.workspace, original_directory: &workdir.original, host }
+}
+
+type Files = BTreeMap<String, Vec<u8>>;
+
+struct Disk<'a>(Modules<'a>);
+
+impl ModuleReader for Disk<'_> {
+    fn read_folder(&mut self, directory: &str) -> Result<Files, String> {
+        read_folder(directory)
+    }
+
+    fn locate(&mut self, path: &ModulePath, source: &str, version: Option<&str>) -> Result<String, String> {
+        self.0.locate(&path.0.join("."), source, version).map_err(|error| error.to_string())
+    }
+}
+
+struct RootOnly(Files);
+
+impl ModuleReader for RootOnly {
+    fn read_folder(&mut self, _: &str) -> Result<Files, String> {
+        Ok(std::mem::take(&mut self.0))
+    }
+
+    fn locate(&mut self, _: &ModulePath, _: &str, _: Option<&str>) -> Result<String, String> {
+        Err("only the root module is read".into())
+    }
+}
+
+fn read_folder(directory: &str) -> Result<Files, String> {
+    let mut files = Files::new();
+    for entry in fs::read_dir(directory).map_err(|error| error.to_string())? {
+        let entry = entry.map_err(|error| error.to_string())?;
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if is_config_file(&name) && !entry.path().is_dir() {
+            let bytes = fs::read(entry.path()).map_err(|error| format!("{name}: {error}"))?;
+            files.insert(name, bytes);
+        }
+    }
+    Ok(files)
+}

@@ -1,0 +1,110 @@
+//! Where the values of root variables come from: the environment, files, flags and the user's answers.
+
+use std::{env, fs};
+
+use hectare_config::{Variable, VariableSource, automatic_variable_files};
+use hectare_model::{InputValue, Plan, Variables};
+
+use super::Project;
+use crate::args::Args;
+use crate::commands::Context;
+use crate::failure::{Outcome, cannot, failed, read_file};
+use crate::ui::{Echo, Ui};
+
+/// In rising precedence.
+pub fn given(args: &Args) -> Outcome<Vec<VariableSource>> {
+    Ok([ambient()?, from_flags(args)?].concat())
+}
+
+pub fn file_names(given: &[VariableSource]) -> Vec<String> {
+    let name = |source: &VariableSource| match source {
+        VariableSource::File { name, .. } => Some(name.clone()),
+        _ => None,
+    };
+    given.iter().filter_map(name).collect()
+}
+
+pub async fn ask_for_missing(project: &Project, ui: &Ui) -> Outcome<Vec<VariableSource>> {
+    let declared = project.config.root().module.variables.values();
+    let missing = declared.filter(|it| it.default.is_none() && !project.variables.contains_key(&it.name));
+    ask(missing.map(|variable| &**variable), ui).await
+}
+
+/// The ephemeral variables for the apply of a saved plan. A flag may repeat any other value, but not change it.
+pub async fn given_again(context: Context<'_>, plan: &Plan, planned: &Project) -> Outcome<Variables> {
+    let declared = &planned.config.root().module.variables;
+    let is_ephemeral = |name: &str| declared.get(name).is_some_and(|variable| variable.ephemeral);
+    let read = |given: Vec<VariableSource>| -> Outcome<Variables> {
+        if given.is_empty() {
+            return Ok(Variables::new());
+        }
+        let given = [vec![VariableSource::Values(planned.variables.clone())], given].concat();
+        let (project, diagnostics) = Project::from_plan(context, plan, given);
+        Ok(diagnostics.into_result(without_places(project.variables))?)
+    };
+    let flags = from_flags(context.args)?;
+    for (name, input) in read(flags.clone())?.into_iter().filter(|(name, _)| !is_ephemeral(name)) {
+        check_unchanged(&declared[&name], &input, planned)?;
+    }
+    if !declared.values().any(|variable| variable.ephemeral) {
+        return Ok(Variables::new());
+    }
+    let mut values = read([ambient()?, flags].concat())?;
+    let missing = plan.apply_time_variables.iter().filter(|name| !values.contains_key(*name));
+    let answers = ask(missing.filter_map(|name| declared.get(name)).map(|variable| &**variable), context.ui).await?;
+    values.extend(read(answers)?);
+    values.retain(|name, _| is_ephemeral(name));
+    Ok(values)
+}
+
+/// Their places lie in files that the configuration's sources do not hold.
+pub fn without_places(mut variables: Variables) -> Variables {
+    variables.values_mut().for_each(|input| input.span = None);
+    variables
+}
+
+fn check_unchanged(variable: &Variable, input: &InputValue, planned: &Project) -> Outcome {
+    let settled = |input: Option<&InputValue>| variable.final_value(input.map(|input| input.value.clone())).ok();
+    if settled(Some(input)) == settled(planned.variables.get(&variable.name)) {
+        return Ok(());
+    }
+    let detail = format!("The plan was made with another value of var.{}, and applies with that.", variable.name);
+    Err(failed("Cannot change a variable when applying a saved plan", detail).hint("make a new plan"))
+}
+
+async fn ask(variables: impl Iterator<Item = &Variable>, ui: &Ui) -> Outcome<Vec<VariableSource>> {
+    let mut answers = Vec::new();
+    for variable in variables.filter(|_| ui.may_ask()) {
+        let echo = if variable.sensitive || variable.ephemeral { Echo::Hidden } else { Echo::Shown };
+        let description = variable.description.as_deref().unwrap_or_default();
+        let Some(text) = ui.ask(&format!("var.{}", variable.name), description, echo).await? else { break };
+        answers.push(VariableSource::Flag { name: variable.name.to_string(), text });
+    }
+    Ok(answers)
+}
+
+fn ambient() -> Outcome<Vec<VariableSource>> {
+    let mut given = Vec::new();
+    for (name, text) in env::vars_os() {
+        let Some(name) = name.to_str().and_then(|name| name.strip_prefix("TF_VAR_")) else { continue };
+        let text = text.into_string().map_err(|_| failed(format!("Invalid TF_VAR_{name}"), "It is not UTF-8 text."))?;
+        given.push(VariableSource::Environment { name: name.into(), text });
+    }
+    let entries = fs::read_dir(".").map_err(|error| cannot("read", "the working directory", error))?;
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    for name in automatic_variable_files(names) {
+        given.push(VariableSource::File { bytes: read_file(&name)?, name });
+    }
+    Ok(given)
+}
+
+fn from_flags(args: &Args) -> Outcome<Vec<VariableSource>> {
+    let source = |(flag, value): (&str, &str)| match (flag, value.split_once('=')) {
+        ("var", Some((name, text))) => Some(Ok(VariableSource::Flag { name: name.into(), text: text.into() })),
+        // What was given may be a secret whose name was forgotten.
+        ("var", None) => Some(Err(failed("Invalid -var option", "It must have the form -var=NAME=VALUE."))),
+        ("var-file", _) => Some(read_file(value).map(|bytes| VariableSource::File { name: value.into(), bytes })),
+        _ => None,
+    };
+    args.in_order().filter_map(source).collect()
+}

@@ -1,0 +1,77 @@
+//! The working directory, its data folder and its selected workspace.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use crate::failure::{Outcome, cannot, failed};
+
+pub const DEFAULT_WORKSPACE: &str = "default";
+
+/// In the data folder, under the name that the peers use.
+const SELECTION_FILE: &str = "environment";
+
+#[derive(Clone)]
+pub struct Workdir {
+    /// Where the command was started, before `-chdir`.
+    pub original: String,
+    pub root: String,
+    pub home: Option<String>,
+    /// `.terraform`, or `TF_DATA_DIR`.
+    pub data: PathBuf,
+    pub workspace: String,
+}
+
+impl Workdir {
+    /// Makes it the process's directory too, so that all relative paths start there.
+    pub fn enter(directory: Option<&str>) -> Outcome<Workdir> {
+        let original = current_directory()?;
+        if let Some(directory) = directory {
+            env::set_current_dir(directory).map_err(|error| cannot("enter", directory, error))?;
+        }
+        let data = PathBuf::from(setting("TF_DATA_DIR").unwrap_or(".terraform".into()));
+        let selection = data.join(SELECTION_FILE);
+        let workspace = match Workdir::forced_workspace().map_or_else(|| fs::read_to_string(&selection), Ok) {
+            Ok(name) if !name.trim().is_empty() => name.trim().into(),
+            Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                return Err(cannot("read", selection, error));
+            }
+            _ => DEFAULT_WORKSPACE.to_string(),
+        };
+        check_workspace_name(&workspace)?;
+        Ok(Workdir { original, root: current_directory()?, home: setting("HOME"), data, workspace })
+    }
+
+    pub fn forced_workspace() -> Option<String> {
+        setting("TF_WORKSPACE")
+    }
+
+    pub fn select(&self, workspace: &str) -> Outcome {
+        self.save(SELECTION_FILE, workspace.as_bytes())
+    }
+
+    /// Writes a file of the data folder.
+    pub fn save(&self, name: &str, bytes: &[u8]) -> Outcome {
+        let path = self.data.join(name);
+        fs::create_dir_all(&self.data)
+            .and_then(|()| fs::write(&path, bytes))
+            .map_err(|error| cannot("write", path, error))
+    }
+}
+
+/// A name becomes part of a path or a URL.
+pub fn check_workspace_name(name: &str) -> Outcome {
+    if name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~$&+:=@".contains(c)) && !matches!(name, "" | "." | "..") {
+        return Ok(());
+    }
+    Err(failed("Invalid workspace name", format!("{name:?} must hold only characters that are safe in a URL's path.")))
+}
+
+fn current_directory() -> Outcome<String> {
+    let path = env::current_dir().map_err(|error| cannot("find", "the working directory", error))?;
+    path.into_os_string().into_string().map_err(|path| cannot("work in", path, "its name is not UTF-8 text"))
+}
+
+fn setting(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}

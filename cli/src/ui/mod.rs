@@ -1,0 +1,159 @@
+//! The terminal: where output, diagnostics and questions go, as text or as the stream of JSON events.
+
+mod progress;
+mod prompt;
+
+use std::cell::{OnceCell, RefCell};
+use std::env;
+use std::io::{self, BufWriter, IsTerminal, Write};
+
+use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_model::Event;
+use serde::Serialize;
+
+use self::progress::Progress;
+pub use self::prompt::Echo;
+use crate::args::Args;
+use crate::commands::JsonOutput;
+use crate::failure::{Failure, Outcome, of_output};
+use crate::json;
+use crate::render::diagnostic::{self, Quotable};
+use crate::render::{Colour, GREEN};
+
+pub type EventSink = Box<dyn FnMut(Vec<Event>) + Send>;
+
+pub struct Ui {
+    pub format: Format,
+    pub colour: Colour,
+    error_colour: Colour,
+    compact_warnings: bool,
+    may_ask: bool,
+    quotable: RefCell<Quotable>,
+    progress: OnceCell<Progress>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// Text, with warnings among it and errors on stderr.
+    Text,
+    /// Stdout is for a program to read, so all else goes to stderr.
+    Data,
+    /// One JSON event a line, diagnostics too.
+    Events,
+}
+
+impl Ui {
+    /// Takes the bare words, since a mistake in them must be shown too.
+    pub fn new(words: &[String]) -> Ui {
+        let wanted =
+            !words.iter().any(|word| word == "-no-color") && env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+        let colour = |is_terminal| if wanted && is_terminal { Colour::On } else { Colour::Off };
+        Ui {
+            format: Format::Data,
+            colour: colour(io::stdout().is_terminal()),
+            error_colour: colour(io::stderr().is_terminal()),
+            compact_warnings: false,
+            may_ask: !matches!(env::var("TF_INPUT").as_deref(), Ok("0" | "false" | "FALSE" | "False" | "f" | "F")),
+            quotable: RefCell::default(),
+            progress: OnceCell::new(),
+        }
+    }
+
+    pub fn configure(&mut self, json: JsonOutput, args: &Args) -> Outcome {
+        if args.is_on("no-color") {
+            (self.colour, self.error_colour) = (Colour::Off, Colour::Off);
+        }
+        self.compact_warnings = args.is_on("compact-warnings");
+        self.may_ask &= !args.is_off("input") && !args.is_on("json");
+        self.format = match json {
+            JsonOutput::Stream if args.is_on("json") => Format::Events,
+            JsonOutput::Stream => Format::Text,
+            JsonOutput::Document => Format::Data,
+        };
+        if self.format == Format::Events { self.write(json::events::version) } else { Ok(()) }
+    }
+
+    pub fn is_automated(&self) -> bool {
+        env::var_os("TF_IN_AUTOMATION").is_some_and(|value| !value.is_empty())
+    }
+
+    /// Writes to stdout, after all progress so far.
+    pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
+        self.progress.get().inspect(|progress| progress.catch_up());
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        of_output(write(&mut out).and_then(|()| out.flush()))
+    }
+
+    pub fn print(&self, text: &str) -> Outcome {
+        self.write(|out| out.write_all(text.as_bytes()))
+    }
+
+    /// A line for people, which is a `log` event in the stream.
+    pub fn say(&self, message: &str) -> Outcome {
+        self.write(|out| match self.format {
+            Format::Events => json::events::log(message.trim(), out),
+            Format::Text | Format::Data => writeln!(out, "{message}"),
+        })
+    }
+
+    pub fn celebrate(&self, message: &str) -> Outcome {
+        let colour = if self.format == Format::Events { Colour::Off } else { self.colour };
+        self.say(&colour.paint(GREEN.bold(), message).to_string())
+    }
+
+    pub fn print_json(&self, document: &impl Serialize) -> Outcome {
+        self.write(|out| {
+            // A concrete buffer, as the many small writes are slow through `dyn`.
+            let mut out = BufWriter::with_capacity(1 << 16, out);
+            serde_json::to_writer(&mut out, document)?;
+            writeln!(out).and_then(|()| out.flush())
+        })
+    }
+
+    pub fn print_indented_json(&self, document: &impl Serialize) -> Outcome {
+        self.write(|out| {
+            serde_json::to_writer_pretty(&mut *out, document).map_err(Into::into).and_then(|()| writeln!(out))
+        })
+    }
+
+    /// Shows a run's progress. It goes to stderr if stdout is for data.
+    pub fn events(&self) -> EventSink {
+        self.progress.get_or_init(|| Progress::start(self.format, self.colour)).sink()
+    }
+
+    /// The files that later diagnostics point into.
+    pub fn quote_from(&self, quotable: Quotable) {
+        self.quotable.replace(quotable);
+    }
+
+    pub fn quotable(&self) -> Quotable {
+        self.quotable.borrow().clone()
+    }
+
+    /// Shows the diagnostics, and fails if one is an error.
+    pub fn check(&self, diagnostics: Diagnostics) -> Outcome {
+        let outcome = if diagnostics.has_errors() { Err(Failure::default()) } else { Ok(()) };
+        self.report(diagnostics);
+        outcome
+    }
+
+    /// Warnings first, so that the errors end the output.
+    pub fn report(&self, mut diagnostics: Diagnostics) {
+        diagnostics.sort_by_key(Diagnostic::is_error);
+        let quotable = self.quotable.borrow();
+        // A failure to report has nowhere to be reported.
+        let _ = self.write(|out| diagnostics.iter().try_for_each(|diagnostic| self.show(diagnostic, &quotable, out)));
+    }
+
+    fn show(&self, diagnostic: &Diagnostic, quotable: &Quotable, out: &mut dyn Write) -> io::Result<()> {
+        let text = if self.compact_warnings && !diagnostic.is_error() { diagnostic::brief } else { diagnostic::whole };
+        match self.format {
+            Format::Events => json::events::diagnostic(diagnostic, quotable, out),
+            Format::Text if !diagnostic.is_error() => out.write_all(text(diagnostic, quotable, self.colour).as_bytes()),
+            Format::Text | Format::Data => {
+                let _ = out.flush();
+                io::stderr().write_all(text(diagnostic, quotable, self.error_colour).as_bytes())
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! Questions to the user.
+
+use std::io;
+
+use rustix::termios::{self, LocalModes, OptionalActions};
+
+use super::Ui;
+use crate::failure::{Outcome, failed};
+use crate::interrupt;
+use crate::render::BOLD;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Echo {
+    Shown,
+    Hidden,
+}
+
+impl Ui {
+    pub fn may_ask(&self) -> bool {
+        self.may_ask
+    }
+
+    /// Only `yes` agrees.
+    pub async fn confirm(&self, question: &str, explanation: &str) -> Outcome<bool> {
+        let explanation = format!("{explanation}\nOnly 'yes' will be accepted to confirm.");
+        Ok(self.ask(question, &explanation, Echo::Shown).await?.is_some_and(|answer| answer.trim() == "yes"))
+    }
+
+    /// None at the end of the input.
+    pub async fn ask(&self, question: &str, explanation: &str, echo: Echo) -> Outcome<Option<String>> {
+        if !self.may_ask {
+            return Err(failed("Cannot ask", format!("Input is disabled, and this needs an answer: {question}")));
+        }
+        let explanation: String = explanation.lines().map(|line| format!("  {line}\n")).collect();
+        let (question, request) = (self.colour.paint(BOLD, question), self.colour.paint(BOLD, "Enter a value:"));
+        let gap = if explanation.is_empty() { "" } else { "\n" };
+        self.print(&format!("\n{question}\n{explanation}{gap}  {request} "))?;
+        let answer = read_line(echo).await;
+        self.print("\n")?;
+        answer
+    }
+}
+
+async fn read_line(echo: Echo) -> Outcome<Option<String>> {
+    let usual = termios::tcgetattr(io::stdin()).ok().filter(|_| echo == Echo::Hidden);
+    let set = |settings| termios::tcsetattr(io::stdin(), OptionalActions::Now, &settings);
+    if let Some(mut quiet) = usual.clone() {
+        quiet.local_modes.remove(LocalModes::ECHO);
+        set(quiet).map_err(|error| failed("Cannot hide the answer", error.to_string()))?;
+    }
+    // Not `spawn_blocking`: the runtime would wait for a line that an interrupted user never types.
+    let (sender, line) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || sender.send(io::stdin().lines().next()));
+    let line = interrupt::unless_interrupted(line).await;
+    usual.map(set);
+    let line = line.ok_or_else(|| failed("Interrupted", "Nothing more was changed."))?.unwrap_or_default();
+    line.transpose().map_err(|error| failed("Cannot read the answer", error.to_string()))
+}
