@@ -5,7 +5,7 @@ use std::{env, thread};
 
 use hectare_config::Config;
 use hectare_model::{Event, Schemas, State};
-use hectare_run::{DiskFiles, Run, RunSetup, WorkerId, WorkerInfo};
+use hectare_run::{DiskFiles, Run, RunSetup, Serves, WorkerId, WorkerInfo};
 use hectare_runtime::{Session, SessionSetup, default_schema_cache};
 
 use crate::backend::LocalStates;
@@ -41,7 +41,7 @@ impl Runner {
             schema_cache: default_schema_cache(),
             reports: Box::new(move |report| listener.report(WORKER, report)),
         })?;
-        let worker = WorkerInfo { id: WORKER, name: "local".into(), pool: None, slots: SLOTS };
+        let worker = WorkerInfo { id: WORKER, name: "local".into(), serves: Serves::Everything, slots: SLOTS };
         run.worker_joined(worker, Box::new(move |order| session.order(order)));
         Ok(Runner { run, notices: context.ui.events().into() })
     }
