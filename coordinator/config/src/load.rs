@@ -120,8 +120,12 @@ impl Loader<'_> {
         let source = self.early_text(parent, &call.source)?.ok_or_else(|| {
             Diagnostic::error("Invalid module source", "The source must not be null.").at(call.source.span())
         })?;
-        let version = call.version.as_ref().map(|expr| self.version(parent, expr, &source)).transpose()?.flatten();
+        let version = call.version.as_ref().map(|expr| self.version(parent, expr)).transpose()?.flatten();
         if folder::is_local_source(&source) {
+            if version.is_some() {
+                let detail = "A local module has no versions; remove `version`, or use a registry's address.";
+                return Err(Diagnostic::error("Invalid module source", detail).at(call.source.span()).into());
+            }
             return Ok(folder::join(&self.nodes[parent].directory, &source));
         }
         match self.reader.locate(path, &source, version.as_deref()) {
@@ -133,13 +137,14 @@ impl Loader<'_> {
         }
     }
 
-    fn version(&self, parent: ModuleId, expr: &Expr, source: &str) -> Result<Option<Str>, Diagnostics> {
-        let detail = match self.early_text(parent, expr)? {
-            Some(_) if folder::is_local_source(source) => "Only a module from a registry has versions.",
-            Some(text) if Constraints::parse(&text).is_none() => "A constraint looks like \">= 1.2.0, < 2.0.0\".",
-            version => return Ok(version),
-        };
-        Err(Diagnostic::error("Invalid version constraint", detail).at(expr.span()).into())
+    fn version(&self, parent: ModuleId, expr: &Expr) -> Result<Option<Str>, Diagnostics> {
+        match self.early_text(parent, expr)? {
+            Some(text) if Constraints::parse(&text).is_none() => {
+                let detail = "A constraint looks like \">= 1.2.0, < 2.0.0\".";
+                Err(Diagnostic::error("Invalid version constraint", detail).at(expr.span()).into())
+            }
+            version => Ok(version),
+        }
     }
 
     fn early_text(&self, module: ModuleId, expr: &Expr) -> Result<Option<Str>, Diagnostics> {

@@ -51,7 +51,7 @@ impl Body {
         Body::new(Vec::new(), span)
     }
 
-    /// Where the body opens, which is where a missing argument is reported.
+    /// Where a missing argument is reported: the opening brace, or in JSON the closing one.
     pub fn span(&self) -> Span {
         self.span
     }
@@ -156,8 +156,9 @@ impl Attribute {
                 _ => std::slice::from_ref(&json),
             };
             for body in bodies {
-                let header = Span { end: body.span().start + 1, ..body.span() };
-                let body = Body::from_json(body, header, diagnostics);
+                let header = Span { end: json.span().start + 1, ..json.span() };
+                let closing = Span { start: body.span().end - 1, ..body.span() };
+                let body = Body::from_json(body, closing, diagnostics);
                 blocks.push(Block { kind: self.name.clone(), labels: labels.clone(), header, body });
             }
         }

@@ -35,7 +35,8 @@ struct Node {
 #[derive(Debug)]
 pub(crate) enum Kind {
     Literal(Value),
-    Reference(Traversal),
+    /// With the place of each step.
+    Reference(Traversal, Box<[Span]>),
     /// A bare word as an object's key.
     Name(Str),
     /// Parentheses, or a template that is one interpolation.
@@ -139,7 +140,7 @@ impl Expr {
     /// The reference that this is, if it is nothing else. In JSON, the text of a string.
     pub fn as_traversal(&self) -> Option<Traversal> {
         match self.kind() {
-            Kind::Reference(traversal) => Some(traversal.clone()),
+            Kind::Reference(traversal, _) => Some(traversal.clone()),
             Kind::Name(root) => Some(Traversal { root: root.clone(), steps: Vec::new(), span: self.span() }),
             Kind::JsonString(..) => self.unquoted().ok()?.as_traversal(),
             _ => None,
@@ -178,7 +179,7 @@ impl Expr {
     /// A reference whose indexes may be any expression, such as `a.b[each.key].id`.
     pub fn as_address(&self) -> Option<(Str, Vec<AddressStep>)> {
         match self.kind() {
-            Kind::Reference(traversal) => {
+            Kind::Reference(traversal, _) => {
                 let steps = traversal.steps.iter().map(|step| match step {
                     TraversalStep::Attr(name) => AddressStep::Attr(name.clone()),
                     TraversalStep::Index(key) => AddressStep::Index(Expr::literal(key.clone(), traversal.span)),
@@ -197,6 +198,8 @@ impl Expr {
                 Some((root, steps))
             }
             Kind::Name(root) => Some((root.clone(), Vec::new())),
+            // The provider named `null` is read as the keyword.
+            Kind::Literal(Value::Null(_)) => Some(("null".into(), Vec::new())),
             Kind::JsonString(..) => self.unquoted().ok()?.as_address(),
             _ => None,
         }
@@ -217,7 +220,7 @@ impl Expr {
 
     pub(crate) fn new(kind: Kind, span: Span) -> Expr {
         let (mut names, mut impure) = match &kind {
-            Kind::Reference(traversal) => (vec![traversal.root.clone()], false),
+            Kind::Reference(traversal, _) => (vec![traversal.root.clone()], false),
             Kind::Call(call) => (Vec::new(), call.is_impure()),
             _ => (Vec::new(), false),
         };
@@ -250,7 +253,7 @@ impl Expr {
         if self.0.names.iter().all(|name| bound.contains(name)) {
             return;
         }
-        if let Kind::Reference(traversal) = self.kind() {
+        if let Kind::Reference(traversal, _) = self.kind() {
             return visit(traversal);
         }
         self.kind().scoped_children(&mut |child, binder| {
@@ -277,7 +280,7 @@ impl Kind {
     /// Visits the direct children, each with the `for` whose names it can see, if this is one.
     fn scoped_children(&self, visit: &mut dyn FnMut(&Expr, Option<&For>)) {
         match self {
-            Kind::Literal(_) | Kind::Reference(_) | Kind::Name(_) | Kind::JsonString(_, None | Some(Err(_))) => {}
+            Kind::Literal(_) | Kind::Reference(..) | Kind::Name(_) | Kind::JsonString(_, None | Some(Err(_))) => {}
             Kind::Group(inner) | Kind::Join(inner) | Kind::Not(inner) | Kind::Negate(inner) => visit(inner, None),
             Kind::JsonString(_, Some(Ok(inner))) => visit(inner, None),
             Kind::Tuple(items) | Kind::Template(items) => items.iter().for_each(|item| visit(item, None)),

@@ -17,6 +17,7 @@ use std::sync::Arc;
 
 use hectare_lang::{Block, Body, BodyReader, Diagnostic, Diagnostics, Sources, Span};
 use hectare_model::Mode;
+use hectare_value::Str;
 
 use crate::Module;
 use crate::folder::Role;
@@ -44,11 +45,14 @@ const QUERY_BLOCKS: &[(&str, &[&str])] =
 struct Decoder<'a> {
     sources: &'a Sources,
     module: Module,
+    /// The header of the last block that overrides each.
+    overridden_variables: BTreeMap<Str, Span>,
     diagnostics: Diagnostics,
 }
 
 pub(crate) fn module(files: &[(Role, Body)], sources: &Sources, diagnostics: &mut Diagnostics) -> Module {
-    let mut decoder = Decoder { sources, module: Module::default(), diagnostics: Diagnostics::default() };
+    let (module, overridden_variables) = Default::default();
+    let mut decoder = Decoder { sources, module, overridden_variables, diagnostics: Diagnostics::default() };
     let (mut blocks, mut overriding) = (Vec::new(), Vec::new());
     for (role, body) in files {
         let mut reader = BodyReader::new(body);

@@ -19,7 +19,12 @@ impl Decoder<'_> {
             let name = identity(newer);
             match (newer.kind.as_str(), positions.get(&name)) {
                 (kind @ ("moved" | "removed" | "import" | "check"), _) => self.cannot_override(newer.header, kind),
-                (_, Some(&at)) => blocks[at].body = self.merged(&blocks[at], newer),
+                (kind, Some(&at)) => {
+                    blocks[at].body = self.merged(&blocks[at], newer);
+                    if kind == "variable" {
+                        self.overridden_variables.insert(newer.labels[0].text.clone(), newer.header);
+                    }
+                }
                 // A default provider configuration exists even if no block declares it.
                 ("provider", None) if name == newer.title() => {
                     positions.insert(name, blocks.len());

@@ -52,7 +52,8 @@ impl Decoder<'_> {
         variable.final_value(Some(value)).map_or_else(
             |problem| {
                 let detail = format!("The default does not suit the variable: {problem}.");
-                self.refuse(default.expr.span(), "Invalid default value for variable", detail)
+                let span = self.overridden_variables.get(&variable.name).copied().unwrap_or(default.expr.span());
+                self.refuse(span, "Invalid default value for variable", detail)
             },
             Some,
         )

@@ -7,7 +7,7 @@ use crate::expr::Access;
 use crate::{Diagnostic, Expr, Span, Traversal, TraversalStep};
 
 impl Evaluator<'_> {
-    pub(super) fn reference(&mut self, traversal: &Traversal, expr: &Expr) -> Value {
+    pub(super) fn reference(&mut self, traversal: &Traversal, places: &[Span], expr: &Expr) -> Value {
         let found = match (self.bindings.iter().rfind(|(name, _)| *name == traversal.root), self.scope) {
             (Some((_, value)), _) => Ok((value.clone(), 0)),
             (None, Some(scope)) => scope.resolve(traversal),
@@ -20,9 +20,12 @@ impl Evaluator<'_> {
                 return Value::dynamic();
             }
         };
-        let value = traversal.steps.iter().skip(consumed).try_fold(root, |value, step| match step {
-            TraversalStep::Attr(name) => self.attribute(&value, name),
-            TraversalStep::Index(key) => self.index(&value, key),
+        let value = traversal.steps.iter().enumerate().skip(consumed).try_fold(root, |value, (position, step)| {
+            let next = match step {
+                TraversalStep::Attr(name) => self.attribute(&value, name),
+                TraversalStep::Index(key) => self.index(&value, key),
+            };
+            next.map_err(|error| error.at(places.get(position).copied()))
         });
         value.unwrap_or_else(|error| self.fail_with(expr, error))
     }

@@ -3,7 +3,7 @@
 use std::collections::hash_map::Entry;
 
 use hectare_value::{Marks, Str, Type, Value, convert, quote};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Evaluator;
 use crate::expr::{For, Kind};
@@ -36,15 +36,17 @@ impl Evaluator<'_> {
         if entries.len() < pairs.len() {
             return Value::dynamic();
         }
-        let object = Value::object(entries);
-        if object.children().len() < pairs.len() && pairs[0].0.is_json_string() {
-            return self.fail(whole, "Duplicate object attribute", "In JSON, an object may have each key only once.");
+        if pairs.first().is_some_and(|(key, _)| key.is_json_string()) {
+            let mut seen = FxHashSet::default();
+            if let Some(at) = entries.iter().position(|(name, _)| !seen.insert(name)) {
+                return self.fail(&pairs[at].0, "Duplicate object attribute", "In JSON, an object has each key once.");
+            }
         }
-        self.within_limits(object, whole).with_marks(marks)
+        self.within_limits(Value::object(entries), whole).with_marks(marks)
     }
 
     fn constructor_key(&mut self, key: &Expr, marks: &mut Marks) -> Option<Str> {
-        if let Kind::Reference(_) = key.kind() {
+        if let Kind::Reference(..) = key.kind() {
             let error = Diagnostic::error("Ambiguous attribute key", "This could be a reference or a name with dots.");
             self.report(error.at(key.span()).hint("put a reference in parentheses, and a name in quotes"));
             return None;

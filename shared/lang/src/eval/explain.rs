@@ -49,7 +49,7 @@ impl Evaluator<'_> {
     fn longest_valid(&mut self, mut traversal: Traversal) -> Option<(String, String)> {
         traversal.steps.truncate(16);
         loop {
-            let reference = Expr::new(Kind::Reference(traversal.clone()), traversal.span);
+            let reference = Expr::new(Kind::Reference(traversal.clone(), Box::default()), traversal.span);
             let outer = std::mem::replace(&mut self.remembering, true);
             let (value, errors) = self.attempt(&reference);
             self.remembering = outer;

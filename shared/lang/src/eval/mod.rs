@@ -128,7 +128,7 @@ impl<'a> Evaluator<'a> {
     fn compute(&mut self, expr: &Expr) -> Value {
         match expr.kind() {
             Kind::Literal(value) => value.clone(),
-            Kind::Reference(traversal) => self.reference(traversal, expr),
+            Kind::Reference(traversal, places) => self.reference(traversal, places, expr),
             Kind::Name(name) => Value::from(name.clone()),
             Kind::Group(inner) => self.value(inner),
             Kind::Tuple(items) => self.tuple(items, expr),

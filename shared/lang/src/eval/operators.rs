@@ -66,8 +66,7 @@ impl Evaluator<'_> {
             (_, Some(b)) if b == decisive => (Some(decisive), left_errors),
             (None, _) => (None, right_errors),
             (_, None) => (None, left_errors),
-            _ if a.is_null() => return Err(left.null_error()),
-            _ if b.is_null() => return Err(right.null_error()),
+            _ if a.is_null() || b.is_null() => return Err(null_operand(left, right)),
             _ => (Some(!decisive), 0..0),
         };
         self.errors.drain(dropped);
@@ -81,14 +80,11 @@ impl Operand {
             Diagnostic::error("Invalid operand", format!("This operand is unsuitable: {problem}.")).at(self.span)
         })
     }
+}
 
-    fn number(&self) -> Result<Value, Diagnostic> {
-        if self.value.is_null() { Err(self.null_error()) } else { self.converted(&Type::Number) }
-    }
-
-    fn null_error(&self) -> Diagnostic {
-        Diagnostic::error("Invalid operand", "This operand is null.").at(self.span)
-    }
+fn null_operand(left: &Operand, right: &Operand) -> Diagnostic {
+    let side = if left.value.is_null() { "left" } else { "right" };
+    Diagnostic::error("Operation failed", format!("The {side} operand is null.")).at(left.span.to(right.span))
 }
 
 impl Operator {
@@ -114,7 +110,10 @@ fn equality(operator: Operator, left: &Value, right: &Value) -> Value {
 }
 
 fn numeric(operator: Operator, left: &Operand, right: &Operand) -> Result<Value, Diagnostic> {
-    let (a, b) = (left.number()?, right.number()?);
+    let (a, b) = (left.converted(&Type::Number)?, right.converted(&Type::Number)?);
+    if a.is_null() || b.is_null() {
+        return Err(null_operand(left, right));
+    }
     let result = match (operator.arithmetic(), a.as_number().zip(b.as_number())) {
         (Some(operate), Some((a, b))) => Value::Number(operate(a, b).map_err(|problem| {
             Diagnostic::error("Operation failed", format!("This has no result: {problem}."))

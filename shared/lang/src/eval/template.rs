@@ -87,23 +87,22 @@ impl Evaluator<'_> {
         };
         let file = sources.add(name.unwrap_or("the template"), text.unmark().0.as_str().unwrap_or_default());
         let inner = TemplateScope { vars: vars.unmark().0, outer: scope };
-        let rendered = parse_template(sources.text(file), file)
-            .and_then(|template| self.run(&template, &inner, marks, call.name_span));
-        match rendered {
-            Ok(value) => Ok(value.with_marks(marks)),
-            Err(errors) if !source.marks().is_empty() => Err(CallError::new(errors[0].summary.clone())),
-            Err(errors) => {
-                Err(CallError::new(errors.iter().map(|error| located(error, &sources)).collect::<Vec<_>>().join("\n")))
-            }
-        }
+        let explain = |errors: Diagnostics| match source.marks().is_empty() {
+            true => errors.iter().map(|error| located(error, &sources)).collect::<Vec<_>>().join("\n"),
+            false => errors[0].summary.clone(),
+        };
+        let template = parse_template(sources.text(file), file).map_err(|errors| CallError::new(explain(errors)))?;
+        let mut missing = Diagnostics::default();
+        template.traversals(&mut |used| drop(missing.keep(inner.resolve(used))));
+        missing.into_result(()).map_err(|errors| CallError::at(1, explain(errors)))?;
+        let rendered = self.run(&template, &inner, marks, call.name_span);
+        rendered.map(|value| value.with_marks(marks)).map_err(|errors| CallError::new(explain(errors)))
     }
 
     fn run(&mut self, template: &Expr, scope: &TemplateScope, marks: Marks, call: Span) -> Result<Value, Diagnostics> {
         // A template takes as much of the stack as several levels of an expression.
         const LEVELS: usize = 4;
-        let mut missing = Diagnostics::default();
-        template.traversals(&mut |used| drop(missing.keep(scope.resolve(used))));
-        missing.into_result(())?;
+
         let mut inner = Evaluator::new(Some(scope));
         (inner.speculating, inner.concealing) = (self.speculating, self.concealing || !marks.is_empty());
         inner.budget = std::mem::take(&mut self.budget);

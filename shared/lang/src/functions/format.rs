@@ -88,7 +88,7 @@ fn render(call: &Call<'_>, template: &str, args: &[&Value]) -> Result<String, Ca
         check_string_size(out.len().saturating_add(verb.width).saturating_add(verb.precision.unwrap_or(0)))?;
         out += &verb
             .apply(arg)
-            .map_err(|problem| CallError::at(position, format!("unsupported value for {}: {problem}", place())))?;
+            .map_err(|problem| CallError::new(format!("unsupported value for {}: {problem}", place())))?;
     }
     if used < args.len() {
         return Err(CallError::at(used + 1, format!("too many arguments; only {used} used by format string")));

@@ -71,7 +71,7 @@ fn lookup(call: &Call<'_>) -> Outcome {
     let default = call.args.get(2).map(|default| convert(default, element)).transpose();
     let default =
         default.map_err(|_| CallError::at(2, "the default value must have the same type as the map elements"))?;
-    let missing = |key| CallError::at(1, format!("lookup failed to find key {}", call.quote(key)));
+    let missing = |key| CallError::at(0, format!("lookup failed to find key {}", call.quote(key)));
     let found = match (map, key) {
         (Value::Unknown(unknown), Some(key)) if unknown.ty().as_object().is_some() => {
             let ty = unknown.ty().attribute(key).cloned().or(default.map(|default| default.ty()));

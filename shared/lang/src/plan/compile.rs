@@ -108,8 +108,8 @@ impl NestedPlan {
         let found =
             (for_each, diagnostics.keep(iterator), diagnostics.keep(label.transpose()), diagnostics.keep(content));
         let (Some(for_each), Some(iterator), Some(label), Some(content)) = found else { return };
-        let dynamic = Some(Dynamic { for_each: for_each.expr.clone(), iterator });
-        let body = BodyPlan::of(&content.body, &self.schema.block, diagnostics);
+        let (body, mistakes) = BodyPlan::compile(&content.body, &self.schema.block);
+        let dynamic = Some(Dynamic { for_each: for_each.expr.clone(), iterator, mistakes });
         self.blocks.push(BlockPlan { header: block.header, label, dynamic, body });
     }
 }

@@ -79,13 +79,27 @@ impl Evaluator<'_> {
 
     /// None if the blocks are not known yet, or after an error.
     fn expand(&mut self, block: &BlockPlan, dynamic: &Dynamic, generated: &mut Vec<Generated>) -> Option<()> {
-        let collection = self.iterable(&dynamic.for_each, "Invalid dynamic for_each value").filter(Value::is_known)?;
+        let collection = self.iterable(&dynamic.for_each, "Invalid dynamic for_each value")?;
+        if !collection.is_known() {
+            self.report_mistakes(block);
+            return None;
+        }
+        if !dynamic.mistakes.is_empty() && !collection.unmark().0.children().is_empty() {
+            dynamic.mistakes.iter().for_each(|mistake| self.report(mistake.clone()));
+            return None;
+        }
         let marks = collection.marks();
         entries_of(&collection).try_for_each(|(key, value)| {
             let iterator = Value::object([("key".into(), key), ("value".into(), value.clone())]).with_marks(marks);
             let bound = [(dynamic.iterator.clone(), iterator)];
             self.iteration((&collection, block.header), bound, |this| this.generate(block, marks, generated))
         })
+    }
+
+    /// For a block that may yet be generated, with all the blocks inside it.
+    fn report_mistakes(&mut self, block: &BlockPlan) {
+        block.dynamic.iter().flat_map(|dynamic| &dynamic.mistakes).for_each(|mistake| self.report(mistake.clone()));
+        block.body.blocks.values().flat_map(|nested| &nested.blocks).for_each(|inner| self.report_mistakes(inner));
     }
 
     fn generate(&mut self, block: &BlockPlan, marks: Marks, generated: &mut Vec<Generated>) -> Option<()> {

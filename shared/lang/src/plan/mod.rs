@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use hectare_value::{Path, Step, Str};
 
-use crate::{Attribute, Expr, ProviderFunction, Span, Traversal, evaluate_constant, schema};
+use crate::{Attribute, Diagnostics, Expr, ProviderFunction, Span, Traversal, evaluate_constant, schema};
 
 #[derive(Clone, Debug)]
 pub struct BodyPlan {
@@ -40,6 +40,8 @@ pub struct BlockPlan {
 pub struct Dynamic {
     pub for_each: Expr,
     pub iterator: Str,
+    /// Of the content against the schema. As in the peers, they count only if a block may be generated.
+    mistakes: Diagnostics,
 }
 
 impl BodyPlan {
@@ -66,7 +68,8 @@ impl BodyPlan {
         self.expressions(&mut Vec::new(), &mut |expr, _| expr.provider_functions(visit));
     }
 
-    /// The place that sets the value at `path`, or the nearest one around it. None if its first step is not written.
+    /// The place that sets the value at `path`, or the nearest one around it. None if its first step is not written
+    /// out: like the peers, it does not look into `dynamic` blocks.
     pub fn span_of(&self, path: &Path) -> Option<Span> {
         self.find(&path.0)
     }
@@ -77,11 +80,13 @@ impl BodyPlan {
             return Some(entry(&attribute.expr, rest.first()).unwrap_or(&attribute.expr).span());
         }
         let blocks = &self.blocks.get(name)?.blocks;
-        let is_static = blocks.iter().all(|block| block.dynamic.is_none());
+        if blocks.iter().any(|block| block.dynamic.is_some()) {
+            return None;
+        }
         let (block, rest) = match (rest, &blocks[..]) {
             ([Step::Attr(_), ..] | [], _) => (blocks.first(), rest),
             ([_, rest @ ..], [only]) => (Some(only), rest),
-            ([Step::Index(index), rest @ ..], _) if is_static => (blocks.get(*index as usize), rest),
+            ([Step::Index(index), rest @ ..], _) => (blocks.get(*index as usize), rest),
             ([Step::Key(key), rest @ ..], _) => {
                 (blocks.iter().find(|block| block.label.as_ref().and_then(Expr::as_string) == Some(key)), rest)
             }

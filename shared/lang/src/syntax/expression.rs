@@ -76,7 +76,7 @@ impl Parser<'_> {
             ("true", _) => Kind::Literal(Value::from(true)),
             ("false", _) => Kind::Literal(Value::from(false)),
             ("null", _) => Kind::Literal(Value::null()),
-            (root, _) => Kind::Reference(Traversal { root: Str::new(root), steps: Vec::new(), span }),
+            (root, _) => Kind::Reference(Traversal { root: Str::new(root), steps: Vec::new(), span }, Box::default()),
         };
         Ok(Expr::new(kind, span))
     }
@@ -265,14 +265,15 @@ impl Parser<'_> {
 /// The static steps straight after a name become part of its reference.
 fn with_accesses(mut term: Expr, accesses: Vec<Access>) -> Expr {
     let mut accesses = accesses.into_iter().peekable();
-    if let Kind::Reference(root) = term.kind() {
-        let mut traversal = root.clone();
+    if let Kind::Reference(root, _) = term.kind() {
+        let (mut traversal, mut places) = (root.clone(), Vec::new());
         while let Some(step) = accesses.peek().and_then(static_step) {
             traversal.steps.push(step);
-            traversal.span = accesses.next().map_or(traversal.span, |access| traversal.span.to(access.span()));
+            places.extend(accesses.next().map(|access| access.span()));
         }
+        traversal.span = places.last().map_or(root.span, |last| root.span.to(*last));
         let span = traversal.span;
-        term = Expr::new(Kind::Reference(traversal), span);
+        term = Expr::new(Kind::Reference(traversal, places.into()), span);
     }
     let accesses: Box<[Access]> = accesses.collect();
     match accesses.last().map(|last| term.span().to(last.span())) {

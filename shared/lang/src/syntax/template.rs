@@ -52,8 +52,8 @@ impl<'a> Parser<'a> {
     fn unterminated(&self, open: Token, instead: Token) -> Box<Diagnostic> {
         if open.kind == Tok::OpenHeredoc {
             let marker = self.text(open).trim_end().trim_start_matches(['<', '-']);
-            let detail = format!("This heredoc has no line that holds only {marker}.");
-            return self.error(Token { end: open.end - 1, ..open }, "Unterminated template string", detail);
+            let detail = format!("The heredoc that starts with `<<{marker}` has no line that holds only {marker}.");
+            return self.error(instead, "Unterminated template string", detail);
         }
         let detail = "A quoted string ends on the line where it starts. For several lines, use \\n or a heredoc.";
         self.error(instead, "Unterminated template string", detail)
@@ -163,7 +163,13 @@ impl<'a> Parser<'a> {
         match pieces.next() {
             Some((Piece::Closing(found), end)) if found == closing => Ok(Expr::new(kind, span.to(end))),
             Some((_, other)) => Err(unbalanced(other, &format!("Expected `%{{ {closing} }}` first."))),
-            None => Err(unbalanced(span, &format!("This directive has no `%{{ {closing} }}`."))),
+            None => {
+                let end = self.span(self.tokens[self.at - 1]);
+                Err(unbalanced(
+                    end,
+                    &format!("The template ends while a directive still lacks its `%{{ {closing} }}`."),
+                ))
+            }
         }
     }
 

@@ -59,6 +59,19 @@ fn a_dynamic_block_passes_on_unknowns_and_marks() {
 }
 
 #[test]
+fn the_content_of_a_dynamic_block_is_checked_only_if_it_may_be_generated() {
+    let over =
+        |collection| decode("a.tf", &format!("dynamic list {{\nfor_each = {collection}\ncontent {{ y = 1 }}\n}}"));
+    assert_eq!(over("[]"), Ok(schema().empty_value()));
+    for collection in ["[1, 2]", "split(\",\", unknown)"] {
+        assert_eq!(
+            over(collection).unwrap_err().iter().map(|found| &found.summary).collect::<Vec<_>>(),
+            ["Unsupported argument"]
+        );
+    }
+}
+
+#[test]
 fn mistakes_against_the_schema_are_named() {
     for (text, summary) in [
         ("nestd = 1", "Unsupported argument"),
