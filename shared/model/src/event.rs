@@ -10,9 +10,16 @@ use crate::{DeposedKey, InstanceAddr, TaskId};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Event {
     Started(Step),
-    Finished { step: Step, elapsed: Duration, succeeded: bool },
+    Finished {
+        step: Step,
+        elapsed: Duration,
+        succeeded: bool,
+    },
     /// A line from a provisioner or an action that has started.
-    Output { task: TaskId, line: String },
+    Output {
+        task: TaskId,
+        line: String,
+    },
     /// Something to know about the run as a whole, such as what it is waiting for.
     Notice(String),
 }

@@ -36,7 +36,7 @@ pub struct Revision {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ResourceState {
     pub provider: ProviderConfig,
-    /// Never empty.
+    /// Empty only after an apply that failed before it came to ask for the first object, as in the peers' states.
     pub instances: BTreeMap<Key, InstanceState>,
     pub unknown_fields: UnknownFields,
 }
@@ -120,16 +120,19 @@ impl State {
             self.remove(addr);
             return;
         }
-        let resource = self.resources.entry(addr.resource_addr()).or_insert_with(|| ResourceState {
-            provider: provider.clone(),
-            instances: BTreeMap::new(),
-            unknown_fields: Vec::new(),
-        });
+        let resource = self.declare(addr.resource_addr(), provider);
         // An equal address may name the other public registry, and a state keeps the host that it came with.
         if resource.provider != *provider {
             resource.provider = provider.clone();
         }
         resource.instances.insert(addr.key.clone(), instance);
+    }
+
+    /// The entry of a resource, made if there is none.
+    pub fn declare(&mut self, addr: ResourceAddr, provider: &ProviderConfig) -> &mut ResourceState {
+        let empty =
+            || ResourceState { provider: provider.clone(), instances: BTreeMap::new(), unknown_fields: Vec::new() };
+        self.resources.entry(addr).or_insert_with(empty)
     }
 
     pub fn remove(&mut self, addr: &InstanceAddr) -> Option<InstanceState> {

@@ -9,7 +9,8 @@ use hectare_value::{Path, Str, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Decoded, DeposedKey, ImportSource, InstanceAddr, Key, Mode, ObjectData, Placement, Provider, ProviderConfig, ProviderRelease,
+    Decoded, DeposedKey, ImportSource, InstanceAddr, Key, Mode, ObjectData, Placement, Provider, ProviderConfig,
+    ProviderRelease,
 };
 
 /// One message of a run to one worker.
@@ -120,7 +121,11 @@ pub enum Origin {
     Absent,
     Stored(ObjectData),
     /// A `moved` block changed its type: the new type's provider converts it.
-    Moved { provider: Provider, type_name: Str, data: ObjectData },
+    Moved {
+        provider: Provider,
+        type_name: Str,
+        data: ObjectData,
+    },
     /// It is read even without `refresh`, and it is an error if it does not exist.
     Import(ImportSource),
 }

@@ -198,7 +198,7 @@ impl<'a> Applier<'a> {
             match cell.zip(declared) {
                 _ if change.action == Action::Delete => drop(state.outputs.remove(&change.name)),
                 Some((sealed, output)) if !sealed.flags.deferred => {
-                    let value = sealed.value.unmark_deep().unknown_as_null();
+                    let value = sealed.value.unmark_deep();
                     store_output(&mut state.outputs, &change.name, OutputState { value, sensitive: output.sensitive });
                 }
                 _ => {}
@@ -228,10 +228,7 @@ impl<'a> Applier<'a> {
     fn adopt_planned_outputs(&self) {
         let mut state = self.state.borrow_mut();
         for change in &self.plan.outputs {
-            let output = OutputState {
-                value: change.after.unmark_deep().unknown_as_null(),
-                sensitive: change.after.contains_marks(),
-            };
+            let output = OutputState { value: change.after.unmark_deep(), sensitive: change.after.contains_marks() };
             store_output(&mut state.outputs, &change.name, output);
         }
         state.checks = self.plan.checks.clone();

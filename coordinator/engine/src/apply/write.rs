@@ -60,6 +60,7 @@ impl Applier<'_> {
                 Box::pin(self.invoke_around_write(site, resource, repeat, crate::plan::is_before)).await?;
             }
             let (instance, _admission) = Instance::admit(site, resource, repeat).await?;
+            self.state.borrow_mut().declare(instance.addr.resource_addr(), &self.plan.changes[index].provider);
             match self.plan.changes[index].action {
                 Action::Read => Box::pin(self.read(&instance)).await,
                 _ => Box::pin(self.write(&instance, index)).await,
@@ -87,8 +88,8 @@ impl Applier<'_> {
                 };
             }
             _ if self.deferred.contains(&resource.addr) && site.upstream.deferred => return Ok(Value::dynamic()),
-            (None, Mode::Data) => stored(),
-            // It was not planned, so nothing is known of it but what the state says.
+
+            // It was read at plan time, or not planned at all.
             _ => return Ok(stored()),
         };
         site.scope(repeat).check(&block.preconditions, Rule::Precondition).await?;
@@ -173,6 +174,7 @@ impl Applier<'_> {
                 self.state.borrow_mut().doubts.extend(intent.map(|intent| (change.addr.clone(), intent)));
                 return None;
             }
+            Reply::Applied(None) => None,
             _ if intent.is_none() => return None,
             _ => None,
         };
@@ -192,6 +194,9 @@ impl Applier<'_> {
             provider: change.provider.clone(),
             instance: objects,
         });
+        if !matches!(outcome.reply, Reply::Applied(_)) {
+            self.state.borrow_mut().declare(change.addr.resource_addr(), &change.provider);
+        }
         made.map(|made| made.value.clone())
     }
 

@@ -108,7 +108,7 @@ impl Graph {
             self.add(id, Some(Name::Close(name.clone())), Kind::Close { expand });
         }
         for check in module.checks.values() {
-            self.add(id, None, Kind::Check(check.clone()));
+            self.add(id, Some(Name::Check(check.name.clone())), Kind::Check(check.clone()));
         }
         for import in &module.imports {
             self.add(id, None, Kind::Import(import.clone()));

@@ -53,6 +53,7 @@ pub enum Name {
     Expand(Str),
     CallOutput(Str, Str),
     Close(Str),
+    Check(Str),
 }
 
 pub struct Node {

@@ -3,7 +3,7 @@
 use hectare_model::{Address, ConfigResource, InstanceAddr, Key, Mode, PlanOptions};
 use rustc_hash::FxHashMap;
 
-use super::{Graph, Kind, NodeId, Via};
+use super::{Graph, Kind, Node, NodeId, Via};
 
 pub struct Selection {
     /// By node. It holds all that its members need.
@@ -43,6 +43,7 @@ impl Selection {
             .map(|id| graph.resource(id).is_some_and(|node| filter.touches(&node.addr)))
             .collect();
         let chosen = if filter.excludes { not_excluded(graph, &filter) } else { targeted(graph, &filter, &named) };
+        let chosen = with_outputs(graph, chosen);
         Selection { named, filter, ..Selection::needed_by(graph, chosen) }
     }
 
@@ -107,7 +108,7 @@ fn stands_alone(kind: &Kind) -> bool {
     !matches!(kind, Kind::Provider(_) | Kind::CallOutput { .. } | Kind::Close { .. })
 }
 
-fn targeted(graph: &Graph, filter: &Filter, named: &[bool]) -> Vec<NodeId> {
+fn targeted(graph: &Graph, filter: &Filter, named: &[bool]) -> Selection {
     let in_named_module = |id: NodeId| {
         let node = &graph.nodes[id];
         stands_alone(&node.kind) && filter.about_module(&graph.config.modules[node.module].path.0).next().is_some()
@@ -117,23 +118,23 @@ fn targeted(graph: &Graph, filter: &Filter, named: &[bool]) -> Vec<NodeId> {
         (0..named.len()).filter(|id| matches!(graph.nodes[*id].kind, Kind::Triggers(of) if selection.nodes[of]));
     selection.include(graph, triggers.collect::<Vec<_>>());
 
-    // A root output follows when it rests on resources, and on targeted ones alone.
-    let (mut on_targeted, mut on_others) = (vec![false; named.len()], vec![false; named.len()]);
+    selection
+}
+
+/// A root output follows when it rests on resources, and on selected ones alone.
+fn with_outputs(graph: &Graph, selection: Selection) -> Vec<NodeId> {
+    let count = graph.nodes.len();
+    let (mut on_targeted, mut on_others) = (vec![false; count], vec![false; count]);
     for &id in &graph.order {
         let (is_resource, needs) = (graph.resource(id).is_some(), &graph.nodes[id].needs);
         on_targeted[id] = is_resource && selection.nodes[id] || needs.iter().any(|need| on_targeted[need.node]);
         on_others[id] = is_resource && !selection.nodes[id] || needs.iter().any(|need| on_others[need.node]);
     }
-    let follows = |id: NodeId| {
-        matches!(graph.nodes[id].kind, Kind::Output(_))
-            && graph.nodes[id].module == 0
-            && on_targeted[id]
-            && !on_others[id]
-    };
-    (0..named.len()).filter(|id| selection.nodes[*id] || follows(*id)).collect()
+    let follows = |id: NodeId| is_root_output(&graph.nodes[id]) && on_targeted[id] && !on_others[id];
+    (0..count).filter(|id| selection.nodes[*id] || follows(*id)).collect()
 }
 
-fn not_excluded(graph: &Graph, filter: &Filter) -> Vec<NodeId> {
+fn not_excluded(graph: &Graph, filter: &Filter) -> Selection {
     let is_whole = |address: &Address| address.key == Key::None && !address.module.has_keys();
     // Dependents are left out even when only some instances are, since they may use just those.
     let (mut left_out, mut spreads) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
@@ -144,5 +145,10 @@ fn not_excluded(graph: &Graph, filter: &Filter) -> Vec<NodeId> {
             || node.needs.iter().any(|need| spreads[need.node] && need.via != Via::Trigger);
         spreads[id] = left_out[id] || block.is_some_and(|block| filter.touches(block));
     }
-    (0..graph.nodes.len()).filter(|id| !left_out[*id] && stands_alone(&graph.nodes[*id].kind)).collect()
+    let is_kept = |(id, node): &(NodeId, &Node)| !left_out[*id] && stands_alone(&node.kind) && !is_root_output(node);
+    Selection::needed_by(graph, graph.nodes.iter().enumerate().filter(is_kept).map(|(id, _)| id))
+}
+
+fn is_root_output(node: &Node) -> bool {
+    matches!(node.kind, Kind::Output(_)) && node.module == 0
 }

@@ -67,7 +67,9 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
 }
 
 async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
-    let (start, moves) = moves::apply(job.graph, state, job.reports);
+    let (mut start, moves) = moves::apply(job.graph, state, job.reports);
+    start.resources.retain(|_, resource| !resource.instances.is_empty());
+    start.checks.clear();
     let planner = Planner::new(job, &start, moves);
     let selection = planner.select()?;
     let walk = Walk::new(job, &selection, planner.rules(plan.timestamp));
@@ -89,10 +91,11 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
         let is_whole = !job.reports.has_errors() && planner.deferred.borrow().is_empty();
         plan.checks = walk.checks.results(job.graph, |id| is_whole && selection.nodes[id]);
     }
+    let module_outputs = if planner.mode == PlanMode::Destroy { Vec::new() } else { relevant::module_outputs(&walk) };
     drop(walk);
     planner.finish(plan);
     if !job.reports.has_errors() {
-        plan.relevant_attributes = relevant::attributes(job.graph, plan);
+        plan.relevant_attributes = relevant::attributes(job.graph, plan, module_outputs);
         plan.order = order::decide(job.graph, &start, plan).map_err(|cycle| job.reports.fail(cycle))?;
     }
     Ok(())

@@ -24,7 +24,8 @@ impl Planner<'_> {
                 store(&mut self.prior.borrow_mut().outputs, name, after.clone());
             }
             if self.mode == PlanMode::Destroy {
-                let is_doomed = is_whole || self.rests_on_doomed(id);
+                let is_doomed =
+                    self.prior.borrow().outputs.contains_key(name) && (is_whole || self.rests_on_doomed(id));
                 changes.extend(is_doomed.then(|| self.deletion(name)));
             } else if let Some(after) = after.filter(|_| !is_deferred) {
                 changes.push(self.output_change(name, after));
@@ -80,12 +81,12 @@ impl Planner<'_> {
     }
 }
 
-/// A null output is no output.
+/// A null output is no output. One that is still unknown is kept, as null.
 pub fn store(outputs: &mut std::collections::BTreeMap<Str, OutputState>, name: &Str, output: OutputState) {
     if output.value.is_null() {
         outputs.remove(name);
     } else {
-        outputs.insert(name.clone(), output);
+        outputs.insert(name.clone(), OutputState { value: output.value.unknown_as_null(), ..output });
     }
 }
 

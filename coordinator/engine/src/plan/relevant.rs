@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use hectare_config::{ModuleId, Repetition};
+use hectare_config::ModuleId;
 use hectare_lang::{BodyPlan, Expr, Traversal, TraversalStep};
 use hectare_model::{Action, InstanceAddr, Key, ModuleInstance, Plan, ResourceName};
 use hectare_value::{Path, Step, Str, Value};
 use rustc_hash::FxHashSet;
 
-use crate::graph::{Graph, Name, Reference, Subject};
+use crate::graph::{Graph, Kind, Name, NodeId, Reference, Subject};
+use crate::walk::Walk;
 
-pub fn attributes(graph: &Graph, plan: &Plan) -> Vec<(InstanceAddr, Path)> {
+/// `outputs` are those of modules, each with its instance. They are not stored, so they count as changed.
+pub fn attributes(graph: &Graph, plan: &Plan, outputs: Vec<(ModuleInstance, NodeId)>) -> Vec<(InstanceAddr, Path)> {
     let mut search = Search { graph, seen: FxHashSet::default(), pending: Vec::new(), found: BTreeMap::new() };
     let mut last = None;
     for addr in plan.changes.iter().filter(|change| change.action != Action::NoOp).map(|change| &change.addr) {
@@ -25,10 +27,29 @@ pub fn attributes(graph: &Graph, plan: &Plan) -> Vec<(InstanceAddr, Path)> {
         let output = graph.config.root().module.outputs.get(&change.name);
         search.exprs(&(0, ModuleInstance::default()), output.map(|output| &output.value));
     }
+    for (addr, id) in outputs {
+        if let Kind::Output(output) = &graph.nodes[id].kind {
+            search.exprs(&(graph.nodes[id].module, addr), [&output.value]);
+        }
+    }
     while let Some((place, traversal)) = search.pending.pop() {
         search.follow(&place, &traversal);
     }
     search.found.into_iter().map(|((addr, _), path)| (addr, path)).collect()
+}
+
+pub fn module_outputs(walk: &Walk) -> Vec<(ModuleInstance, NodeId)> {
+    let graph = walk.job.graph;
+    let mut outputs = Vec::new();
+    for frame in walk.root.descendants().iter().skip(1).filter(|frame| !frame.is_stand_in()) {
+        for &id in
+            graph.modules[frame.module].nodes.iter().filter(|id| matches!(graph.nodes[**id].kind, Kind::Output(_)))
+        {
+            let has_value = frame.sealed(&graph.nodes[id]).is_some_and(|sealed| !sealed.value.is_null());
+            outputs.extend(has_value.then(|| (frame.addr.clone(), id)));
+        }
+    }
+    outputs
 }
 
 /// A module instance, which may have been written without the keys that it would need.
@@ -55,7 +76,7 @@ impl Search<'_> {
                     return;
                 };
                 let argument = call.arguments.get(*name).map(|argument| &argument.value);
-                self.exprs(&(parent, ModuleInstance(outer.into())), argument.into_iter().chain(call.repetition.expr()));
+                self.exprs(&(parent, ModuleInstance(outer.into())), argument);
             }
             Subject::Module(name) => {
                 let Some(&child) = node.children.get(*name) else { return };
@@ -84,12 +105,9 @@ impl Search<'_> {
             None => self.body(place, &resource.body),
             Some(name) if resource.schema.block.blocks.contains_key(name) => {
                 let blocks = resource.body.blocks().get(name).into_iter().flat_map(|nested| &nested.blocks);
-                blocks.for_each(|block| self.body(place, &block.body));
+                blocks.filter(|block| block.dynamic.is_none()).for_each(|block| self.body(place, &block.body));
             }
             Some(name) => self.exprs(place, resource.body.attributes().get(name).map(|attribute| &attribute.expr)),
-        }
-        if attribute.is_none() && !matches!(resource.block.repetition, Repetition::Enabled(_)) {
-            self.exprs(place, resource.block.repetition.expr());
         }
     }
 

@@ -247,10 +247,12 @@ impl<'p> Planner<'p> {
     fn note_drift(&self, found: &Refreshed) {
         let now = found.planned.refreshed.as_ref().map(|object| object.value.clone());
         let (action, before) = match (&found.planned.drifted_from, &now) {
-            _ if found.deposed.is_some() => return,
+            _ if found.deposed.is_some() || self.mode == PlanMode::Destroy => return,
             (Some(before), Some(_)) => (Action::Update, before.clone()),
             (Some(before), None) => (Action::Delete, before.clone()),
-            (None, Some(same)) if self.moves.previous(found.addr).is_some() => (Action::NoOp, same.clone()),
+            (None, Some(same)) if self.mode == PlanMode::RefreshOnly && self.moves.previous(found.addr).is_some() => {
+                (Action::NoOp, same.clone())
+            }
             (None, _) => return,
         };
         let after = now.unwrap_or_else(Value::null);

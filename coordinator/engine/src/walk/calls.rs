@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
-use hectare_config::{ModuleCall, ModuleId};
-use hectare_value::Value;
+use hectare_config::{ModuleCall, ModuleId, Output, Repetition};
+use hectare_value::{Type, Value, convert};
 
 use super::frame::Siblings;
 use super::{Detail, Flags, Frame, Sealed, Site};
@@ -28,7 +28,23 @@ pub async fn output(site: &Site<'_>, expand: NodeId, output: NodeId) -> Attempt<
 pub async fn close(site: &Site<'_>, expand: NodeId) -> Attempt<Sealed> {
     let needs = site.node().into_iter().flat_map(|node| &node.needs);
     let inside: Vec<NodeId> = needs.filter(|need| need.via == Via::Inside).map(|need| need.node).collect();
-    gather(site, expand, &inside).await
+    let sealed = gather(site, expand, &inside).await?;
+    Ok(Sealed { value: as_collection(site, expand, sealed.value), ..sealed })
+}
+
+/// The instances of a module whose outputs all have exact types are a list or a map, not a tuple or an object.
+fn as_collection(site: &Site, expand: NodeId, value: Value) -> Value {
+    let Kind::Expand(call, child) = &site.graph().nodes[expand].kind else { return value };
+    let exact =
+        |output: &Output| output.constraint.as_ref().map(|it| it.ty.without_optional()).filter(|ty| !ty.has_dynamic());
+    let outputs = site.graph().config.modules[*child].module.outputs.iter();
+    let attributes: Option<Vec<_>> = outputs.map(|(name, output)| Some((name.clone(), exact(output)?))).collect();
+    let ty = match (attributes, &call.repetition) {
+        (Some(attributes), Repetition::Count(_)) => Type::list(Type::object(attributes)),
+        (Some(attributes), Repetition::ForEach(_)) => Type::map(Type::object(attributes)),
+        _ => return value,
+    };
+    convert(&value, &ty).unwrap_or(value)
 }
 
 /// Waits for `inside` in each instance of the call, and gives the outputs among them.

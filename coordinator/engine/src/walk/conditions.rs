@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use hectare_config::{Check, Condition};
 use hectare_lang::{Diagnostic, Expr, Severity, Span};
 use hectare_model::{CheckResult, CheckStatus, CheckSubject, Key, ModuleInstance, ObjectCheck};
-use hectare_value::{Type, Value, convert};
+use hectare_value::{Str, Type, Value, convert};
 use rustc_hash::FxHashMap;
 
 use super::{Conditions, Repeat, Scope, Sealed, Site};
 use crate::failure::{Attempt, Failed};
-use crate::graph::{Graph, Kind, NodeId};
+use crate::graph::{Graph, Kind, Name, NodeId};
 
 #[derive(Default)]
 pub struct Checks(RefCell<FxHashMap<NodeId, Objects>>);
@@ -125,9 +125,21 @@ impl Site<'_> {
         let Some(id) = self.id().filter(|id| subject(&self.graph().nodes[*id].kind).is_some()) else { return };
         if self.walk.rules.conditions != Conditions::Skip && !self.frame.is_stand_in() {
             let known = keys.into_iter().filter(|key| **key != Key::Unknown);
-            let objects = known.map(|key| ((self.frame.addr.clone(), key.clone()), Progress::default()));
-            self.walk.checks.0.borrow_mut().entry(id).or_default().extend(objects);
+            let mut checks = self.walk.checks.0.borrow_mut();
+            let expected = checks.entry(id).or_default();
+            known.for_each(|key| {
+                expected.entry((self.frame.addr.clone(), key.clone())).or_default();
+            });
         }
+    }
+
+    /// For what goes wrong with the data source of a `check` block.
+    pub(super) fn fail_check(&self, check: &Str, message: String) {
+        let Some(id) = self.graph().find(self.frame.module, &Name::Check(check.clone())) else { return };
+        let mut checks = self.walk.checks.0.borrow_mut();
+        let progress = checks.entry(id).or_default().entry((self.frame.addr.clone(), Key::None)).or_default();
+        progress.setback = Some(CheckStatus::Fail);
+        progress.failures.push(message);
     }
 }
 

@@ -89,7 +89,12 @@ impl<'a> Site<'a> {
             if !self.walk.is_validating() {
                 diagnostic.address = diagnostic.address.or_else(|| self.instance_name(id, key));
                 // A check must never stop a run, so its data source can only warn.
-                if graph.resource(id).is_some_and(|resource| resource.block.check.is_some()) {
+                if let Some(check) = graph
+                    .resource(id)
+                    .and_then(|resource| resource.block.check.as_ref())
+                    .filter(|_| diagnostic.is_error())
+                {
+                    self.fail_check(check, diagnostic.to_string());
                     diagnostic.severity = Severity::Warning;
                 }
             }

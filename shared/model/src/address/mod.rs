@@ -217,9 +217,10 @@ impl Address {
         let Some((last, outer)) = self.module.0.split_last() else { return self.resource.is_none() };
         self.resource.is_none()
             && module.0.starts_with(outer)
-            && module.0.get(outer.len()).is_some_and(|step| {
-                step.name == last.name && (last.key == Key::None || last.key == step.key)
-            })
+            && module
+                .0
+                .get(outer.len())
+                .is_some_and(|step| step.name == last.name && (last.key == Key::None || last.key == step.key))
     }
 
     pub fn to_instance(&self) -> Option<InstanceAddr> {

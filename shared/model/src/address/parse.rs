@@ -31,7 +31,9 @@ impl Address {
         for step in traversal.steps.iter() {
             match (step, parts.last_mut()) {
                 (TraversalStep::Attr(name), _) => parts.push((name.clone(), Key::None)),
-                (TraversalStep::Index(value), Some((_, key @ Key::None))) => *key = Key::from_value(value).ok_or(BAD_KEY)?,
+                (TraversalStep::Index(value), Some((_, key @ Key::None))) => {
+                    *key = Key::from_value(value).ok_or(BAD_KEY)?
+                }
                 _ => return Err(STRAY_KEY),
             }
         }
@@ -98,12 +100,16 @@ fn assemble(mut parts: &[Part]) -> Result<Address, AddressError> {
     }
     let extra = AddressError("nothing may follow the resource's name and key");
     let (mode, type_name) = match before {
-        [(type_name, _)] if !matches!(type_name.as_str(), "data" | "ephemeral" | "resource") => (Mode::Managed, type_name),
+        [(type_name, _)] if !matches!(type_name.as_str(), "data" | "ephemeral" | "resource") => {
+            (Mode::Managed, type_name)
+        }
         [(word, _), (type_name, _)] => (Mode::from_prefix(word).ok_or(extra)?, type_name),
         [] | [_] => return Err(AddressError("a resource needs both a type and a name")),
         _ => return Err(extra),
     };
-    if before.len() == 1 && matches!(type_name.as_str(), "count" | "each" | "local" | "path" | "self" | "terraform" | "var") {
+    if before.len() == 1
+        && matches!(type_name.as_str(), "count" | "each" | "local" | "path" | "self" | "terraform" | "var")
+    {
         return Err(AddressError("this names neither a resource nor a module"));
     }
     let resource = ResourceName { mode, type_name: type_name.clone(), name: name.clone() };
@@ -185,7 +191,8 @@ mod tests {
 
     #[test]
     fn malformed_addresses_are_refused() {
-        for text in ["", "a", "data.a", "a.b.c", "a[0].b", "a.b[", "a.b[x]", "a.b[0][1]", "module", "var.x", "a.b[\"x]"] {
+        for text in ["", "a", "data.a", "a.b.c", "a[0].b", "a.b[", "a.b[x]", "a.b[0][1]", "module", "var.x", "a.b[\"x]"]
+        {
             assert!(text.parse::<Address>().is_err(), "{text}");
         }
     }

@@ -201,9 +201,6 @@ impl<'de> Absorb<'de> for Resources<'_, 'de> {
             type_name: type_name.ok_or_else(|| A::Error::missing_field("type"))?,
             name: name.ok_or_else(|| A::Error::missing_field("name"))?,
         };
-        if instances.is_empty() {
-            return Ok(());
-        }
         let provider = provider.ok_or_else(|| A::Error::missing_field("provider"))?;
         match resources.entry(ResourceAddr { module, resource }) {
             Entry::Vacant(entry) => drop(entry.insert(ResourceState { provider, instances, unknown_fields })),
