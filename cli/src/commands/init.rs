@@ -5,13 +5,13 @@ use hectare_model::State;
 
 use super::Context;
 use crate::failure::Outcome;
-use crate::project::Project;
+use crate::project::{Project, sources};
 use crate::{engine, install};
 
 pub async fn init(context: Context<'_>) -> Outcome {
     let Context { args, ui, workdir, .. } = context;
     let mode = install::init_mode(args)?;
-    let project = Project::load(context, Purpose::Validate)?;
+    let project = install_modules(context)?;
     let mut state = State::default();
     if !args.is_off("backend") {
         engine::initialise(context, &project).await?;
@@ -28,5 +28,10 @@ pub async fn init(context: Context<'_>) -> Outcome {
 }
 
 pub async fn get(context: Context<'_>) -> Outcome {
-    Project::load(context, Purpose::Validate).map(drop)
+    install_modules(context).map(drop)
+}
+
+fn install_modules(context: Context) -> Outcome<Project> {
+    let project = Project::load(context, Purpose::Validate)?;
+    sources::record(&project.config, context.workdir).map(|()| project)
 }

@@ -5,6 +5,7 @@ mod apply;
 mod console;
 mod flags;
 mod fmt;
+mod graph;
 mod import;
 mod init;
 mod plan;
@@ -92,6 +93,7 @@ commands! {
     "console" "", Document, console::console, [VARIABLES, STATE, LOCKING, INPUT], "Evaluate expressions against the state";
     "fmt" "[PATH...]", Document, fmt::fmt, [FMT], "Rewrite files in the standard style";
     "get" "", Stream, init::get, [UPDATE, VARIABLES, JSON], "Install modules";
+    "graph" "", Document, graph::graph, [VARIABLES], "Print the dependencies between resources, for Graphviz";
     "taint" "ADDRESS", Stream, state::taint, [ALLOW_MISSING, STATE, STATE_OUT, VARIABLES, LOCKING],
         "Mark an instance for replacement";
     "untaint" "ADDRESS", Stream, state::untaint, [ALLOW_MISSING, STATE, STATE_OUT, VARIABLES, LOCKING],

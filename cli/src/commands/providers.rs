@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use hectare_config::{Config, ModuleId, Purpose};
-use hectare_model::{Provider, State};
+use hectare_model::{Provider, ProviderRelease, State};
 
 use super::about::require_json;
 use super::{Context, plan};
@@ -28,7 +28,12 @@ pub async fn tree(context: Context<'_>) -> Outcome {
 pub async fn schema(context: Context<'_>) -> Outcome {
     require_json(context)?;
     let (project, state) = load(context).await?;
-    let schemas = Runner::schemas(context, Some(project.config), &state).await?;
+    let mut releases = install::providers(context, Some(&project.config), &state)?;
+    let mut bindings = project.config.modules.iter().flat_map(|node| node.providers.values());
+    releases.extend(bindings.any(|binding| binding.config.provider.is_builtin()).then(ProviderRelease::builtin));
+    let runner = Runner::start(context)?;
+    let (schemas, diagnostics) = runner.wait(runner.run.whole_schemas(releases)).await;
+    context.ui.check(diagnostics)?;
     context.ui.print_json(&json::schemas::providers(&schemas))
 }
 

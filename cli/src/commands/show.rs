@@ -41,7 +41,7 @@ pub async fn instance(context: Context<'_>) -> Outcome {
     let (resource, object) = found.ok_or_else(|| super::state::no_such_instance(&state, &addr))?;
     let mut alone = State::default();
     alone.insert(&addr, &resource.provider, InstanceState { current: Some(object.clone()), ..Default::default() });
-    let schemas = Runner::schemas(context, None, &alone).await?;
+    let schemas = Runner::schemas(context, &alone).await?;
     let schema = schemas.resource(&resource.provider.provider, &addr.resource).map(|schema| &**schema);
     context.ui.print(&render::state::object(&addr, None, &object, schema, context.ui.colour))
 }
@@ -86,7 +86,7 @@ async fn show_state(context: Context<'_>, state: Option<State>) -> Outcome {
         return ui.say("No state.");
     }
     let state = state.unwrap_or_default();
-    let schemas = Runner::schemas(context, None, &state).await?;
+    let schemas = Runner::schemas(context, &state).await?;
     match args.is_on("json") {
         true => ui.print_json(&json::state::document(&state, &schemas)),
         false => ui.write(|out| render::state::write(&state, &schemas, ui.colour, out)),

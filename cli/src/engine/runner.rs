@@ -3,7 +3,6 @@
 use std::sync::{Arc, mpsc};
 use std::{env, thread};
 
-use hectare_config::Config;
 use hectare_model::{Event, Schemas, State};
 use hectare_run::{DiskFiles, Run, RunSetup, Serves, WorkerId, WorkerInfo};
 use hectare_runtime::{Session, SessionSetup, default_schema_cache};
@@ -46,11 +45,11 @@ impl Runner {
         Ok(Runner { run, notices: context.ui.events().into() })
     }
 
-    /// The schemas of all that the configuration and the state use.
-    pub async fn schemas(context: Context<'_>, config: Option<Arc<Config>>, state: &State) -> Outcome<Schemas> {
-        let providers = install::providers(context, config.as_deref(), state)?;
+    /// The schemas of all that the state holds.
+    pub async fn schemas(context: Context<'_>, state: &State) -> Outcome<Schemas> {
+        let providers = install::providers(context, None, state)?;
         let runner = Runner::start(context)?;
-        let (schemas, diagnostics) = runner.wait(runner.run.schemas(config, state, providers)).await;
+        let (schemas, diagnostics) = runner.wait(runner.run.schemas(None, state, providers)).await;
         context.ui.check(diagnostics).map(|()| schemas)
     }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hectare_config::{Config, Module, ModuleCall, ModuleId, ProviderName, Provisioner, Repetition};
+use hectare_install::Constraints;
 use hectare_lang::schema::{Block, Nesting};
 use hectare_lang::{Body, BodyReader, Diagnostics, Expr, Traversal, TraversalStep, evaluate_constant};
 use hectare_model::{Mode, Provider, ProviderRelease, Schemas};
@@ -56,7 +57,6 @@ impl Writer<'_> {
     fn provider(&self, id: ModuleId, name: &ProviderName, provider: &Provider) -> Value {
         let node = &self.config.modules[id];
         let block = node.module.providers.get(name);
-        let required = node.module.required_providers.get(&name.local).and_then(|required| required.version.as_deref());
         let installed = self.releases.iter().map(|release| &release.provider).find(|installed| *installed == provider);
         let arguments =
             block.zip(self.schemas.0.get(provider)).map(|(block, schema)| body(&block.body, &schema.config));
@@ -64,7 +64,7 @@ impl Writer<'_> {
             .with("name", name.local.clone())
             .with("full_name", installed.unwrap_or(provider).to_string())
             .maybe("alias", name.alias.clone())
-            .maybe("version_constraint", required.or(block.and_then(|block| block.version.as_deref())))
+            .maybe("version_constraint", version_constraint(&node.module, provider))
             .maybe("module_address", (!node.path.is_root()).then(|| node.path.to_string()))
             .nested("expressions", arguments.unwrap_or_default())
             .done()
@@ -148,6 +148,14 @@ fn provider_names(module: &Module) -> BTreeMap<ProviderName, Provider> {
     names
 }
 
+/// All that the module says of the provider's version, in the lock file's spelling.
+fn version_constraint(module: &Module, provider: &Provider) -> Option<String> {
+    let required = module.required_providers.values().filter(|it| it.provider == *provider).map(|it| &it.version);
+    let blocks = module.providers.values().filter(|it| module.provider_for(&it.name.local) == *provider);
+    let texts = required.chain(blocks.map(|block| &block.version)).filter_map(|text| text.as_deref());
+    Constraints::parse(texts).ok().map(|constraints| constraints.to_string()).filter(|text| !text.is_empty())
+}
+
 fn variable(variable: &hectare_config::Variable) -> Value {
     let ty = variable.constraint.as_ref().map(|constraint| &constraint.ty).filter(|ty| !ty.is_dynamic());
     Fields::new()
@@ -203,7 +211,7 @@ fn body(source: &Body, schema: &Block) -> Vec<(Str, Value)> {
 fn expression(expr: &Expr) -> Value {
     let mut found = Vec::new();
     expr.traversals(&mut |traversal| found.extend(references(traversal)));
-    let constant = found.is_empty().then(|| evaluate_constant(expr).ok()).flatten();
+    let constant = evaluate_constant(expr).ok();
     Fields::new().maybe("constant_value", constant).list("references", found.into_iter().map(Value::from)).done()
 }
 

@@ -84,7 +84,7 @@ fn variables<'a>(plan: &Plan, config: &'a Config) -> BTreeMap<&'a Str, impl Seri
 fn planned_values(plan: &Plan) -> Values<'_, Planned<'_>> {
     let mut root_module = Module::root();
     for change in &plan.changes {
-        if !matches!(change.action, Action::Delete | Action::Forget) && change.deposed.is_none() {
+        if change.action != Action::Delete && change.deposed.is_none() {
             root_module.add(&change.addr.module, Planned(change, &plan.schemas));
         }
     }
@@ -105,12 +105,20 @@ impl Serialize for Planned<'_> {
         let provider = &change.provider.provider;
         let schema = schemas.resource(provider, &change.addr.resource);
         let version = schema.map_or(0, |schema| schema.version);
-        let mut resource = Resource::new(Naming::new(&change.addr, provider), version, change.after.clone());
+        let mut resource = Resource::new(Naming::new(&change.addr, provider), version, planned_value(change));
         resource.identity = identity(&change.after_identity);
         let identity_schema =
             schema.and_then(|schema| schema.identity.as_ref()).filter(|_| resource.identity.is_some());
         resource.identity_schema_version = identity_schema.map(|schema| schema.version);
         resource.serialize(out)
+    }
+}
+
+/// Of a replacement, the peers mask here only what its configuration made sensitive, not what its schema does.
+fn planned_value(change: &Change) -> Value {
+    match change.action.is_replace() {
+        true => change.after.unmark_deep().mark_paths(&change.configured_secrets, Marks::SENSITIVE),
+        false => change.after.clone(),
     }
 }
 

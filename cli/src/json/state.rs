@@ -153,7 +153,7 @@ impl<'a> Resource<'a> {
         Resource {
             naming,
             schema_version,
-            values: (value.is_known() && !value.is_null()).then(|| Plain(value.clone())),
+            values: value.unmark().0.children().iter().any(Value::is_known).then(|| Plain(value.clone())),
             sensitive_values: Secrets(value),
             depends_on: Vec::new(),
             tainted: false,

@@ -1,6 +1,7 @@
 //! The configuration that a command works on, loaded with its variables from the folder or from a saved plan.
 
 mod host;
+pub mod sources;
 mod variables;
 mod workdir;
 
@@ -44,6 +45,7 @@ impl Project {
                 given.extend(answers);
                 (project, diagnostics) = Project::read(context, purpose, given)?;
             }
+            diagnostics.extend(sources::changed(&project.config, context.workdir));
         }
         context.ui.check(diagnostics).map(|()| project)
     }

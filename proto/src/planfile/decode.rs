@@ -94,6 +94,7 @@ impl Tables {
             before_identity: change.before_identity.map(decoded).transpose()?,
             after_identity: change.after_identity.map(decoded).transpose()?,
             replace_paths: each(change.replace_paths, decoded)?,
+            configured_secrets: each(change.configured_secrets, decoded)?,
             private: detached(&change.private),
             import: change.import.map(import).transpose()?,
         })

@@ -93,6 +93,7 @@ impl Encoder {
             before_identity: change.before_identity.as_ref().map(encoded).transpose()?,
             after_identity: change.after_identity.as_ref().map(encoded).transpose()?,
             replace_paths: each(&change.replace_paths, encoded)?,
+            configured_secrets: each(&change.configured_secrets, encoded)?,
             private: change.private.clone(),
             import: change.import.as_deref().map(import).transpose()?,
         })

@@ -33,6 +33,7 @@ fn sample() -> Plan {
         before_identity: Some(Value::int(1)),
         after_identity: None,
         replace_paths: vec![path.clone()],
+        configured_secrets: vec![path.clone()],
         private: Bytes::from_static(b"private"),
         import: Some(Box::new(Import { source: ImportSource::Id("1".into()), generated_config: None })),
     };

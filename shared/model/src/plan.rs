@@ -56,6 +56,8 @@ pub struct Change {
     pub before_identity: Option<Value>,
     pub after_identity: Option<Value>,
     pub replace_paths: Vec<Path>,
+    /// For a replacement: where its configuration is sensitive, as opposed to its schema.
+    pub configured_secrets: Vec<Path>,
     pub private: Bytes,
     pub import: Option<Box<Import>>,
 }

@@ -1,6 +1,6 @@
 //! Finding the difference between two values, guided by their schema where there is one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use hectare_lang::schema::{Attribute, Block, NestedBlock, Nesting};
 use hectare_value::{Marks, Path, Step, Str, Type, Value, json};
@@ -157,9 +157,13 @@ fn unless_opaque<'a>(pair: Pair<'a>, look_into: &dyn Fn(Pair<'a>) -> Diff<'a>) -
     if pair.before.content().or(pair.after.content()).is_none() { pair.leaf() } else { look_into(pair) }
 }
 
-/// Where the type is dynamic the peers see only JSON, in which a set is a list and a map is an object.
+/// Where the type is dynamic the peers see only JSON, in which a set is a list and a map is an object, and
+/// nothing is said to force a replacement.
 fn value<'a>(pair: Pair<'a>, ty: &Type) -> Diff<'a> {
-    unless_opaque(pair, &|pair| {
+    unless_opaque(pair, &|mut pair| {
+        if ty.is_dynamic() {
+            pair.replace.clear();
+        }
         let kinds = [pair.before, pair.after].map(|side| side.value.map(kind));
         if let [Some(old), Some(new)] = kinds
             && old != new
@@ -286,14 +290,15 @@ impl<'a> Pair<'a> {
         align::in_any_order(&before, &after)
     }
 
-    /// Lists of one length are compared place by place, unless they differ only in order.
+    /// Lists of one length are compared place by place, unless every old element is still there somewhere.
     fn as_lists(&self) -> Vec<Link> {
         let (old, new) = (self.before.children(), self.after.children());
         if old.is_empty() || new.is_empty() || old == new {
             return self.by_position();
         }
         let [before, after] = self.identities();
-        if old.len() == new.len() && align::in_any_order(&before, &after).len() > old.len() {
+        let present: HashSet<_> = after.iter().collect();
+        if old.len() == new.len() && !before.iter().all(|element| present.contains(element)) {
             return self.by_position();
         }
         join_objects(align::in_order(&before, &after), old, new)

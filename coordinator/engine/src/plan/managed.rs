@@ -9,7 +9,7 @@ use hectare_model::{
     Action, Change, DeferralReason, Desired, Effect, Goal, IgnoreChanges, Import, Key, Object, Origin, PlanWork,
     Planned, Proposal, Reason, Replace, Reply, Work,
 };
-use hectare_value::{Path, Step, Value};
+use hectare_value::{Marks, Path, Step, Value};
 
 use super::stored::Refreshed;
 use super::{Decision, Planner, seal};
@@ -66,11 +66,15 @@ impl Planner<'_> {
             (None, Some(import)) => Origin::Import(import.source.clone()),
             (None, None) => Origin::Absent,
         };
+        let secrets = config.marked_paths(Marks::SENSITIVE);
         let goal = Goal::Match(Desired { config, ignore: ignored_changes(&instance.resource.block), replace });
         let work = Work::Plan(PlanWork { origin, refresh: self.refreshes(), goal });
         let Reply::Planned(planned) = instance.ask(work).await? else { return Err(Failed) };
 
         let mut change = self.propose(instance, &planned, forced)?;
+        if change.action.is_replace() {
+            change.configured_secrets = secrets;
+        }
         change.import = import.map(|import| Box::new(Import { source: import.source, generated_config: None }));
         let deferral = planned.deferred.or(deferral_by_others(instance));
         if deferral.is_none() {

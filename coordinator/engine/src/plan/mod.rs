@@ -224,6 +224,7 @@ impl<'a> Planner<'a> {
             before_identity: None,
             after_identity: None,
             replace_paths: Vec::new(),
+            configured_secrets: Vec::new(),
             private: Default::default(),
             import: None,
         }

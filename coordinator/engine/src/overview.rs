@@ -1,0 +1,70 @@
+//! What tools ask for besides plans: which resource needs which, and the providers' whole schemas.
+
+use std::sync::Arc;
+
+use hectare_config::Config;
+use hectare_lang::Diagnostics;
+use hectare_model::{Call, ConfigResource, Inputs, Mode, Provider, ProviderRelease, Reply, Schemas, State};
+use petgraph::adj::{NodeIndex, UnweightedList};
+use petgraph::algo::tred::dag_transitive_reduction_closure;
+use petgraph::visit::IntoNeighbors;
+
+use crate::Port;
+use crate::failure::{Attempt, Failed, Reports, diagnose};
+use crate::graph::{Graph, Via};
+use crate::schemas::Providers;
+use crate::validate::valid_graph;
+
+/// Sorted: each resource block with those that it needs, but for any that it needs through another.
+pub type Needs = Vec<(ConfigResource, Vec<ConfigResource>)>;
+
+pub async fn dependencies(port: &Port, config: Arc<Config>, inputs: &Inputs) -> (Needs, Diagnostics) {
+    let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
+    let graph = valid_graph(port, config, inputs, &providers, &State::default(), &reports).await;
+    (graph.map(|graph| needs(&graph)).unwrap_or_default(), reports.take())
+}
+
+pub async fn whole_schemas(port: &Port, releases: &[ProviderRelease]) -> (Schemas, Diagnostics) {
+    let (reports, providers) = (Reports::default(), Providers::new(port, releases));
+    let ask = async |provider: &Provider, types| -> Attempt<_> {
+        let setup = providers.get(provider).map_err(|missing| reports.fail(missing))?;
+        let outcome = port.call(setup, Call::Schema(types), u32::MAX).await;
+        reports.extend(outcome.findings.into_iter().map(diagnose));
+        if let Reply::Schema(schema) = outcome.reply { Ok(schema) } else { Err(Failed) }
+    };
+    let mut schemas = Schemas::default();
+    for ProviderRelease { provider, .. } in releases {
+        // Asked for a type that it lacks, a provider lists all that it has.
+        let Ok(listing) = ask(provider, vec![(Mode::Managed, "".into())]).await else { continue };
+        schemas.0.extend(ask(provider, listing.known_types).await.map(|schema| (provider.clone(), Arc::from(schema))));
+    }
+    (schemas, reports.take())
+}
+
+fn needs(graph: &Graph) -> Needs {
+    // Resources are numbered in the graph's order, and edges lead from what is needed to what needs it.
+    let (mut addresses, mut edges) = (Vec::new(), UnweightedList::<u32>::new());
+    let mut nearest: Vec<Vec<NodeIndex>> = vec![Vec::new(); graph.nodes.len()];
+    for &id in &graph.order {
+        let needed = graph.nodes[id].needs.iter().filter(|need| need.via != Via::Trigger);
+        let mut above: Vec<_> = needed.flat_map(|need| &nearest[need.node]).copied().collect();
+        above.sort_unstable();
+        above.dedup();
+        if let Some(resource) = graph.resource(id) {
+            let number = edges.add_node();
+            addresses.push(&resource.addr);
+            for needed in std::mem::replace(&mut above, vec![number]) {
+                edges.add_edge(needed, number, ());
+            }
+        }
+        nearest[id] = above;
+    }
+    let (reduced, _) = dag_transitive_reduction_closure(&edges);
+    let mut needs: Needs = addresses.iter().map(|&addr| (addr.clone(), Vec::new())).collect();
+    for (needed, &addr) in (0..).zip(&addresses) {
+        reduced.neighbors(needed).for_each(|needing| needs[needing as usize].1.push(addr.clone()));
+    }
+    needs.iter_mut().for_each(|(_, needed)| needed.sort());
+    needs.sort();
+    needs
+}
