@@ -15,7 +15,7 @@ pub struct Function {
     pub variadic: Option<Param>,
     /// As far as it is known without the arguments.
     pub return_type: Type,
-    infer_type: Option<fn(&Call<'_>) -> Result<Type, CallError>>,
+    infer_type: Option<TypeRule>,
     body: fn(&Call<'_>) -> Outcome,
     impure: bool,
     may_return_null: bool,
@@ -49,6 +49,8 @@ pub(super) struct Call<'a> {
     /// Of all the arguments, including the marks that were taken off them.
     marks: Marks,
 }
+
+type TypeRule = fn(&Call<'_>) -> Result<Type, CallError>;
 
 pub(super) type Outcome = Result<Value, CallError>;
 
@@ -133,7 +135,7 @@ impl Function {
     }
 
     /// `infer` runs before the body, and also when arguments are unknown.
-    pub(super) fn typed_by(self, infer: fn(&Call<'_>) -> Result<Type, CallError>) -> Function {
+    pub(super) fn typed_by(self, infer: TypeRule) -> Function {
         Function { infer_type: Some(infer), ..self }
     }
 

@@ -260,7 +260,7 @@ fn matchkeys(call: &Call<'_>) -> Outcome {
         return Err(CallError::new("length of keys and values should be equal"));
     }
     let is_decided = wanted.children().is_empty() || keys.is_wholly_known() && wanted.is_wholly_known();
-    if !values.is_empty() && !(is_decided && call.args[0].is_wholly_known()) {
+    if !(values.is_empty() || is_decided && call.args[0].is_wholly_known()) {
         return Ok(call.unknown());
     }
     let wanted: std::collections::HashSet<_> = wanted.children().iter().collect();

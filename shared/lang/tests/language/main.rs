@@ -3,6 +3,7 @@
 mod bodies;
 mod evaluation;
 mod formatting;
+mod functions;
 mod parsing;
 mod properties;
 mod recordings;

@@ -5,21 +5,20 @@ mod unify;
 
 pub use unify::unify;
 
-use crate::{ConvertError, Marks, Number, ObjectType, Refinements, Step, Type, Unknown, Value};
+use crate::{ConvertError, Number, ObjectType, Refinements, Step, Type, Unknown, Value};
 
 type Converted = Result<Value, ConvertError>;
 
-/// The value as one of type `want`. Marks stay where they are, except that a set takes its elements'.
+/// The value as one of type `want`; itself, at no cost, if it is one.
+/// Marks stay where they are, except that a set takes its elements'.
 pub fn convert(value: &Value, want: &Type) -> Converted {
-    if want.is_dynamic() || value.type_ref() == want {
+    if want.is_dynamic() || value.type_ref().conforms_to(want) {
         return Ok(value.clone());
     }
     if !can_convert(value.type_ref(), want) {
-        // Attribute names may be the secret of a marked object.
-        return Err(match value.marks() {
-            Marks::NONE => ConvertError::new(mismatch::describe(value.type_ref(), want)),
-            _ => ConvertError::required(want),
-        });
+        // An object's keys may be its secret.
+        let show_key = if value.contains_marks() { |_: &str| "(hidden)".to_owned() } else { crate::quote };
+        return Err(ConvertError::new(mismatch::describe(value.type_ref(), want, show_key)));
     }
     apply(value, want)
 }
@@ -63,9 +62,11 @@ fn element_type_for(from: &Type, to: &Type) -> Option<Type> {
 fn apply(value: &Value, want: &Type) -> Converted {
     match (value, want) {
         (_, Type::Dynamic) => Ok(value.clone()),
-        _ if value.type_ref() == want => Ok(value.clone()),
+        _ if value.type_ref().conforms_to(want) => Ok(value.clone()),
         (Value::Marked(marks, inner), _) => match apply(inner, want) {
             Ok(converted) => Ok(converted.with_marks(*marks)),
+            // The path, or a name that the message quotes, may be part of the secret.
+            Err(error) if error.message.contains('"') && !want.is_primitive() => Err(ConvertError::required(want)),
             Err(error) => Err(ConvertError::new(error.message)),
         },
         (Value::Null(ty), _) => Ok(Value::Null(fill_dynamic(ty, &want.without_optional()))),

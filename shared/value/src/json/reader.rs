@@ -49,18 +49,19 @@ impl<'a> Reader<'a> {
 
     /// After [`Token::Array`], has `read` consume each element.
     pub fn elements(&mut self, read: impl FnMut(&mut Self) -> Read<()>) -> Read<()> {
-        self.until(b']', read)
+        self.deeper(|reader| reader.until(b']', read))
     }
 
     /// After [`Token::Object`], has `read` consume the value of each property.
     pub fn properties(&mut self, mut read: impl FnMut(&mut Self, Cow<'a, str>) -> Read<()>) -> Read<()> {
-        self.until(b'}', |reader| {
+        let property = |reader: &mut Self| {
             if reader.peek() != Some(b'"') {
                 return Err(reader.expected("a property name in double quotes"));
             }
             let name = reader.string()?;
             if reader.eat(b':') { read(reader, name) } else { Err(reader.expected("a colon")) }
-        })
+        };
+        self.deeper(|reader| reader.until(b'}', property))
     }
 
     pub fn skip(&mut self) -> Read<()> {
@@ -82,12 +83,19 @@ impl<'a> Reader<'a> {
         self.depth
     }
 
-    fn until(&mut self, close: u8, mut read: impl FnMut(&mut Self) -> Read<()>) -> Read<()> {
-        // The JSON of an object type takes two levels for each of its own.
+    /// Runs `read` one level further down.
+    pub fn deeper<T>(&mut self, read: impl FnOnce(&mut Self) -> Read<T>) -> Read<T> {
+        // A type takes two levels for each of its own.
         if self.depth > 2 * MAX_DEPTH + 8 {
             return Err(ValueError::too_deep());
         }
         self.depth += 1;
+        let result = read(self);
+        self.depth -= 1;
+        result
+    }
+
+    fn until(&mut self, close: u8, mut read: impl FnMut(&mut Self) -> Read<()>) -> Read<()> {
         if !self.eat(close) {
             read(self)?;
             while self.eat(b',') {
@@ -97,7 +105,6 @@ impl<'a> Reader<'a> {
                 return Err(self.expected(&format!("a comma or \"{}\"", char::from(close))));
             }
         }
-        self.depth -= 1;
         Ok(())
     }
 

@@ -69,9 +69,9 @@ fn read_compound(reader: &mut Reader<'_>) -> Result<Type, ValueError> {
     reader.elements(|reader| {
         match (kind.as_deref(), &ty) {
             (None, _) => kind = Some(read_name(reader)?),
-            (Some("list"), None) => ty = Some(Type::list(read_type(reader)?)),
-            (Some("set"), None) => ty = Some(Type::set(read_type(reader)?)),
-            (Some("map"), None) => ty = Some(Type::map(read_type(reader)?)),
+            (Some("list"), None) => ty = Some(Type::list(reader.deeper(read_type)?)),
+            (Some("set"), None) => ty = Some(Type::set(reader.deeper(read_type)?)),
+            (Some("map"), None) => ty = Some(Type::map(reader.deeper(read_type)?)),
             (Some("tuple"), None) => ty = Some(Type::tuple(read_array(reader, read_type)?)),
             (Some("object"), None) => ty = Some(read_attributes(reader)?),
             (_, Some(Type::Object(object))) => {

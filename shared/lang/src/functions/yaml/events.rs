@@ -6,11 +6,9 @@ use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 
-use unsafe_libyaml as sys;
-
 pub(super) struct Parser<'a> {
     /// From a `Box`. The parser points to itself, so it must not move.
-    raw: NonNull<sys::yaml_parser_t>,
+    raw: NonNull<unsafe_libyaml::yaml_parser_t>,
     text: PhantomData<&'a str>,
     /// The line and column of the last event or error.
     pub place: (u64, u64),
@@ -48,11 +46,11 @@ pub(super) enum Style {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str) -> Parser<'a> {
-        let raw = NonNull::from(Box::leak(Box::new(MaybeUninit::<sys::yaml_parser_t>::uninit()))).cast();
+        let raw = NonNull::from(Box::leak(Box::new(MaybeUninit::<unsafe_libyaml::yaml_parser_t>::uninit()))).cast();
         // SAFETY: `raw` has room for a parser, whose setup cannot fail, and `text` outlives it.
         unsafe {
-            _ = sys::yaml_parser_initialize(raw.as_ptr());
-            sys::yaml_parser_set_input_string(raw.as_ptr(), text.as_ptr(), text.len() as u64);
+            _ = unsafe_libyaml::yaml_parser_initialize(raw.as_ptr());
+            unsafe_libyaml::yaml_parser_set_input_string(raw.as_ptr(), text.as_ptr(), text.len() as u64);
         }
         Parser { raw, text: PhantomData, place: (1, 1) }
     }
@@ -61,9 +59,9 @@ impl<'a> Parser<'a> {
         let mut event = MaybeUninit::uninit();
         // SAFETY: the parser is set up. It fills the event on success, and its `problem` on failure.
         let (outcome, mark) = unsafe {
-            if sys::yaml_parser_parse(self.raw.as_ptr(), event.as_mut_ptr()).ok {
+            if unsafe_libyaml::yaml_parser_parse(self.raw.as_ptr(), event.as_mut_ptr()).ok {
                 let copied = (Ok(copy_event(event.assume_init_ref())), event.assume_init_ref().start_mark);
-                sys::yaml_event_delete(event.as_mut_ptr());
+                unsafe_libyaml::yaml_event_delete(event.as_mut_ptr());
                 copied
             } else {
                 let parser = self.raw.as_ref();
@@ -79,14 +77,14 @@ impl Drop for Parser<'_> {
     fn drop(&mut self) {
         // SAFETY: the parser was set up in `new`, in memory from a `Box`, and is not used again.
         unsafe {
-            sys::yaml_parser_delete(self.raw.as_ptr());
-            drop(Box::from_raw(self.raw.cast::<MaybeUninit<sys::yaml_parser_t>>().as_ptr()));
+            unsafe_libyaml::yaml_parser_delete(self.raw.as_ptr());
+            drop(Box::from_raw(self.raw.cast::<MaybeUninit<unsafe_libyaml::yaml_parser_t>>().as_ptr()));
         }
     }
 }
 
 /// `event` must come from the parser.
-unsafe fn copy_event(event: &sys::yaml_event_t) -> Event {
+unsafe fn copy_event(event: &unsafe_libyaml::yaml_event_t) -> Event {
     // SAFETY: each arm reads the member of the union that the event's type names.
     unsafe {
         let node = |content, anchor: *mut u8, tag: *mut u8| Event::Node {
@@ -95,21 +93,24 @@ unsafe fn copy_event(event: &sys::yaml_event_t) -> Event {
             tag: copy_text(tag),
         };
         match event.type_ {
-            sys::YAML_DOCUMENT_START_EVENT | sys::YAML_DOCUMENT_END_EVENT => Event::Document,
-            sys::YAML_SEQUENCE_END_EVENT | sys::YAML_MAPPING_END_EVENT => Event::End,
-            sys::YAML_ALIAS_EVENT => Event::Alias(copy_text(event.data.alias.anchor).unwrap_or_default()),
-            sys::YAML_SEQUENCE_START_EVENT => {
+            unsafe_libyaml::YAML_DOCUMENT_START_EVENT | unsafe_libyaml::YAML_DOCUMENT_END_EVENT => Event::Document,
+            unsafe_libyaml::YAML_SEQUENCE_END_EVENT | unsafe_libyaml::YAML_MAPPING_END_EVENT => Event::End,
+            unsafe_libyaml::YAML_ALIAS_EVENT => Event::Alias(copy_text(event.data.alias.anchor).unwrap_or_default()),
+            unsafe_libyaml::YAML_SEQUENCE_START_EVENT => {
                 node(Content::Sequence, event.data.sequence_start.anchor, event.data.sequence_start.tag)
             }
-            sys::YAML_MAPPING_START_EVENT => {
+            unsafe_libyaml::YAML_MAPPING_START_EVENT => {
                 node(Content::Mapping, event.data.mapping_start.anchor, event.data.mapping_start.tag)
             }
-            sys::YAML_SCALAR_EVENT => {
+            unsafe_libyaml::YAML_SCALAR_EVENT => {
                 let scalar = event.data.scalar;
                 let text = String::from_utf8_lossy(std::slice::from_raw_parts(scalar.value, scalar.length as usize));
                 let style = match scalar.style {
-                    sys::YAML_SINGLE_QUOTED_SCALAR_STYLE | sys::YAML_DOUBLE_QUOTED_SCALAR_STYLE => Style::Quoted,
-                    sys::YAML_LITERAL_SCALAR_STYLE | sys::YAML_FOLDED_SCALAR_STYLE => Style::Block,
+                    unsafe_libyaml::YAML_SINGLE_QUOTED_SCALAR_STYLE
+                    | unsafe_libyaml::YAML_DOUBLE_QUOTED_SCALAR_STYLE => Style::Quoted,
+                    unsafe_libyaml::YAML_LITERAL_SCALAR_STYLE | unsafe_libyaml::YAML_FOLDED_SCALAR_STYLE => {
+                        Style::Block
+                    }
                     _ => Style::Plain,
                 };
                 node(Content::Scalar(text.into_owned(), style), scalar.anchor, scalar.tag)
