@@ -57,6 +57,7 @@ impl Writer<'_> {
     fn provider(&self, id: ModuleId, name: &ProviderName, provider: &Provider) -> Value {
         let node = &self.config.modules[id];
         let block = node.module.providers.get(name);
+        let is_declared = block.is_some() || node.module.required_providers.contains_key(&name.local);
         let installed = self.releases.iter().map(|release| &release.provider).find(|installed| *installed == provider);
         let arguments =
             block.zip(self.schemas.0.get(provider)).map(|(block, schema)| body(&block.body, &schema.config));
@@ -64,7 +65,7 @@ impl Writer<'_> {
             .with("name", name.local.clone())
             .with("full_name", installed.unwrap_or(provider).to_string())
             .maybe("alias", name.alias.clone())
-            .maybe("version_constraint", version_constraint(&node.module, provider))
+            .maybe("version_constraint", version_constraint(&node.module, provider).filter(|_| is_declared))
             .maybe("module_address", (!node.path.is_root()).then(|| node.path.to_string()))
             .nested("expressions", arguments.unwrap_or_default())
             .done()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hectare_model::statefile::TERRAFORM_VERSION;
 use hectare_model::*;
-use hectare_value::{Str, Value, json};
+use hectare_value::{Str, Type, Value, json};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -56,7 +56,8 @@ pub struct Output {
 impl Output {
     pub fn new(value: &Value, sensitive: bool) -> Output {
         let known = value.is_wholly_known().then_some(value);
-        Output { sensitive, ty: known.map(|value| Typed(value.ty())), value: known.cloned().map(Plain) }
+        let ty = |value: &Value| Typed(if value.is_null() { Type::Dynamic } else { value.ty() });
+        Output { sensitive, ty: known.map(ty), value: known.cloned().map(Plain) }
     }
 }
 

@@ -58,6 +58,11 @@ impl Project {
 
     /// The root module alone, for commands that only need to find the state. It may have mistakes elsewhere.
     pub fn load_root(context: Context) -> Outcome<Project> {
+        if sources::are_recorded(context.workdir) {
+            // The variables that choose modules may choose the backend too, so they must be those of `init`.
+            let (project, _) = Project::read(context, Purpose::Validate, variables::given(context.args)?)?;
+            sources::changed(&project.config, context.workdir).into_result(())?;
+        }
         let mut files = read_folder(".").map_err(|cause| failed("Cannot read the working directory", cause))?;
         let mentions = |bytes: &Vec<u8>, word| String::from_utf8_lossy(bytes).contains(word);
         let may_say_where =

@@ -15,10 +15,14 @@ const RECORD_FILE: &str = "computed-modules.json";
 
 pub fn record(config: &Config, workdir: &Workdir) -> Outcome {
     let folders: BTreeMap<_, _> = computed(config).map(|(node, _)| (node.path.to_string(), &node.directory)).collect();
-    if folders.is_empty() && !workdir.data.join(RECORD_FILE).exists() {
+    if folders.is_empty() && !are_recorded(workdir) {
         return Ok(());
     }
     workdir.save(RECORD_FILE, serde_json::json!(folders).to_string().as_bytes())
+}
+
+pub fn are_recorded(workdir: &Workdir) -> bool {
+    workdir.data.join(RECORD_FILE).exists()
 }
 
 pub fn changed(config: &Config, workdir: &Workdir) -> Diagnostics {

@@ -3,6 +3,7 @@
 use std::{env, fs};
 
 use hectare_config::{Variable, VariableSource, automatic_variable_files};
+use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{InputValue, Plan, Variables};
 
 use super::Project;
@@ -54,7 +55,12 @@ pub async fn given_again(context: Context<'_>, plan: &Plan, planned: &Project) -
     let answers = ask(missing.filter_map(|name| declared.get(name)).map(|variable| &**variable), context.ui).await?;
     values.extend(read(answers)?);
     values.retain(|name, _| is_ephemeral(name));
-    Ok(values)
+    let unset = plan.apply_time_variables.iter().filter(|name| !values.contains_key(*name));
+    let complaints = unset.filter_map(|name| declared.get(name)).map(|variable| {
+        let detail = format!("var.{} was set for the plan, which does not store an ephemeral value.", variable.name);
+        Diagnostic::error("No value for required variable", detail).at(variable.span).hint("set it again")
+    });
+    Ok(complaints.collect::<Diagnostics>().into_result(values)?)
 }
 
 /// Their places lie in files that the configuration's sources do not hold.

@@ -420,17 +420,16 @@ fn described(value: &Value) -> String {
     text
 }
 
-/// Text that is equal for values that look alike, whatever their types and marks.
+/// Text that is equal for values whose JSON in a plan is equal: that is what the peers line elements up by.
 fn describe(value: &Value, text: &mut String) {
     match value.unmark().0 {
-        Value::Null(_) | Value::Marked(..) => text.push_str("null"),
-        Value::Unknown(_) => text.push('?'),
+        Value::Null(_) | Value::Unknown(_) | Value::Marked(..) => text.push_str("null"),
         Value::Bool(truth) => put!(text, "{truth}"),
         Value::Number(number) => put!(text, "{number}"),
         Value::String(string) => json::push_string(text, string),
         Value::Map(entries) | Value::Object(entries) => {
             text.push('{');
-            for (key, child) in entries {
+            for (key, child) in entries.iter().filter(|(_, child)| child.is_known()) {
                 json::push_string(text, key);
                 describe(child, text);
             }
