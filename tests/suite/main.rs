@@ -1,0 +1,8 @@
+//! Tests that drive the real binaries. They are one program, since each program is slow to link.
+
+mod conformance;
+mod deferral;
+mod examples;
+mod interruption;
+mod mistakes;
+mod ordering;
