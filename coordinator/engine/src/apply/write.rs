@@ -214,7 +214,7 @@ impl Applier<'_> {
 
     fn as_configured(&self, instance: &Instance, object: Object) -> Object {
         let Some(id) = instance.site.id() else { return object };
-        let create_before_destroy = self.lineage.create_before_destroy[id];
+        let create_before_destroy = self.eager[id];
         Object { dependencies: self.lineage.dependencies[id].clone(), create_before_destroy, ..object }
     }
 

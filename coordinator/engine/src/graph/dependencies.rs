@@ -12,8 +12,6 @@ use super::{Graph, NodeId, Via};
 /// By node.
 pub struct Lineage {
     pub dependencies: Vec<Dependencies>,
-    /// Set on the block, or spread from a block that depends on it.
-    pub create_before_destroy: Vec<bool>,
     /// By the addresses of the two sets, which outlive this.
     unions: RefCell<FxHashMap<[*const ConfigResource; 2], Dependencies>>,
 }
@@ -25,7 +23,7 @@ impl Lineage {
     pub fn of(graph: &Graph) -> Lineage {
         Lineage {
             dependencies: dependencies(graph),
-            create_before_destroy: spread_flag(graph),
+            
             unions: RefCell::default(),
         }
     }
@@ -76,10 +74,11 @@ fn union(sources: &[NodeId], above: &[Set], ranks: &FxHashMap<NodeId, u32>) -> S
     }
 }
 
-fn spread_flag(graph: &Graph) -> Vec<bool> {
+/// By node: whether it is `create_before_destroy`. The flag spreads from each block that `counts` to its dependencies.
+pub fn spread_flag(graph: &Graph, counts: impl Fn(NodeId) -> bool) -> Vec<bool> {
     let mut flags = vec![false; graph.nodes.len()];
     for &id in graph.order.iter().rev() {
-        flags[id] |= graph.resource(id).is_some_and(|resource| resource.block.lifecycle.create_before_destroy);
+        flags[id] |= counts(id);
         if flags[id] {
             graph.nodes[id]
                 .needs

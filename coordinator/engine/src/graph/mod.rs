@@ -19,7 +19,7 @@ use hectare_value::Str;
 use rustc_hash::FxHashMap;
 
 pub use build::compile_provisioners;
-pub use dependencies::Lineage;
+pub use dependencies::{Lineage, spread_flag};
 pub use reference::{Reference, Subject};
 pub use selection::{Filter, Selection};
 
@@ -241,6 +241,9 @@ impl Kind {
 }
 
 impl ResourceNode {
+pub fn is_create_before_destroy(&self) -> bool { self.block.lifecycle.create_before_destroy }
+
+
     pub fn provisioners(&self) -> impl Iterator<Item = (&Provisioner, &ProvisionerPlan)> {
         self.block.provisioners.iter().zip(&self.provisioners)
     }

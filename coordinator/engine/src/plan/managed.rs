@@ -54,20 +54,15 @@ impl Planner<'_> {
             return self.defer_unseen(instance, reason);
         }
         instance.preconditions().await?;
-        let config = instance.config().await?;
+        
         let forced = self.forced_replacement(instance, stored).await?;
-        let replace = match forced {
-            Some(Reason::ReplaceBecauseTainted) => Replace::Tainted,
-            Some(_) => Replace::Forced,
-            None => Replace::IfRequired,
-        };
         let origin = match (stored, &import) {
             (Some(object), _) => self.origin(&instance.addr, object),
             (None, Some(import)) => Origin::Import(import.source.clone()),
             (None, None) => Origin::Absent,
         };
         let secrets = config.marked_paths(Marks::SENSITIVE);
-        let goal = Goal::Match(Desired { config, ignore: ignored_changes(&instance.resource.block), replace });
+        let goal = goal(instance, forced).await?;
         let work = Work::Plan(PlanWork { origin, refresh: self.refreshes(), goal });
         let Reply::Planned(planned) = instance.ask(work).await? else { return Err(Failed) };
 
@@ -86,6 +81,25 @@ impl Planner<'_> {
             Some(reason) => self.decide_later(reason, change),
             None => self.decide_now(change),
         })
+    }
+
+    /// What a normal plan would make of an instance that is already refreshed. Before a destroy, the peers bring
+    /// outputs and data sources up to date from that.
+    pub(super) async fn foresee(&self, site: &Site<'_>, resource: &ResourceNode, repeat: &Repeat) -> Attempt<Decision> {
+        let (instance, _admission) = Instance::admit(site, resource, repeat).await?;
+        let foresee = async {
+            let stored = self.prior.borrow().instance(&instance.addr).and_then(|stored| stored.current.clone());
+            let forced = self.forced_replacement(&instance, stored.as_ref()).await?;
+            let origin = stored.map_or(Origin::Absent, |object| Origin::Stored(object.data.clone()));
+            let work = Work::Plan(PlanWork { origin, refresh: false, goal: goal(&instance, forced).await? });
+            let Reply::Planned(planned) = instance.ask(work).await? else { return Err(Failed) };
+            let change = self.propose(&instance, &planned, forced)?;
+            Ok(Decision { flags: super::flags_of(&change), ..Decision::unchanged(change.after) })
+        };
+        match self.cannot_ask_provider(&instance) {
+            Some(_) => Ok(Decision::unchanged(Value::dynamic())),
+            None => Box::pin(foresee).await,
+        }
     }
 
     fn cannot_ask_provider(&self, instance: &Instance) -> Option<DeferralReason> {
@@ -155,7 +169,7 @@ impl Planner<'_> {
             let after = Value::unknown(instance.resource.schema.block.implied_type().clone());
             return planned.deferred.map(|_| Change { action: Action::Create, after, ..blank }).ok_or(Failed);
         };
-        let replace = match instance.site.id().is_some_and(|id| self.lineage.create_before_destroy[id]) {
+        let replace = match instance.site.id().is_some_and(|id| self.eager[id]) {
             true => Action::CreateThenDelete,
             false => Action::DeleteThenCreate,
         };
@@ -180,7 +194,7 @@ impl Planner<'_> {
         let found = Refreshed { addr: &instance.addr, deposed: None, provider: instance.provider()?, stored, planned };
         let id = instance.site.id().ok_or(Failed)?;
         self.note_refresh(found, |object| {
-            object.create_before_destroy = self.lineage.create_before_destroy[id];
+            object.create_before_destroy = self.eager[id];
             match action {
                 // Nothing else would bring the dependencies of an unchanged object up to date.
                 Action::NoOp => object.dependencies = self.lineage.dependencies[id].clone(),
@@ -190,6 +204,15 @@ impl Planner<'_> {
         });
         Ok(())
     }
+}
+
+async fn goal(instance: &Instance<'_>, forced: Option<Reason>) -> Attempt<Goal> {
+    let replace = match forced {
+        Some(Reason::ReplaceBecauseTainted) => Replace::Tainted,
+        Some(_) => Replace::Forced,
+        None => Replace::IfRequired,
+    };
+    Ok(Goal::Match(Desired { config: instance.config().await?, ignore: ignored_changes(&instance.resource.block), replace }))
 }
 
 /// The part of a value at a path as a user wrote it, where a dot and a bracket mean the same.

@@ -36,7 +36,7 @@ pub use outputs::store as store_output;
 pub use refactoring::{check_refactoring, removal};
 
 use crate::failure::{Attempt, Failed, Reports};
-use crate::graph::{Kind, Lineage, NodeId, ResourceNode, Selection};
+use crate::graph::{Kind, Lineage, NodeId, ResourceNode, Selection, spread_flag};
 use crate::schemas::Providers;
 use crate::validate::valid_graph;
 use crate::walk::{
@@ -106,6 +106,10 @@ struct Planner<'a> {
     /// `-invoke` makes it refresh-only.
     mode: PlanMode,
     lineage: Lineage,
+/// By node: `create_before_destroy`, as the selected blocks spread it.
+eager: Vec<bool>,
+/// By node: in a destroy, whether an output or a data source rests on it.
+watched: Vec<bool>,
     /// The previous run's state, after the moves.
     start: &'a State,
     moves: moves::Moves,
@@ -151,8 +155,16 @@ impl Pass for Planner<'_> {
 
 impl<'a> Planner<'a> {
     fn new(job: Job<'a>, start: &'a State, moves: moves::Moves) -> Planner<'a> {
-        let options = &job.inputs.options;
-        Planner {
+        let (options, graph) = (&job.inputs.options, job.graph);
+let selected = Selection::of(graph, options).nodes;
+let is_shown = |id: &NodeId| match &graph.nodes[*id].kind {
+    Kind::Output(_) => graph.nodes[*id].module == 0,
+    Kind::Resource(resource) => resource.addr.resource.mode == Mode::Data && resource.block.check.is_none(),
+    _ => false,
+};
+Planner {
+eager: spread_flag(graph, |id| selected[id] && graph.resource(id).is_some_and(ResourceNode::is_create_before_destroy)),
+watched: Selection::needed_by(graph, (0..graph.nodes.len()).filter(is_shown)).nodes,
             job,
             mode: if options.invoke.is_some() { PlanMode::RefreshOnly } else { options.mode },
             lineage: Lineage::of(job.graph),
@@ -231,12 +243,8 @@ impl<'a> Planner<'a> {
     }
 
     fn decide_now(&self, change: Change) -> Decision {
-        let flags = Flags {
-            changes: change.action != Action::NoOp && change.addr.resource.mode == Mode::Managed,
-            updates: change.action == Action::Update || change.action.is_replace(),
-            ..Flags::default()
-        };
-        let mut changes = self.changes.borrow_mut();
+        let flags = flags_of(&change);
+let mut changes = self.changes.borrow_mut();
         let decision = Decision { value: change.after.clone(), change: Some(changes.len()), flags };
         changes.push(change);
         decision
@@ -307,6 +315,14 @@ impl<'a> Planner<'a> {
 impl Decision {
     fn unchanged(value: Value) -> Decision {
         Decision { value, change: None, flags: Flags::default() }
+    }
+}
+
+fn flags_of(change: &Change) -> Flags {
+    Flags {
+        changes: change.action != Action::NoOp && change.addr.resource.mode == Mode::Managed,
+        updates: change.action == Action::Update || change.action.is_replace(),
+        ..Flags::default()
     }
 }
 

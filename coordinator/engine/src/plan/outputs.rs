@@ -25,7 +25,7 @@ impl Planner<'_> {
             }
             if self.mode == PlanMode::Destroy {
                 let is_doomed =
-                    self.prior.borrow().outputs.contains_key(name) && (is_whole || self.rests_on_doomed(id));
+                    is_whole && self.prior.borrow().outputs.contains_key(name);
                 changes.extend(is_doomed.then(|| self.deletion(name)));
             } else if let Some(after) = after.filter(|_| !is_deferred) {
                 changes.push(self.output_change(name, after));
@@ -64,22 +64,7 @@ impl Planner<'_> {
         OutputChange { name: name.clone(), action: Action::Delete, before, after: Value::null() }
     }
 
-    /// Whether a partial destroy takes some of what an output is made from, and leaves none of it.
-    fn rests_on_doomed(&self, output: usize) -> bool {
-        let graph = self.job.graph;
-        let upstream = crate::graph::Selection::needed_by(graph, [output]);
-        let is_upstream = |addr: &hectare_model::InstanceAddr| {
-            graph.find_resource(&addr.config()).is_some_and(|id| upstream.nodes[id])
-        };
-        let mut fates = self
-            .start
-            .instances()
-            .filter(|(addr, ..)| is_upstream(addr))
-            .map(|(addr, ..)| self.doomed.contains(&addr))
-            .peekable();
-        fates.peek().is_some() && fates.all(|is_doomed| is_doomed)
     }
-}
 
 /// A null output is no output. One that is still unknown is kept, as null.
 pub fn store(outputs: &mut std::collections::BTreeMap<Str, OutputState>, name: &Str, output: OutputState) {

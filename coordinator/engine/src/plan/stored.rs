@@ -80,6 +80,17 @@ impl<'p> Planner<'p> {
         let others = all(observed).await;
         self.note_deletions(resource, addr.clone(), &others);
 
+        let is_foreseen = self.mode == PlanMode::Destroy && !self.needs_only_providers() && site.id().is_some_and(|id| self.watched[id]);
+        if is_foreseen && expansion.is_known() && !site.frame.is_stand_in() {
+            others.iter().try_for_each(|decision| decision.as_ref().map(drop).map_err(|_| Failed))?;
+            let foresee = async |repeat: &Repeat| match self.is_selected(site, resource, &repeat.key) {
+                true => self.foresee(site, resource, repeat).await,
+                false => Ok(Decision::unchanged(stored_value(self.start, resource, &addr.instance(repeat.key.clone())))),
+            };
+            let declared = all(expansion.instances.iter().map(&foresee)).await;
+            return seal(expansion, declared, Vec::new());
+        }
+
         let mut values = vec![None; expansion.instances.len()];
         for (position, decision) in positions.into_iter().zip(&others) {
             if let (Some(position), Ok(decision)) = (position, decision) {
@@ -199,7 +210,7 @@ impl<'p> Planner<'p> {
             if let Some((id, _)) =
                 block.filter(|_| self.mode != PlanMode::Normal && stored.deposed.is_none() && self.refreshes())
             {
-                object.create_before_destroy = self.lineage.create_before_destroy[id];
+                object.create_before_destroy = self.eager[id];
                 self.add_dependencies(object, id);
             }
         });
