@@ -107,22 +107,28 @@ fn fileexists(call: &Call<'_>) -> Outcome {
 }
 
 fn fileset(call: &Call<'_>) -> Outcome {
-    let (base, pattern) = (clean_path(call.str(0)?), clean_path(&format!("./{}", call.str(1)?)));
-    // Only the folder that the pattern spells out is searched.
+    // As in the peers, the path is part of the pattern.
+    let base = clean_path(call.str(0)?);
+    let pattern = clean_path(&format!("{base}/{}", call.str(1)?));
+// Only the folder that the pattern spells out is searched.
     let literal = &pattern[..pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len())];
     let (folder, glob) = pattern.split_at(literal.rfind('/').map_or(0, |slash| slash + 1));
     let matcher = glob_matcher(glob)
         .ok_or_else(|| CallError::at(1, format!("syntax error in pattern {}", call.quote(&pattern))))?;
-    let searched = clean_path(&format!("{base}/{folder}"));
+    let searched = clean_path(folder);
     let names = match call.host.list_files(&searched) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Vec::new(),
         listed => listed.map_err(|error| unreadable(call, &searched, &error))?,
     };
-    let relative = |name: &String| match clean_path(&format!("{searched}/{name}")).strip_prefix(&format!("{base}/")) {
-        Some(inside) => Value::string(inside),
-        None => Value::string(format!("{folder}{name}")),
-    };
-    Ok(Value::set(Type::String, names.iter().filter(|name| matcher.is_match(name)).map(relative).collect()))
+    let found = names.iter().filter(|name| matcher.is_match(name));
+    Ok(Value::set(Type::String, found.map(|name| relative_path(&base, &format!("{folder}{name}")).into()).collect()))
+}
+
+/// The way from the folder `base` to `path`. Both are clean.
+fn relative_path(base: &str, path: &str) -> String {
+    let base: Vec<_> = base.split_terminator('/').filter(|part| *part != ".").collect();
+    let shared = base.iter().zip(path.split('/')).take_while(|(a, b)| *a == b).count();
+    std::iter::repeat_n("..", base.len() - shared).chain(path.split('/').skip(shared)).collect::<Vec<_>>().join("/")
 }
 
 /// Unlike globset's, this `?` and these classes match a character, not a byte.
