@@ -1,6 +1,7 @@
 //! The order of a set's elements. It shows in every list made from a set, so it has to be the peers'.
 
 use std::cmp::Ordering;
+use std::fmt::Write;
 
 use crate::text::push_quoted;
 use crate::{Marks, Notation, Seq, Type, Value};
@@ -81,7 +82,10 @@ fn push_key(out: &mut String, value: &Value) {
         Value::Unknown(_) => return out.push('?'),
         Value::Null(_) => return out.push('~'),
         Value::Bool(truth) => return out.push(if *truth { 'T' } else { 'F' }),
-        Value::Number(number) => return out.push_str(&number.to_text(Notation::General, Some(10))),
+        Value::Number(number) if number.to_i64().is_some_and(|whole| whole.unsigned_abs() < 10_000_000_000) => {
+ return _ = write!(out, "{number}");
+}
+ Value::Number(number) => return out.push_str(&number.to_text(Notation::General, Some(10))),
         Value::String(text) => return push_quoted(out, text),
         Value::Marked(_, inner) => return push_key(out, inner),
         Value::Map(_) => ('{', '}'),

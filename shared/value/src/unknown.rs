@@ -188,7 +188,10 @@ impl Value {
     /// The number of elements of a collection, as a value: possibly unknown, and with the collection's own marks.
     pub fn length(&self) -> Value {
         let (least, most) = self.length_bounds();
-        let bound = |length: usize| Bound { number: length.into(), inclusive: true };
+        if most == Some(least) {
+ return Value::Number(least.into()).with_marks(self.marks());
+}
+ let bound = |length: usize| Bound { number: length.into(), inclusive: true };
         let most = most.unwrap_or(i64::MAX as usize);
         let promised = Refinements { min: Some(bound(least)), max: Some(bound(most)), ..Refinements::not_null() };
         Value::refined(Type::Number, promised).with_marks(self.marks())

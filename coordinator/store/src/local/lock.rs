@@ -148,5 +148,8 @@ fn describe_holder(state: &Path) -> String {
     let holder = info.map_or("another process".into(), |info| {
         format!("{} since {} (operation {}, lock ID {})", info.who, info.created, info.operation, info.id)
     });
-    format!("The state {} is locked by {holder}. The lock ends with that process; -lock-timeout waits for it.", state.display())
+    format!(
+        "The state {} is locked by {holder}. The lock ends with that process; -lock-timeout waits for it.",
+        state.display()
+    )
 }

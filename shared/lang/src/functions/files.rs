@@ -110,7 +110,7 @@ fn fileset(call: &Call<'_>) -> Outcome {
     // As in the peers, the path is part of the pattern.
     let base = clean_path(call.str(0)?);
     let pattern = clean_path(&format!("{base}/{}", call.str(1)?));
-// Only the folder that the pattern spells out is searched.
+    // Only the folder that the pattern spells out is searched.
     let literal = &pattern[..pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len())];
     let (folder, glob) = pattern.split_at(literal.rfind('/').map_or(0, |slash| slash + 1));
     let matcher = glob_matcher(glob)

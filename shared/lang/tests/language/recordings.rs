@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
 use hectare_lang::functions::{FileKind, Host, Phase};
-use hectare_lang::{Diagnostic, FileId, Scope, Traversal, evaluate, parse_expression};
+use hectare_lang::{BodyReader, Diagnostic, FileId, Scope, Traversal, evaluate, parse_file};
 use hectare_value::{Marks, Type, Value, json};
 use serde_json::Value as Json;
 
@@ -45,7 +45,8 @@ fn comparable(outcome: &Value) -> (Option<&Value>, Vec<String>, Vec<String>, Opt
 
 /// What a plan and a state would show of the expression as a resource's argument; `None` if it is refused.
 fn observe(source: &str) -> Option<Value> {
-    let expr = parse_expression(&format!("{source}\n"), FileId(0)).ok()?;
+    let (body, mistakes) = parse_file(&format!("input = {source}\n"), FileId(0));
+    let expr = BodyReader::new(&body).attribute("input").filter(|_| mistakes.is_empty())?.expr.clone();
     let timestamp = SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000);
     let [planning, applying] =
         [Phase::Plan { timestamp }, Phase::Apply { timestamp }].map(|phase| Run { phase, random: Cell::new(0) });
