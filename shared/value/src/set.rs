@@ -83,9 +83,10 @@ fn push_key(out: &mut String, value: &Value) {
         Value::Null(_) => return out.push('~'),
         Value::Bool(truth) => return out.push(if *truth { 'T' } else { 'F' }),
         Value::Number(number) if number.to_i64().is_some_and(|whole| whole.unsigned_abs() < 10_000_000_000) => {
- return _ = write!(out, "{number}");
-}
- Value::Number(number) => return out.push_str(&number.to_text(Notation::General, Some(10))),
+            _ = write!(out, "{number}");
+            return;
+        }
+        Value::Number(number) => return out.push_str(&number.to_text(Notation::General, Some(10))),
         Value::String(text) => return push_quoted(out, text),
         Value::Marked(_, inner) => return push_key(out, inner),
         Value::Map(_) => ('{', '}'),

@@ -189,9 +189,9 @@ impl Value {
     pub fn length(&self) -> Value {
         let (least, most) = self.length_bounds();
         if most == Some(least) {
- return Value::Number(least.into()).with_marks(self.marks());
-}
- let bound = |length: usize| Bound { number: length.into(), inclusive: true };
+            return Value::Number(least.into()).with_marks(self.marks());
+        }
+        let bound = |length: usize| Bound { number: length.into(), inclusive: true };
         let most = most.unwrap_or(i64::MAX as usize);
         let promised = Refinements { min: Some(bound(least)), max: Some(bound(most)), ..Refinements::not_null() };
         Value::refined(Type::Number, promised).with_marks(self.marks())
