@@ -21,10 +21,11 @@ pub fn cannot(verb: &str, path: impl AsRef<Path>, cause: impl Display) -> Failur
     failed(format!("Cannot {verb} {}", path.as_ref().display()), sentence(cause))
 }
 
-/// The text with a capital and a full stop.
+/// The text with a full stop, and a capital unless it starts with a path or an address.
 pub fn sentence(text: impl Display) -> String {
     let mut text = text.to_string();
-    if let Some(first) = text.get_mut(..1) {
+    let starts_with_word = text.split([' ', ':', ',']).next().is_some_and(|word| word.chars().all(char::is_alphabetic));
+    if let Some(first) = text.get_mut(..1).filter(|_| starts_with_word) {
         first.make_ascii_uppercase();
     }
     if text.ends_with(['.', '?', '\n']) { text } else { text + "." }

@@ -5,6 +5,7 @@ mod settings;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use hectare_model::{Plan, Record, State};
@@ -29,6 +30,9 @@ pub struct Location {
     state_out: Option<PathBuf>,
     #[serde(skip)]
     backup: Option<String>,
+    /// Once the source has been copied, all later reads are of the `-state-out` file.
+    #[serde(skip)]
+    is_copied: Arc<AtomicBool>,
 }
 
 impl Location {
@@ -58,7 +62,7 @@ impl Location {
     fn with_flags(self, args: &Args) -> Location {
         let state = args.value("state").map(PathBuf::from).or(self.state);
         let (state_out, backup) = (args.value("state-out").map(PathBuf::from), args.value("backup").map(String::from));
-        Location { local: self.local, state, state_out, backup }
+        Location { state, state_out, backup, local: self.local, is_copied: self.is_copied }
     }
 
     fn files(&self) -> LocalBackend {
@@ -89,7 +93,9 @@ impl Backend for Location {
             Some(backup) => written.with_backup(Some(backup.into())),
         };
         Ok(match &self.state_out {
-            Some(out) if *out != path => Arc::new(Redirected { source: LocalStore::new(path), written }),
+            Some(out) if *out != path => {
+                Arc::new(Redirected { source: LocalStore::new(path), written, is_copied: self.is_copied.clone() })
+            }
             _ => Arc::new(written),
         })
     }
@@ -99,11 +105,15 @@ impl Backend for Location {
 struct Redirected {
     source: LocalStore,
     written: LocalStore,
+    is_copied: Arc<AtomicBool>,
 }
 
 #[async_trait]
 impl Store for Redirected {
     async fn read(&self) -> Result<Option<State>, StoreError> {
+        if self.is_copied.swap(true, Ordering::Relaxed) {
+            return self.written.read().await;
+        }
         let state = self.source.read().await?;
         match (&state, self.written.read().await?) {
             (_, Some(old)) if !old.doubts.is_empty() => {

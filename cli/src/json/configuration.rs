@@ -8,7 +8,7 @@ use hectare_install::Constraints;
 use hectare_lang::schema::{Block, Nesting};
 use hectare_lang::{Body, BodyReader, Diagnostics, Expr, Traversal, TraversalStep, evaluate_constant};
 use hectare_model::{Mode, Provider, ProviderRelease, Schemas};
-use hectare_value::{Str, Value, quote};
+use hectare_value::{Str, Type, Value, convert, quote};
 
 use super::value::Plain;
 
@@ -191,8 +191,11 @@ fn provisioner(provisioner: &Provisioner) -> Value {
 fn body(source: &Body, schema: &Block) -> Vec<(Str, Value)> {
     let mut reader = BodyReader::new(source);
     let mut found = Vec::new();
-    for name in schema.attributes.keys() {
-        found.extend(reader.attribute(name).map(|argument| (name.clone(), expression(&argument.expr))));
+    for (name, attribute) in &schema.attributes {
+        let mut reached = Vec::new();
+        if let Some(constant) = argument(&mut reader, name, &attribute.ty, &mut reached) {
+            found.push((name.clone(), described(constant, reached)));
+        }
     }
     for (kind, nested) in &schema.blocks {
         let blocks = reader.blocks(kind, if nested.nesting == Nesting::Map { &["key"] } else { &[] });
@@ -209,11 +212,39 @@ fn body(source: &Body, schema: &Block) -> Vec<(Str, Value)> {
     found
 }
 
+/// An argument that is set, with its value if that is a constant. A list of objects may be written as blocks.
+fn argument<'a>(
+    reader: &mut BodyReader<'a>,
+    name: &'a str,
+    ty: &Type,
+    reached: &mut Vec<String>,
+) -> Option<Option<Value>> {
+    if let Some(argument) = reader.attribute(name) {
+        argument.expr.traversals(&mut |traversal| reached.extend(references(traversal)));
+        return Some(evaluate_constant(&argument.expr).ok());
+    }
+    let attributes = ty.element()?.as_object()?;
+    let mut object = |block: &hectare_lang::Block| {
+        let mut reader = BodyReader::new(&block.body);
+        let parts = attributes.iter().map(|(name, ty)| {
+            let value = argument(&mut reader, name, ty, reached).unwrap_or(Some(Value::Null(ty.clone())));
+            Some((name.clone(), value?))
+        });
+        parts.collect::<Vec<_>>().into_iter().collect::<Option<Vec<_>>>().map(Value::object)
+    };
+    let objects: Vec<_> = reader.blocks(name, &[]).iter().map(&mut object).collect();
+    let constant = |objects: Vec<_>| convert(&Value::tuple(objects.into_iter().collect::<Option<_>>()?), ty).ok();
+    (!objects.is_empty()).then(|| constant(objects))
+}
+
 fn expression(expr: &Expr) -> Value {
-    let mut found = Vec::new();
-    expr.traversals(&mut |traversal| found.extend(references(traversal)));
-    let constant = evaluate_constant(expr).ok();
-    Fields::new().maybe("constant_value", constant).list("references", found.into_iter().map(Value::from)).done()
+    let mut reached = Vec::new();
+    expr.traversals(&mut |traversal| reached.extend(references(traversal)));
+    described(evaluate_constant(expr).ok(), reached)
+}
+
+fn described(constant: Option<Value>, reached: Vec<String>) -> Value {
+    Fields::new().maybe("constant_value", constant).list("references", reached.into_iter().map(Value::from)).done()
 }
 
 /// A reference and each shorter one that it implies, down to the thing that it starts from.

@@ -70,6 +70,11 @@ pub fn hook(step: &Step, moment: Moment, out: &mut dyn Write) -> io::Result<()> 
         Moment::Completed(elapsed) => ("complete", Some(elapsed), None),
         Moment::Failed(elapsed) => ("errored", Some(elapsed), None),
     };
+    if step.activity == Activity::Invoke {
+        let mut hook = json!({"action": action_address(&step.addr)});
+        output.inspect(|line| hook["message"] = json!(line));
+        return event(&format!("{family}_{stage}"), Line(step, moment), Under("hook", hook), out);
+    }
     let (id_key, id_value) = step.label.as_ref().map(|(name, value)| (name, value)).unzip();
     let hook = Hook {
         resource: Resource::new(&step.addr),
@@ -114,8 +119,18 @@ pub fn planned_changes(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
         event("deferred_change", format_args!("{}: Deferred", change.addr), fields, out)?;
     }
     for Invocation { addr, trigger, .. } in &plan.invocations {
-        let cause = trigger.as_ref().map(|trigger| json!({"triggering_resource": Resource::new(&trigger.resource)}));
-        let fields = json!({"action_addr": Resource::new(addr), "lifecycle_trigger": cause});
+        let mut fields = json!({"action_addr": action_address(addr)});
+        match trigger {
+            None => fields["action_trigger"] = json!({}),
+            Some(trigger) => {
+                fields["lifecycle_trigger"] = json!({
+                    "triggering_resource": Resource::new(&trigger.resource),
+                    "triggering_event": format!("{:?}", trigger.event),
+                    "action_trigger_block_index": trigger.block_index,
+                    "actions_list_index": trigger.list_index,
+                });
+            }
+        }
         event("planned_action_invocation", format_args!("{addr}: Plan to invoke"), Under("invocation", fields), out)?;
     }
     Ok(())
@@ -244,6 +259,19 @@ impl Planned<'_> {
             generated_config: change.import.as_ref().and_then(|import| import.generated_config.as_ref()),
         }
     }
+}
+
+fn action_address(addr: &InstanceAddr) -> serde_json::Value {
+    let named = Resource::new(addr);
+    json!({
+        "addr": named.addr,
+        "module": named.module,
+        "action": named.resource,
+        "implied_provider": named.implied_provider,
+        "action_type": named.resource_type,
+        "action_name": named.resource_name,
+        "action_key": named.resource_key,
+    })
 }
 
 fn action_word(action: Action) -> &'static str {
