@@ -51,11 +51,11 @@ impl Pool {
 
     pub fn join(&mut self, info: WorkerInfo) {
         let new = Worker { info, running: 0, is_draining: false, is_used: false, owns: Vec::new() };
-// One that comes back after its connection broke keeps the tasks that it has.
-self.workers.entry(new.info.id).or_insert(new).is_draining = false;
-}
+        // One that comes back after its connection broke keeps the tasks that it has.
+        self.workers.entry(new.info.id).or_insert(new).is_draining = false;
+    }
 
-pub fn drain(&mut self, id: WorkerId) {
+    pub fn drain(&mut self, id: WorkerId) {
         self.workers.entry(id).and_modify(|worker| worker.is_draining = true);
     }
 

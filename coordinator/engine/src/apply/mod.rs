@@ -67,8 +67,8 @@ struct Applier<'a> {
     job: Job<'a>,
     plan: &'a Plan,
     lineage: Lineage,
-/// By node: `create_before_destroy`. As in the peers, it spreads only from blocks that this plan writes.
-eager: Vec<bool>,
+    /// By node: `create_before_destroy`. As in the peers, it spreads only from blocks that this plan writes.
+    eager: Vec<bool>,
     /// The change of each current object, by its place in the plan.
     changes: FxHashMap<&'a InstanceAddr, usize>,
     deferred: FxHashSet<ConfigResource>,
@@ -95,14 +95,18 @@ impl Pass for Applier<'_> {
 impl<'a> Applier<'a> {
     fn new(job: Job<'a>, plan: &'a Plan, state: &'a RefCell<State>, tally: &'a RefCell<Tally>) -> Attempt<Applier<'a>> {
         let current = plan.changes.iter().enumerate().filter(|(_, change)| change.deposed.is_none());
-        
-let mut written = vec![false; job.graph.nodes.len()];
-for change in plan.changes.iter().filter(|change| change.action.writes()) {
-    let Some((id, block)) = job.graph.find_resource(&change.addr.config()).and_then(|id| Some((id, job.graph.resource(id)?))) else { continue };
-    written[id] |= block.is_create_before_destroy() || change.action == Action::CreateThenDelete;
-}
-Ok(Applier {
-eager: spread_flag(job.graph, |id| written[id]),
+
+        let mut written = vec![false; job.graph.nodes.len()];
+        for change in plan.changes.iter().filter(|change| change.action.writes()) {
+            let Some((id, block)) =
+                job.graph.find_resource(&change.addr.config()).and_then(|id| Some((id, job.graph.resource(id)?)))
+            else {
+                continue;
+            };
+            written[id] |= block.is_create_before_destroy() || change.action == Action::CreateThenDelete;
+        }
+        Ok(Applier {
+            eager: spread_flag(job.graph, |id| written[id]),
             job,
             plan,
             lineage: Lineage::of(job.graph),

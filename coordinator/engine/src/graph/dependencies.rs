@@ -21,11 +21,7 @@ type Set = Rc<[u32]>;
 
 impl Lineage {
     pub fn of(graph: &Graph) -> Lineage {
-        Lineage {
-            dependencies: dependencies(graph),
-            
-            unions: RefCell::default(),
-        }
+        Lineage { dependencies: dependencies(graph), unions: RefCell::default() }
     }
 
     /// The union of a stored set and a block's. All instances of a block have the same two, so it is made once.

@@ -241,8 +241,9 @@ impl Kind {
 }
 
 impl ResourceNode {
-pub fn is_create_before_destroy(&self) -> bool { self.block.lifecycle.create_before_destroy }
-
+    pub fn is_create_before_destroy(&self) -> bool {
+        self.block.lifecycle.create_before_destroy
+    }
 
     pub fn provisioners(&self) -> impl Iterator<Item = (&Provisioner, &ProvisionerPlan)> {
         self.block.provisioners.iter().zip(&self.provisioners)

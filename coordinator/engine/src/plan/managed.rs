@@ -54,7 +54,8 @@ impl Planner<'_> {
             return self.defer_unseen(instance, reason);
         }
         instance.preconditions().await?;
-        
+        let config = instance.config().await?;
+
         let forced = self.forced_replacement(instance, stored).await?;
         let origin = match (stored, &import) {
             (Some(object), _) => self.origin(&instance.addr, object),
@@ -62,7 +63,7 @@ impl Planner<'_> {
             (None, None) => Origin::Absent,
         };
         let secrets = config.marked_paths(Marks::SENSITIVE);
-        let goal = goal(instance, forced).await?;
+        let goal = goal(instance, config, forced);
         let work = Work::Plan(PlanWork { origin, refresh: self.refreshes(), goal });
         let Reply::Planned(planned) = instance.ask(work).await? else { return Err(Failed) };
 
@@ -91,7 +92,11 @@ impl Planner<'_> {
             let stored = self.prior.borrow().instance(&instance.addr).and_then(|stored| stored.current.clone());
             let forced = self.forced_replacement(&instance, stored.as_ref()).await?;
             let origin = stored.map_or(Origin::Absent, |object| Origin::Stored(object.data.clone()));
-            let work = Work::Plan(PlanWork { origin, refresh: false, goal: goal(&instance, forced).await? });
+            let work = Work::Plan(PlanWork {
+                origin,
+                refresh: false,
+                goal: goal(&instance, instance.config().await?, forced),
+            });
             let Reply::Planned(planned) = instance.ask(work).await? else { return Err(Failed) };
             let change = self.propose(&instance, &planned, forced)?;
             Ok(Decision { flags: super::flags_of(&change), ..Decision::unchanged(change.after) })
@@ -206,13 +211,13 @@ impl Planner<'_> {
     }
 }
 
-async fn goal(instance: &Instance<'_>, forced: Option<Reason>) -> Attempt<Goal> {
+fn goal(instance: &Instance, config: Value, forced: Option<Reason>) -> Goal {
     let replace = match forced {
         Some(Reason::ReplaceBecauseTainted) => Replace::Tainted,
         Some(_) => Replace::Forced,
         None => Replace::IfRequired,
     };
-    Ok(Goal::Match(Desired { config: instance.config().await?, ignore: ignored_changes(&instance.resource.block), replace }))
+    Goal::Match(Desired { config, ignore: ignored_changes(&instance.resource.block), replace })
 }
 
 /// The part of a value at a path as a user wrote it, where a dot and a bracket mean the same.

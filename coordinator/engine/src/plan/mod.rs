@@ -106,10 +106,10 @@ struct Planner<'a> {
     /// `-invoke` makes it refresh-only.
     mode: PlanMode,
     lineage: Lineage,
-/// By node: `create_before_destroy`, as the selected blocks spread it.
-eager: Vec<bool>,
-/// By node: in a destroy, whether an output or a data source rests on it.
-watched: Vec<bool>,
+    /// By node: `create_before_destroy`, as the selected blocks spread it.
+    eager: Vec<bool>,
+    /// By node: in a destroy, whether an output or a data source rests on it.
+    watched: Vec<bool>,
     /// The previous run's state, after the moves.
     start: &'a State,
     moves: moves::Moves,
@@ -156,15 +156,17 @@ impl Pass for Planner<'_> {
 impl<'a> Planner<'a> {
     fn new(job: Job<'a>, start: &'a State, moves: moves::Moves) -> Planner<'a> {
         let (options, graph) = (&job.inputs.options, job.graph);
-let selected = Selection::of(graph, options).nodes;
-let is_shown = |id: &NodeId| match &graph.nodes[*id].kind {
-    Kind::Output(_) => graph.nodes[*id].module == 0,
-    Kind::Resource(resource) => resource.addr.resource.mode == Mode::Data && resource.block.check.is_none(),
-    _ => false,
-};
-Planner {
-eager: spread_flag(graph, |id| selected[id] && graph.resource(id).is_some_and(ResourceNode::is_create_before_destroy)),
-watched: Selection::needed_by(graph, (0..graph.nodes.len()).filter(is_shown)).nodes,
+        let selected = Selection::of(graph, options).nodes;
+        let is_shown = |id: &NodeId| match &graph.nodes[*id].kind {
+            Kind::Output(_) => graph.nodes[*id].module == 0,
+            Kind::Resource(resource) => resource.addr.resource.mode == Mode::Data && resource.block.check.is_none(),
+            _ => false,
+        };
+        Planner {
+            eager: spread_flag(graph, |id| {
+                selected[id] && graph.resource(id).is_some_and(ResourceNode::is_create_before_destroy)
+            }),
+            watched: Selection::needed_by(graph, (0..graph.nodes.len()).filter(is_shown)).nodes,
             job,
             mode: if options.invoke.is_some() { PlanMode::RefreshOnly } else { options.mode },
             lineage: Lineage::of(job.graph),
@@ -225,7 +227,8 @@ watched: Selection::needed_by(graph, (0..graph.nodes.len()).filter(is_shown)).no
     fn change(&self, addr: &InstanceAddr, (provider, provider_key): (&ProviderConfig, &Key)) -> Change {
         Change {
             addr: addr.clone(),
-            previous_addr: self.moves.previous(addr).cloned().map(Box::new),
+            // To the peers, the moves of a destroy belong to the refresh before it.
+previous_addr: self.moves.previous(addr).filter(|_| self.mode != PlanMode::Destroy || !self.refreshes()).cloned().map(Box::new),
             deposed: None,
             provider: provider.clone(),
             provider_key: provider_key.clone(),
@@ -244,7 +247,7 @@ watched: Selection::needed_by(graph, (0..graph.nodes.len()).filter(is_shown)).no
 
     fn decide_now(&self, change: Change) -> Decision {
         let flags = flags_of(&change);
-let mut changes = self.changes.borrow_mut();
+        let mut changes = self.changes.borrow_mut();
         let decision = Decision { value: change.after.clone(), change: Some(changes.len()), flags };
         changes.push(change);
         decision

@@ -24,8 +24,7 @@ impl Planner<'_> {
                 store(&mut self.prior.borrow_mut().outputs, name, after.clone());
             }
             if self.mode == PlanMode::Destroy {
-                let is_doomed =
-                    is_whole && self.prior.borrow().outputs.contains_key(name);
+                let is_doomed = is_whole && self.prior.borrow().outputs.contains_key(name);
                 changes.extend(is_doomed.then(|| self.deletion(name)));
             } else if let Some(after) = after.filter(|_| !is_deferred) {
                 changes.push(self.output_change(name, after));
@@ -63,8 +62,7 @@ impl Planner<'_> {
         let before = self.prior.borrow().outputs.get(name).map_or_else(Value::null, marked);
         OutputChange { name: name.clone(), action: Action::Delete, before, after: Value::null() }
     }
-
-    }
+}
 
 /// A null output is no output. One that is still unknown is kept, as null.
 pub fn store(outputs: &mut std::collections::BTreeMap<Str, OutputState>, name: &Str, output: OutputState) {

@@ -80,12 +80,16 @@ impl<'p> Planner<'p> {
         let others = all(observed).await;
         self.note_deletions(resource, addr.clone(), &others);
 
-        let is_foreseen = self.mode == PlanMode::Destroy && !self.needs_only_providers() && site.id().is_some_and(|id| self.watched[id]);
+        let is_foreseen = self.mode == PlanMode::Destroy
+            && !self.needs_only_providers()
+            && site.id().is_some_and(|id| self.watched[id]);
         if is_foreseen && expansion.is_known() && !site.frame.is_stand_in() {
             others.iter().try_for_each(|decision| decision.as_ref().map(drop).map_err(|_| Failed))?;
             let foresee = async |repeat: &Repeat| match self.is_selected(site, resource, &repeat.key) {
                 true => self.foresee(site, resource, repeat).await,
-                false => Ok(Decision::unchanged(stored_value(self.start, resource, &addr.instance(repeat.key.clone())))),
+                false => {
+                    Ok(Decision::unchanged(stored_value(self.start, resource, &addr.instance(repeat.key.clone()))))
+                }
             };
             let declared = all(expansion.instances.iter().map(&foresee)).await;
             return seal(expansion, declared, Vec::new());
