@@ -66,7 +66,9 @@ fn objects_behind_unknown_keys_are_not_taken_for_orphans() {
     let folder = chain();
     folder.ok(&["apply", "-allow-deferral", "-auto-approve"]);
     let kept = folder.json(&["state", "pull"])["resources"].clone();
-    let id = |resources: &Value| resources.as_array().unwrap().iter().find(|it| it["name"] == "second").unwrap()["instances"][0]["attributes"]["id"].clone();
+    let id = |resources: &Value| {
+        resources.as_array().unwrap().iter().find(|it| it["name"] == "second").unwrap()["instances"][0]["attributes"]["id"].clone()
+    };
     let change = r#"-var=names=["a","c"]"#;
     assert_eq!(changed(&folder.plan(&["-allow-deferral", change])), ["terraform_data.first"]);
     folder.ok(&["apply", "-allow-deferral", "-auto-approve", change]);

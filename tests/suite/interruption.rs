@@ -12,7 +12,8 @@ resource "null_resource" "later" { triggers = { after = null_resource.running.id
 "#;
 
 fn start_slow_apply(folder: &Folder) -> Child {
-    let child = folder.command(&["apply", "-auto-approve"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let child =
+        folder.command(&["apply", "-auto-approve"]).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     eventually("the provisioner starts", || folder.path().join("started").exists());
     child
 }
@@ -54,7 +55,12 @@ fn children(parent: u32, named: &str) -> Vec<String> {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         status.contains(&format!("PPid:\t{parent}\n")) && command_line(pid).contains(named)
     };
-    std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name().to_string_lossy().into_owned()).filter(is_child).collect()
+    std::fs::read_dir("/proc")
+        .unwrap()
+        .flatten()
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .filter(is_child)
+        .collect()
 }
 
 /// Empty once the process has ended.

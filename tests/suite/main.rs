@@ -1,5 +1,6 @@
 //! Tests that drive the real binaries. They are one program, since each program is slow to link.
 
+mod commands;
 mod conformance;
 mod deferral;
 mod examples;

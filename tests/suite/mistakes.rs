@@ -24,14 +24,18 @@ fn independent_mistakes_are_reported_in_one_run() {
 
 #[test]
 fn one_mistake_in_many_instances_is_reported_once_with_a_count() {
-    let folder = Folder::with_main("variable \"none\" { default = [] }\nresource \"terraform_data\" \"a\" {\n count = 5000\n input = var.none[count.index]\n}");
+    let folder = Folder::with_main(
+        "variable \"none\" { default = [] }\nresource \"terraform_data\" \"a\" {\n count = 5000\n input = var.none[count.index]\n}",
+    );
     assert_eq!(errors(&folder, "plan"), ["Invalid index"]);
     assert!(folder.refused(&["plan"]).replace(',', "").contains("5000"));
 }
 
 #[test]
 fn a_cycle_is_shown_as_a_path_with_places() {
-    let folder = Folder::with_main("locals {\n a = terraform_data.b.id\n}\nresource \"terraform_data\" \"b\" {\n input = local.a\n}");
+    let folder = Folder::with_main(
+        "locals {\n a = terraform_data.b.id\n}\nresource \"terraform_data\" \"b\" {\n input = local.a\n}",
+    );
     let text = folder.refused(&["validate"]);
     assert!(text.contains("local.a needs terraform_data.b (main.tf:2)"), "{text}");
     assert!(text.contains("terraform_data.b needs local.a (main.tf:5)"), "{text}");

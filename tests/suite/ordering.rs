@@ -7,7 +7,11 @@ fn started(folder: &Folder) -> Vec<String> {
     let events = folder.ok(&["apply", "-auto-approve", "-json"]);
     let events = events.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
     let hooks = events.filter(|event| event["type"] == "apply_start").map(|event| event["hook"].clone());
-    hooks.map(|hook| format!("{} {}", hook["action"].as_str().unwrap(), hook["resource"]["resource_name"].as_str().unwrap())).collect()
+    hooks
+        .map(|hook| {
+            format!("{} {}", hook["action"].as_str().unwrap(), hook["resource"]["resource_name"].as_str().unwrap())
+        })
+        .collect()
 }
 
 #[test]

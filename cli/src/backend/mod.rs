@@ -3,11 +3,12 @@
 mod migrate;
 mod settings;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use hectare_lang::Diagnostic;
 use hectare_model::{Plan, Record, State};
 use hectare_run::RemoteStates;
 use hectare_store::{Backend, LocalBackend, LocalStore, LockRequest, Store, StoreError};
@@ -37,7 +38,10 @@ pub struct Location {
 
 impl Location {
     pub fn of_project(context: Context, project: &Project) -> Outcome<Location> {
-        Ok(Location { local: migrate::settled(context, project)?, ..Location::default() }.with_flags(context.args))
+        let location =
+            Location { local: migrate::settled(context, project)?, ..Location::default() }.with_flags(context.args);
+        context.ui.report(Vec::from_iter(emptied(&location.path(&context.workdir.workspace)?)).into());
+        Ok(location)
     }
 
     pub fn of_plan(context: Context, plan: &Plan) -> Outcome<Location> {
@@ -65,9 +69,22 @@ impl Location {
         Location { state, state_out, backup, local: self.local, is_copied: self.is_copied }
     }
 
+    fn path(&self, workspace: &str) -> Result<PathBuf, StoreError> {
+        self.state.clone().map_or_else(|| self.files().state_path(workspace), Ok)
+    }
+
     fn files(&self) -> LocalBackend {
         self.local.open()
     }
+}
+
+/// An empty file counts as no state, but it is also what the peers leave when they are killed while writing one.
+fn emptied(state: &Path) -> Option<Diagnostic> {
+    let (length, backup) = (|path: &Path| Some(path.metadata().ok()?.len()), state.with_added_extension("backup"));
+    (length(state)? == 0 && length(&backup)? > 0).then(|| {
+        let detail = format!("{} is empty, so it holds no object, but {} is not.", state.display(), backup.display());
+        Diagnostic::warning("Empty state file", detail).hint("if the state was lost, start again from the backup")
+    })
 }
 
 #[async_trait]
@@ -85,7 +102,7 @@ impl Backend for Location {
     }
 
     fn store(&self, workspace: &str) -> Result<Arc<dyn Store>, StoreError> {
-        let path = self.state.clone().map_or_else(|| self.files().state_path(workspace), Ok)?;
+        let path = self.path(workspace)?;
         let written = LocalStore::new(self.state_out.as_ref().unwrap_or(&path));
         let written = match self.backup.as_deref() {
             None => written,

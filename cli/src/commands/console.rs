@@ -74,8 +74,11 @@ impl Session<'_> {
         let mut quotable = self.context.ui.quotable();
         let file = quotable.sources.add("<console-input>", inner.unwrap_or(text));
         self.context.ui.quote_from(quotable);
-        let show =
-            if inner.is_some() { |value: &Value| value.ty().constraint_name() } else { render::value::expression };
+        let show = if inner.is_some() {
+            |value: &Value| render::value::type_expression(value.type_ref(), 0)
+        } else {
+            render::value::expression
+        };
         Ok((parse_expression(inner.unwrap_or(text), file)?, show))
     }
 

@@ -138,6 +138,7 @@ fn selection(args: &Args, flag: &str) -> Outcome<Vec<Address>> {
     let mut addresses = args.values(flag).map(|text| address(text, &place)).collect::<Outcome<Vec<_>>>()?;
     for path in args.values(&format!("{flag}-file")) {
         let text = fs::read_to_string(path).map_err(|error| cannot("read", path, error))?;
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
         let known = addresses.len();
         for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {

@@ -100,7 +100,8 @@ pub async fn locked<T>(
 }
 
 pub fn lock_request(context: Context, operation: &str) -> Outcome<LockRequest> {
-    let (user, host) = (env::var("USER").unwrap_or_default(), rustix::system::uname());
+    let (user, host) =
+        (env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string()), rustix::system::uname());
     let who = format!("{user}@{}", host.nodename().to_string_lossy());
     Ok(LockRequest { operation: operation.into(), who, timeout: context.args.duration("lock-timeout")? })
 }

@@ -22,6 +22,31 @@ pub fn outputs(outputs: &BTreeMap<Str, OutputState>) -> String {
     outputs.iter().map(line).collect()
 }
 
+/// `list(string)`; an object or a tuple has a line for each part.
+pub fn type_expression(ty: &Type, indent: usize) -> String {
+    let lines = |parts: Vec<String>| match parts.is_empty() {
+        true => String::new(),
+        false => {
+            parts.iter().map(|part| format!("\n{:1$}{part},", "", indent + 4)).collect::<String>()
+                + "\n"
+                + &" ".repeat(indent)
+        }
+    };
+    match ty {
+        Type::Object(object) => {
+            let parts = object.iter().map(|(name, ty)| format!("{name}: {}", type_expression(ty, indent + 4)));
+            format!("object({{{}}})", lines(parts.collect()))
+        }
+        Type::Tuple(types) => {
+            format!("tuple([{}])", lines(types.iter().map(|ty| type_expression(ty, indent + 4)).collect()))
+        }
+        Type::List(element) | Type::Set(element) | Type::Map(element) => {
+            format!("{}({})", ty.kind_name(), type_expression(element, indent))
+        }
+        _ => ty.friendly_name(),
+    }
+}
+
 fn write(value: &Value, indent: usize, text: &mut String) {
     let conversion = match value.type_ref() {
         Type::List(_) => "tolist(",

@@ -101,6 +101,8 @@ impl Query {
             let detail = "Its configuration must be known, and its limit a whole number that is not negative.";
             return Err(instance.fail(Diagnostic::error("Invalid list block", detail)));
         };
+        // A block can be generated only from the whole object.
+        let include_resource = include_resource || instance.site.walk.job.inputs.options.generate_config;
         let Reply::Listed(listed) = instance.ask(Work::List { config, include_resource, limit }).await? else {
             return Err(Failed);
         };

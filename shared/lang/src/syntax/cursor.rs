@@ -98,6 +98,11 @@ impl<'a> Parser<'a> {
             Tok::UnclosedComment => {
                 self.error(Token { end: token.start + 2, ..token }, "Unclosed comment", "This `/*` has no `*/`.")
             }
+            _ if self.text[token.start as usize..].starts_with("<<") => self.error(
+                token,
+                summary,
+                "A heredoc opens with `<<WORD` or `<<-WORD`, and not even a space may follow.",
+            ),
             Tok::End => self.error(token, summary, format!("Expected {expected}, but the text ends here.")),
             Tok::Newline => {
                 let detail = format!("Expected {expected}, but the line ends here.");

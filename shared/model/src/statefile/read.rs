@@ -6,6 +6,7 @@ use std::fmt::{self, Formatter};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use hectare_lang::is_identifier;
 use hectare_value::{Str, Type, json};
 use serde::Deserialize;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -185,8 +186,8 @@ impl<'de> Absorb<'de> for Resources<'_, 'de> {
             match &*field {
                 "module" => module = interner.module(map.next_value()?).map_err(A::Error::custom)?,
                 "mode" => mode = Some(read_mode(&map.next_value::<Text>()?.0).map_err(A::Error::custom)?),
-                "type" => type_name = Some(map.next_value()?),
-                "name" => name = Some(map.next_value()?),
+                "type" => type_name = Some(identifier(map.next_value()?).map_err(A::Error::custom)?),
+                "name" => name = Some(identifier(map.next_value()?).map_err(A::Error::custom)?),
                 "provider" => provider = Some(interner.provider(map.next_value()?).map_err(A::Error::custom)?.0),
                 "instances" => {
                     map.next_value_seed(Each(Instances { interner, provider: &mut provider, found: &mut instances }))?;
@@ -208,6 +209,10 @@ impl<'de> Absorb<'de> for Resources<'_, 'de> {
         }
         Ok(())
     }
+}
+
+fn identifier(text: Str) -> Result<Str, String> {
+    if is_identifier(&text) { Ok(text) } else { Err(format!("{text:?} cannot be a resource's type or name")) }
 }
 
 fn read_mode(word: &str) -> Result<Mode, String> {

@@ -97,6 +97,7 @@ fn damage_is_refused_with_its_place() {
         ("/resources/1/instances/0/private", json!("?"), "\"private\" is not base64 at line"),
         ("/resources/1/instances/0/index_key", json!(true), "\"index_key\" is neither a whole number"),
         ("/resources/1/instances/0/attributes", json!(null), "missing field `attributes` at line"),
+        ("/resources/1/name", json!("a b"), "\"a b\" cannot be a resource's type or name"),
         ("/resources/1/module", json!("m"), "\"m\" is not the address of a module"),
         ("/resources/0", sample()["resources"][1].clone(), "a_b.c is listed twice at line"),
         ("/outputs/o/value", json!("secret"), "an output's value does not have its type at line"),
