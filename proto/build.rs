@@ -8,10 +8,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut files = fs::read_dir("schema")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
     let descriptors = protox::compile(files, ["schema"])?;
-    tonic_prost_build::configure()
-        .bytes(".hectare.provider")
-        .bytes(".hectare.cluster")
-        .bytes(".hectare.plan")
-        .compile_fds(descriptors)?;
+    tonic_prost_build::configure().bytes(".").compile_fds(descriptors)?;
     Ok(())
 }

@@ -1,3 +1,128 @@
-//! The coordinator of a hectare cluster.
+//! `hectare-coordinator`: takes runs from submitters, hands their tasks to workers, and keeps states in etcd.
 
-fn main() {}
+mod api;
+mod crew;
+mod options;
+mod runs;
+mod states;
+mod storage;
+mod tokens;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::bail;
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tracing_subscriber::EnvFilter;
+
+use crate::crew::Crew;
+use crate::options::{Options, Secrets};
+use crate::runs::Runs;
+use crate::states::States;
+use crate::storage::{Candidate, Etcd, Storage};
+use crate::tokens::Tokens;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const UPKEEP_PERIOD: Duration = Duration::from_secs(300);
+/// Values and configurations nest, and are walked by recursion.
+const STACK_BYTES: usize = 64 << 20;
+
+/// The parts of a coordinator that leads.
+pub struct Coordinator {
+    pub tokens: Tokens,
+    pub states: Arc<States>,
+    pub crew: Arc<Crew>,
+    pub runs: Arc<Runs>,
+}
+
+fn main() {
+    let options = Options::parse();
+    let filter = EnvFilter::try_from_env("HECTARE_LOG").unwrap_or_else(|_| "info".into());
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr).init();
+    let threads = || {
+        let mut threads = tokio::runtime::Builder::new_multi_thread();
+        threads.enable_all().thread_stack_size(STACK_BYTES).build().expect("the system gives a new process threads")
+    };
+    let system = actix::System::with_tokio_rt(threads);
+    let outcome = system.block_on(run(options)).inspect_err(|error| eprintln!("error: {error:#}"));
+    // Waits for no thread: a run that is still going has lost the right to save anything.
+    std::process::exit(outcome.is_err().into())
+}
+
+async fn run(options: Options) -> anyhow::Result<()> {
+    let (secrets, server) = (Secrets::from_environment()?, options.server()?);
+    let mut signals = termination_signals()?;
+    let candidate = Candidate::connect(&options.etcd).await?;
+    let outcome = async {
+        let etcd = tokio::select! {
+            etcd = candidate.campaign(secrets.keyring.clone()) => etcd?,
+            _ = signals.recv() => return Ok(()),
+        };
+        let coordinator = Arc::new(take_office(etcd, &options, &secrets).await?);
+        tokio::select! {
+            served = api::serve(server, options.listen, coordinator.clone()) => served,
+            () = wind_down(&coordinator.runs, &mut signals) => Ok(()),
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = outcome => outcome,
+        () = candidate.keep_lease() => bail!("the lease in etcd ran out, so another coordinator may lead now"),
+    };
+    candidate.resign().await;
+    outcome
+}
+
+async fn take_office(etcd: Etcd, options: &Options, secrets: &Secrets) -> anyhow::Result<Coordinator> {
+    let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
+    let states = States::open(storage.clone(), options.history.into()).await?;
+    let crew = Arc::new(Crew::new());
+    let runs = Runs::open(storage.clone(), states.clone(), crew.clone(), options.runs).await?;
+    tokio::spawn(keep_up(storage.etcd.clone(), runs.clone()));
+    Ok(Coordinator { tokens: Tokens::open(storage.etcd, secrets).await?, states, crew, runs })
+}
+
+/// etcd keeps every value that was ever replaced until someone compacts it.
+async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>) {
+    loop {
+        let revision = etcd.revision().await;
+        tokio::time::sleep(UPKEEP_PERIOD).await;
+        let collected = runs.archive.collect_garbage().await;
+        if let Err(error) = async { etcd.compact(revision?).await }.await.and(collected) {
+            tracing::warn!(%error, "upkeep failed");
+        }
+    }
+}
+
+/// Each signal is to every run what Ctrl-C is to one. Returns when the runs have saved their states.
+async fn wind_down(runs: &Runs, signals: &mut mpsc::UnboundedReceiver<()>) {
+    signals.recv().await;
+    loop {
+        tracing::info!("cancelling every run, to shut down");
+        tokio::select! {
+            () = runs.close() => return,
+            _ = signals.recv() => {}
+        }
+    }
+}
+
+fn termination_signals() -> std::io::Result<mpsc::UnboundedReceiver<()>> {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, sender) = (signal(kind)?, sender.clone());
+        tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(()).is_ok() {} });
+    }
+    Ok(receiver)
+}
+
+fn now() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64
+}
+
+/// A panic in one run must not take the others with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

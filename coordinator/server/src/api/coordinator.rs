@@ -1,0 +1,244 @@
+//! The calls of submitters: runs, states, workers and tokens.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, future, stream};
+use hectare_proto::cluster::coordinator_server::Coordinator;
+use hectare_proto::cluster::{
+    self as wire, Empty, FollowRequest, Grant, LockRef, NewToken, ReadStateRequest, ReadStateResponse, Role, RunInfo, RunList, RunRef, StateRef,
+    Submission, TokenList, TokenRef, Update, VersionList, WorkerList, WorkspaceList, WriteStateRequest,
+};
+use hectare_store::{LockRequest, Store, StoreError};
+use tokio::task::spawn_blocking;
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tonic::{Request, Response, Status};
+
+use super::submission::{self, role_for};
+use super::{Api, Replies, Reply, invalid, open, place, status};
+use crate::lock;
+use crate::runs::LiveRun;
+use crate::states::{DEFAULT_WORKSPACE, EtcdStore, Place};
+use crate::storage::{Stored, compute};
+use crate::tokens::Caller;
+
+/// A lock that a state command holds.
+pub(super) struct Borrowed {
+    store: Arc<EtcdStore>,
+    state: StateRef,
+    token: Arc<Caller>,
+    /// Ends the stream.
+    _returned: DropGuard,
+}
+
+/// Goes with a lock's stream, and so is dropped when the submitter is gone.
+struct Recall(Api, String);
+
+impl Drop for Recall {
+    fn drop(&mut self) {
+        lock(&self.0.locks).remove(&self.1);
+    }
+}
+
+#[tonic::async_trait]
+impl Coordinator for Api {
+    type FollowStream = Replies<Update>;
+    type LockStateStream = Replies<LockRef>;
+
+    async fn submit(&self, request: Request<Submission>) -> Reply<RunInfo> {
+        let (caller, submission) = open(request)?;
+        let job = spawn_blocking(|| submission::job(caller, submission)).await.map_err(invalid)??;
+        let info = self.parts.runs.clone().submit(job).await?;
+        let (state, operation) = (info.state.clone().unwrap_or_default(), info.operation().word());
+        tracing::info!(target: "audit", by = info.submitted_by, run = info.id, %state, operation, "run submitted");
+        Ok(Response::new(info))
+    }
+
+    async fn follow(&self, request: Request<FollowRequest>) -> Reply<Replies<Update>> {
+        let (caller, request) = open(request)?;
+        self.run_info(&caller, &request.id, |_| Role::Read)?;
+        let updates = self.parts.runs.follow(request).await?;
+        let revoked = || Status::unauthenticated("the token has been revoked");
+        Ok(Response::new(updates.map(move |update| if caller.is_revoked() { Err(revoked()) } else { Ok(update) }).boxed()))
+    }
+
+    async fn approve(&self, request: Request<RunRef>) -> Reply<Empty> {
+        let (caller, RunRef { id }) = open(request)?;
+        let info = self.run_info(&caller, &id, |_| Role::Apply)?;
+        let refusal = |found: wire::Status| Status::failed_precondition(format!("the run awaits no approval: it is {}", found.word()));
+        // A run that was approved when it was submitted may be over before its submitter says so again.
+        if info.approved_by.is_none() {
+            self.unfinished(&info)?.approve(caller.name()).map_err(refusal)?;
+            tracing::info!(target: "audit", by = caller.name(), run = id, "run approved");
+        }
+        done()
+    }
+
+    async fn cancel(&self, request: Request<RunRef>) -> Reply<Empty> {
+        let (caller, RunRef { id }) = open(request)?;
+        self.unfinished(&self.run_info(&caller, &id, |info| role_for(info.operation()))?)?.cancel(caller.name());
+        tracing::info!(target: "audit", by = caller.name(), run = id, "run cancelled");
+        done()
+    }
+
+    async fn get_run(&self, request: Request<RunRef>) -> Reply<RunInfo> {
+        let (caller, RunRef { id }) = open(request)?;
+        self.run_info(&caller, &id, |_| Role::Read).map(Response::new)
+    }
+
+    async fn list_runs(&self, request: Request<Empty>) -> Reply<RunList> {
+        let (caller, _) = open(request)?;
+        caller.require(Role::Read)?;
+        let mut runs = self.parts.runs.list();
+        runs.retain(|run| run.state.iter().any(|state| caller.covers_state(&state.name)));
+        Ok(Response::new(RunList { runs }))
+    }
+
+    async fn list_workspaces(&self, request: Request<StateRef>) -> Reply<WorkspaceList> {
+        let (caller, state) = open(request)?;
+        let place = place(&caller, Role::Read, Some(StateRef { workspace: DEFAULT_WORKSPACE.into(), ..state }))?;
+        Ok(Response::new(WorkspaceList { workspaces: self.parts.states.workspaces(&place.state.name).await.map_err(status)? }))
+    }
+
+    async fn create_workspace(&self, request: Request<StateRef>) -> Reply<Empty> {
+        let (caller, state) = open(request)?;
+        let place = place(&caller, Role::Apply, Some(state))?;
+        self.briefly_locked(place, "workspace-new", caller.signature(""), async |store| store.create().await).await
+    }
+
+    async fn delete_workspace(&self, request: Request<StateRef>) -> Reply<Empty> {
+        let (caller, state) = open(request)?;
+        let place = place(&caller, Role::Apply, Some(state))?;
+        if place.state.workspace == DEFAULT_WORKSPACE {
+            return Err(invalid("the default workspace cannot be deleted"));
+        }
+        // The command may have locked it, to see that it is empty.
+        let is_its = |held: &&Borrowed| held.state == place.state && Arc::ptr_eq(&held.token, &caller);
+        let held = lock(&self.locks).values().find(is_its).map(|held| held.store.clone());
+        let Some(store) = held else {
+            return self.briefly_locked(place, "workspace-delete", caller.signature(""), async |store| store.delete().await).await;
+        };
+        tracing::info!(target: "audit", by = caller.name(), state = %place.state, "workspace-delete");
+        store.delete().await.map_err(status).and_then(|()| done())
+    }
+
+    async fn read_state(&self, request: Request<ReadStateRequest>) -> Reply<ReadStateResponse> {
+        let (caller, request) = open(request)?;
+        let (place, states) = (place(&caller, Role::Read, request.state)?, &self.parts.states);
+        tracing::info!(target: "audit", by = caller.name(), state = %place.state, "state read");
+        let state = match request.serial {
+            Some(serial) => states.read_version(&place, serial).await,
+            None => states.store(place, "").read().await,
+        };
+        let pack = || state?.as_ref().map(wire::State::pack).transpose().map_err(|error| StoreError::Refused(error.to_string()));
+        Ok(Response::new(ReadStateResponse { state: compute(pack).await.map_err(status)? }))
+    }
+
+    async fn write_state(&self, request: Request<WriteStateRequest>) -> Reply<Empty> {
+        let (caller, request) = open(request)?;
+        let held = request.lock.unwrap_or_default();
+        let place = place(&caller, Role::Apply, held.state.clone())?;
+        let unpack = || request.state.unwrap_or_default().unpack().map_err(|error| format!("cannot read the state: {error}"));
+        let state = Arc::new(spawn_blocking(unpack).await.map_err(invalid)?.map_err(invalid)?);
+        if held.id.is_empty() {
+            return self.briefly_locked(place, "write", caller.signature(&request.user), async |store| store.write(state).await).await;
+        }
+        tracing::info!(target: "audit", by = caller.signature(&request.user), state = %place.state, "write");
+        self.borrowed(&caller, &held)?.write(state).await.map_err(status).and_then(|()| done())
+    }
+
+    async fn lock_state(&self, request: Request<wire::LockRequest>) -> Reply<Replies<LockRef>> {
+        let (caller, request) = open(request)?;
+        let place = place(&caller, Role::Apply, request.state)?;
+        let (state, id) = (place.state.clone(), format!("{:032x}", rand::random::<u128>()));
+        let store = self.parts.states.store(place, "a state command");
+        let operation = request.operation.chars().filter(|c| !c.is_control()).take(40).collect();
+        let timeout = Duration::from_millis(request.timeout_milliseconds);
+        store.lock(&LockRequest { operation, who: caller.signature(&request.user), timeout }).await.map_err(status)?;
+
+        let (returned, recall) = (CancellationToken::new(), Recall(self.clone(), id.clone()));
+        let borrowed = Borrowed { store, state: state.clone(), token: caller, _returned: returned.clone().drop_guard() };
+        lock(&self.locks).insert(id.clone(), borrowed);
+        let held = async move {
+            let _recall = recall;
+            returned.cancelled().await
+        };
+        let granted = stream::once(future::ok(LockRef { state: Some(state), id }));
+        Ok(Response::new(granted.chain(stream::pending().take_until(held)).boxed()))
+    }
+
+    async fn unlock_state(&self, request: Request<LockRef>) -> Reply<Empty> {
+        let (caller, held) = open(request)?;
+        place(&caller, Role::Apply, held.state.clone())?;
+        self.borrowed(&caller, &held)?.unlock().await.map_err(status)?;
+        lock(&self.locks).remove(&held.id);
+        done()
+    }
+
+    async fn list_versions(&self, request: Request<StateRef>) -> Reply<VersionList> {
+        let (caller, state) = open(request)?;
+        let versions = self.parts.states.versions(&place(&caller, Role::Read, Some(state))?).await.map_err(status)?;
+        Ok(Response::new(VersionList { versions }))
+    }
+
+    async fn list_workers(&self, request: Request<Empty>) -> Reply<WorkerList> {
+        let (caller, _) = open(request)?;
+        caller.require(Role::Read)?;
+        let mut workers = self.parts.crew.list();
+        workers.retain(|worker| caller.covers_pool(&worker.pool));
+        Ok(Response::new(WorkerList { workers }))
+    }
+
+    async fn create_token(&self, request: Request<Grant>) -> Reply<NewToken> {
+        let (caller, grant) = open(request)?;
+        caller.require_unscoped_admin()?;
+        let secret = self.parts.tokens.create(grant.clone(), &caller).await?;
+        tracing::info!(target: "audit", by = caller.name(), token = grant.name, role = grant.role().word(), "token created");
+        Ok(Response::new(NewToken { secret }))
+    }
+
+    async fn list_tokens(&self, request: Request<Empty>) -> Reply<TokenList> {
+        open(request)?.0.require_unscoped_admin()?;
+        Ok(Response::new(TokenList { tokens: self.parts.tokens.list() }))
+    }
+
+    async fn revoke_token(&self, request: Request<TokenRef>) -> Reply<Empty> {
+        let (caller, TokenRef { name }) = open(request)?;
+        caller.require_unscoped_admin()?;
+        self.parts.tokens.revoke(&name).await?;
+        lock(&self.locks).retain(|_, held| !held.token.is_revoked());
+        tracing::info!(target: "audit", by = caller.name(), token = name, "token revoked");
+        done()
+    }
+}
+
+impl Api {
+    fn run_info(&self, caller: &Caller, id: &str, role: impl Fn(&RunInfo) -> Role) -> Result<RunInfo, Status> {
+        caller.require(Role::Read)?;
+        let info = self.parts.runs.info(id)?;
+        place(caller, role(&info), info.state.clone()).map(|_| info)
+    }
+
+    fn unfinished(&self, info: &RunInfo) -> Result<Arc<LiveRun>, Status> {
+        let live = self.parts.runs.find_live(&info.id).filter(|_| info.finished_at.is_none());
+        live.ok_or_else(|| Status::failed_precondition(format!("the run is over: it is {}", info.status().word())))
+    }
+
+    fn borrowed(&self, caller: &Arc<Caller>, held: &LockRef) -> Result<Arc<EtcdStore>, Status> {
+        let is_its = |found: &&Borrowed| Some(&found.state) == held.state.as_ref() && Arc::ptr_eq(&found.token, caller);
+        let store = lock(&self.locks).get(&held.id).filter(is_its).map(|found| found.store.clone());
+        store.ok_or_else(|| Status::failed_precondition("the lock on the state was lost with the connection"))
+    }
+
+    async fn briefly_locked(&self, place: Place, operation: &str, who: String, change: impl AsyncFnOnce(&EtcdStore) -> Stored<()>) -> Reply<Empty> {
+        tracing::info!(target: "audit", by = who, state = %place.state, "{operation}");
+        let store = self.parts.states.store(place, "a state command");
+        store.lock(&LockRequest { operation: operation.into(), who, timeout: Duration::ZERO }).await.map_err(status)?;
+        let changed = change(&store).await;
+        changed.and(store.unlock().await).map_err(status).and_then(|()| done())
+    }
+}
+
+fn done() -> Reply<Empty> {
+    Ok(Response::new(Empty {}))
+}

@@ -1,0 +1,81 @@
+//! The gRPC services. A call's token is checked before its message is read, and its role and scope before anything else.
+
+mod coordinator;
+mod submission;
+mod workers;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context;
+use futures::stream::BoxStream;
+use hectare_proto::cluster::coordinator_server::CoordinatorServer;
+use hectare_proto::cluster::dispatch_server::DispatchServer;
+use hectare_proto::cluster::files_server::FilesServer;
+use hectare_proto::cluster::{LARGEST_MESSAGE, Role, StateRef};
+use hectare_store::StoreError;
+use tonic::service::InterceptorLayer;
+use tonic::transport::Server;
+use tonic::transport::server::TcpIncoming;
+use tonic::{Request, Response, Status};
+
+use crate::Coordinator;
+use crate::states::Place;
+use crate::tokens::Caller;
+
+type Reply<T> = Result<Response<T>, Status>;
+type Replies<T> = BoxStream<'static, Result<T, Status>>;
+
+#[derive(Clone)]
+struct Api {
+    parts: Arc<Coordinator>,
+    /// The locks that state commands hold, by id.
+    locks: Arc<Mutex<HashMap<String, coordinator::Borrowed>>>,
+}
+
+pub async fn serve(server: Server, address: SocketAddr, parts: Arc<Coordinator>) -> anyhow::Result<()> {
+    let incoming = TcpIncoming::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    tracing::info!("leading, and listening on {}", incoming.local_addr()?);
+    let api = Api { parts: parts.clone(), locks: Arc::default() };
+    let router = (server.layer(InterceptorLayer::new(move |request| authenticate(&parts, request))))
+        .add_service(CoordinatorServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
+        .add_service(FilesServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
+        .add_service(DispatchServer::new(api).max_decoding_message_size(LARGEST_MESSAGE));
+    Ok(router.serve_with_incoming(incoming.with_nodelay(Some(true))).await?)
+}
+
+pub fn status(error: StoreError) -> Status {
+    match error {
+        StoreError::Locked(message) => Status::aborted(message),
+        StoreError::Unreadable(message) => Status::data_loss(message),
+        StoreError::Unavailable(message) => Status::unavailable(message),
+        StoreError::Refused(message) => Status::failed_precondition(message),
+    }
+}
+
+fn authenticate(parts: &Coordinator, mut request: Request<()>) -> Result<Request<()>, Status> {
+    let secret = request.metadata().get("authorization").and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+    let Some(caller) = secret.and_then(|secret| parts.tokens.identify(secret)) else {
+        tracing::info!(target: "audit", from = ?request.remote_addr(), "refused: no known token");
+        return Err(Status::unauthenticated("the coordinator does not know this token"));
+    };
+    request.extensions_mut().insert(caller);
+    Ok(request)
+}
+
+fn open<T>(request: Request<T>) -> Result<(Arc<Caller>, T), Status> {
+    let caller = request.extensions().get().cloned().ok_or_else(|| Status::unauthenticated("no token"))?;
+    Ok((caller, request.into_inner()))
+}
+
+/// The only way from a request to a state.
+fn place(caller: &Caller, role: Role, state: Option<StateRef>) -> Result<Place, Status> {
+    let state = state.unwrap_or_default();
+    caller.require_on(role, &state.name)?;
+    Place::new(state).map_err(invalid)
+}
+
+fn invalid(cause: impl ToString) -> Status {
+    Status::invalid_argument(cause.to_string())
+}

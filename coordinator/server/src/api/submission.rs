@@ -1,0 +1,66 @@
+//! Checks a submission, and makes a job of it.
+
+use std::sync::Arc;
+
+use hectare_cluster::tree::{Layout, check_size};
+use hectare_proto::cluster::entry::Kind;
+use hectare_proto::cluster::{DEFAULT_POOL, Operation, Role, Submission, Tree};
+use hectare_proto::planfile;
+use tonic::Status;
+
+use super::{invalid, place};
+use crate::runs::{Job, Work};
+use crate::tokens::Caller;
+
+/// What it takes to submit or to cancel.
+pub(super) fn role_for(operation: Operation) -> Role {
+    if matches!(operation, Operation::Plan | Operation::Query) { Role::Plan } else { Role::Apply }
+}
+
+pub(super) fn job(submitter: Arc<Caller>, submission: Submission) -> Result<Job, Status> {
+    let place = place(&submitter, role_for(submission.operation()), submission.state.clone())?;
+    submission.pool.iter().try_for_each(|pool| submitter.require_pool(pool))?;
+    let (work, request) = (work(&submission)?, read_plan(&submission.request)?);
+    let inputs = if let Work::Apply(plan, _) = &work { &plan.inputs } else { &request.inputs };
+    if inputs.workspace != place.state.workspace {
+        return Err(invalid(format!("the plan is for the workspace {:?}", inputs.workspace)));
+    }
+    let tree = submission.tree.unwrap_or_default();
+    Ok(Job {
+        place,
+        is_approved: matches!(work, Work::Apply(..) | Work::Import(..)) || submission.approved && matches!(work, Work::PlanAndApply),
+        work,
+        config: request.config,
+        inputs: request.inputs,
+        layout: layout(&tree).map_err(invalid)?,
+        tree,
+        environment: submission.environment,
+        parallelism: submission.parallelism.map(|limit| limit.max(1) as usize),
+        pool: submission.pool.filter(|pool| pool != DEFAULT_POOL),
+        signature: submitter.signature(&submission.user),
+        submitter,
+        is_detached: submission.detached,
+    })
+}
+
+fn work(submission: &Submission) -> Result<Work, Status> {
+    Ok(match submission.operation() {
+        Operation::Plan => Work::Plan,
+        Operation::Query => Work::Query,
+        Operation::Apply if submission.saved_plan.is_empty() => Work::PlanAndApply,
+        Operation::Apply => Work::Apply(Arc::new(read_plan(&submission.saved_plan)?), submission.saved_plan.len()),
+        Operation::Import => Work::Import(submission.import_address.parse().map_err(invalid)?, submission.import_id.clone()),
+        Operation::Unspecified => return Err(invalid("this coordinator does not know the operation")),
+    })
+}
+
+fn read_plan(file: &[u8]) -> Result<hectare_model::Plan, Status> {
+    planfile::read(file).map_err(|error| invalid(format!("the coordinator cannot read the submission: {error}")))
+}
+
+fn layout(tree: &Tree) -> anyhow::Result<Layout> {
+    let sizes = tree.entries.iter().map(|entry| if let Some(Kind::File(file)) = &entry.kind { file.size } else { 0 });
+    check_size(tree.entries.len(), sizes.fold(0, u64::saturating_add))?;
+    let layout = Layout::of(tree)?;
+    layout.check(&tree.entries).map(|()| layout)
+}

@@ -1,0 +1,87 @@
+//! The calls that workers make: joining, and moving chunks, which submitters do too.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use hectare_cluster::chunks::{self, LARGEST_CHUNK, MOST_AT_ONCE};
+use hectare_cluster::link::{SILENCE, VERSION};
+use hectare_proto::cluster::dispatch_server::Dispatch;
+use hectare_proto::cluster::files_server::Files;
+use hectare_proto::cluster::frame::Body;
+use hectare_proto::cluster::{ChunkNames, Chunks, Empty, Frame, Role};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{Api, Replies, Reply, invalid, open, status};
+use crate::states::check_name;
+use crate::storage::compute;
+use crate::tokens::Caller;
+
+#[tonic::async_trait]
+impl Dispatch for Api {
+    type JoinStream = Replies<Frame>;
+
+    async fn join(&self, request: Request<Streaming<Frame>>) -> Reply<Replies<Frame>> {
+        let (caller, mut frames) = open(request)?;
+        caller.require(Role::Worker)?;
+        let first = tokio::time::timeout(SILENCE, frames.message()).await.map_err(|_| Status::unavailable("no hello came"))??;
+        let Some(Body::Hello(hello)) = first.and_then(|frame| frame.body) else {
+            return Err(invalid("a worker must begin with a hello"));
+        };
+        if hello.version != VERSION {
+            let message = format!("the worker has version {:?} and the coordinator {VERSION:?}; they must be the same", hello.version);
+            return Err(Status::failed_precondition(message));
+        }
+        check_name("worker", &hello.name).and(check_name("pool", &hello.pool)).map_err(invalid)?;
+        caller.require_pool(&hello.pool)?;
+        let outgoing = self.parts.crew.join(hello, caller, frames)?;
+        Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(Ok).boxed()))
+    }
+}
+
+#[tonic::async_trait]
+impl Files for Api {
+    async fn find_missing(&self, request: Request<ChunkNames>) -> Reply<ChunkNames> {
+        let (caller, ChunkNames { scope, hashes }) = open(request)?;
+        let state = self.state_of(&caller, Role::Plan, &scope)?;
+        check_batch(&hashes, 32)?;
+        let hashes = self.parts.runs.archive.missing(&state, &hashes).await.map_err(status)?;
+        Ok(Response::new(ChunkNames { scope, hashes }))
+    }
+
+    async fn put(&self, request: Request<Chunks>) -> Reply<Empty> {
+        let (caller, Chunks { scope, chunks }) = open(request)?;
+        let state = self.state_of(&caller, Role::Plan, &scope)?;
+        check_batch(&chunks, LARGEST_CHUNK)?;
+        let named = compute(|| Ok(chunks.into_iter().map(|chunk| (chunks::hash(&chunk), chunk)).collect()));
+        self.parts.runs.archive.put(&state, named.await.map_err(status)?).await.map_err(status)?;
+        Ok(Response::new(Empty {}))
+    }
+
+    async fn get(&self, request: Request<ChunkNames>) -> Reply<Chunks> {
+        let (caller, ChunkNames { scope, hashes }) = open(request)?;
+        let state = self.state_of(&caller, Role::Read, &scope)?;
+        check_batch(&hashes, 32)?;
+        let chunks = self.parts.runs.archive.vault(&state).get(&hashes).await.map_err(status)?;
+        Ok(Response::new(Chunks { scope, chunks }))
+    }
+}
+
+impl Api {
+    /// A submitter names a state, and needs `role` on it. A worker names a run that has given it work.
+    fn state_of(&self, caller: &Arc<Caller>, role: Role, scope: &str) -> Result<String, Status> {
+        if !caller.is_worker() {
+            caller.require_on(role, scope)?;
+            return check_name("state", scope).map(|()| scope.into()).map_err(invalid);
+        }
+        let run = self.parts.crew.engagement(scope).filter(|run| run.employs(caller));
+        run.map(|run| run.files.state_name.clone()).ok_or_else(|| Status::permission_denied("that run has given this worker no work"))
+    }
+}
+
+fn check_batch(items: &[bytes::Bytes], longest: usize) -> Result<(), Status> {
+    if items.len() <= MOST_AT_ONCE && items.iter().all(|item| item.len() <= longest) {
+        return Ok(());
+    }
+    Err(invalid(format!("one call takes at most {MOST_AT_ONCE} items, of at most {longest} bytes each")))
+}

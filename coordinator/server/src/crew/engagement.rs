@@ -1,0 +1,129 @@
+//! One run's dealings with workers: its orders and files go out, and reports and changed files come back.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use hectare_cluster::link::Packer;
+use hectare_model::{Order, Report, codec};
+use hectare_proto::cluster::frame::Body;
+use hectare_proto::cluster::{Changes, DEFAULT_POOL, Empty, Entry, Opening};
+use hectare_run::{Run, WorkerId, WorkerInfo};
+
+use super::Worker;
+use super::link::Deliver;
+use crate::lock;
+use crate::runs::{LiveRun, RunFiles};
+use crate::tokens::Caller;
+
+pub struct Engagement {
+    run: Run,
+    live: Arc<LiveRun>,
+    pub files: Arc<RunFiles>,
+    submitter: Arc<Caller>,
+    environment: HashMap<String, String>,
+    postings: Mutex<HashMap<u32, Posting>>,
+}
+
+/// What one worker has been told.
+struct Posting {
+    worker: Arc<Worker>,
+    packer: Packer,
+    /// How many of the run's changes to files; none until it has been given the tree.
+    changes: Option<usize>,
+}
+
+impl Engagement {
+    pub fn new(run: Run, live: Arc<LiveRun>, files: Arc<RunFiles>, submitter: Arc<Caller>, environment: HashMap<String, String>) -> Engagement {
+        Engagement { run, live, files, submitter, environment, postings: Mutex::default() }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.live.id
+    }
+
+    /// Whether a worker with this token has been given work.
+    pub fn employs(&self, token: &Arc<Caller>) -> bool {
+        lock(&self.postings).values().any(|posting| posting.changes.is_some() && Arc::ptr_eq(&posting.worker.token, token))
+    }
+
+    /// A run never learns of a worker that its token, or the worker's, keeps from it.
+    pub(super) fn offer(self: &Arc<Self>, worker: &Arc<Worker>) {
+        let (id, hello) = (worker.id, &worker.hello);
+        if !self.submitter.covers_pool(&hello.pool) || !worker.token.covers_state(&self.live.state.name) {
+            return;
+        }
+        let posting = || Posting { worker: worker.clone(), packer: Packer::default(), changes: None };
+        lock(&self.postings).entry(id.0).or_insert_with(posting);
+        let pool = Some(hello.pool.clone()).filter(|pool| pool != DEFAULT_POOL);
+        let info = WorkerInfo { id, name: hello.name.as_str().into(), pool, slots: hello.slots as usize };
+        let engagement = Arc::downgrade(self);
+        let orders = move |order| {
+if let Some(engagement) = engagement.upgrade() {
+engagement.order(id, order);
+}
+};
+        self.run.worker_joined(info, Box::new(orders));
+    }
+
+    pub(super) fn withdraw(&self, id: WorkerId) {
+        if lock(&self.postings).contains_key(&id.0) {
+            self.run.worker_draining(id);
+        }
+    }
+
+    pub(super) fn lose(&self, id: WorkerId) {
+        if lock(&self.postings).remove(&id.0).is_some() {
+            self.run.worker_lost(id);
+        }
+    }
+
+    pub(super) fn close(&self) {
+        for (_, posting) in lock(&self.postings).drain().filter(|(_, posting)| posting.changes.is_some()) {
+            self.deliver(&posting, Body::Close(Empty {}));
+        }
+    }
+
+    /// Gives the number of tasks that it finishes.
+    pub(super) fn report(&self, id: WorkerId, encoded: &[u8]) -> anyhow::Result<u64> {
+        let worker = self.employed(id)?;
+        let report = codec::decode(encoded)?;
+        let finished = if let Report::Outcomes(outcomes) = &report { outcomes.len() as u64 } else { 0 };
+        self.live.count_tasks(&worker.hello.name, finished);
+        self.run.report(id, report);
+        Ok(finished)
+    }
+
+    pub(super) fn change_files(&self, id: WorkerId, changes: Vec<Entry>) -> anyhow::Result<()> {
+        self.employed(id)?;
+        self.files.change(Some(id), changes)
+    }
+
+    fn employed(&self, id: WorkerId) -> anyhow::Result<Arc<Worker>> {
+        let postings = lock(&self.postings);
+        let worker = postings.get(&id.0).filter(|posting| posting.changes.is_some()).map(|posting| posting.worker.clone());
+        worker.ok_or_else(|| anyhow::anyhow!("it spoke of a run that gave it no work"))
+    }
+
+    /// The worker gets the files first, as they now are.
+    fn order(&self, id: WorkerId, order: Order) {
+        let mut postings = lock(&self.postings);
+        let Some(posting) = postings.get_mut(&id.0) else { return };
+        let (news, seen) = match posting.changes {
+            None => {
+                let (tree, seen) = self.files.tree();
+                (Some(Body::Open(Opening { tree: Some(tree), environment: self.environment.clone() })), seen)
+            }
+            Some(seen) => {
+                let (entries, seen) = self.files.changes_since(seen, Some(id));
+                ((!entries.is_empty()).then_some(Body::Files(Changes { entries })), seen)
+            }
+        };
+        posting.changes = Some(seen);
+        let parcel = codec::encode(&posting.packer.pack(order)).expect("an order holds nothing that cannot be encoded");
+        news.into_iter().chain([Body::Order(parcel.into())]).for_each(|body| self.deliver(posting, body));
+    }
+
+    fn deliver(&self, posting: &Posting, body: Body) {
+        posting.worker.link.do_send(Deliver { run: self.id().into(), body });
+    }
+}

@@ -1,0 +1,138 @@
+//! The actor for one worker: the coordinator's end of its link, across broken streams, until its lease is over.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message, SpawnHandle, StreamHandler};
+use hectare_cluster::link::{GRACE, HEARTBEAT, LEASE, Ledger, SILENCE};
+use hectare_proto::cluster::Frame;
+use hectare_proto::cluster::frame::Body;
+use hectare_run::WorkerId;
+use tokio::sync::mpsc::UnboundedSender;
+use tonic::{Status, Streaming};
+
+use super::Crew;
+use crate::tokens::Caller;
+
+pub(super) struct Link {
+    crew: Arc<Crew>,
+    id: WorkerId,
+    name: String,
+    token: Arc<Caller>,
+    ledger: Ledger,
+    incoming: Option<SpawnHandle>,
+    /// When a frame last came; with no stream, when the last one ended.
+    since: Instant,
+}
+
+pub(super) struct Attach {
+    pub incoming: Streaming<Frame>,
+    pub outgoing: UnboundedSender<Frame>,
+}
+
+pub(super) struct Deliver {
+    pub run: String,
+    pub body: Body,
+}
+
+impl Message for Attach {
+    type Result = ();
+}
+
+impl Message for Deliver {
+    type Result = ();
+}
+
+impl Actor for Link {
+    type Context = Context<Self>;
+
+    fn started(&mut self, context: &mut Context<Self>) {
+        context.run_interval(HEARTBEAT, Link::tick);
+    }
+
+    fn stopped(&mut self, _: &mut Context<Self>) {
+        tracing::info!(worker = self.name, "worker is gone");
+        self.crew.strike(self.id);
+    }
+}
+
+impl Link {
+    pub fn new(crew: Arc<Crew>, id: WorkerId, name: String, token: Arc<Caller>) -> Link {
+        Link { crew, id, name, token, ledger: Ledger::default(), incoming: None, since: Instant::now() }
+    }
+
+    /// The worker counts its lease from the last frame that it got, which is before the stream ended here.
+    fn tick(&mut self, context: &mut Context<Self>) {
+        match self.incoming {
+            Some(_) if self.since.elapsed() > SILENCE || self.token.is_revoked() => self.detach(context),
+            Some(_) => self.ledger.beat(),
+            None if self.since.elapsed() > LEASE + GRACE + HEARTBEAT => context.stop(),
+            None => {}
+        }
+    }
+
+    fn detach(&mut self, context: &mut Context<Self>) {
+        let Some(incoming) = self.incoming.take() else { return };
+        tracing::info!(worker = self.name, "worker is unreachable");
+        context.cancel_future(incoming);
+        self.ledger.detach();
+        self.since = Instant::now();
+        self.crew.update(self.id, |member| member.is_reachable = false);
+    }
+
+    fn hear(&mut self, run: &str, body: Body, context: &mut Context<Self>) -> anyhow::Result<()> {
+        match (body, self.crew.engagement(run)) {
+            (Body::Draining(_), _) => self.crew.update(self.id, |member| member.is_draining = true),
+            (Body::Leaving(_), _) => context.stop(),
+            (Body::Files(changes), Some(run)) => run.change_files(self.id, changes.entries)?,
+            (Body::Report(report), Some(run)) => {
+                let finished = run.report(self.id, &report)?;
+                self.crew.update(self.id, |member| member.tasks += finished);
+            }
+            (Body::Files(_) | Body::Report(_), None) => {}
+            _ => anyhow::bail!("it sent a frame that only a coordinator sends"),
+        }
+        Ok(())
+    }
+}
+
+impl Handler<Attach> for Link {
+    type Result = ();
+
+    fn handle(&mut self, Attach { incoming, outgoing }: Attach, context: &mut Context<Self>) {
+        self.incoming.take().into_iter().for_each(|old| _ = context.cancel_future(old));
+        self.incoming = Some(context.add_stream(incoming));
+        self.ledger.attach(outgoing);
+        self.since = Instant::now();
+        self.crew.update(self.id, |member| member.is_reachable = true);
+    }
+}
+
+impl Handler<Deliver> for Link {
+    type Result = ();
+
+    fn handle(&mut self, Deliver { run, body }: Deliver, _: &mut Context<Self>) {
+        self.ledger.send(&run, body);
+    }
+}
+
+impl StreamHandler<Result<Frame, Status>> for Link {
+    fn handle(&mut self, frame: Result<Frame, Status>, context: &mut Context<Self>) {
+        let Ok(frame) = frame else { return self.detach(context) };
+        if self.incoming.is_none() {
+            return;
+        }
+        self.since = Instant::now();
+        let Some((run, body)) = self.ledger.accept(frame) else { return };
+        if let Err(error) = self.hear(&run, body, context) {
+            // What it said may have been an outcome that a run is waiting for, so it must not resume.
+            tracing::error!(worker = self.name, "dropping the worker: {error:#}");
+            self.crew.update(self.id, |member| member.may_resume = false);
+            self.detach(context);
+        }
+    }
+
+    fn finished(&mut self, context: &mut Context<Self>) {
+        self.detach(context);
+    }
+}

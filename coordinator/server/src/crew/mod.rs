@@ -1,0 +1,138 @@
+//! The workers that have joined, and which of them each run may use.
+
+mod engagement;
+mod link;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+
+use actix::{Actor, Addr, Arbiter, ArbiterHandle};
+pub use engagement::Engagement;
+use hectare_proto::cluster::frame::Body;
+use hectare_proto::cluster::{Frame, Hello, Welcome, WorkerInfo};
+use hectare_run::WorkerId;
+use link::{Attach, Link};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tonic::{Status, Streaming};
+
+use crate::lock;
+use crate::tokens::Caller;
+
+pub struct Crew {
+    roster: Mutex<Roster>,
+    last_id: AtomicU32,
+    /// Where the workers' actors run.
+    arbiter: ArbiterHandle,
+}
+
+#[derive(Default)]
+struct Roster {
+    workers: BTreeMap<u32, Member>,
+    runs: HashMap<String, Arc<Engagement>>,
+}
+
+struct Member {
+    worker: Arc<Worker>,
+    is_reachable: bool,
+    is_draining: bool,
+    may_resume: bool,
+    tasks: u64,
+}
+
+/// One incarnation of a worker.
+pub struct Worker {
+    id: WorkerId,
+    hello: Hello,
+    token: Arc<Caller>,
+    link: Addr<Link>,
+}
+
+impl Crew {
+    /// Call it inside an actix System.
+    pub fn new() -> Crew {
+        Crew { roster: Mutex::default(), last_id: AtomicU32::new(0), arbiter: Arbiter::current() }
+    }
+
+    /// Gives the frames for the worker.
+    pub fn join(self: &Arc<Self>, hello: Hello, token: Arc<Caller>, frames: Streaming<Frame>) -> Result<UnboundedReceiver<Frame>, Status> {
+        let mut roster = lock(&self.roster);
+        let namesakes = || roster.workers.values().filter(|member| member.worker.hello.name == hello.name);
+        let known = namesakes().find(|member| member.may_resume && member.worker.hello == hello && Arc::ptr_eq(&member.worker.token, &token));
+        if known.is_none() && namesakes().any(|member| member.is_reachable) {
+            return Err(Status::already_exists(format!("a worker named {:?} is connected already", hello.name)));
+        }
+        let (stream, outgoing) = unbounded_channel();
+        let _ = stream.send(Frame { body: Some(Body::Welcome(Welcome { resumed: known.is_some() })), ..Frame::default() });
+        let worker = known.map(|member| member.worker.clone()).unwrap_or_else(|| self.enrol(hello, token));
+        worker.link.do_send(Attach { incoming: frames, outgoing: stream });
+        let new = || Member { worker: worker.clone(), is_reachable: false, is_draining: false, may_resume: true, tasks: 0 };
+        roster.workers.entry(worker.id.0).or_insert_with(new);
+        Ok(outgoing)
+    }
+
+    /// Offers the run every worker that it may use, now and as they come.
+    pub fn engage(&self, run: Arc<Engagement>) {
+        let mut roster = lock(&self.roster);
+        roster.workers.values().filter(|member| member.is_ready()).for_each(|member| run.offer(&member.worker));
+        roster.runs.insert(run.id().into(), run);
+    }
+
+    pub fn dismiss(&self, run: &str) {
+        if let Some(run) = lock(&self.roster).runs.remove(run) {
+            run.close();
+        }
+    }
+
+    pub fn engagement(&self, run: &str) -> Option<Arc<Engagement>> {
+        lock(&self.roster).runs.get(run).cloned()
+    }
+
+    pub fn list(&self) -> Vec<WorkerInfo> {
+        let describe = |member: &Member| {
+            let Hello { name, pool, slots, .. } = member.worker.hello.clone();
+            let status = match member {
+                Member { is_reachable: false, .. } => "unreachable",
+                Member { is_draining: true, .. } => "draining",
+                _ => "ready",
+            };
+            WorkerInfo { name, pool, slots, status: status.into(), tasks: member.tasks }
+        };
+        let mut workers: Vec<_> = lock(&self.roster).workers.values().map(describe).collect();
+        workers.sort_by(|a, b| a.name.cmp(&b.name));
+        workers
+    }
+
+    fn enrol(self: &Arc<Self>, hello: Hello, token: Arc<Caller>) -> Arc<Worker> {
+        let id = WorkerId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1);
+        tracing::info!(target: "audit", token = token.name(), worker = hello.name, pool = hello.pool, "worker joined");
+        let link = Link::new(self.clone(), id, hello.name.clone(), token.clone());
+        Arc::new(Worker { id, hello, token, link: Link::start_in_arbiter(&self.arbiter, |_| link) })
+    }
+
+    /// Tells the runs if that changes whether the worker takes tasks.
+    fn update(&self, id: WorkerId, change: impl FnOnce(&mut Member)) {
+        let Roster { workers, runs } = &mut *lock(&self.roster);
+        let Some(member) = workers.get_mut(&id.0) else { return };
+        let was_ready = member.is_ready();
+        change(member);
+        match (was_ready, member.is_ready()) {
+            (false, true) => runs.values().for_each(|run| run.offer(&member.worker)),
+            (true, false) => runs.values().for_each(|run| run.withdraw(id)),
+            _ => {}
+        }
+    }
+
+    /// The worker can no longer be running anything.
+    fn strike(&self, id: WorkerId) {
+        let mut roster = lock(&self.roster);
+        roster.workers.remove(&id.0);
+        roster.runs.values().for_each(|run| run.lose(id));
+    }
+}
+
+impl Member {
+    fn is_ready(&self) -> bool {
+        self.is_reachable && !self.is_draining
+    }
+}

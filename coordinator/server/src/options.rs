@@ -1,0 +1,139 @@
+//! The coordinator's command line, and the secrets that it reads from the environment.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::{Args, Parser, value_parser};
+use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
+
+use crate::storage::Keyring;
+
+const SHORTEST_TOKEN: usize = 16;
+
+/// Takes runs from submitters, hands their tasks to workers, and keeps states in etcd.
+///
+/// Reads HECTARE_TOKEN, HECTARE_WORKER_TOKEN and HECTARE_STATE_KEY (32 bytes in base64) from the environment; also
+/// HECTARE_OLD_STATE_KEYS while a key is being replaced, and HECTARE_ETCD_PASSWORD.
+#[derive(Parser)]
+#[command(version)]
+pub struct Options {
+    /// Where submitters and workers connect
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
+    pub listen: SocketAddr,
+    /// The certificate to serve TLS with, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Also require of every client a certificate that this authority signed
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+    /// Serve without TLS although the address is not loopback
+    #[arg(long)]
+    allow_plaintext: bool,
+    #[command(flatten)]
+    pub etcd: EtcdOptions,
+    /// Keep files, plans and logs here rather than in etcd: a folder that all coordinators share
+    #[arg(long, value_name = "PLACE")]
+    pub blobs: Option<String>,
+    /// How many snapshots of each state to keep
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u16).range(2..))]
+    pub history: u16,
+    #[command(flatten)]
+    pub runs: RunLimits,
+}
+
+#[derive(Args)]
+pub struct EtcdOptions {
+    /// The members of the etcd cluster
+    #[arg(long = "etcd", value_name = "URL[,URL]", value_delimiter = ',', required = true)]
+    pub endpoints: Vec<String>,
+    /// What all keys start with
+    #[arg(long = "etcd-prefix", value_name = "PREFIX", default_value = "/hectare")]
+    pub prefix: String,
+    /// The user whose password HECTARE_ETCD_PASSWORD gives
+    #[arg(long = "etcd-user", value_name = "NAME")]
+    pub user: Option<String>,
+    /// The authority that signed etcd's certificates, in PEM
+    #[arg(long = "etcd-ca", value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// The certificate to show to etcd
+    #[arg(long = "etcd-cert", value_name = "FILE", requires = "key")]
+    pub cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long = "etcd-key", value_name = "FILE", requires = "cert")]
+    pub key: Option<PathBuf>,
+    /// etcd's --quota-backend-bytes
+    #[arg(long = "etcd-quota", value_name = "BYTES", default_value_t = 2 << 30)]
+    pub quota: u64,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct RunLimits {
+    /// How many runs may plan or apply at once
+    #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..))]
+    pub max_active_runs: u16,
+    /// How many unfinished runs there may be; one state may have a tenth of them
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u16).range(1..))]
+    pub max_queued_runs: u16,
+    /// How many finished runs of each state to keep
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    pub kept_runs: u16,
+}
+
+pub struct Secrets {
+    pub admin_token: String,
+    pub worker_token: String,
+    pub keyring: Arc<Keyring>,
+}
+
+impl Options {
+    pub fn server(&self) -> anyhow::Result<Server> {
+        let server = Server::builder()
+            .http2_keepalive_interval(Some(Duration::from_secs(10)))
+            .http2_keepalive_timeout(Some(Duration::from_secs(50)));
+        let Some((certificate, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else {
+            ensure!(
+                self.listen.ip().is_loopback() || self.allow_plaintext,
+                "{} is not loopback, and tokens and states would cross the network in the clear\n\
+                 hint: give --tls-cert and --tls-key, or --allow-plaintext if something else encrypts the traffic",
+                self.listen
+            );
+            return Ok(server);
+        };
+        let mut tls = ServerTlsConfig::new().identity(Identity::from_pem(read(certificate)?, read(key)?));
+        if let Some(authority) = &self.tls_client_ca {
+            tls = tls.client_ca_root(Certificate::from_pem(read(authority)?));
+        }
+        server.tls_config(tls).context("cannot use the TLS certificate and key")
+    }
+}
+
+impl Secrets {
+    pub fn from_environment() -> anyhow::Result<Secrets> {
+        let (admin_token, worker_token) = (token("HECTARE_TOKEN")?, token("HECTARE_WORKER_TOKEN")?);
+        ensure!(admin_token != worker_token, "HECTARE_TOKEN and HECTARE_WORKER_TOKEN must differ");
+        let old_keys = std::env::var("HECTARE_OLD_STATE_KEYS").unwrap_or_default();
+        let keyring = Keyring::new(&secret("HECTARE_STATE_KEY")?, old_keys.split(',').filter(|key| !key.is_empty()))?;
+        Ok(Secrets { admin_token, worker_token, keyring: Arc::new(keyring) })
+    }
+}
+
+pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn token(variable: &str) -> anyhow::Result<String> {
+    let token = secret(variable)?;
+    ensure!(token.len() >= SHORTEST_TOKEN, "{variable} must have at least {SHORTEST_TOKEN} characters");
+    Ok(token)
+}
+
+fn secret(variable: &str) -> anyhow::Result<String> {
+    let missing = || format!("{variable} is not set\nhint: `openssl rand -base64 32` makes one");
+    Ok(std::env::var(variable).ok().with_context(missing)?.trim().to_owned())
+}

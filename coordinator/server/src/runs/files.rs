@@ -1,0 +1,201 @@
+//! What a run may read on the coordinator: its own tree, and the states that its submitter may read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use hectare_cluster::tree::{Layout, Listing};
+use hectare_lang::functions::{FileKind, Host, Phase};
+use hectare_model::{Inputs, State, statefile};
+use hectare_proto::cluster::entry::Kind;
+use hectare_proto::cluster::{Entry, Role, StateRef, Tree};
+use hectare_run::{Files, RemoteStates, WorkerId};
+use hectare_store::Store;
+use hectare_value::Value;
+use tokio::runtime::Handle;
+
+use crate::lock;
+use crate::states::{DEFAULT_WORKSPACE, Place, States};
+use crate::storage::Vault;
+use crate::tokens::Caller;
+
+const CACHE_BYTES: usize = 64 << 20;
+
+pub struct RunFiles {
+    pub state_name: String,
+    vault: Vault,
+    runtime: Handle,
+    tree: Mutex<Evolving>,
+    cache: Mutex<Cache>,
+}
+
+struct Evolving {
+    listing: Listing,
+    /// Each with the worker that made it.
+    changes: Vec<(Option<WorkerId>, Entry)>,
+}
+
+/// Every instance of a block may read the same file.
+#[derive(Default)]
+struct Cache {
+    contents: HashMap<Vec<Bytes>, Vec<u8>>,
+    bytes: usize,
+}
+
+impl RunFiles {
+    /// `runtime` must have other threads than the one that reads files.
+    pub fn new(state_name: String, (layout, entries): (Layout, &[Entry]), vault: Vault, runtime: Handle) -> RunFiles {
+        let mut listing = Listing::new(layout);
+        listing.change(entries);
+        let tree = Mutex::new(Evolving { listing, changes: Vec::new() });
+        RunFiles { state_name, vault, runtime, tree, cache: Mutex::default() }
+    }
+
+    /// With the number of changes that it includes.
+    pub fn tree(&self) -> (Tree, usize) {
+        let tree = lock(&self.tree);
+        (tree.listing.layout.with(tree.listing.entries()), tree.changes.len())
+    }
+
+    pub fn change(&self, author: Option<WorkerId>, changes: Vec<Entry>) -> anyhow::Result<()> {
+        let mut tree = lock(&self.tree);
+        tree.listing.layout.check(&changes)?;
+        tree.listing.change(&changes);
+        tree.changes.extend(changes.into_iter().map(|entry| (author, entry)));
+        Ok(())
+    }
+
+    /// Adds those that lie where the tree has nothing.
+    pub fn fill_in(&self, mut entries: Vec<Entry>) -> anyhow::Result<()> {
+        let tree = lock(&self.tree);
+        let listing = &tree.listing;
+        entries.retain(|entry| entry.kind.is_some() && !listing.contains(&entry.path) && listing.layout.area_of(&entry.path).is_some());
+        drop(tree);
+        self.change(None, entries)
+    }
+
+    /// What the changes after the first `seen` come to, less the reader's own, and how many there are now.
+    pub fn changes_since(&self, seen: usize, reader: Option<WorkerId>) -> (Vec<Entry>, usize) {
+        let tree = lock(&self.tree);
+        let latest: BTreeMap<_, _> = tree.changes[seen..].iter().map(|change| (&change.1.path, change)).collect();
+        let news = latest.into_values().filter(|(author, _)| reader.is_none() || *author != reader);
+        let (mut deletions, writes): (Vec<_>, Vec<_>) = news.map(|(_, entry)| entry.clone()).partition(|entry| entry.kind.is_none());
+        // A folder's contents go before it does.
+        deletions.reverse();
+        ([deletions, writes].concat(), tree.changes.len())
+    }
+
+    fn contents(&self, chunks: Vec<Bytes>) -> io::Result<Vec<u8>> {
+        if let Some(contents) = lock(&self.cache).contents.get(&chunks) {
+            return Ok(contents.clone());
+        }
+        let (vault, wanted, (sender, receiver)) = (self.vault.clone(), chunks.clone(), std::sync::mpsc::channel());
+        self.runtime.spawn(async move { sender.send(vault.load(&wanted).await) });
+        let contents = receiver.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
+        let mut cache = lock(&self.cache);
+        if cache.bytes + contents.len() <= CACHE_BYTES {
+            cache.bytes += contents.len();
+            cache.contents.insert(chunks, contents.clone());
+        }
+        Ok(contents)
+    }
+}
+
+impl Files for RunFiles {
+    fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
+        let kind = lock(&self.tree).listing.resolve(path)?.1.clone();
+        if let Kind::File(file) = kind { self.contents(file.chunks) } else { Err(io::ErrorKind::IsADirectory.into()) }
+    }
+
+    fn file_kind(&self, path: &str) -> io::Result<FileKind> {
+        let is_file = matches!(lock(&self.tree).listing.resolve(path)?.1, Kind::File(_));
+        Ok(if is_file { FileKind::File } else { FileKind::Directory })
+    }
+
+    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
+        lock(&self.tree).listing.files_below(directory)
+    }
+}
+
+/// Serves `terraform_remote_state`.
+pub(super) struct Neighbours {
+    pub states: Arc<States>,
+    pub files: Arc<RunFiles>,
+    pub submitter: Arc<Caller>,
+}
+
+#[async_trait]
+impl RemoteStates for Neighbours {
+    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
+        let setting = |name| config.get(name).and_then(Value::as_str);
+        match backend {
+            "etcd" => self.on_cluster(setting("name").ok_or("config must give the state's name")?, workspace).await,
+            "local" if workspace == DEFAULT_WORKSPACE => self.in_tree(setting("path").unwrap_or("terraform.tfstate")),
+            "local" => {
+                self.in_tree(&format!("{}/{workspace}/terraform.tfstate", setting("workspace_dir").unwrap_or("terraform.tfstate.d")))
+            }
+            _ => Err(format!("on a cluster, a remote state must have the backend \"etcd\" or \"local\", not {backend:?}")),
+        }
+    }
+}
+
+impl Neighbours {
+    async fn on_cluster(&self, name: &str, workspace: &str) -> Result<Option<State>, String> {
+        self.submitter.require_on(Role::Read, name).map_err(|denial| denial.message().to_owned())?;
+        let place = Place::new(StateRef { name: name.into(), workspace: workspace.into() });
+        let read = async { self.states.store(place?, "").read().await };
+        read.await.map_err(|error| error.to_string())
+    }
+
+    fn in_tree(&self, path: &str) -> Result<Option<State>, String> {
+        let unreadable = |cause: &dyn std::fmt::Display| format!("cannot read {path}: {cause}");
+        match self.files.read_file(path).map(|file| statefile::read(&file)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Ok(Err(statefile::StateFileError::Empty)) => Ok(None),
+            other => other.map_err(|error| unreadable(&error))?.map(Some).map_err(|error| unreadable(&error)),
+        }
+    }
+}
+
+/// What functions in modules' sources see.
+pub(super) struct EarlyHost<'a> {
+    pub files: &'a RunFiles,
+    pub inputs: &'a Inputs,
+}
+
+impl Host for EarlyHost<'_> {
+    fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
+        self.files.read_file(path)
+    }
+
+    fn file_kind(&self, path: &str) -> io::Result<FileKind> {
+        self.files.file_kind(path)
+    }
+
+    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
+        self.files.list_files(directory)
+    }
+
+    fn cwd(&self) -> &str {
+        &self.inputs.root_directory
+    }
+
+    fn home(&self) -> Option<&str> {
+        self.inputs.home_directory.as_deref()
+    }
+
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        rand::Rng::fill(&mut rand::thread_rng(), bytes);
+    }
+
+    fn phase(&self) -> Phase {
+        Phase::Validate
+    }
+}

@@ -1,0 +1,170 @@
+//! A run that has not ended, as the calls about it see it: its status, its log, its approval and its cancellation.
+
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::Stream;
+use hectare_model::Event;
+use hectare_proto::cluster::update::Kind;
+use hectare_proto::cluster::{Events, FollowRequest, RunInfo, StateRef, Status, Update};
+use prost::Message;
+use tokio::sync::watch;
+
+use super::Job;
+use crate::lock;
+
+/// Past this, a log takes no more events.
+const LARGEST_LOG: usize = 256 << 20;
+/// How long a run that needs its submitter waits for it to come back.
+const ABSENCE: Duration = Duration::from_secs(20);
+
+pub struct LiveRun {
+    pub id: String,
+    pub state: StateRef,
+    info: Mutex<RunInfo>,
+    /// Its receivers are the followers.
+    log: watch::Sender<Log>,
+    wishes: watch::Sender<Wishes>,
+}
+
+#[derive(Default)]
+struct Log {
+    /// Each after its length.
+    updates: Vec<Bytes>,
+    bytes: usize,
+    is_complete: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Wishes {
+    is_approved: bool,
+    cancellations: u32,
+}
+
+impl LiveRun {
+    pub fn new(job: &Job) -> LiveRun {
+        // Ids sort by age.
+        let milliseconds = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+        let id = format!("{milliseconds:011x}{:07x}", rand::random::<u32>() >> 4);
+        let info = RunInfo {
+            id: id.clone(),
+            state: Some(job.place.state.clone()),
+            operation: job.work.operation().into(),
+            submitted_by: job.signature.clone(),
+            submitted_at: crate::now(),
+            approved_by: job.is_approved.then(|| job.signature.clone()),
+            ..RunInfo::default()
+        };
+        let wishes = watch::Sender::new(Wishes { is_approved: job.is_approved, cancellations: 0 });
+        LiveRun { id, state: job.place.state.clone(), info: Mutex::new(info), log: Default::default(), wishes }
+    }
+
+    pub fn info(&self) -> RunInfo {
+        lock(&self.info).clone()
+    }
+
+    pub fn describe(&self, change: impl FnOnce(&mut RunInfo)) {
+        change(&mut lock(&self.info));
+    }
+
+    pub fn count_tasks(&self, worker: &str, tasks: u64) {
+        if tasks > 0 {
+            *lock(&self.info).tasks.entry(worker.into()).or_default() += tasks;
+        }
+    }
+
+    /// Only a plan that someone could have seen can be approved.
+    pub fn approve(&self, by: &str) -> Result<(), Status> {
+        let mut info = lock(&self.info);
+        if info.approved_by.is_none() {
+            if info.status() != Status::AwaitingApproval {
+                return Err(info.status());
+            }
+            info.approved_by = Some(by.into());
+            self.wishes.send_modify(|wishes| wishes.is_approved = true);
+        }
+        Ok(())
+    }
+
+    pub fn cancel(&self, by: &str) {
+        lock(&self.info).cancelled_by.get_or_insert_with(|| by.into());
+        self.wishes.send_modify(|wishes| wishes.cancellations += 1);
+    }
+
+    pub fn is_approved(&self) -> bool {
+        self.wishes.borrow().is_approved
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.wishes.borrow().cancellations > 0
+    }
+
+    pub async fn approved(&self) {
+        let _ = self.wishes.subscribe().wait_for(|wishes| wishes.is_approved).await;
+    }
+
+    pub async fn cancelled(&self, times: u32) {
+        let _ = self.wishes.subscribe().wait_for(|wishes| wishes.cancellations >= times).await;
+    }
+
+    /// Returns if the run has been without followers for a while, unless it is approved.
+    pub async fn deserted(&self) {
+        let mut last_seen = Instant::now();
+        while last_seen.elapsed() < ABSENCE {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if self.log.receiver_count() > 0 || self.is_approved() {
+                last_seen = Instant::now();
+            }
+        }
+    }
+
+    pub fn notice(&self, text: String) {
+        self.events(vec![Event::Notice(text)]);
+    }
+
+    pub fn events(&self, events: Vec<Event>) {
+        if self.log.borrow().bytes >= LARGEST_LOG {
+            return;
+        }
+        let batch = |events: Vec<Event>| Kind::Events(Events { events: events.into_iter().map(Into::into).collect() });
+        self.publish(batch(events));
+        if self.log.borrow().bytes >= LARGEST_LOG {
+            self.publish(batch(vec![Event::Notice("The log is full. The run goes on, and shows no more steps.".into())]));
+        }
+    }
+
+    pub fn publish(&self, kind: Kind) {
+        let update = encode(kind);
+        self.log.send_modify(|log| {
+            log.bytes += update.len();
+            log.updates.push(update);
+        });
+    }
+
+    /// The log as it will be once `last` is published.
+    pub fn log_ending_with(&self, last: Kind) -> Bytes {
+        [self.log.borrow().updates.as_slice(), &[encode(last)]].concat().concat().into()
+    }
+
+    pub fn complete(&self) {
+        self.log.send_modify(|log| log.is_complete = true);
+    }
+
+    pub async fn completed(&self) {
+        let _ = self.log.subscribe().wait_for(|log| log.is_complete).await;
+    }
+
+    pub fn follow(&self, request: &FollowRequest) -> impl Stream<Item = Update> + use<> {
+        let end = if request.until_now { self.log.borrow().updates.len() } else { usize::MAX };
+        futures::stream::unfold((self.log.subscribe(), request.skip as usize), move |(mut log, next)| async move {
+            let has_news = |log: &Log| log.is_complete || next < log.updates.len() || next >= end;
+            let update = log.wait_for(has_news).await.ok()?.updates.get(next).filter(|_| next < end)?.clone();
+            Some((Update::decode_length_delimited(update).ok()?, (log, next + 1)))
+        })
+    }
+}
+
+fn encode(kind: Kind) -> Bytes {
+    Update { kind: Some(kind) }.encode_length_delimited_to_vec().into()
+}

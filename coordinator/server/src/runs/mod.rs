@@ -1,0 +1,135 @@
+//! Runs: admitted within limits, each carried out on a thread of its own, and archived when they end.
+
+mod archive;
+mod execute;
+mod files;
+mod live;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+pub use archive::Archive;
+pub use execute::{Job, Work};
+pub use files::RunFiles;
+use futures::future::join_all;
+use futures::stream::{self, BoxStream, StreamExt};
+use hectare_proto::cluster::{FollowRequest, RunInfo, Update};
+pub use live::LiveRun;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tonic::Status;
+
+use crate::api::status;
+use crate::crew::Crew;
+use crate::lock;
+use crate::options::RunLimits;
+use crate::states::States;
+use crate::storage::{Storage, Stored};
+
+pub struct Runs {
+    pub archive: Archive,
+    states: Arc<States>,
+    crew: Arc<Crew>,
+    limits: RunLimits,
+    /// An apply asks for one only once it has its state's lock, so a long queue for one state holds up no other.
+    active: Semaphore,
+    live: Mutex<BTreeMap<String, Arc<LiveRun>>>,
+    is_closed: AtomicBool,
+    runtime: Handle,
+}
+
+impl Runs {
+    pub async fn open(storage: Storage, states: Arc<States>, crew: Arc<Crew>, limits: RunLimits) -> Stored<Arc<Runs>> {
+        Ok(Arc::new(Runs {
+            archive: Archive::open(storage, limits.kept_runs.into()).await?,
+            states,
+            crew,
+            limits,
+            active: Semaphore::new(limits.max_active_runs.into()),
+            live: Mutex::default(),
+            is_closed: AtomicBool::new(false),
+            runtime: Handle::current(),
+        }))
+    }
+
+    pub async fn submit(self: Arc<Self>, job: Job) -> Result<RunInfo, Status> {
+        let live = self.admit(&job)?;
+        // Apart from the call, which ends wherever it is if its caller goes away.
+        let start = async move {
+            let started = self.archive.begin(&live, &job.tree).await.map_err(status).and_then(|()| self.spawn(job, &live));
+            if started.is_err() {
+                lock(&self.live).remove(&live.id);
+                self.archive.forget(&live.id);
+                live.complete();
+            }
+            started.map(|()| live.info())
+        };
+        tokio::spawn(start).await.map_err(|error| Status::internal(error.to_string()))?
+    }
+
+    pub fn find_live(&self, id: &str) -> Option<Arc<LiveRun>> {
+        lock(&self.live).get(id).cloned()
+    }
+
+    pub fn info(&self, id: &str) -> Result<RunInfo, Status> {
+        let info = self.find_live(id).map(|live| live.info()).or_else(|| self.archive.info(id));
+        info.ok_or_else(|| Status::not_found(format!("there is no run {id:?}")))
+    }
+
+    /// The newest first.
+    pub fn list(&self) -> Vec<RunInfo> {
+        let mut all: BTreeMap<_, _> = self.archive.infos().into_iter().map(|info| (info.id.clone(), info)).collect();
+        all.extend(lock(&self.live).iter().map(|(id, live)| (id.clone(), live.info())));
+        all.into_values().rev().collect()
+    }
+
+    pub async fn follow(&self, request: FollowRequest) -> Result<BoxStream<'static, Update>, Status> {
+        if let Some(live) = self.find_live(&request.id) {
+            return Ok(live.follow(&request).boxed());
+        }
+        let log = self.archive.log(&request.id, request.skip as usize).await.map_err(status)?;
+        Ok(stream::iter(log).boxed())
+    }
+
+    /// Takes no more runs, cancels those that there are, and waits for their end.
+    pub async fn close(&self) {
+        let runs: Vec<_> = {
+            let live = lock(&self.live);
+            self.is_closed.store(true, Ordering::Relaxed);
+            live.values().cloned().collect()
+        };
+        runs.iter().for_each(|run| run.cancel("the coordinator, to shut down"));
+        join_all(runs.iter().map(|run| run.completed())).await;
+        if !runs.is_empty() {
+            // Their last updates are on the way to their followers.
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+        }
+    }
+
+    fn admit(&self, job: &Job) -> Result<Arc<LiveRun>, Status> {
+        let (mut runs, limit) = (lock(&self.live), usize::from(self.limits.max_queued_runs));
+        if self.is_closed.load(Ordering::Relaxed) {
+            return Err(Status::unavailable("the coordinator is shutting down"));
+        }
+        let same_state = runs.values().filter(|run| run.state.name == job.place.state.name).count();
+        if runs.len() >= limit || same_state >= limit.div_ceil(10) {
+            let message = format!("too many runs are waiting: the limit is {limit}, and a tenth of that for one state");
+            return Err(Status::resource_exhausted(message));
+        }
+        let live = Arc::new(LiveRun::new(job));
+        runs.insert(live.id.clone(), live.clone());
+        Ok(live)
+    }
+
+    /// A run computes for long stretches and waits for files, so it shares its thread with nothing else.
+    fn spawn(self: &Arc<Self>, job: Job, live: &Arc<LiveRun>) -> Result<(), Status> {
+        let (runs, live) = (self.clone(), live.clone());
+        let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
+        let carry_out = move || {
+            actix::System::new().block_on(execute::execute(job, &runs, &live));
+            lock(&runs.live).remove(&live.id);
+        };
+        thread.spawn(carry_out).map(drop).map_err(|error| Status::resource_exhausted(format!("cannot start a thread: {error}")))
+    }
+}

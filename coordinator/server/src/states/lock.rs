@@ -1,0 +1,121 @@
+//! States' locks. The queue for one is in the leader's memory; the key in etcd is what fences writes.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use hectare_cluster::link::{GRACE, LEASE};
+use hectare_proto::stored::Lock;
+use hectare_store::StoreError;
+use tokio::runtime::Handle;
+use tokio::sync::OwnedMutexGuard;
+
+use super::Place;
+use crate::lock;
+use crate::storage::{Etcd, Stored, Write};
+
+pub(super) struct Locks {
+    etcd: Arc<Etcd>,
+    /// By key.
+    queues: Mutex<HashMap<String, Weak<Queue>>>,
+    runtime: Handle,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// First come, first served.
+    turn: Arc<tokio::sync::Mutex<()>>,
+    holder: Mutex<Option<Lock>>,
+}
+
+/// Dropping it releases it too, in the background.
+pub(super) struct Held {
+    pub record: Lock,
+    /// When it was taken. Later holders have higher ones.
+    pub revision: i64,
+    key: String,
+    etcd: Arc<Etcd>,
+    queue: Arc<Queue>,
+    turn: Option<OwnedMutexGuard<()>>,
+    runtime: Handle,
+}
+
+impl Locks {
+    /// A lock that the last leader left stays for as long as its run's workers could still be changing things.
+    pub async fn inherit(etcd: Arc<Etcd>) -> Stored<Locks> {
+        let locks = Locks { etcd, queues: Mutex::default(), runtime: Handle::current() };
+        for left in locks.etcd.list::<Lock>("locks/", 0).await? {
+            let queue = locks.queue(&left.key);
+            let turn = queue.turn.clone().lock_owned().await;
+            let held = locks.hold((left.key, left.revision), left.value, queue, turn);
+            tokio::spawn(async move {
+                tokio::time::sleep(LEASE + GRACE).await;
+                held.release().await
+            });
+        }
+        Ok(locks)
+    }
+
+    pub async fn acquire(&self, place: &Place, mut record: Lock, patience: Duration) -> Stored<Held> {
+        let (key, etcd) = (place.lock(), &self.etcd);
+        let queue = self.queue(&key);
+        let Ok(turn) = tokio::time::timeout(patience, queue.turn.clone().lock_owned()).await else {
+            let holder = self.holder(place).unwrap_or_else(|| "another command".into());
+            return Err(StoreError::Locked(format!("the state {} is locked by {holder}", place.state)));
+        };
+        record.since = crate::now();
+        let revision = etcd.commit(Write::default().put(etcd, &key, &record)).await?;
+        Ok(self.hold((key, revision), record, queue, turn))
+    }
+
+    pub fn holder(&self, place: &Place) -> Option<String> {
+        let Lock { id, operation, who, since } = lock(&self.queue(&place.lock()).holder).clone()?;
+        Some(format!("{id} ({operation} by {who}, for {} s now)", crate::now() - since))
+    }
+
+    fn queue(&self, key: &str) -> Arc<Queue> {
+        let mut queues = lock(&self.queues);
+        queues.retain(|_, queue| queue.strong_count() > 0);
+        let queue = queues.get(key).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(key.into(), Arc::downgrade(&queue));
+        queue
+    }
+
+    fn hold(&self, (key, revision): (String, i64), record: Lock, queue: Arc<Queue>, turn: OwnedMutexGuard<()>) -> Held {
+        *lock(&queue.holder) = Some(record.clone());
+        Held { record, revision, key, etcd: self.etcd.clone(), queue, turn: Some(turn), runtime: self.runtime.clone() }
+    }
+}
+
+impl Held {
+    /// A write that succeeds only while this lock stands.
+    pub fn fence(&self) -> Write {
+        Write::default().if_unchanged(&self.etcd, &self.key, self.revision)
+    }
+
+    pub async fn release(mut self) {
+        self.removal().await;
+    }
+
+    /// If the key cannot be deleted, the next holder writes over it.
+    fn removal(&mut self) -> impl Future<Output = ()> + use<> {
+        let (etcd, queue, turn) = (self.etcd.clone(), self.queue.clone(), self.turn.take());
+        let deletion = self.fence().delete(&etcd, &self.key);
+        async move {
+            if let Err(error) = etcd.commit(deletion).await {
+                tracing::warn!(%error, "cannot delete a lock's key");
+            }
+            *lock(&queue.holder) = None;
+            drop(turn);
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        if self.turn.is_some() {
+            let removal = self.removal();
+            self.runtime.spawn(removal);
+        }
+    }
+}

@@ -1,0 +1,216 @@
+//! One state in etcd, as a `Store`. Each write is conditional on the lock, and on the snapshot that it follows.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use hectare_model::{Record, State, codec, statefile};
+use hectare_proto::cluster::Version;
+use hectare_proto::stored::{JournalEntry, Lock, Manifest};
+use hectare_store::{LockRequest, Store, StoreError};
+use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
+
+use super::lock::Held;
+use super::{Place, States};
+use crate::storage::{Etcd, Stored, Vault, compute, unreadable};
+
+/// Of the records' encoding.
+const JOURNAL_FORMAT: u32 = 1;
+const LARGEST_INLINE: usize = 256 << 10;
+
+pub struct EtcdStore {
+    states: Arc<States>,
+    place: Place,
+    holder: String,
+    tenure: Mutex<Option<Tenure>>,
+}
+
+/// What the holder of the lock knows.
+struct Tenure {
+    lock: Held,
+    /// Forgotten whenever a write to it goes unanswered.
+    head: Option<Head>,
+    appends: u64,
+}
+
+/// Both are 0 while the workspace does not exist.
+#[derive(Clone, Copy)]
+struct Head {
+    generation: u64,
+    revision: i64,
+}
+
+#[async_trait]
+impl Store for EtcdStore {
+    async fn read(&self) -> Stored<Option<State>> {
+        // Without the lock, the chunks may be collected on the way, if the state is written twice meanwhile.
+        match self.read_once().await {
+            Err(StoreError::Unreadable(_)) => self.read_once().await,
+            other => other,
+        }
+    }
+
+    async fn lock(&self, request: &LockRequest) -> Stored<()> {
+        let record = Lock { id: self.holder.clone(), operation: request.operation.clone(), who: request.who.clone(), since: 0 };
+        let lock = self.states.locks.acquire(&self.place, record, request.timeout).await?;
+        *self.tenure.lock().await = Some(Tenure { lock, head: None, appends: 0 });
+        Ok(())
+    }
+
+    async fn unlock(&self) -> Stored<()> {
+        if let Some(tenure) = self.tenure.lock().await.take() {
+            tenure.lock.release().await;
+        }
+        Ok(())
+    }
+
+    async fn append(&self, records: Vec<Record>) -> Stored<()> {
+        let (etcd, mut tenure) = (self.etcd(), self.tenure().await?);
+        let (head, entry) = (self.head(&mut tenure).await?, self.entry(&records).await?);
+        // Every attempt has its own key, so one that arrives late cannot replace a later one.
+        tenure.appends += 1;
+        let key = format!("{}{:020}-{:012}", self.place.journal(head.generation), tenure.lock.revision, tenure.appends);
+        let write = tenure.lock.fence().if_unchanged(etcd, &self.place.head(), head.revision);
+        etcd.commit(write.put(etcd, &key, &entry)).await.map(drop)
+    }
+
+    async fn write(&self, state: Arc<State>) -> Stored<()> {
+        let mut tenure = self.tenure().await?;
+        let (revision, intents) = (state.revision.clone(), state.open_intents());
+        let file = compute(move || {
+            let mut file = Vec::new();
+            statefile::write(&state, &mut file).map_err(|error| StoreError::Refused(error.to_string()))?;
+            Ok(Bytes::from(file))
+        });
+        let file = file.await?;
+        let version = Some(Version {
+            serial: revision.serial,
+            lineage: revision.lineage,
+            written_at: crate::now(),
+            written_by: tenure.lock.record.who.clone(),
+            operation: tenure.lock.record.operation.clone(),
+            bytes: file.len() as u64,
+        });
+        let chunks = self.chunks().save(file).await?;
+        let intents = if intents.is_empty() { None } else { Some(self.entry(&intents).await?) };
+        self.switch(&mut tenure, Manifest { generation: 0, version, chunks }, intents.as_ref()).await?;
+        if let Err(error) = self.states.prune(&self.place, &intents.unwrap_or_default().chunks).await {
+            tracing::warn!(%error, state = %self.place.state, "cannot drop old snapshots");
+        }
+        Ok(())
+    }
+}
+
+impl EtcdStore {
+    pub(super) fn new(states: Arc<States>, place: Place, holder: String) -> EtcdStore {
+        EtcdStore { states, place, holder, tenure: Mutex::new(None) }
+    }
+
+    /// Makes the workspace exist, with no state yet. Needs the lock.
+    pub async fn create(&self) -> Stored<()> {
+        let (etcd, mut tenure) = (self.etcd(), self.tenure().await?);
+        if self.head(&mut tenure).await?.revision != 0 {
+            return Ok(());
+        }
+        tenure.head = None;
+        etcd.commit(tenure.lock.fence().put(etcd, &self.place.head(), &Manifest::default())).await.map(drop)
+    }
+
+    /// Removes the workspace with its history. Needs the lock.
+    pub async fn delete(&self) -> Stored<()> {
+        let (etcd, place, mut tenure) = (self.etcd(), &self.place, self.tenure().await?);
+        tenure.head = None;
+        let folders = [place.history(), place.journals(), place.chunks()];
+        let write = folders.iter().fold(tenure.lock.fence(), |write, folder| write.delete_all(etcd, folder));
+        etcd.commit(write.delete(etcd, &place.head())).await.map(drop)
+    }
+
+    async fn read_once(&self) -> Stored<Option<State>> {
+        let (head, revision) = self.etcd().get::<Manifest>(&self.place.head()).await?;
+        let manifest = head.map(|found| found.value).unwrap_or_default();
+        let journal = self.etcd().list::<JournalEntry>(&self.place.journal(manifest.generation), revision).await?;
+        let mut state = read_snapshot(&self.chunks(), &self.place, &manifest).await?;
+        for entry in journal {
+            let state = state.get_or_insert_default();
+            for record in self.records(&entry.key, entry.value).await? {
+                state.replay(record);
+                state.revision.journal_position += 1;
+            }
+        }
+        Ok(state)
+    }
+
+    /// One transaction makes the manifest the head, and starts its journal.
+    async fn switch(&self, tenure: &mut Tenure, mut manifest: Manifest, intents: Option<&JournalEntry>) -> Stored<()> {
+        let (etcd, place, old) = (self.etcd(), &self.place, self.head(tenure).await?);
+        manifest.generation = old.generation + 1;
+        let journal = place.journal(manifest.generation);
+        let mut write = (tenure.lock.fence().if_unchanged(etcd, &place.head(), old.revision))
+            .put(etcd, &place.head(), &manifest)
+            .put(etcd, &place.version(manifest.generation), &manifest)
+            .delete_range(etcd, &place.journals(), &journal);
+        if let Some(intents) = intents {
+            write = write.put(etcd, &format!("{journal}0"), intents);
+        }
+        tenure.head = None;
+        match etcd.commit(write).await {
+            Ok(revision) => tenure.head = Some(Head { generation: manifest.generation, revision }),
+            // An attempt that went unanswered may have succeeded, and so have made the next one fail.
+            Err(error) => {
+                let (head, _) = etcd.get::<Manifest>(&place.head()).await?;
+                head.filter(|found| found.value == manifest).ok_or(error)?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn head(&self, tenure: &mut Tenure) -> Stored<Head> {
+        if let Some(head) = tenure.head {
+            return Ok(head);
+        }
+        let (found, _) = self.etcd().get::<Manifest>(&self.place.head()).await?;
+        let (generation, revision) = found.map_or((0, 0), |found| (found.value.generation, found.revision));
+        Ok(*tenure.head.insert(Head { generation, revision }))
+    }
+
+    async fn entry(&self, records: &[Record]) -> Stored<JournalEntry> {
+        let refused = |error: &dyn std::fmt::Display| StoreError::Refused(format!("cannot write the journal: {error}"));
+        let encoded = codec::encode(records).map_err(|error| refused(&error))?;
+        let compressed = Bytes::from(zstd::bulk::compress(&encoded, 1).map_err(|error| refused(&error))?);
+        let entry = JournalEntry { format: JOURNAL_FORMAT, ..JournalEntry::default() };
+        Ok(match compressed.len() {
+            ..=LARGEST_INLINE => JournalEntry { records: compressed, ..entry },
+            _ => JournalEntry { chunks: self.chunks().save(compressed).await?, ..entry },
+        })
+    }
+
+    async fn records(&self, key: &str, entry: JournalEntry) -> Stored<Vec<Record>> {
+        if entry.format != JOURNAL_FORMAT {
+            return Err(unreadable(key, format!("it has format {}, from another release of hectare", entry.format)));
+        }
+        let compressed = if entry.chunks.is_empty() { entry.records } else { self.chunks().load(&entry.chunks).await?.into() };
+        let encoded = zstd::decode_all(&compressed[..]).map_err(|error| unreadable(key, error))?;
+        codec::decode(&encoded).map_err(|error| unreadable(key, error))
+    }
+
+    async fn tenure(&self) -> Stored<MappedMutexGuard<'_, Tenure>> {
+        let unlocked = |_| StoreError::Refused(format!("the state {} must be locked to be written", self.place.state));
+        MutexGuard::try_map(self.tenure.lock().await, Option::as_mut).map_err(unlocked)
+    }
+
+    fn etcd(&self) -> &Etcd {
+        &self.states.storage.etcd
+    }
+
+    fn chunks(&self) -> Vault {
+        self.states.chunks(&self.place)
+    }
+}
+
+pub(super) async fn read_snapshot(chunks: &Vault, place: &Place, manifest: &Manifest) -> Stored<Option<State>> {
+    if manifest.chunks.is_empty() {
+        return Ok(None);
+    }
+    let (file, name) = (chunks.load(&manifest.chunks).await?, format!("the state {}", place.state));
+    compute(move || statefile::read(&file).map(Some).map_err(|error| unreadable(&name, error))).await
+}

@@ -1,0 +1,100 @@
+//! Becoming and staying the one coordinator that leads.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use etcd_client::{Certificate, Client, Compare, CompareOp, ConnectOptions, Identity, TlsOptions};
+use tokio::time::{sleep, timeout};
+
+use super::{Etcd, Keyring};
+use crate::options::{EtcdOptions, read};
+
+const LEASE: Duration = Duration::from_secs(10);
+const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
+
+pub struct Candidate {
+    client: Client,
+    lease: i64,
+    prefix: String,
+    quota: u64,
+}
+
+impl Candidate {
+    pub async fn connect(options: &EtcdOptions) -> anyhow::Result<Candidate> {
+        let settings = connect_options(options)?;
+        let attempt = || async {
+            let mut client = Client::connect(&options.endpoints, Some(settings.clone())).await?;
+            let lease = client.lease_grant(LEASE.as_secs() as i64, None).await?.id();
+            Ok((client, lease))
+        };
+        let (client, lease) = super::etcd::persist(attempt)
+            .await
+            .with_context(|| format!("cannot connect to {}", options.endpoints.join(" or ")))?;
+        Ok(Candidate { client, lease, prefix: options.prefix.trim_end_matches('/').into(), quota: options.quota })
+    }
+
+    /// Waits for as long as another leads. A lease is not mutual exclusion, so every write checks the election's key.
+    pub async fn campaign(&self, keyring: Arc<Keyring>) -> anyhow::Result<Etcd> {
+        tracing::info!("waiting to lead");
+        let election = format!("{}/leader", self.prefix);
+        let won = loop {
+            match self.client.clone().campaign(election.as_str(), "", self.lease).await {
+                Err(error) if super::etcd::is_transient(&error) => sleep(RENEWAL_PERIOD).await,
+                other => break other.context("cannot hold an election in etcd")?,
+            }
+        };
+        let leader = won.leader().context("etcd named no leader")?;
+        let still_leading = Compare::create_revision(leader.key(), CompareOp::Equal, leader.rev());
+        Ok(Etcd::new(self.client.clone(), format!("{}/v1/", self.prefix), still_leading, keyring, self.quota))
+    }
+
+    /// Returns when etcd says that the lease has run out. While etcd cannot be reached, nobody else can lead either or
+    /// no write of ours can succeed, so runs wait rather than end.
+    pub async fn keep_lease(&self) {
+        let mut renewed = Instant::now();
+        loop {
+            match timeout(LEASE / 3, self.renew()).await {
+                Ok(Ok(true)) => renewed = Instant::now(),
+                Ok(Ok(false)) => return,
+                _ => tracing::warn!(seconds = renewed.elapsed().as_secs(), "etcd has not renewed the lease"),
+            }
+            sleep(RENEWAL_PERIOD).await;
+        }
+    }
+
+    /// Lets the next one lead at once.
+    pub async fn resign(&self) {
+        let _ = timeout(RENEWAL_PERIOD, self.client.clone().lease_revoke(self.lease)).await;
+    }
+
+    /// Whether there was still a lease. The client renews it once in opening the stream, and tells if it is gone.
+    async fn renew(&self) -> Result<bool, etcd_client::Error> {
+        match self.client.clone().lease_keep_alive(self.lease).await {
+            Err(etcd_client::Error::LeaseKeepAliveError(_)) => Ok(false),
+            other => other.map(|_| true),
+        }
+    }
+}
+
+fn connect_options(options: &EtcdOptions) -> anyhow::Result<ConnectOptions> {
+    let mut settings = ConnectOptions::new()
+        .with_connect_timeout(Duration::from_secs(2))
+        .with_keep_alive(Duration::from_secs(10), Duration::from_secs(10))
+        .with_require_leader(true);
+    if let Some(user) = &options.user {
+        let password = std::env::var("HECTARE_ETCD_PASSWORD").context("--etcd-user needs HECTARE_ETCD_PASSWORD")?;
+        settings = settings.with_user(user, password).with_auto_token_refresh(true);
+    }
+    if options.endpoints.iter().any(|url| url.starts_with("https://")) {
+        let mut tls = match &options.ca {
+            Some(authority) => TlsOptions::new().ca_certificate(Certificate::from_pem(read(authority)?)),
+            None => TlsOptions::new().with_enabled_roots(),
+        };
+        if let Some((certificate, key)) = options.cert.as_ref().zip(options.key.as_ref()) {
+            tls = tls.identity(Identity::from_pem(read(certificate)?, read(key)?));
+        }
+        settings = settings.with_tls(tls);
+    }
+    Ok(settings)
+}

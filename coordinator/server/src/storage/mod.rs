@@ -1,0 +1,83 @@
+//! All that the coordinator stores, encrypted: records in etcd, and chunks in etcd or in a blob store.
+
+mod election;
+mod etcd;
+mod keyring;
+mod shelf;
+mod vault;
+
+use std::sync::Arc;
+
+use anyhow::Context;
+pub use election::Candidate;
+pub use etcd::{Etcd, Write};
+use hectare_store::StoreError;
+pub use keyring::Keyring;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use shelf::Shelf;
+pub use vault::Vault;
+
+pub type Stored<T> = Result<T, StoreError>;
+
+/// Holds the key that names chunks. It is never replaced, so that the state key can be.
+const NAMING_KEY: &str = "naming-key";
+
+#[derive(Clone)]
+pub struct Storage {
+    pub etcd: Arc<Etcd>,
+    /// For states, which are always in etcd.
+    pub snapshots: Vault,
+    /// For files, plans and logs.
+    pub blobs: Vault,
+    pub blobs_are_in_etcd: bool,
+}
+
+impl Storage {
+    pub async fn open(etcd: Etcd, blobs: Option<&str>) -> anyhow::Result<Storage> {
+        let etcd = Arc::new(etcd);
+        let naming_key = naming_key(&etcd).await?;
+        let elsewhere = blobs.map(shelf::open).transpose().context("cannot use --blobs")?;
+        if etcd.keyring.has_old_keys() {
+            for shelf in elsewhere.iter().cloned().chain([etcd.clone() as Arc<dyn Shelf>]) {
+                let count = shelf::reseal(shelf.as_ref(), &etcd.keyring).await.context("cannot replace the state key")?;
+                tracing::info!(count, "encrypted values anew with the present key");
+            }
+        }
+        let vault = |shelf: Arc<dyn Shelf>| Vault::new(shelf, etcd.keyring.clone(), naming_key.clone());
+        Ok(Storage {
+            snapshots: vault(etcd.clone()),
+            blobs_are_in_etcd: elsewhere.is_none(),
+            blobs: vault(elsewhere.unwrap_or_else(|| etcd.clone())),
+            etcd,
+        })
+    }
+}
+
+/// Reading it also shows, before anything is written, that the state key is the right one.
+async fn naming_key(etcd: &Etcd) -> Stored<Vec<u8>> {
+    if let Some(found) = etcd.get(NAMING_KEY).await?.0 {
+        return Ok(found.value);
+    }
+    let key = rand::random::<[u8; 32]>().to_vec();
+    etcd.commit(Write::default().put(etcd, NAMING_KEY, &key)).await?;
+    Ok(key)
+}
+
+/// A user's name as one part of a key or of a path.
+pub fn escape(name: &str) -> String {
+    const SPECIAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+    utf8_percent_encode(name, SPECIAL).to_string()
+}
+
+pub fn unescape(part: &str) -> String {
+    percent_decode_str(part).decode_utf8_lossy().into_owned()
+}
+
+pub fn unreadable(what: &str, cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Unreadable(format!("cannot read {what}: {cause}"))
+}
+
+/// Keeps long computations off the threads that answer calls.
+pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> Stored<T> + Send + 'static) -> Stored<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Unavailable(error.to_string()))?
+}

@@ -1,0 +1,103 @@
+//! Chunks by their SHA-256, compressed and sealed. On the shelf they go by a keyed hash, which tells nothing of them.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hectare_cluster::chunks::{self, LARGEST_CHUNK, MOST_AT_ONCE};
+use hectare_store::StoreError;
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+
+use super::shelf::Shelf;
+use super::{Keyring, Stored, compute, unreadable};
+
+const COMPRESSION_LEVEL: i32 = 3;
+
+#[derive(Clone)]
+pub struct Vault {
+    shelf: Arc<dyn Shelf>,
+    keyring: Arc<Keyring>,
+    naming_key: Arc<[u8]>,
+    prefix: String,
+}
+
+impl Vault {
+    pub(super) fn new(shelf: Arc<dyn Shelf>, keyring: Arc<Keyring>, naming_key: Vec<u8>) -> Vault {
+        Vault { shelf, keyring, naming_key: naming_key.into(), prefix: String::new() }
+    }
+
+    /// A part that shares no chunk with any other. `prefix` ends in a slash.
+    pub fn section(&self, prefix: String) -> Vault {
+        Vault { prefix, ..self.clone() }
+    }
+
+    /// Stores contents of any size, and gives their chunks' hashes.
+    pub async fn save(&self, contents: Bytes) -> Stored<Vec<Bytes>> {
+        let hashed = move || Ok(chunks::split(&contents).into_iter().map(|chunk| (chunks::hash(&chunk), chunk)).unzip());
+        let (hashes, pieces): (Vec<_>, Vec<_>) = compute(hashed).await?;
+        let mut missing: HashSet<_> = self.missing(&hashes).await?.into_iter().collect();
+        let new: Vec<_> = hashes.iter().cloned().zip(pieces).filter(|(hash, _)| missing.remove(hash)).collect();
+        for batch in new.chunks(MOST_AT_ONCE) {
+            self.put(batch.to_vec()).await?;
+        }
+        Ok(hashes)
+    }
+
+    pub async fn load(&self, hashes: &[Bytes]) -> Stored<Vec<u8>> {
+        let mut contents = Vec::new();
+        for batch in hashes.chunks(MOST_AT_ONCE) {
+            self.get(batch).await?.iter().for_each(|chunk| contents.extend_from_slice(chunk));
+        }
+        Ok(contents)
+    }
+
+    pub async fn missing(&self, hashes: &[Bytes]) -> Stored<Vec<Bytes>> {
+        let held = self.shelf.holds(&self.keys(hashes)).await?;
+        Ok(hashes.iter().zip(held).filter(|(_, held)| !held).map(|(hash, _)| hash.clone()).collect())
+    }
+
+    /// Each chunk comes after its hash.
+    pub async fn put(&self, chunks: Vec<(Bytes, Bytes)>) -> Stored<()> {
+        let vault = self.clone();
+        let seal = move |(hash, chunk): (Bytes, Bytes)| {
+            let compressed = zstd::bulk::compress(&chunk, COMPRESSION_LEVEL);
+            let key = vault.key(&hash);
+            let sealed = vault.keyring.seal(&key, &compressed.map_err(|error| StoreError::Refused(error.to_string()))?);
+            Ok((key, sealed))
+        };
+        // etcd refuses a transaction that writes one key twice.
+        let mut seen = HashSet::new();
+        let distinct = chunks.into_iter().filter(move |(hash, _)| seen.insert(hash.clone()));
+        self.shelf.put(compute(move || distinct.map(seal).collect()).await?).await
+    }
+
+    pub async fn get(&self, hashes: &[Bytes]) -> Stored<Vec<Bytes>> {
+        let (keys, keyring) = (self.keys(hashes), self.keyring.clone());
+        let found = self.shelf.fetch(&keys).await?;
+        let open = move |(key, sealed): (String, Option<Vec<u8>>)| {
+            let compressed = keyring.open(&key, &sealed.ok_or_else(|| unreadable(&key, "it is missing"))?)?;
+            let mut chunk = zstd::bulk::decompress(&compressed, LARGEST_CHUNK).map_err(|error| unreadable(&key, error))?;
+            chunk.shrink_to_fit();
+            Ok(chunk.into())
+        };
+        compute(move || keys.into_iter().zip(found).map(open).collect()).await
+    }
+
+    /// Removes every other chunk of the section.
+    pub async fn keep_only(&self, hashes: &HashSet<Bytes>) -> Stored<()> {
+        let kept: HashSet<String> = hashes.iter().map(|hash| self.key(hash)).collect();
+        let mut unwanted = self.shelf.keys(&self.prefix).await?;
+        unwanted.retain(|key| !kept.contains(key));
+        self.shelf.remove(&unwanted).await
+    }
+
+    fn keys(&self, hashes: &[Bytes]) -> Vec<String> {
+        hashes.iter().map(|hash| self.key(hash)).collect()
+    }
+
+    fn key(&self, hash: &[u8]) -> String {
+        let mac = Hmac::<Sha256>::new_from_slice(&self.naming_key).expect("HMAC takes a key of any length");
+        format!("{}{:x}", self.prefix, mac.chain_update(&self.prefix).chain_update(hash).finalize().into_bytes())
+    }
+}

@@ -1,0 +1,43 @@
+//! Diagnostics on the wire.
+
+use hectare_lang::{Diagnostic, Diagnostics, FileId, Severity, Sources, Span};
+
+use super as wire;
+use super::diagnostic::{Involved, Place};
+
+pub fn diagnostics_to_wire(diagnostics: Diagnostics, sources: &Sources) -> Vec<wire::Diagnostic> {
+    let place = |span: Span| Place {
+        file: span.file.0,
+        start_byte: span.start,
+        end_byte: span.end,
+        file_name: sources.name(span.file).into(),
+        line: sources.line(span),
+    };
+    let convert = |found: Diagnostic| wire::Diagnostic {
+        is_warning: !found.is_error(),
+        summary: found.summary,
+        detail: found.detail,
+        place: found.span.map(place),
+        hint: found.hint,
+        address: found.address,
+        context: found.context,
+        values: found.values.into_iter().map(|(reference, statement)| Involved { reference, statement }).collect(),
+        count: found.count,
+    };
+    diagnostics.into_iter().map(convert).collect()
+}
+
+pub fn diagnostics_from_wire(diagnostics: Vec<wire::Diagnostic>) -> Diagnostics {
+    let convert = |found: wire::Diagnostic| Diagnostic {
+        severity: if found.is_warning { Severity::Warning } else { Severity::Error },
+        summary: found.summary,
+        detail: found.detail,
+        span: found.place.map(|place| Span { file: FileId(place.file), start: place.start_byte, end: place.end_byte }),
+        hint: found.hint,
+        address: found.address,
+        context: found.context,
+        values: found.values.into_iter().map(|involved| (involved.reference, involved.statement)).collect(),
+        count: found.count,
+    };
+    diagnostics.into_iter().map(convert).collect()
+}

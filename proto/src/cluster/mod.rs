@@ -1,0 +1,56 @@
+//! The cluster protocol of `schema/cluster.proto`, and the model's types to and from its messages.
+
+mod diagnostics;
+mod events;
+mod results;
+
+include!(concat!(env!("OUT_DIR"), "/hectare.cluster.rs"));
+
+pub use diagnostics::{diagnostics_from_wire, diagnostics_to_wire};
+
+/// The most that one message may hold. Plans and states travel compressed, and whole.
+pub const LARGEST_MESSAGE: usize = 512 << 20;
+
+/// The pool of the workers that name none.
+pub const DEFAULT_POOL: &str = "default";
+
+/// A message that is well-formed protobuf, but makes no sense.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub String);
+
+fn malformed(cause: impl ToString) -> Malformed {
+    Malformed(cause.to_string())
+}
+
+impl std::fmt::Display for StateRef {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.workspace.as_str() {
+            "default" => f.write_str(&self.name),
+            workspace => write!(f, "{}:{workspace}", self.name),
+        }
+    }
+}
+
+impl Status {
+    pub fn word(self) -> String {
+        word(self.as_str_name())
+    }
+}
+
+impl Operation {
+    pub fn word(self) -> String {
+        word(self.as_str_name())
+    }
+}
+
+impl Role {
+    pub fn word(self) -> String {
+        word(self.as_str_name())
+    }
+}
+
+/// `STATUS_AWAITING_APPROVAL` reads `awaiting-approval`.
+fn word(name: &str) -> String {
+    name.split('_').skip(1).collect::<Vec<_>>().join("-").to_lowercase()
+}

@@ -1,0 +1,169 @@
+//! The link between a coordinator and a worker. It outlives its streams: each frame arrives once and in order for as
+//! long as both keep the lease.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hectare_model::{Call, Order, ProviderSetup, SetupId, Task, TaskId};
+use hectare_proto::cluster::Frame;
+use hectare_proto::cluster::frame::Body;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::UnboundedSender;
+
+/// Tasks travel in an encoding that has no versions, so both ends must be the same release.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub const HEARTBEAT: Duration = Duration::from_secs(1);
+/// After this long without a frame, either end drops the stream.
+pub const SILENCE: Duration = Duration::from_secs(6);
+/// After this long without a frame, a worker starts nothing new and asks its providers to stop.
+pub const LEASE: Duration = Duration::from_secs(15);
+/// This much later it kills them. Only then may the coordinator give their work to another.
+pub const GRACE: Duration = Duration::from_secs(5);
+
+/// One end of a link.
+#[derive(Default)]
+pub struct Ledger {
+    stream: Option<UnboundedSender<Frame>>,
+    sent: u64,
+    unacknowledged: VecDeque<Frame>,
+    received: u64,
+}
+
+impl Ledger {
+    pub fn send(&mut self, run: &str, body: Body) {
+        self.sent += 1;
+        let frame = Frame { sequence: self.sent, acknowledged: self.received, run: run.into(), body: Some(body) };
+        self.transmit(frame.clone());
+        self.unacknowledged.push_back(frame);
+    }
+
+    pub fn beat(&self) {
+        self.transmit(Frame { acknowledged: self.received, ..Frame::default() });
+    }
+
+    /// Its run and body, unless it is a heartbeat or has been seen before.
+    pub fn accept(&mut self, frame: Frame) -> Option<(String, Body)> {
+        let settled = self.unacknowledged.partition_point(|kept| kept.sequence <= frame.acknowledged);
+        self.unacknowledged.drain(..settled);
+        if frame.sequence != self.received + 1 {
+            return None;
+        }
+        self.received += 1;
+        Some((frame.run, frame.body?))
+    }
+
+    /// Goes on over a new stream, starting with all that the other end may have missed.
+    pub fn attach(&mut self, stream: UnboundedSender<Frame>) {
+        self.stream = Some(stream);
+        self.unacknowledged.iter().for_each(|frame| self.transmit(frame.clone()));
+    }
+
+    pub fn detach(&mut self) {
+        self.stream = None;
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.stream.is_some()
+    }
+
+    /// How many frames the other end has not acknowledged.
+    pub fn backlog(&self) -> usize {
+        self.unacknowledged.len()
+    }
+
+    fn transmit(&self, frame: Frame) {
+        // A broken stream shows on its reading side.
+        let _ = self.stream.as_ref().map(|stream| stream.send(frame));
+    }
+}
+
+/// An order as it travels, with each provider setup sent only once between releases.
+#[derive(Serialize, Deserialize)]
+pub enum Parcel {
+    Tasks { setups: Vec<Arc<ProviderSetup>>, tasks: Vec<(TaskId, SetupId, Call)> },
+    Stop,
+    Release,
+}
+
+#[derive(Default)]
+pub struct Packer(FxHashSet<SetupId>);
+
+#[derive(Default)]
+pub struct Unpacker(FxHashMap<SetupId, Arc<ProviderSetup>>);
+
+impl Packer {
+    pub fn pack(&mut self, order: Order) -> Parcel {
+        match order {
+            Order::Tasks(tasks) => Parcel::Tasks {
+                setups: tasks.iter().map(|task| &task.setup).filter(|setup| self.0.insert(setup.id)).cloned().collect(),
+                tasks: tasks.into_iter().map(|task| (task.id, task.setup.id, task.call)).collect(),
+            },
+            Order::Stop => Parcel::Stop,
+            Order::Release => {
+                self.0.clear();
+                Parcel::Release
+            }
+        }
+    }
+}
+
+impl Unpacker {
+    /// None if a task names a setup that never came.
+    pub fn unpack(&mut self, parcel: Parcel) -> Option<Order> {
+        match parcel {
+            Parcel::Tasks { setups, tasks } => {
+                self.0.extend(setups.into_iter().map(|setup| (setup.id, setup)));
+                let task = |(id, setup, call)| Some(Task { id, setup: self.0.get(&setup)?.clone(), call });
+                tasks.into_iter().map(task).collect::<Option<_>>().map(Order::Tasks)
+            }
+            Parcel::Stop => Some(Order::Stop),
+            Parcel::Release => {
+                self.0.clear();
+                Some(Order::Release)
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use hectare_model::ProviderRelease;
+    use hectare_proto::cluster::Empty;
+    use tokio::sync::mpsc::unbounded_channel;
+
+    use super::*;
+
+    #[test]
+    fn frames_arrive_once_and_in_order_across_a_broken_stream() {
+        let (mut sender, mut receiver) = (Ledger::default(), Ledger::default());
+        let (stream, mut first) = unbounded_channel();
+        sender.attach(stream);
+        ["a", "b"].into_iter().for_each(|run| sender.send(run, Body::Close(Empty {})));
+        assert_eq!(receiver.accept(first.try_recv().unwrap()).unwrap().0, "a");
+        sender.detach();
+        sender.send("c", Body::Close(Empty {}));
+
+        let ((stream, mut second), (back, mut answers)) = (unbounded_channel(), unbounded_channel());
+        sender.attach(stream);
+        let arrived = std::iter::from_fn(|| second.try_recv().ok()).filter_map(|frame| receiver.accept(frame));
+        assert_eq!(arrived.map(|(run, _)| run).collect::<Vec<_>>(), ["b", "c"]);
+
+        receiver.attach(back);
+        receiver.beat();
+        assert!(sender.accept(answers.try_recv().unwrap()).is_none());
+        assert_eq!(sender.backlog(), 0);
+    }
+
+    #[test]
+    fn a_setup_travels_once() {
+        let setup = Arc::new(ProviderSetup { id: SetupId(1), release: ProviderRelease::builtin(), configured: None });
+        let order = || Order::Tasks(vec![Task { id: TaskId(1), setup: setup.clone(), call: Call::Configure }]);
+        let (mut packer, mut unpacker) = (Packer::default(), Unpacker::default());
+        assert!(unpacker.unpack(packer.pack(order())).is_some());
+        assert!(Unpacker::default().unpack(packer.pack(order())).is_none());
+        assert!(unpacker.unpack(packer.pack(order())).is_some());
+    }
+}
