@@ -2,6 +2,7 @@
 
 mod args;
 mod backend;
+mod cluster;
 mod commands;
 mod edit;
 mod engine;

@@ -1,9 +1,10 @@
 //! Noticing that the backend's settings have changed, and carrying the states over.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use hectare_model::State;
-use hectare_store::{Backend, commit};
+use hectare_store::{Backend, Store, commit};
 
 use super::settings::{Record, Settings, needs_init};
 use crate::commands::Context;
@@ -67,33 +68,46 @@ async fn copy_states(context: Context<'_>, old: &Settings, new: &Settings) -> Ou
         }
         new.create_workspace(&workspace).await?;
         let (source, destination) = (old.store(&workspace)?, new.store(&workspace)?);
-        let copy = async |state: Option<State>| {
-            let Some(state) = state.filter(holds_anything) else { return Ok(()) };
-            let write = async |present: Option<State>| {
-                let loss = if present.as_ref().is_some_and(holds_anything) {
-                    ", in place of the state that is there"
-                } else {
-                    ""
-                };
-                let explanation = format!("{} would be copied to {}{loss}.", from.display(), to.display());
-                let question = "Do you want to copy the existing state to the new backend?";
-                let asked = async || {
-                    context.ui.confirm(question, &explanation).await.map_err(|it| it.hint("-force-copy asks nobody"))
-                };
-                if context.args.is_on("force-copy") || asked().await? {
-                    commit(&*destination, state).await?;
-                    context.ui.say(&format!("Copied {} to {}.", from.display(), to.display()))?;
-                }
-                Ok(())
-            };
-            locked(context, &*destination, "init", write).await
-        };
-        locked(context, &*source, "init", copy).await?;
+        copy_state(context, (&*source, &from.to_string_lossy()), (&*destination, &to.to_string_lossy())).await?;
     }
     Ok(())
 }
 
-fn holds_anything(state: &State) -> bool {
+/// Each store comes with what to call it.
+pub async fn copy_state(
+    context: Context<'_>,
+    (source, from): (&dyn Store, &str),
+    (destination, to): (&dyn Store, &str),
+) -> Outcome {
+    let copy = async |state: Option<State>| {
+        let Some(state) = state.filter(holds_anything) else { return Ok(()) };
+        let write = async |present: Option<State>| {
+            let loss =
+                if present.as_ref().is_some_and(holds_anything) { ", in place of the state that is there" } else { "" };
+            let explanation = format!("{from} would be copied to {to}{loss}.");
+            let question = "Do you want to copy the existing state to the new backend?";
+            let asked = async || {
+                context.ui.confirm(question, &explanation).await.map_err(|it| it.hint("-force-copy asks nobody"))
+            };
+            if context.args.is_on("force-copy") || asked().await? {
+                commit(destination, state).await?;
+                context.ui.say(&format!("Copied {from} to {to}."))?;
+            }
+            Ok(())
+        };
+        locked(context, destination, "init", write).await
+    };
+    locked(context, source, "init", copy).await
+}
+
+/// Where this folder's states are, or were, without a cluster.
+pub fn local_files(context: Context, project: &Project) -> Arc<dyn Backend> {
+    let declared = || Settings::declared(project, context.workdir).ok().flatten();
+    let recorded = Record::read(context.workdir).ok().flatten().map(|record| record.settings);
+    Arc::new(recorded.or_else(declared).unwrap_or_default().open())
+}
+
+pub fn holds_anything(state: &State) -> bool {
     !(state.resources.is_empty() && state.outputs.is_empty() && state.doubts.is_empty())
 }
 

@@ -15,7 +15,7 @@ use hectare_store::{Backend, LocalBackend, LocalStore, LockRequest, Store, Store
 use hectare_value::Value;
 use serde::{Deserialize, Serialize};
 
-pub use self::migrate::initialise;
+pub use self::migrate::{copy_state, holds_anything, initialise, local_files};
 use self::settings::Settings;
 use crate::args::Args;
 use crate::commands::Context;

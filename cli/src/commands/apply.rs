@@ -60,6 +60,9 @@ async fn apply_saved(context: Context<'_>, path: &str) -> Outcome {
     check_applicable(&plan, context)?;
     let project = Project::of_plan_to_apply(context, &plan).await?;
     let engine = engine::open_for_plan(context, &plan).await?;
+    if args.is_on("detach") {
+        return engine.detach(&project, engine::Work::Apply(plan)).await;
+    }
     if ui.format == Format::Events {
         ui.write(|out| json::events::planned_changes(&plan, out))?;
     }
@@ -84,7 +87,7 @@ fn check_applicable(plan: &Plan, Context { args, workdir, .. }: Context) -> Outc
 
 /// Under `-allow-deferral` this goes on in rounds, until nothing is deferred.
 async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Outcome {
-    if context.args.is_on("json") && !context.args.is_on("auto-approve") {
+    if context.args.is_on("json") && !context.args.is_on("auto-approve") && !context.args.is_on("detach") {
         return Err(failed("Plan file or auto-approve required", "With -json, nobody can be asked for approval."));
     }
     let project = Project::load_for_run(context, Purpose::Run).await?;
@@ -92,6 +95,9 @@ async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Outco
         project.require_files()?;
     }
     let engine = engine::open(context, &project).await?;
+    if context.args.is_on("detach") {
+        return engine.detach(&project, engine::Work::PlanAndApply(options)).await;
+    }
     let mut left_before = None;
     for round in 2.. {
         let approver = Approver { context, reviewed: RefCell::default() };

@@ -30,6 +30,14 @@ groups! {
     }
     BACKUP { "backup=PATH" "Keep the old state in this file; - for none" }
     APPROVAL { "auto-approve" "Do not ask for approval" }
+    POOL { "pool=NAME" "On a cluster, use the workers of this pool" }
+    DETACH { "detach" "On a cluster, start the run and leave" }
+    FOLLOW { "f" "Go on until the run ends" }
+    GRANT {
+        "role=ROLE" "read, plan, apply, admin or worker"
+        "states=PATTERN" "Only for the states with such names"
+        "pools=PATTERN" "Only for such pools"
+    }
     PARALLELISM { "parallelism=N" "Run at most N tasks at once" }
     MODES {
         "destroy" "Destroy all that the state holds"

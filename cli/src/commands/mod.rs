@@ -8,7 +8,7 @@ mod fmt;
 mod graph;
 mod import;
 mod init;
-mod plan;
+pub mod plan;
 mod providers;
 mod query;
 mod show;
@@ -21,6 +21,7 @@ use std::pin::Pin;
 use self::JsonOutput::{Document, Stream};
 use self::flags::*;
 use crate::args::{Args, Flag};
+use crate::cluster::commands as cluster;
 use crate::failure::Outcome;
 use crate::install::Installed;
 use crate::project::Workdir;
@@ -75,19 +76,19 @@ commands! {
         "Install modules and providers, and settle where the state lives";
     "validate" "", Document, validate::validate, [VALIDATE, VARIABLES, JSON],
         "Check the configuration, without a state or variable values";
-    "plan" "", Stream, plan::plan, [PLAN, MODES, SELECTION, VARIABLES, STATE, LOCKING, INPUT, JSON],
+    "plan" "", Stream, plan::plan, [DETACH, POOL, PLAN, MODES, SELECTION, VARIABLES, STATE, LOCKING, INPUT, JSON],
         "Show what an apply would change";
-    "apply" "[PLAN]", Stream, apply::apply, [APPROVAL, MODES, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
+    "apply" "[PLAN]", Stream, apply::apply, [DETACH, POOL, APPROVAL, MODES, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
         "Make the changes of a saved plan, or of a new one";
-    "destroy" "", Stream, apply::destroy, [APPROVAL, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
+    "destroy" "", Stream, apply::destroy, [DETACH, POOL, APPROVAL, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
         "Destroy all that the state holds";
-    "refresh" "", Stream, apply::refresh, [SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
+    "refresh" "", Stream, apply::refresh, [POOL, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
         "Bring the state up to date with the remote objects";
-    "import" "ADDRESS ID", Stream, import::import, [PARALLELISM, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT],
+    "import" "ADDRESS ID", Stream, import::import, [POOL, PARALLELISM, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT],
         "Put an existing object in the state";
-    "recover" "[ADDRESS]", Document, import::recover, [RECOVER, VARIABLES, STATE, LOCKING, INPUT, JSON],
+    "recover" "[ADDRESS]", Document, import::recover, [POOL, RECOVER, VARIABLES, STATE, LOCKING, INPUT, JSON],
         "List or settle the creates that were sent and never answered";
-    "query" "", Stream, query::query, [GENERATE, VARIABLES, INPUT, JSON], "Run the list blocks of .tfquery.hcl files";
+    "query" "", Stream, query::query, [POOL, GENERATE, VARIABLES, INPUT, JSON], "Run the list blocks of .tfquery.hcl files";
     "show" "[PATH]", Document, show::show, [SHOW, VARIABLES, JSON], "Show the state, a state file or a saved plan";
     "output" "[NAME]", Document, show::output, [OUTPUT, STATE, VARIABLES, JSON], "Show the root module's outputs";
     "console" "", Document, console::console, [VARIABLES, STATE, LOCKING, INPUT], "Evaluate expressions against the state";
@@ -109,6 +110,8 @@ commands! {
         "Forget instances without destroying them";
     "state replace-provider" "FROM TO", Stream, state::replace_provider, [APPROVAL, STATE, BACKUP, VARIABLES, LOCKING],
         "Change the provider of resources in the state";
+    "state history" "", Document, cluster::history, [VARIABLES, JSON], "On a cluster, list the state's snapshots";
+    "state restore" "SERIAL", Stream, cluster::restore, [VARIABLES, LOCKING], "Make an earlier snapshot the state again";
     "workspace list" "", Document, workspace::list, [VARIABLES], "List the workspaces";
     "workspace show" "", Document, workspace::show, [], "Print the selected workspace";
     "workspace new" "NAME", Stream, workspace::new, [SEED_STATE, VARIABLES, LOCKING], "Make a workspace and select it";
@@ -119,6 +122,15 @@ commands! {
     "providers lock" "[PROVIDER...]", Stream, providers::lock, [PLATFORMS, MIRRORS, VARIABLES],
         "Write the lock file's checksums for other platforms";
     "providers mirror" "FOLDER", Stream, providers::mirror, [PLATFORMS, VARIABLES], "Save the providers as a mirror";
+    "workers" "", Document, cluster::workers, [JSON], "List the cluster's workers";
+    "runs list" "", Document, cluster::runs, [JSON], "List the cluster's runs";
+    "runs show" "ID", Document, cluster::show_run, [JSON], "Show a run, and its plan";
+    "runs logs" "ID", Stream, cluster::logs, [FOLLOW], "Show what a run has done";
+    "runs approve" "ID", Stream, cluster::approve, [], "Let a run apply its plan";
+    "runs cancel" "ID", Stream, cluster::cancel, [], "Start nothing new in a run; a second time, also stop what runs";
+    "tokens create" "NAME", Document, cluster::create_token, [GRANT], "Make a token for the cluster, and print it";
+    "tokens list" "", Document, cluster::tokens, [JSON], "List the cluster's tokens";
+    "tokens revoke" "NAME", Stream, cluster::revoke_token, [], "End a token";
     "metadata functions" "", Document, about::functions, [JSON], "Print the signatures of the built-in functions";
     "completions" "SHELL", Document, about::completions, [], "Print the completion script for bash, zsh or fish";
     "version" "", Document, about::version, [JSON], "Print the version, and those of the locked providers";

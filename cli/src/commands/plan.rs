@@ -24,7 +24,14 @@ pub async fn plan(context: Context<'_>) -> Outcome<u8> {
     if options.mode != PlanMode::Destroy {
         project.require_files()?;
     }
-    let (plan, diagnostics) = engine::open(context, &project).await?.plan(&project, options).await?;
+    let engine = engine::open(context, &project).await?;
+    if args.is_on("detach") {
+        ["out", "generate-config-out", "detailed-exitcode"]
+            .iter()
+            .try_for_each(|it| args.at_most_one(&["detach", it]))?;
+        return engine.detach(&project, engine::Work::Plan(options)).await.map(|()| 0);
+    }
+    let (plan, diagnostics) = engine.plan(&project, options).await?;
     let kept = keep(&plan, args);
     show(&plan, ui)?;
     let checked = ui.check(diagnostics);

@@ -15,6 +15,7 @@ use hectare_store::{Backend, LockRequest, Store};
 use self::embedded::Embedded;
 pub use self::runner::Runner;
 use crate::backend::Location;
+use crate::cluster::{self, Cluster};
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};
 use crate::project::Project;
@@ -43,6 +44,19 @@ pub trait Engine {
     async fn import(&self, project: &Project, addr: InstanceAddr, id: String) -> Outcome<Diagnostics>;
 
     async fn query(&self, project: &Project) -> Outcome<(Vec<(InstanceAddr, Vec<Listed>)>, Diagnostics)>;
+
+    /// `-detach`: starts the work, and says where to follow it.
+    async fn detach(&self, _: &Project, _: Work) -> Outcome {
+        Err(failed("Invalid option", "-detach needs a cluster, and HECTARE_COORDINATOR is not set."))
+    }
+}
+
+pub enum Work {
+    Plan(PlanOptions),
+    PlanAndApply(PlanOptions),
+    Apply(Arc<Plan>),
+    Import(InstanceAddr, String),
+    Query(PlanOptions),
 }
 
 #[async_trait(?Send)]
@@ -53,19 +67,25 @@ pub trait Reviewer {
 
 /// The engine for the state that the configuration names.
 pub async fn open<'a>(context: Context<'a>, project: &Project) -> Outcome<Box<dyn Engine + 'a>> {
-    refuse_cluster()?;
+    if let Some(cluster) = Cluster::of_project(context, project).await? {
+        return Ok(Box::new(cluster));
+    }
     Ok(Box::new(Embedded::new(context, Location::of_project(context, project)?)))
 }
 
 /// The engine for the state that a saved plan was made from.
 pub async fn open_for_plan<'a>(context: Context<'a>, plan: &Plan) -> Outcome<Box<dyn Engine + 'a>> {
-    refuse_cluster()?;
+    if let Some(cluster) = Cluster::of_plan(context, plan).await? {
+        return Ok(Box::new(cluster));
+    }
     Ok(Box::new(Embedded::new(context, Location::of_plan(context, plan)?)))
 }
 
 /// Settles where the states live, for `init`.
 pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome {
-    refuse_cluster()?;
+    if cluster::is_chosen() {
+        return cluster::initialise(context, project).await;
+    }
     crate::backend::initialise(context, project).await
 }
 
@@ -104,11 +124,4 @@ pub fn lock_request(context: Context, operation: &str) -> Outcome<LockRequest> {
         (env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string()), rustix::system::uname());
     let who = format!("{user}@{}", host.nodename().to_string_lossy());
     Ok(LockRequest { operation: operation.into(), who, timeout: context.args.duration("lock-timeout")? })
-}
-
-fn refuse_cluster() -> Outcome {
-    match env::var_os("HECTARE_COORDINATOR").filter(|address| !address.is_empty()) {
-        Some(_) => Err(failed("Unsupported setting", "HECTARE_COORDINATOR is set, but this build cannot submit runs.")),
-        None => Ok(()),
-    }
 }

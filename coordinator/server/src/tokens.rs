@@ -39,12 +39,14 @@ pub struct Caller {
 
 impl Tokens {
     pub async fn open(etcd: Arc<Etcd>, secrets: &Secrets) -> anyhow::Result<Tokens> {
-        let given = [(FIRST_ADMIN, Role::Admin, &secrets.admin_token), (FIRST_WORKER, Role::Worker, &secrets.worker_token)];
+        let given =
+            [(FIRST_ADMIN, Role::Admin, &secrets.admin_token), (FIRST_WORKER, Role::Worker, &secrets.worker_token)];
         let given = given.map(|(name, role, secret)| {
             record(Grant { name: name.into(), role: role.into(), ..Grant::default() }, secret, "the environment")
         });
         let stored = etcd.list::<Token>("tokens/", 0).await?.into_iter().map(|found| found.value);
-        let callers = stored.chain(given).map(|token| Caller::new(token).map(|new| (new.name().to_owned(), Arc::new(new))));
+        let callers =
+            stored.chain(given).map(|token| Caller::new(token).map(|new| (new.name().to_owned(), Arc::new(new))));
         Ok(Tokens { by_name: Mutex::new(callers.collect::<Result<_, _>>()?), etcd, changing: Default::default() })
     }
 
@@ -71,7 +73,9 @@ impl Tokens {
 
     pub async fn revoke(&self, name: &str) -> Result<(), Status> {
         if [FIRST_ADMIN, FIRST_WORKER].contains(&name) {
-            return Err(Status::failed_precondition("that token comes from the coordinator's environment; change it there"));
+            return Err(Status::failed_precondition(
+                "that token comes from the coordinator's environment; change it there",
+            ));
         }
         let _changing = self.changing.lock().await;
         let caller = lock(&self.by_name).get(name).cloned();
@@ -122,7 +126,11 @@ impl Caller {
 
     pub fn require_on(&self, role: Role, state: &str) -> Result<(), Status> {
         self.require(role)?;
-        if self.covers_state(state) { Ok(()) } else { Err(self.denial(format_args!("does not cover the state {state:?}"))) }
+        if self.covers_state(state) {
+            Ok(())
+        } else {
+            Err(self.denial(format_args!("does not cover the state {state:?}")))
+        }
     }
 
     pub fn require_pool(&self, pool: &str) -> Result<(), Status> {

@@ -1,3 +1,113 @@
-//! A worker that joins a hectare cluster.
+//! `hectare-worker`: joins a coordinator, and runs the tasks that it sends.
 
-fn main() {}
+mod agent;
+mod posting;
+mod stream;
+mod workplace;
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use clap::{Parser, value_parser};
+use hectare_cluster::Dialer;
+use hectare_cluster::link::VERSION;
+use hectare_install::Installer;
+use hectare_proto::cluster::{DEFAULT_POOL, Hello};
+use hectare_runtime::MemoryBudget;
+use tokio::sync::Semaphore;
+use tracing_subscriber::EnvFilter;
+
+use crate::workplace::Premises;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Joins the coordinator at HECTARE_COORDINATOR with HECTARE_WORKER_TOKEN, and runs the tasks that it sends.
+///
+/// Providers and provisioners get this process's environment, less the variables that start with HECTARE_. SIGTERM
+/// lets running tasks finish; a second one stops them.
+#[derive(Parser)]
+#[command(version)]
+struct Options {
+    /// What to call this worker; no other may have the name
+    #[arg(long)]
+    name: String,
+    /// A folder of its own, for the files of runs
+    #[arg(long, value_name = "DIR")]
+    work_dir: PathBuf,
+    /// Take the work of this pool
+    #[arg(long, default_value = DEFAULT_POOL)]
+    pool: String,
+    /// How many tasks to run at once, of all runs together
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u16).range(1..))]
+    slots: u16,
+    /// How much memory providers may use together, such as 8G [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    let options = Options::parse();
+    let filter = EnvFilter::try_from_env("HECTARE_LOG").unwrap_or_else(|_| "info".into());
+    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr).init();
+    let outcome = run(options).await.inspect_err(|error| eprintln!("error: {error:#}"));
+    // Waits for no download that a run has started.
+    std::process::exit(outcome.is_err().into())
+}
+
+async fn run(options: Options) -> anyhow::Result<()> {
+    let dialer = Dialer::from_environment("HECTARE_WORKER_TOKEN")?.context("HECTARE_COORDINATOR is not set")?;
+    hide_from_children()?;
+    let claimed = claim(&options.work_dir);
+    let (_claim, runs) = claimed.with_context(|| format!("cannot use {}", options.work_dir.display()))?;
+    let installer = Installer::from_environment()?.on_progress(|line| tracing::info!("{line}"));
+    let premises = Premises {
+        runs,
+        binaries: Arc::new(move |release| installer.binary(release).map_err(|error| error.to_string())),
+        memory: Arc::new(options.memory.map_or_else(MemoryBudget::default, MemoryBudget::new)),
+        slots: Arc::new(Semaphore::new(options.slots.into())),
+    };
+    let Options { name, pool, slots, .. } = options;
+    let hello = Hello { version: VERSION.into(), name, pool, slots: slots.into(), incarnation: String::new() };
+    agent::serve(dialer, hello, Arc::new(premises)).await
+}
+
+/// Locks the folder, and clears away what a killed worker left. Gives the folder for runs.
+fn claim(work_dir: &Path) -> anyhow::Result<(File, PathBuf)> {
+    fs::create_dir_all(work_dir)?;
+    let lock = File::create(work_dir.join("hectare.lock"))?;
+    lock.try_lock().map_err(|_| anyhow!("another worker is using it"))?;
+    let runs = work_dir.canonicalize()?.join("hectare-runs");
+    if runs.exists() {
+        fs::remove_dir_all(&runs)?;
+    }
+    fs::create_dir(&runs)?;
+    Ok((lock, runs))
+}
+
+/// A run's processes have this one's user, and could otherwise read its token from /proc.
+fn hide_from_children() -> std::io::Result<()> {
+    #[cfg(target_os = "linux")]
+    rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+    Ok(())
+}
+
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.to_uppercase();
+    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == unit.trim_end_matches(['B', 'I']));
+    let size = number.parse::<u64>().ok().zip(power).and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
+    size.ok_or("a size is a whole number and K, M, G or T")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_have_binary_units() {
+        assert_eq!(["512", "8G", "2MiB"].map(super::parse_size), [Ok(512), Ok(8 << 30), Ok(2 << 20)]);
+        assert!(["", "1.5G", "G", "99999999999T"].iter().all(|text| super::parse_size(text).is_err()));
+    }
+}

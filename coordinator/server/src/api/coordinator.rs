@@ -6,8 +6,9 @@ use std::time::Duration;
 use futures::{StreamExt, future, stream};
 use hectare_proto::cluster::coordinator_server::Coordinator;
 use hectare_proto::cluster::{
-    self as wire, Empty, FollowRequest, Grant, LockRef, NewToken, ReadStateRequest, ReadStateResponse, Role, RunInfo, RunList, RunRef, StateRef,
-    Submission, TokenList, TokenRef, Update, VersionList, WorkerList, WorkspaceList, WriteStateRequest,
+    self as wire, Empty, FollowRequest, Grant, LockRef, NewToken, ReadStateRequest, ReadStateResponse, Role, RunInfo,
+    RunList, RunRef, StateRef, Submission, TokenList, TokenRef, Update, VersionList, WorkerList, WorkspaceList,
+    WriteStateRequest,
 };
 use hectare_store::{LockRequest, Store, StoreError};
 use tokio::task::spawn_blocking;
@@ -59,13 +60,17 @@ impl Coordinator for Api {
         self.run_info(&caller, &request.id, |_| Role::Read)?;
         let updates = self.parts.runs.follow(request).await?;
         let revoked = || Status::unauthenticated("the token has been revoked");
-        Ok(Response::new(updates.map(move |update| if caller.is_revoked() { Err(revoked()) } else { Ok(update) }).boxed()))
+        Ok(Response::new(
+            updates.map(move |update| if caller.is_revoked() { Err(revoked()) } else { Ok(update) }).boxed(),
+        ))
     }
 
     async fn approve(&self, request: Request<RunRef>) -> Reply<Empty> {
         let (caller, RunRef { id }) = open(request)?;
         let info = self.run_info(&caller, &id, |_| Role::Apply)?;
-        let refusal = |found: wire::Status| Status::failed_precondition(format!("the run awaits no approval: it is {}", found.word()));
+        let refusal = |found: wire::Status| {
+            Status::failed_precondition(format!("the run awaits no approval: it is {}", found.word()))
+        };
         // A run that was approved when it was submitted may be over before its submitter says so again.
         if info.approved_by.is_none() {
             self.unfinished(&info)?.approve(caller.name()).map_err(refusal)?;
@@ -97,7 +102,9 @@ impl Coordinator for Api {
     async fn list_workspaces(&self, request: Request<StateRef>) -> Reply<WorkspaceList> {
         let (caller, state) = open(request)?;
         let place = place(&caller, Role::Read, Some(StateRef { workspace: DEFAULT_WORKSPACE.into(), ..state }))?;
-        Ok(Response::new(WorkspaceList { workspaces: self.parts.states.workspaces(&place.state.name).await.map_err(status)? }))
+        Ok(Response::new(WorkspaceList {
+            workspaces: self.parts.states.workspaces(&place.state.name).await.map_err(status)?,
+        }))
     }
 
     async fn create_workspace(&self, request: Request<StateRef>) -> Reply<Empty> {
@@ -112,14 +119,7 @@ impl Coordinator for Api {
         if place.state.workspace == DEFAULT_WORKSPACE {
             return Err(invalid("the default workspace cannot be deleted"));
         }
-        // The command may have locked it, to see that it is empty.
-        let is_its = |held: &&Borrowed| held.state == place.state && Arc::ptr_eq(&held.token, &caller);
-        let held = lock(&self.locks).values().find(is_its).map(|held| held.store.clone());
-        let Some(store) = held else {
-            return self.briefly_locked(place, "workspace-delete", caller.signature(""), async |store| store.delete().await).await;
-        };
-        tracing::info!(target: "audit", by = caller.name(), state = %place.state, "workspace-delete");
-        store.delete().await.map_err(status).and_then(|()| done())
+        self.briefly_locked(place, "workspace-delete", caller.signature(""), async |store| store.delete().await).await
     }
 
     async fn read_state(&self, request: Request<ReadStateRequest>) -> Reply<ReadStateResponse> {
@@ -130,20 +130,31 @@ impl Coordinator for Api {
             Some(serial) => states.read_version(&place, serial).await,
             None => states.store(place, "").read().await,
         };
-        let pack = || state?.as_ref().map(wire::State::pack).transpose().map_err(|error| StoreError::Refused(error.to_string()));
+        let pack = || {
+            state?.as_ref().map(wire::State::pack).transpose().map_err(|error| StoreError::Refused(error.to_string()))
+        };
         Ok(Response::new(ReadStateResponse { state: compute(pack).await.map_err(status)? }))
+    }
+
+    async fn summarize_state(&self, request: Request<StateRef>) -> Reply<wire::StateSummary> {
+        let (caller, state) = open(request)?;
+        let store = self.parts.states.store(place(&caller, Role::Read, Some(state))?, "");
+        store.summarize().await.map(Response::new).map_err(status)
     }
 
     async fn write_state(&self, request: Request<WriteStateRequest>) -> Reply<Empty> {
         let (caller, request) = open(request)?;
         let held = request.lock.unwrap_or_default();
         let place = place(&caller, Role::Apply, held.state.clone())?;
-        let unpack = || request.state.unwrap_or_default().unpack().map_err(|error| format!("cannot read the state: {error}"));
+        let unpack =
+            || request.state.unwrap_or_default().unpack().map_err(|error| format!("cannot read the state: {error}"));
         let state = Arc::new(spawn_blocking(unpack).await.map_err(invalid)?.map_err(invalid)?);
         if held.id.is_empty() {
-            return self.briefly_locked(place, "write", caller.signature(&request.user), async |store| store.write(state).await).await;
+            return self
+                .briefly_locked(place, "write", caller.signature(""), async |store| store.write(state).await)
+                .await;
         }
-        tracing::info!(target: "audit", by = caller.signature(&request.user), state = %place.state, "write");
+        tracing::info!(target: "audit", by = caller.name(), state = %place.state, "write");
         self.borrowed(&caller, &held)?.write(state).await.map_err(status).and_then(|()| done())
     }
 
@@ -157,7 +168,8 @@ impl Coordinator for Api {
         store.lock(&LockRequest { operation, who: caller.signature(&request.user), timeout }).await.map_err(status)?;
 
         let (returned, recall) = (CancellationToken::new(), Recall(self.clone(), id.clone()));
-        let borrowed = Borrowed { store, state: state.clone(), token: caller, _returned: returned.clone().drop_guard() };
+        let borrowed =
+            Borrowed { store, state: state.clone(), token: caller, _returned: returned.clone().drop_guard() };
         lock(&self.locks).insert(id.clone(), borrowed);
         let held = async move {
             let _recall = recall;
@@ -230,7 +242,13 @@ impl Api {
         store.ok_or_else(|| Status::failed_precondition("the lock on the state was lost with the connection"))
     }
 
-    async fn briefly_locked(&self, place: Place, operation: &str, who: String, change: impl AsyncFnOnce(&EtcdStore) -> Stored<()>) -> Reply<Empty> {
+    async fn briefly_locked(
+        &self,
+        place: Place,
+        operation: &str,
+        who: String,
+        change: impl AsyncFnOnce(&EtcdStore) -> Stored<()>,
+    ) -> Reply<Empty> {
         tracing::info!(target: "audit", by = who, state = %place.state, "{operation}");
         let store = self.parts.states.store(place, "a state command");
         store.lock(&LockRequest { operation: operation.into(), who, timeout: Duration::ZERO }).await.map_err(status)?;

@@ -55,7 +55,8 @@ pub fn status(error: StoreError) -> Status {
 }
 
 fn authenticate(parts: &Coordinator, mut request: Request<()>) -> Result<Request<()>, Status> {
-    let secret = request.metadata().get("authorization").and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+    let secret =
+        request.metadata().get("authorization").and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
     let Some(caller) = secret.and_then(|secret| parts.tokens.identify(secret)) else {
         tracing::info!(target: "audit", from = ?request.remote_addr(), "refused: no known token");
         return Err(Status::unauthenticated("the coordinator does not know this token"));

@@ -28,7 +28,8 @@ pub(super) fn job(submitter: Arc<Caller>, submission: Submission) -> Result<Job,
     let tree = submission.tree.unwrap_or_default();
     Ok(Job {
         place,
-        is_approved: matches!(work, Work::Apply(..) | Work::Import(..)) || submission.approved && matches!(work, Work::PlanAndApply),
+        is_approved: matches!(work, Work::Apply(..) | Work::Import(..))
+            || submission.approved && matches!(work, Work::PlanAndApply),
         work,
         config: request.config,
         inputs: request.inputs,
@@ -49,7 +50,9 @@ fn work(submission: &Submission) -> Result<Work, Status> {
         Operation::Query => Work::Query,
         Operation::Apply if submission.saved_plan.is_empty() => Work::PlanAndApply,
         Operation::Apply => Work::Apply(Arc::new(read_plan(&submission.saved_plan)?), submission.saved_plan.len()),
-        Operation::Import => Work::Import(submission.import_address.parse().map_err(invalid)?, submission.import_id.clone()),
+        Operation::Import => {
+            Work::Import(submission.import_address.parse().map_err(invalid)?, submission.import_id.clone())
+        }
         Operation::Unspecified => return Err(invalid("this coordinator does not know the operation")),
     })
 }

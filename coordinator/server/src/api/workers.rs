@@ -24,12 +24,17 @@ impl Dispatch for Api {
     async fn join(&self, request: Request<Streaming<Frame>>) -> Reply<Replies<Frame>> {
         let (caller, mut frames) = open(request)?;
         caller.require(Role::Worker)?;
-        let first = tokio::time::timeout(SILENCE, frames.message()).await.map_err(|_| Status::unavailable("no hello came"))??;
+        let first = tokio::time::timeout(SILENCE, frames.message())
+            .await
+            .map_err(|_| Status::unavailable("no hello came"))??;
         let Some(Body::Hello(hello)) = first.and_then(|frame| frame.body) else {
             return Err(invalid("a worker must begin with a hello"));
         };
         if hello.version != VERSION {
-            let message = format!("the worker has version {:?} and the coordinator {VERSION:?}; they must be the same", hello.version);
+            let message = format!(
+                "the worker has version {:?} and the coordinator {VERSION:?}; they must be the same",
+                hello.version
+            );
             return Err(Status::failed_precondition(message));
         }
         check_name("worker", &hello.name).and(check_name("pool", &hello.pool)).map_err(invalid)?;
@@ -75,7 +80,8 @@ impl Api {
             return check_name("state", scope).map(|()| scope.into()).map_err(invalid);
         }
         let run = self.parts.crew.engagement(scope).filter(|run| run.employs(caller));
-        run.map(|run| run.files.state_name.clone()).ok_or_else(|| Status::permission_denied("that run has given this worker no work"))
+        run.map(|run| run.files.state_name.clone())
+            .ok_or_else(|| Status::permission_denied("that run has given this worker no work"))
     }
 }
 

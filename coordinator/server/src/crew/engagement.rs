@@ -7,7 +7,7 @@ use hectare_cluster::link::Packer;
 use hectare_model::{Order, Report, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Changes, DEFAULT_POOL, Empty, Entry, Opening};
-use hectare_run::{Run, WorkerId, WorkerInfo};
+use hectare_run::{Run, Serves, WorkerId, WorkerInfo};
 
 use super::Worker;
 use super::link::Deliver;
@@ -33,7 +33,13 @@ struct Posting {
 }
 
 impl Engagement {
-    pub fn new(run: Run, live: Arc<LiveRun>, files: Arc<RunFiles>, submitter: Arc<Caller>, environment: HashMap<String, String>) -> Engagement {
+    pub fn new(
+        run: Run,
+        live: Arc<LiveRun>,
+        files: Arc<RunFiles>,
+        submitter: Arc<Caller>,
+        environment: HashMap<String, String>,
+    ) -> Engagement {
         Engagement { run, live, files, submitter, environment, postings: Mutex::default() }
     }
 
@@ -43,7 +49,9 @@ impl Engagement {
 
     /// Whether a worker with this token has been given work.
     pub fn employs(&self, token: &Arc<Caller>) -> bool {
-        lock(&self.postings).values().any(|posting| posting.changes.is_some() && Arc::ptr_eq(&posting.worker.token, token))
+        lock(&self.postings)
+            .values()
+            .any(|posting| posting.changes.is_some() && Arc::ptr_eq(&posting.worker.token, token))
     }
 
     /// A run never learns of a worker that its token, or the worker's, keeps from it.
@@ -54,14 +62,14 @@ impl Engagement {
         }
         let posting = || Posting { worker: worker.clone(), packer: Packer::default(), changes: None };
         lock(&self.postings).entry(id.0).or_insert_with(posting);
-        let pool = Some(hello.pool.clone()).filter(|pool| pool != DEFAULT_POOL);
-        let info = WorkerInfo { id, name: hello.name.as_str().into(), pool, slots: hello.slots as usize };
+        let serves = Serves::Pool(Some(hello.pool.clone()).filter(|pool| pool != DEFAULT_POOL));
+        let info = WorkerInfo { id, name: hello.name.as_str().into(), serves, slots: hello.slots as usize };
         let engagement = Arc::downgrade(self);
         let orders = move |order| {
-if let Some(engagement) = engagement.upgrade() {
-engagement.order(id, order);
-}
-};
+            if let Some(engagement) = engagement.upgrade() {
+                engagement.order(id, order);
+            }
+        };
         self.run.worker_joined(info, Box::new(orders));
     }
 
@@ -100,7 +108,8 @@ engagement.order(id, order);
 
     fn employed(&self, id: WorkerId) -> anyhow::Result<Arc<Worker>> {
         let postings = lock(&self.postings);
-        let worker = postings.get(&id.0).filter(|posting| posting.changes.is_some()).map(|posting| posting.worker.clone());
+        let worker =
+            postings.get(&id.0).filter(|posting| posting.changes.is_some()).map(|posting| posting.worker.clone());
         worker.ok_or_else(|| anyhow::anyhow!("it spoke of a run that gave it no work"))
     }
 

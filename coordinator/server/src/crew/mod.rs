@@ -55,18 +55,27 @@ impl Crew {
     }
 
     /// Gives the frames for the worker.
-    pub fn join(self: &Arc<Self>, hello: Hello, token: Arc<Caller>, frames: Streaming<Frame>) -> Result<UnboundedReceiver<Frame>, Status> {
+    pub fn join(
+        self: &Arc<Self>,
+        hello: Hello,
+        token: Arc<Caller>,
+        frames: Streaming<Frame>,
+    ) -> Result<UnboundedReceiver<Frame>, Status> {
         let mut roster = lock(&self.roster);
         let namesakes = || roster.workers.values().filter(|member| member.worker.hello.name == hello.name);
-        let known = namesakes().find(|member| member.may_resume && member.worker.hello == hello && Arc::ptr_eq(&member.worker.token, &token));
+        let known = namesakes().find(|member| {
+            member.may_resume && member.worker.hello == hello && Arc::ptr_eq(&member.worker.token, &token)
+        });
         if known.is_none() && namesakes().any(|member| member.is_reachable) {
             return Err(Status::already_exists(format!("a worker named {:?} is connected already", hello.name)));
         }
         let (stream, outgoing) = unbounded_channel();
-        let _ = stream.send(Frame { body: Some(Body::Welcome(Welcome { resumed: known.is_some() })), ..Frame::default() });
+        let _ =
+            stream.send(Frame { body: Some(Body::Welcome(Welcome { resumed: known.is_some() })), ..Frame::default() });
         let worker = known.map(|member| member.worker.clone()).unwrap_or_else(|| self.enrol(hello, token));
         worker.link.do_send(Attach { incoming: frames, outgoing: stream });
-        let new = || Member { worker: worker.clone(), is_reachable: false, is_draining: false, may_resume: true, tasks: 0 };
+        let new =
+            || Member { worker: worker.clone(), is_reachable: false, is_draining: false, may_resume: true, tasks: 0 };
         roster.workers.entry(worker.id.0).or_insert_with(new);
         Ok(outgoing)
     }

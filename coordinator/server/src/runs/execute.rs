@@ -90,7 +90,8 @@ pub(super) async fn execute(job: Job, runs: &Runs, live: &Arc<LiveRun>) {
         outcome = AssertUnwindSafe(execution.perform()).catch_unwind() => outcome,
         never = heed_wishes(&job, live, &run) => match never {},
     };
-    let outcome = outcome.unwrap_or_else(|_| execution.fail("Internal error", "The run panicked. This is a bug in hectare."));
+    let outcome =
+        outcome.unwrap_or_else(|_| execution.fail("Internal error", "The run panicked. This is a bug in hectare."));
     execution.end(outcome).await;
 }
 
@@ -114,15 +115,37 @@ impl<'a> Execution<'a> {
         let log = live.clone();
         let run = Run::start(RunSetup {
             files: files.clone(),
-            remote_states: Arc::new(Neighbours { states: runs.states.clone(), files: files.clone(), submitter: submitter.clone() }),
+            remote_states: Arc::new(Neighbours {
+                states: runs.states.clone(),
+                files: files.clone(),
+                submitter: submitter.clone(),
+            }),
             events: Box::new(move |events| log.events(events)),
             parallelism: job.parallelism,
             pool: job.pool.clone(),
         });
-        runs.crew.engage(Arc::new(Engagement::new(run.clone(), live.clone(), files.clone(), submitter, job.environment.clone())));
+        runs.crew.engage(Arc::new(Engagement::new(
+            run.clone(),
+            live.clone(),
+            files.clone(),
+            submitter,
+            job.environment.clone(),
+        )));
         let store = runs.states.store(job.place.clone(), &format!("run {}", live.id));
         let (sources, diagnostics, published_changes, plan_timestamp, result) = Default::default();
-        Execution { job, runs, live, run, store, files, sources, diagnostics, published_changes, plan_timestamp, result }
+        Execution {
+            job,
+            runs,
+            live,
+            run,
+            store,
+            files,
+            sources,
+            diagnostics,
+            published_changes,
+            plan_timestamp,
+            result,
+        }
     }
 
     async fn perform(&mut self) -> Step {
@@ -190,7 +213,11 @@ impl<'a> Execution<'a> {
     /// Also gives the size of the plan's file, and the state that it was made from.
     async fn plan(&mut self, config: &Arc<Config>) -> Step<(Arc<Plan>, usize, State)> {
         let state = self.read_state().await?;
-        let (plan, diagnostics) = self.run.plan(config.clone(), self.job.inputs.clone(), state.clone()).await;
+        let (mut plan, mut diagnostics) = self.run.plan(config.clone(), self.job.inputs.clone(), state.clone()).await;
+        if self.live.is_cancelled() && !diagnostics.has_errors() {
+            diagnostics.push(Diagnostic::error("Interrupted", "Nothing was changed."));
+            plan.errored = true;
+        }
         let file = self.check("Cannot encode the plan", planfile::write(&plan))?;
         let (is_usable, size) = (!plan.errored && !diagnostics.has_errors(), file.len());
         self.plan_timestamp = Some(plan.timestamp);
@@ -207,7 +234,8 @@ impl<'a> Execution<'a> {
         if self.job.is_detached && !plan.has_changes() {
             return Ok(());
         }
-        let approved = self.unless_cancelled(tokio::time::timeout(LONGEST_WAIT_FOR_APPROVAL, self.live.approved())).await?;
+        let approved =
+            self.unless_cancelled(tokio::time::timeout(LONGEST_WAIT_FOR_APPROVAL, self.live.approved())).await?;
         approved.or_else(|_| self.fail("Not approved", "Nobody approved the plan within a day."))
     }
 
@@ -218,7 +246,11 @@ impl<'a> Execution<'a> {
         self.set_status(Status::Applying);
         let variables = self.job.inputs.variables.clone();
         let applied = self.run.apply(config, plan, variables, current, self.store.clone()).await;
-        let outputs = State { revision: applied.state.revision.clone(), outputs: applied.state.outputs.clone(), ..State::default() };
+        let outputs = State {
+            revision: applied.state.revision.clone(),
+            outputs: applied.state.outputs.clone(),
+            ..State::default()
+        };
         let shown = wire::State::pack(if applied.saved { &outputs } else { &applied.state });
         (self.result.tally, self.result.unsaved) = (Some(applied.tally.into()), !applied.saved);
         let outcome = self.absorb(applied.diagnostics);
@@ -227,8 +259,10 @@ impl<'a> Execution<'a> {
     }
 
     async fn import(&mut self, config: Arc<Config>, addr: &InstanceAddr, id: &str) -> Step {
-        let state = self.read_state().await?;
-        let (state, diagnostics) = self.run.import(config, self.job.inputs.clone(), state, addr.clone(), id.into()).await;
+        let mut state = self.read_state().await?;
+        state.doubts.remove(addr);
+        let (state, diagnostics) =
+            self.run.import(config, self.job.inputs.clone(), state, addr.clone(), id.into()).await;
         self.absorb(diagnostics)?;
         let saved = commit(self.store.as_ref(), state.ok_or(Halt)?).await;
         self.check("Cannot save the state", saved).map(drop)
@@ -237,7 +271,8 @@ impl<'a> Execution<'a> {
     async fn query(&mut self, config: Arc<Config>) -> Step {
         let (listed, diagnostics) = self.run.query(config, self.job.inputs.clone()).await;
         let outcome = self.absorb(diagnostics);
-        self.result.listings = self.check("Cannot encode the results", listed.into_iter().map(Listing::pack).collect())?;
+        self.result.listings =
+            self.check("Cannot encode the results", listed.into_iter().map(Listing::pack).collect())?;
         outcome
     }
 
@@ -262,10 +297,13 @@ impl<'a> Execution<'a> {
             Err(Halt) if self.live.is_cancelled() => Status::Cancelled,
             Err(Halt) => Status::Failed,
         };
-        self.live.describe(|info| (info.status, info.finished_at, info.tally) = (status.into(), Some(crate::now()), self.result.tally));
+        self.live.describe(|info| {
+            (info.status, info.finished_at, info.tally) = (status.into(), Some(crate::now()), self.result.tally)
+        });
         let (files, diagnostics) = (self.new_changes(), diagnostics_to_wire(self.diagnostics, &self.sources));
         let finished = Kind::Finished(Finished { status: status.into(), diagnostics, files, ..self.result });
-        let holdings = Holdings { submitted: self.job.tree.entries.clone(), written: self.files.changes_since(0, None).0 };
+        let holdings =
+            Holdings { submitted: self.job.tree.entries.clone(), written: self.files.changes_since(0, None).0 };
         let log = self.live.log_ending_with(finished.clone());
         if let Err(error) = self.runs.archive.finish(self.live.info(), log, holdings, self.plan_timestamp).await {
             tracing::warn!(%error, run = self.live.id, "cannot archive the run");

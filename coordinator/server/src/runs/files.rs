@@ -72,7 +72,9 @@ impl RunFiles {
     pub fn fill_in(&self, mut entries: Vec<Entry>) -> anyhow::Result<()> {
         let tree = lock(&self.tree);
         let listing = &tree.listing;
-        entries.retain(|entry| entry.kind.is_some() && !listing.contains(&entry.path) && listing.layout.area_of(&entry.path).is_some());
+        entries.retain(|entry| {
+            entry.kind.is_some() && !listing.contains(&entry.path) && listing.layout.area_of(&entry.path).is_some()
+        });
         drop(tree);
         self.change(None, entries)
     }
@@ -82,7 +84,8 @@ impl RunFiles {
         let tree = lock(&self.tree);
         let latest: BTreeMap<_, _> = tree.changes[seen..].iter().map(|change| (&change.1.path, change)).collect();
         let news = latest.into_values().filter(|(author, _)| reader.is_none() || *author != reader);
-        let (mut deletions, writes): (Vec<_>, Vec<_>) = news.map(|(_, entry)| entry.clone()).partition(|entry| entry.kind.is_none());
+        let (mut deletions, writes): (Vec<_>, Vec<_>) =
+            news.map(|(_, entry)| entry.clone()).partition(|entry| entry.kind.is_none());
         // A folder's contents go before it does.
         deletions.reverse();
         ([deletions, writes].concat(), tree.changes.len())
@@ -134,10 +137,13 @@ impl RemoteStates for Neighbours {
         match backend {
             "etcd" => self.on_cluster(setting("name").ok_or("config must give the state's name")?, workspace).await,
             "local" if workspace == DEFAULT_WORKSPACE => self.in_tree(setting("path").unwrap_or("terraform.tfstate")),
-            "local" => {
-                self.in_tree(&format!("{}/{workspace}/terraform.tfstate", setting("workspace_dir").unwrap_or("terraform.tfstate.d")))
-            }
-            _ => Err(format!("on a cluster, a remote state must have the backend \"etcd\" or \"local\", not {backend:?}")),
+            "local" => self.in_tree(&format!(
+                "{}/{workspace}/terraform.tfstate",
+                setting("workspace_dir").unwrap_or("terraform.tfstate.d")
+            )),
+            _ => Err(format!(
+                "on a cluster, a remote state must have the backend \"etcd\" or \"local\", not {backend:?}"
+            )),
         }
     }
 }

@@ -130,7 +130,9 @@ impl LiveRun {
         let batch = |events: Vec<Event>| Kind::Events(Events { events: events.into_iter().map(Into::into).collect() });
         self.publish(batch(events));
         if self.log.borrow().bytes >= LARGEST_LOG {
-            self.publish(batch(vec![Event::Notice("The log is full. The run goes on, and shows no more steps.".into())]));
+            self.publish(batch(vec![Event::Notice(
+                "The log is full. The run goes on, and shows no more steps.".into(),
+            )]));
         }
     }
 

@@ -57,7 +57,8 @@ impl Runs {
         let live = self.admit(&job)?;
         // Apart from the call, which ends wherever it is if its caller goes away.
         let start = async move {
-            let started = self.archive.begin(&live, &job.tree).await.map_err(status).and_then(|()| self.spawn(job, &live));
+            let started =
+                self.archive.begin(&live, &job.tree).await.map_err(status).and_then(|()| self.spawn(job, &live));
             if started.is_err() {
                 lock(&self.live).remove(&live.id);
                 self.archive.forget(&live.id);
@@ -122,7 +123,7 @@ impl Runs {
         Ok(live)
     }
 
-    /// A run computes for long stretches and waits for files, so it shares its thread with nothing else.
+    /// Loading a configuration and encoding a plan can take long, so they share no thread with other runs.
     fn spawn(self: &Arc<Self>, job: Job, live: &Arc<LiveRun>) -> Result<(), Status> {
         let (runs, live) = (self.clone(), live.clone());
         let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
@@ -130,6 +131,9 @@ impl Runs {
             actix::System::new().block_on(execute::execute(job, &runs, &live));
             lock(&runs.live).remove(&live.id);
         };
-        thread.spawn(carry_out).map(drop).map_err(|error| Status::resource_exhausted(format!("cannot start a thread: {error}")))
+        thread
+            .spawn(carry_out)
+            .map(drop)
+            .map_err(|error| Status::resource_exhausted(format!("cannot start a thread: {error}")))
     }
 }

@@ -1,18 +1,19 @@
 //! One state in etcd, as a `Store`. Each write is conditional on the lock, and on the snapshot that it follows.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use hectare_model::{Record, State, codec, statefile};
-use hectare_proto::cluster::Version;
+use hectare_proto::cluster::{StateSummary, Version};
 use hectare_proto::stored::{JournalEntry, Lock, Manifest};
 use hectare_store::{LockRequest, Store, StoreError};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::lock::Held;
 use super::{Place, States};
-use crate::storage::{Etcd, Stored, Vault, compute, unreadable};
+use crate::storage::{Etcd, Found, Stored, Vault, compute, unreadable};
 
 /// Of the records' encoding.
 const JOURNAL_FORMAT: u32 = 1;
@@ -51,7 +52,8 @@ impl Store for EtcdStore {
     }
 
     async fn lock(&self, request: &LockRequest) -> Stored<()> {
-        let record = Lock { id: self.holder.clone(), operation: request.operation.clone(), who: request.who.clone(), since: 0 };
+        let record =
+            Lock { id: self.holder.clone(), operation: request.operation.clone(), who: request.who.clone(), since: 0 };
         let lock = self.states.locks.acquire(&self.place, record, request.timeout).await?;
         *self.tenure.lock().await = Some(Tenure { lock, head: None, appends: 0 });
         Ok(())
@@ -77,6 +79,8 @@ impl Store for EtcdStore {
     async fn write(&self, state: Arc<State>) -> Stored<()> {
         let mut tenure = self.tenure().await?;
         let (revision, intents) = (state.revision.clone(), state.open_intents());
+        let providers: BTreeSet<_> = state.resources.values().map(|resource| &resource.provider.provider).collect();
+        let providers = providers.into_iter().map(ToString::to_string).collect();
         let file = compute(move || {
             let mut file = Vec::new();
             statefile::write(&state, &mut file).map_err(|error| StoreError::Refused(error.to_string()))?;
@@ -93,7 +97,7 @@ impl Store for EtcdStore {
         });
         let chunks = self.chunks().save(file).await?;
         let intents = if intents.is_empty() { None } else { Some(self.entry(&intents).await?) };
-        self.switch(&mut tenure, Manifest { generation: 0, version, chunks }, intents.as_ref()).await?;
+        self.switch(&mut tenure, Manifest { generation: 0, version, chunks, providers }, intents.as_ref()).await?;
         if let Err(error) = self.states.prune(&self.place, &intents.unwrap_or_default().chunks).await {
             tracing::warn!(%error, state = %self.place.state, "cannot drop old snapshots");
         }
@@ -125,10 +129,29 @@ impl EtcdStore {
         etcd.commit(write.delete(etcd, &place.head())).await.map(drop)
     }
 
-    async fn read_once(&self) -> Stored<Option<State>> {
+    pub async fn summarize(&self) -> Stored<StateSummary> {
+        let (manifest, journal) = self.head_and_journal().await?;
+        let exists = !manifest.chunks.is_empty() || !journal.is_empty();
+        let mut providers = BTreeSet::from_iter(manifest.providers);
+        for entry in journal {
+            providers.extend(self.records(&entry.key, entry.value).await?.iter().map(|record| match record {
+                Record::Intent(_, intent) => intent.provider.provider.to_string(),
+                Record::Objects { provider, .. } | Record::Created { provider, .. } => provider.provider.to_string(),
+            }));
+        }
+        Ok(StateSummary { exists, providers: providers.into_iter().collect() })
+    }
+
+    /// Both as they were at one moment.
+    async fn head_and_journal(&self) -> Stored<(Manifest, Vec<Found<JournalEntry>>)> {
         let (head, revision) = self.etcd().get::<Manifest>(&self.place.head()).await?;
         let manifest = head.map(|found| found.value).unwrap_or_default();
-        let journal = self.etcd().list::<JournalEntry>(&self.place.journal(manifest.generation), revision).await?;
+        let journal = self.etcd().list(&self.place.journal(manifest.generation), revision).await?;
+        Ok((manifest, journal))
+    }
+
+    async fn read_once(&self) -> Stored<Option<State>> {
+        let (manifest, journal) = self.head_and_journal().await?;
         let mut state = read_snapshot(&self.chunks(), &self.place, &manifest).await?;
         for entry in journal {
             let state = state.get_or_insert_default();
@@ -188,7 +211,8 @@ impl EtcdStore {
         if entry.format != JOURNAL_FORMAT {
             return Err(unreadable(key, format!("it has format {}, from another release of hectare", entry.format)));
         }
-        let compressed = if entry.chunks.is_empty() { entry.records } else { self.chunks().load(&entry.chunks).await?.into() };
+        let compressed =
+            if entry.chunks.is_empty() { entry.records } else { self.chunks().load(&entry.chunks).await?.into() };
         let encoded = zstd::decode_all(&compressed[..]).map_err(|error| unreadable(key, error))?;
         codec::decode(&encoded).map_err(|error| unreadable(key, error))
     }

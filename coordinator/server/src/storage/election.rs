@@ -49,8 +49,7 @@ impl Candidate {
         Ok(Etcd::new(self.client.clone(), format!("{}/v1/", self.prefix), still_leading, keyring, self.quota))
     }
 
-    /// Returns when etcd says that the lease has run out. While etcd cannot be reached, nobody else can lead either or
-    /// no write of ours can succeed, so runs wait rather than end.
+    /// Returns when etcd says that the lease has run out. Until it answers, runs wait: no write can succeed anyway.
     pub async fn keep_lease(&self) {
         let mut renewed = Instant::now();
         loop {
@@ -71,7 +70,7 @@ impl Candidate {
     /// Whether there was still a lease. The client renews it once in opening the stream, and tells if it is gone.
     async fn renew(&self) -> Result<bool, etcd_client::Error> {
         match self.client.clone().lease_keep_alive(self.lease).await {
-            Err(etcd_client::Error::LeaseKeepAliveError(_)) => Ok(false),
+            Err(etcd_client::Error::LeaseKeepAliveError(cause)) if cause == "lease not found" => Ok(false),
             other => other.map(|_| true),
         }
     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use etcd_client::{Client, Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, KvClient, Txn, TxnOp, TxnOpResponse};
+use etcd_client::{
+    Client, Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, KvClient, Txn, TxnOp, TxnOpResponse,
+};
 use hectare_store::StoreError;
 use prost::Message;
 use tonic::Code;
@@ -43,7 +45,13 @@ pub struct Write {
 }
 
 impl Etcd {
-    pub(super) fn new(client: Client, prefix: String, still_leading: Compare, keyring: Arc<Keyring>, quota: u64) -> Etcd {
+    pub(super) fn new(
+        client: Client,
+        prefix: String,
+        still_leading: Compare,
+        keyring: Arc<Keyring>,
+        quota: u64,
+    ) -> Etcd {
         let kv = client.kv_client().max_decoding_message_size(512 << 20);
         Etcd { client, kv, prefix, still_leading, keyring, quota }
     }
@@ -69,7 +77,9 @@ impl Etcd {
         let answer = persist(|| async { self.kv.clone().txn(txn.clone()).await }).await?;
         match answer.header() {
             Some(header) if answer.succeeded() => Ok(header.revision()),
-            _ => Err(StoreError::Refused("this coordinator no longer leads, or no longer holds the state's lock".into())),
+            _ => {
+                Err(StoreError::Refused("this coordinator no longer leads, or no longer holds the state's lock".into()))
+            }
         }
     }
 
@@ -98,7 +108,8 @@ impl Etcd {
         let (mut start, mut all) = (self.full(prefix).into_bytes(), Vec::new());
         let options = options.with_range(after(&start));
         loop {
-            let mut page = persist(|| async { self.kv.clone().get(start.clone(), Some(options.clone())).await }).await?;
+            let mut page =
+                persist(|| async { self.kv.clone().get(start.clone(), Some(options.clone())).await }).await?;
             all.extend(page.take_kvs());
             match all.last().filter(|_| page.more()) {
                 Some(last) => start = [last.key(), &[0]].concat(),

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 pub use election::Candidate;
-pub use etcd::{Etcd, Write};
+pub use etcd::{Etcd, Found, Write};
 use hectare_store::StoreError;
 pub use keyring::Keyring;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -39,7 +39,8 @@ impl Storage {
         let elsewhere = blobs.map(shelf::open).transpose().context("cannot use --blobs")?;
         if etcd.keyring.has_old_keys() {
             for shelf in elsewhere.iter().cloned().chain([etcd.clone() as Arc<dyn Shelf>]) {
-                let count = shelf::reseal(shelf.as_ref(), &etcd.keyring).await.context("cannot replace the state key")?;
+                let count =
+                    shelf::reseal(shelf.as_ref(), &etcd.keyring).await.context("cannot replace the state key")?;
                 tracing::info!(count, "encrypted values anew with the present key");
             }
         }

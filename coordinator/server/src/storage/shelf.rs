@@ -48,12 +48,18 @@ struct Folder(PathBuf);
 impl Folder {
     async fn with<T: Send + 'static>(&self, work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static) -> Stored<T> {
         let base = self.0.clone();
-        compute(move || work(&base).map_err(|error| StoreError::Unavailable(format!("{}: {error}", base.display())))).await
+        compute(move || work(&base).map_err(|error| StoreError::Unavailable(format!("{}: {error}", base.display()))))
+            .await
     }
 
-    async fn each<T: Send + 'static>(&self, keys: &[String], work: fn(PathBuf) -> io::Result<T>) -> Stored<Vec<Option<T>>> {
+    async fn each<T: Send + 'static>(
+        &self,
+        keys: &[String],
+        work: fn(PathBuf) -> io::Result<T>,
+    ) -> Stored<Vec<Option<T>>> {
         let (keys, absent) = (keys.to_vec(), |error: &io::Error| error.kind() == io::ErrorKind::NotFound);
-        let attempt = move |path| work(path).map(Some).or_else(|error| if absent(&error) { Ok(None) } else { Err(error) });
+        let attempt =
+            move |path| work(path).map(Some).or_else(|error| if absent(&error) { Ok(None) } else { Err(error) });
         self.with(move |base| keys.iter().map(|key| attempt(base.join(key))).collect()).await
     }
 }

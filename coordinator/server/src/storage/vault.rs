@@ -34,7 +34,8 @@ impl Vault {
 
     /// Stores contents of any size, and gives their chunks' hashes.
     pub async fn save(&self, contents: Bytes) -> Stored<Vec<Bytes>> {
-        let hashed = move || Ok(chunks::split(&contents).into_iter().map(|chunk| (chunks::hash(&chunk), chunk)).unzip());
+        let hashed =
+            move || Ok(chunks::split(&contents).into_iter().map(|chunk| (chunks::hash(&chunk), chunk)).unzip());
         let (hashes, pieces): (Vec<_>, Vec<_>) = compute(hashed).await?;
         let mut missing: HashSet<_> = self.missing(&hashes).await?.into_iter().collect();
         let new: Vec<_> = hashes.iter().cloned().zip(pieces).filter(|(hash, _)| missing.remove(hash)).collect();
@@ -77,7 +78,8 @@ impl Vault {
         let found = self.shelf.fetch(&keys).await?;
         let open = move |(key, sealed): (String, Option<Vec<u8>>)| {
             let compressed = keyring.open(&key, &sealed.ok_or_else(|| unreadable(&key, "it is missing"))?)?;
-            let mut chunk = zstd::bulk::decompress(&compressed, LARGEST_CHUNK).map_err(|error| unreadable(&key, error))?;
+            let mut chunk =
+                zstd::bulk::decompress(&compressed, LARGEST_CHUNK).map_err(|error| unreadable(&key, error))?;
             chunk.shrink_to_fit();
             Ok(chunk.into())
         };

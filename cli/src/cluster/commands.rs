@@ -1,0 +1,217 @@
+//! The commands that only a cluster has: `workers`, `runs`, `tokens`, `state history` and `state restore`.
+
+use hectare_lang::Diagnostics;
+use hectare_model::State;
+use hectare_proto::cluster::update::Kind;
+use hectare_proto::cluster::{
+    self as wire, Empty, Grant, ReadStateRequest, Role, RunInfo, RunRef, Status, TokenInfo, TokenRef,
+    diagnostics_from_wire,
+};
+use hectare_proto::planfile;
+use hectare_store::commit;
+use serde_json::{Value as Json, json};
+
+use super::follow::Followed;
+use super::{Client, Cluster, cluster_failed, store};
+use crate::args::invalid_value;
+use crate::commands::{Context, plan};
+use crate::engine::{Engine, locked};
+use crate::failure::{Failure, Outcome, failed};
+use crate::project::Project;
+
+pub async fn workers(context: Context<'_>) -> Outcome {
+    let listed = Client::connect().await?.connection.coordinator().list_workers(Empty {}).await?.into_inner();
+    let rows = listed
+        .workers
+        .iter()
+        .map(|it| json!({"name": it.name, "pool": it.pool, "status": it.status, "slots": it.slots, "tasks": it.tasks}));
+    table(context, &["name", "pool", "status", "slots", "tasks"], rows.collect())
+}
+
+pub async fn runs(context: Context<'_>) -> Outcome {
+    let listed = Client::connect().await?.connection.coordinator().list_runs(Empty {}).await?.into_inner();
+    let columns = ["id", "state", "workspace", "operation", "status", "submitted_by", "submitted_at"];
+    table(context, &columns, listed.runs.iter().map(run_json).collect())
+}
+
+pub async fn show_run(context: Context<'_>) -> Outcome {
+    let (client, ui) = (Client::connect().await?, context.ui);
+    let info = client.connection.coordinator().get_run(run_of(context)).await?.into_inner();
+    let described = run_json(&info);
+    if context.args.is_on("json") {
+        return ui.print_json(&described);
+    }
+    let fields = described.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    ui.print(&fields.map(|(name, value)| format!("{name:<13} {}\n", cell(value))).collect::<String>())?;
+    match Followed::new(ui, client, info.id).until_now().without_events().next().await? {
+        Some(Kind::Planned(planned)) => plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, ui),
+        _ => Ok(()),
+    }
+}
+
+/// Fails if the run did.
+pub async fn logs(context: Context<'_>) -> Outcome {
+    let (ui, RunRef { id }) = (context.ui, run_of(context));
+    let run = Followed::new(ui, Client::connect().await?, id);
+    let mut run = if context.args.is_on("f") { run } else { run.until_now() };
+    while let Some(update) = run.next().await? {
+        match update {
+            Kind::Planned(planned) => {
+                plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, ui)?;
+                ui.report(without_sources(planned.diagnostics));
+            }
+            Kind::Finished(finished) => {
+                let status = finished.status();
+                ui.report(without_sources(finished.diagnostics));
+                ui.say(&format!("\nThe run is over: {}.", status.word()))?;
+                return if status == Status::Succeeded { Ok(()) } else { Err(Failure::default()) };
+            }
+            Kind::Events(_) => {}
+        }
+    }
+    Ok(())
+}
+
+pub async fn approve(context: Context<'_>) -> Outcome {
+    Client::connect().await?.connection.coordinator().approve(run_of(context)).await?;
+    context.ui.say("Approved.")
+}
+
+pub async fn cancel(context: Context<'_>) -> Outcome {
+    Client::connect().await?.connection.coordinator().cancel(run_of(context)).await?;
+    context.ui.say("Cancelled. What is running will finish and be saved; cancel again to ask providers to stop.")
+}
+
+pub async fn create_token(Context { args, ui, .. }: Context<'_>) -> Outcome {
+    let role = args.value("role").unwrap_or_default();
+    let known = Role::from_str_name(&format!("ROLE_{}", role.to_uppercase()));
+    let role = known.ok_or_else(|| invalid_value("role", role, "read, plan, apply, admin or worker"))?.into();
+    let patterns = |flag| args.values(flag).flat_map(|given| given.split(',')).map(String::from).collect();
+    let grant = Grant { name: args.operands[0].clone(), role, states: patterns("states"), pools: patterns("pools") };
+    let token = Client::connect().await?.connection.coordinator().create_token(grant).await?.into_inner();
+    ui.print(&format!("{}\n", token.secret))
+}
+
+pub async fn tokens(context: Context<'_>) -> Outcome {
+    let listed = Client::connect().await?.connection.coordinator().list_tokens(Empty {}).await?.into_inner();
+    let row = |TokenInfo { grant, created_by, created_at }| {
+        let grant: Grant = grant.unwrap_or_default();
+        let (role, created_at) = (grant.role().word(), time(created_at));
+        json!({"name": grant.name, "role": role, "states": grant.states, "pools": grant.pools, "created_by": created_by, "created_at": created_at})
+    };
+    table(
+        context,
+        &["name", "role", "states", "pools", "created_by", "created_at"],
+        listed.tokens.into_iter().map(row).collect(),
+    )
+}
+
+pub async fn revoke_token(context: Context<'_>) -> Outcome {
+    let token = TokenRef { name: context.args.operands[0].clone() };
+    Client::connect().await?.connection.coordinator().revoke_token(token).await?;
+    context.ui.say("Revoked.")
+}
+
+pub async fn history(context: Context<'_>) -> Outcome {
+    let cluster = cluster(context).await?;
+    let listed = cluster.client.connection.coordinator().list_versions(cluster.state()).await?.into_inner();
+    let row = |wire::Version { serial, lineage, written_at, written_by, operation, bytes }| {
+        let written_at = time(written_at);
+        json!({"serial": serial, "lineage": lineage, "written_at": written_at, "written_by": written_by, "operation": operation, "bytes": bytes})
+    };
+    table(
+        context,
+        &["serial", "written_at", "operation", "written_by", "bytes"],
+        listed.versions.into_iter().map(row).collect(),
+    )
+}
+
+/// The snapshot gets the next serial, so that plans made before are stale. Objects in doubt stay so.
+pub async fn restore(context: Context<'_>) -> Outcome {
+    let given = &context.args.operands[0];
+    let serial = given.parse().map_err(|_| failed("Invalid serial", format!("{given:?} is not a whole number.")))?;
+    let cluster = cluster(context).await?;
+    let request = ReadStateRequest { state: Some(cluster.state()), serial: Some(serial) };
+    let unknown = || {
+        failed("No such snapshot", format!("None is kept with the serial {serial}."))
+            .hint("see `hectare state history`")
+    };
+    let earlier = store::read(&cluster.client.connection, request).await?.ok_or_else(unknown)?;
+    let store = cluster.backend().store(&context.workdir.workspace)?;
+    let write = async |present: Option<State>| {
+        let State { revision, doubts, .. } = present.unwrap_or_default();
+        Ok(commit(&*store, State { revision, doubts, ..earlier }).await?.revision.serial)
+    };
+    let new = locked(context, &*store, "state-restore", write).await?;
+    context.ui.say(&format!("Restored the snapshot {serial} as {new}."))
+}
+
+async fn cluster(context: Context<'_>) -> Outcome<Cluster<'_>> {
+    let embedded =
+        || failed("No cluster", "Only a cluster keeps a state's history, and HECTARE_COORDINATOR is not set.");
+    Cluster::of_project(context, &Project::load_root(context)?).await?.ok_or_else(embedded)
+}
+
+fn run_of(context: Context) -> RunRef {
+    RunRef { id: context.args.operands[0].clone() }
+}
+
+fn run_json(run: &RunInfo) -> Json {
+    let state = run.state.clone().unwrap_or_default();
+    json!({
+        "id": run.id,
+        "state": state.name,
+        "workspace": state.workspace,
+        "operation": run.operation().word(),
+        "status": run.status().word(),
+        "submitted_by": run.submitted_by,
+        "submitted_at": time(run.submitted_at),
+        "approved_by": run.approved_by,
+        "cancelled_by": run.cancelled_by,
+        "finished_at": run.finished_at.map(time),
+        "tasks": run.tasks,
+        "changes": run.tally.map(hectare_model::Tally::from),
+    })
+}
+
+/// This folder need not hold the run's configuration, so places are named rather than quoted.
+fn without_sources(mut diagnostics: Vec<wire::Diagnostic>) -> Diagnostics {
+    for diagnostic in &mut diagnostics {
+        if let Some(place) = diagnostic.place.take().filter(|place| !place.file_name.is_empty()) {
+            diagnostic.summary = format!("{} ({}:{})", diagnostic.summary, place.file_name, place.line);
+        }
+    }
+    diagnostics_from_wire(diagnostics)
+}
+
+/// With `-json`, the rows whole.
+fn table(Context { args, ui, .. }: Context, columns: &[&str], rows: Vec<Json>) -> Outcome {
+    if args.is_on("json") {
+        return ui.print_json(&rows);
+    }
+    let heading = columns.iter().map(|name| name.replace('_', " ").to_uppercase()).collect();
+    let body = rows.iter().map(|row| columns.iter().map(|name| cell(&row[name])).collect());
+    let lines: Vec<Vec<String>> = std::iter::once(heading).chain(body).collect();
+    let widths: Vec<_> =
+        (0..columns.len()).map(|at| lines.iter().map(|line| line[at].chars().count()).max().unwrap_or(0)).collect();
+    let padded = |line: &Vec<String>| {
+        line.iter().zip(&widths).map(|(text, width)| format!("{text:width$}  ")).collect::<String>()
+    };
+    ui.write(|out| lines.iter().try_for_each(|line| writeln!(out, "{}", padded(line).trim_end())))
+}
+
+fn cell(value: &Json) -> String {
+    match value {
+        Json::String(text) => text.clone(),
+        Json::Array(patterns) if patterns.is_empty() => "*".into(),
+        Json::Array(patterns) => patterns.iter().map(cell).collect::<Vec<_>>().join(","),
+        Json::Object(counts) => {
+            counts.iter().map(|(name, count)| format!("{name} {count}")).collect::<Vec<_>>().join(", ")
+        }
+        other => other.to_string(),
+    }
+}
+
+fn time(seconds: i64) -> String {
+    jiff::Timestamp::from_second(seconds).unwrap_or_default().to_string()
+}

@@ -1,0 +1,197 @@
+//! Follows a run: shows its events, writes the files that it changes, and finds it again when the connection breaks.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use hectare_cluster::tree::{Depot, Mirror};
+use hectare_cluster::{describe, is_transient};
+use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_model::{Event, Plan};
+use hectare_proto::cluster::update::Kind;
+use hectare_proto::cluster::{Entry, Finished, FollowRequest, RunRef, Status, Update, diagnostics_from_wire};
+use hectare_proto::planfile;
+use hectare_run::Applied;
+use tonic::{Code, Streaming};
+
+use super::{Client, cluster_failed};
+use crate::failure::{Outcome, failed, sentence};
+use crate::ui::{EventSink, Ui};
+
+/// Long enough for another coordinator to take over.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Followed<'a> {
+    ui: &'a Ui,
+    client: Client,
+    request: FollowRequest,
+    stream: Option<Streaming<Update>>,
+    events: EventSink,
+    files: Option<Files>,
+}
+
+pub struct Files {
+    pub depot: Depot,
+    pub mirror: Arc<Mutex<Mirror>>,
+}
+
+impl<'a> Followed<'a> {
+    pub(super) fn new(ui: &'a Ui, client: Client, id: String) -> Followed<'a> {
+        let request = FollowRequest { id, ..FollowRequest::default() };
+        Followed { ui, client, request, stream: None, events: ui.events(), files: None }
+    }
+
+    pub fn returning(self, files: Files) -> Self {
+        Followed { files: Some(files), ..self }
+    }
+
+    pub fn until_now(mut self) -> Self {
+        self.request.until_now = true;
+        self
+    }
+
+    pub fn without_events(self) -> Self {
+        Followed { events: Box::new(drop), ..self }
+    }
+
+    /// What to do at each signal.
+    pub fn canceller(&self) -> impl FnMut(u32) + use<> {
+        let (connection, run, mut notices) = (self.client.connection.clone(), self.reference(), self.ui.events());
+        move |signals| {
+            let notice = match signals {
+                1 => {
+                    "\nInterrupted. Waiting for what is running, to save it. Interrupt again to ask providers to stop."
+                }
+                _ => "\nAsking providers to stop. Interrupt again to leave at once; the cluster saves what is done.",
+            };
+            notices(vec![Event::Notice(notice.into())]);
+            let (mut coordinator, run) = (connection.coordinator(), run.clone());
+            tokio::spawn(async move { coordinator.cancel(run).await });
+        }
+    }
+
+    pub async fn plan(&mut self) -> Outcome<(Plan, Diagnostics)> {
+        match self.next().await? {
+            Some(Kind::Planned(planned)) => {
+                let mut diagnostics = diagnostics_from_wire(planned.diagnostics);
+                diagnostics.extend(self.return_files(planned.files).await);
+                Ok((planfile::read(&planned.plan).map_err(cluster_failed)?, diagnostics))
+            }
+            Some(Kind::Finished(mut finished)) => Err(self.conclude(&mut finished).await.into()),
+            _ => Err(cluster_failed("the run's log has no plan")),
+        }
+    }
+
+    /// The diagnostics hold an error unless it succeeded.
+    pub async fn end(&mut self) -> Outcome<(Finished, Diagnostics)> {
+        loop {
+            if let Kind::Finished(mut finished) =
+                self.next().await?.ok_or_else(|| cluster_failed("the run's log has no end"))?
+            {
+                let diagnostics = self.conclude(&mut finished).await;
+                return Ok((finished, diagnostics));
+            }
+        }
+    }
+
+    pub async fn applied(&mut self) -> Outcome<Applied> {
+        let (finished, diagnostics) = self.end().await?;
+        let Some(state) = finished.state else { return Err(diagnostics.into()) };
+        let (state, tally) =
+            (Arc::new(state.unpack().map_err(cluster_failed)?), finished.tally.unwrap_or_default().into());
+        Ok(Applied { state, saved: !finished.unsaved, tally, diagnostics })
+    }
+
+    /// If the run is over already, its log says why.
+    pub async fn approve(&mut self) -> Outcome {
+        match self.client.connection.coordinator().approve(self.reference()).await {
+            Err(status) if status.code() != Code::FailedPrecondition => Err(status.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns once the lock is free. Failing that, the coordinator cancels a run that nobody follows.
+    pub async fn discard(&mut self) {
+        if crate::interrupt::happened() || self.client.connection.coordinator().cancel(self.reference()).await.is_ok() {
+            let _ = self.end().await;
+        }
+    }
+
+    /// The next update that is not events, which it shows on the way. None at the end of the log.
+    pub async fn next(&mut self) -> Outcome<Option<Kind>> {
+        while let Some(update) = self.receive().await? {
+            self.request.skip += 1;
+            match update.kind {
+                Some(Kind::Events(batch)) => {
+                    let events = batch.events.into_iter().filter_map(|event| Some(event.kind?.into_event()));
+                    (self.events)(events.collect::<Result<_, _>>().map_err(cluster_failed)?);
+                }
+                None => {}
+                other => return Ok(other),
+            }
+        }
+        Ok(None)
+    }
+
+    async fn receive(&mut self) -> Outcome<Option<Update>> {
+        let mut broken_since = None;
+        loop {
+            let status = match self.try_receive().await {
+                Err(status) if is_transient(&status) => status,
+                other => return Ok(other?),
+            };
+            if self.stream.take().is_some() {
+                broken_since = None;
+                (self.events)(vec![Event::Notice("Lost the coordinator; trying to reach it again.".into())]);
+            }
+            if broken_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+                let hint = format!("the run may be going on: hectare runs logs -f {}", self.request.id);
+                return Err(cluster_failed(describe(status)).hint(hint));
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if let Ok(connection) = self.client.dialer.connect().await {
+                self.files.iter_mut().for_each(|files| files.depot.connection = connection.clone());
+                self.client.connection = connection;
+            }
+        }
+    }
+
+    async fn try_receive(&mut self) -> Result<Option<Update>, tonic::Status> {
+        let stream = match &mut self.stream {
+            Some(stream) => stream,
+            none => none.insert(self.client.connection.coordinator().follow(self.request.clone()).await?.into_inner()),
+        };
+        stream.message().await
+    }
+
+    async fn conclude(&mut self, finished: &mut Finished) -> Diagnostics {
+        let mut diagnostics = diagnostics_from_wire(std::mem::take(&mut finished.diagnostics));
+        if finished.status() != Status::Succeeded && !diagnostics.has_errors() {
+            diagnostics.push(ending(finished.status()));
+        }
+        diagnostics.extend(self.return_files(std::mem::take(&mut finished.files)).await);
+        diagnostics
+    }
+
+    async fn return_files(&self, changes: Vec<Entry>) -> Diagnostics {
+        let Some(Files { depot, mirror }) = self.files.as_ref().filter(|_| !changes.is_empty()) else {
+            return Diagnostics::default();
+        };
+        let unreturned = |error| failed("Cannot bring the run's files back", sentence(format_args!("{error:#}"))).0;
+        depot.pull(mirror, changes).await.err().map(unreturned).unwrap_or_default()
+    }
+
+    fn reference(&self) -> RunRef {
+        RunRef { id: self.request.id.clone() }
+    }
+}
+
+fn ending(status: Status) -> Diagnostic {
+    match status {
+        Status::Abandoned => {
+            Diagnostic::error("The run was cut off", "Its coordinator ended. What it had done is in the state.")
+                .hint("run it again; `hectare recover` lists any object in doubt")
+        }
+        Status::Cancelled => Diagnostic::error("The run was cancelled", "What it had done is in the state."),
+        _ => Diagnostic::error("The run failed", "`hectare runs logs` shows what is known of it."),
+    }
+}

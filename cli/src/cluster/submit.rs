@@ -1,0 +1,113 @@
+//! Puts a submission together: providers, files and environment.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use globset::{Glob, GlobSet};
+use hectare_cluster::tree::{Depot, Layout, Mirror};
+use hectare_install::Mode;
+use hectare_model::{Inputs, Plan, PlanOptions, Provider, ProviderRelease, State};
+use hectare_proto::cluster::{Operation, Submission};
+use hectare_proto::planfile;
+
+use super::follow::Files;
+use super::{Cluster, cluster_failed, migrate, setting};
+use crate::commands::Context;
+use crate::engine::{Work, lock_request};
+use crate::failure::{Outcome, cannot, failed, sentence};
+use crate::install;
+use crate::project::Project;
+
+/// Gives the run's id, and where its changes to files go.
+pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Outcome<(String, Files)> {
+    let Context { args, workdir, .. } = cluster.context;
+    let mut submission = Submission {
+        state: Some(cluster.state()),
+        approved: args.is_on("auto-approve"),
+        detached: args.is_on("detach"),
+        environment: forwarded_environment()?,
+        parallelism: args.positive_number("parallelism")?.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
+        pool: args.value("pool").map(String::from),
+        user: lock_request(cluster.context, "")?.who,
+        ..Submission::default()
+    };
+    let request = match describe(work, &mut submission)? {
+        Some(options) => {
+            let inputs = project.inputs(workdir, options, providers(cluster, project).await?);
+            Plan { inputs, config: project.config.snapshot.clone(), ..Plan::default() }
+        }
+        None => {
+            Plan { inputs: Inputs { variables: project.variables.clone(), ..Inputs::default() }, ..Plan::default() }
+        }
+    };
+    submission.request = planfile::write(&request).map_err(cluster_failed)?.into();
+
+    let (layout, connection) = (layout(cluster.context, project)?, &cluster.client.connection);
+    let variable_files = args.values("var-file").filter_map(|path| Path::new(path).canonicalize().ok()).collect();
+    let unsendable = |error| failed("Cannot send the files", sentence(format_args!("{error:#}")));
+    let mirror = Arc::new(Mutex::new(Mirror::original(layout.clone(), variable_files).map_err(unsendable)?));
+    let depot = Depot { connection: connection.clone(), scope: cluster.name.clone() };
+    submission.tree = Some(layout.with(depot.push(&mirror).await.map_err(unsendable)?));
+    Ok((connection.coordinator().submit(submission).await?.into_inner().id, Files { depot, mirror }))
+}
+
+/// Gives the options to plan with; none for a saved plan.
+fn describe(work: Work, submission: &mut Submission) -> Outcome<Option<PlanOptions>> {
+    let (operation, options) = match work {
+        Work::Plan(options) => (Operation::Plan, Some(options)),
+        Work::PlanAndApply(options) => (Operation::Apply, Some(options)),
+        Work::Query(options) => (Operation::Query, Some(options)),
+        Work::Apply(plan) => {
+            submission.saved_plan = planfile::write(&plan).map_err(cluster_failed)?.into();
+            (Operation::Apply, None)
+        }
+        Work::Import(addr, id) => {
+            (submission.import_address, submission.import_id) = (addr.to_string(), id);
+            (Operation::Import, Some(PlanOptions::default()))
+        }
+    };
+    submission.set_operation(operation);
+    Ok(options)
+}
+
+/// The lock file is settled here, and each worker checks what it installs against that.
+async fn providers(cluster: &Cluster<'_>, project: &Project) -> Outcome<Vec<ProviderRelease>> {
+    let summary = cluster.client.connection.coordinator().summarize_state(cluster.state()).await?.into_inner();
+    if !summary.exists {
+        migrate::refuse_to_strand(cluster, project).await?;
+    }
+    let stored: Vec<Provider> =
+        summary.providers.iter().map(|source| source.parse()).collect::<Result<_, _>>().map_err(cluster_failed)?;
+    // The state's come first, since a provider keeps the host that the state names.
+    let mut required: hectare_install::Requirements =
+        stored.into_iter().filter(|it| !it.is_builtin()).map(|it| (it, Vec::new())).collect();
+    for (provider, constraints) in install::requirements(Some(&project.config), &State::default()) {
+        required.entry(provider).or_default().extend(constraints);
+    }
+    if required.is_empty() { Ok(Vec::new()) } else { install::install(cluster.context, &required, Mode::Run) }
+}
+
+/// A saved plan may be applied where its modules' folders are not.
+fn layout(context: Context, project: &Project) -> Outcome<Layout> {
+    let root = Path::new(&context.workdir.root);
+    let folders = project.config.snapshot.folders.keys().filter_map(|folder| root.join(folder).canonicalize().ok());
+    let folders = folders
+        .map(|folder| folder.into_os_string().into_string().map_err(|it| cannot("send", it, "its name is not UTF-8")));
+    Layout::new(context.workdir.root.clone(), folders.collect::<Outcome<Vec<_>>>()?).map_err(cluster_failed)
+}
+
+fn forwarded_environment() -> Outcome<HashMap<String, String>> {
+    let patterns = setting("HECTARE_FORWARD_ENV").unwrap_or_default();
+    let patterns: Result<Vec<_>, _> =
+        patterns.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Glob::new).collect();
+    let wanted =
+        patterns.and_then(GlobSet::new).map_err(|error| failed("Invalid HECTARE_FORWARD_ENV", sentence(error)))?;
+    let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    let chosen = variables.filter(|(name, _)| wanted.is_match(name) && !name.starts_with("HECTARE_"));
+    let not_text =
+        |name: &str| failed("Invalid environment", format!("{name} cannot be forwarded, as it is not UTF-8 text."));
+    chosen
+        .map(|(name, value)| value.into_string().map(|value| (name.clone(), value)).map_err(|_| not_text(&name)))
+        .collect()
+}

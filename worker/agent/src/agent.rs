@@ -1,0 +1,196 @@
+//! The worker's end of the link: passes frames to and from its runs, keeps the lease, and drains on a signal.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use hectare_cluster::link::{HEARTBEAT, LEASE, Ledger};
+use hectare_cluster::tree::Depot;
+use hectare_cluster::{Connection, Dialer};
+use hectare_proto::cluster::frame::Body;
+use hectare_proto::cluster::{Empty, Hello};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+use tokio::time::{MissedTickBehavior, timeout};
+
+use crate::posting::{Busy, Message, Posting};
+use crate::stream::{self, News};
+use crate::workplace::Premises;
+
+/// Past this many unacknowledged frames, lines of output are dropped.
+const BACKLOG: usize = 10_000;
+
+/// One incarnation. It ends when its lease does, or when the coordinator has forgotten it.
+struct Agent {
+    premises: Arc<Premises>,
+    ledger: Ledger,
+    connection: Option<Connection>,
+    last_heard: Instant,
+    postings: HashMap<String, Posting>,
+    closing: JoinSet<()>,
+    messages: UnboundedSender<Message>,
+    busy: Busy,
+    /// While draining: for how many heartbeats nothing has been going on.
+    quiet_beats: Option<u32>,
+}
+
+enum Ending {
+    StartAfresh,
+    Leave,
+}
+
+type Next = anyhow::Result<Option<Ending>>;
+
+pub async fn serve(dialer: Dialer, hello: Hello, premises: Arc<Premises>) -> anyhow::Result<()> {
+    let mut signals = termination_signals()?;
+    loop {
+        let hello = Hello { incarnation: format!("{:032x}", rand::random::<u128>()), ..hello.clone() };
+        let ((tell, mut news), (messages, mut outbox)) = (unbounded_channel(), unbounded_channel());
+        let stream = tokio::spawn(stream::keep(dialer.clone(), hello, tell));
+        let mut agent = Agent::new(premises.clone(), messages);
+        let ending = agent.run(&mut news, &mut outbox, &mut signals).await;
+        let leaves = agent.quiet_beats.is_some() || !matches!(ending, Ok(Ending::StartAfresh));
+        if !leaves {
+            stream.abort();
+        }
+        agent.close_all().await;
+        if leaves {
+            agent.take_leave(&mut news, &mut outbox).await;
+            return ending.map(drop);
+        }
+    }
+}
+
+impl Agent {
+    fn new(premises: Arc<Premises>, messages: UnboundedSender<Message>) -> Agent {
+        let (ledger, connection, postings, closing, busy, quiet_beats) = Default::default();
+        Agent {
+            premises,
+            ledger,
+            connection,
+            last_heard: Instant::now(),
+            postings,
+            closing,
+            messages,
+            busy,
+            quiet_beats,
+        }
+    }
+
+    async fn run(
+        &mut self,
+        news: &mut UnboundedReceiver<News>,
+        outbox: &mut UnboundedReceiver<Message>,
+        signals: &mut UnboundedReceiver<()>,
+    ) -> anyhow::Result<Ending> {
+        let mut heartbeat = tokio::time::interval(HEARTBEAT);
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let next = tokio::select! {
+                // After a pause of the process, old frames are waiting, and must not pass for a sign of life.
+                Some(news) = news.recv() => self.check_lease().map_or_else(|| self.hear(news), |end| Ok(Some(end)))?,
+                Some(message) = outbox.recv() => self.pass_on(message).and(None),
+                Some(()) = signals.recv() => self.drain(),
+                _ = heartbeat.tick() => self.check_lease().or_else(|| self.beat()),
+            };
+            if let Some(ending) = next {
+                return Ok(ending);
+            }
+        }
+    }
+
+    fn check_lease(&self) -> Option<Ending> {
+        let has_lapsed = self.connection.is_some() && self.last_heard.elapsed() > LEASE;
+        has_lapsed.then(|| tracing::warn!("the lease is over; stopping all work")).map(|()| Ending::StartAfresh)
+    }
+
+    fn hear(&mut self, news: News) -> Next {
+        match news {
+            News::Joined { resumed: false, .. } if self.connection.is_some() => return Ok(Some(Ending::StartAfresh)),
+            News::Joined { connection, outgoing, .. } => {
+                tracing::info!("joined the coordinator");
+                self.ledger.attach(outgoing);
+                (self.connection, self.last_heard) = (Some(connection), Instant::now());
+            }
+            News::Frame(frame) => {
+                self.last_heard = Instant::now();
+                if let Some((run, body)) = self.ledger.accept(frame) {
+                    self.obey(run, body)?;
+                }
+            }
+            News::Broken => {
+                self.ledger.detach();
+                return Ok(self.quiet_beats.filter(|_| self.postings.is_empty()).map(|_| Ending::Leave));
+            }
+            News::Refused(error) => return Err(error.context("the coordinator refused this worker")),
+        }
+        Ok(None)
+    }
+
+    fn obey(&mut self, run: String, body: Body) -> anyhow::Result<()> {
+        self.quiet_beats = self.quiet_beats.map(|_| 0);
+        match body {
+            Body::Open(opening) => {
+                let depot = Depot { connection: self.connection.clone().context("not joined")?, scope: run.clone() };
+                let posting = Posting::start(opening, depot, self.premises.clone(), self.messages.clone());
+                self.postings.insert(run, posting.context("cannot start a thread")?);
+            }
+            Body::Close(_) => self.closing.extend(self.postings.remove(&run).map(Posting::close)),
+            other => {
+                self.postings.get(&run).into_iter().zip([other]).for_each(|(to, body)| to.deliver(body, &self.busy))
+            }
+        }
+        Ok(())
+    }
+
+    fn pass_on(&mut self, Message { run, body, is_vital, .. }: Message) -> Option<()> {
+        (is_vital || self.ledger.backlog() < BACKLOG).then(|| self.ledger.send(&run, body))
+    }
+
+    fn drain(&mut self) -> Option<Ending> {
+        if self.quiet_beats.replace(0).is_some() || !self.ledger.is_attached() && self.postings.is_empty() {
+            return Some(Ending::Leave);
+        }
+        tracing::info!("draining");
+        self.ledger.send("", Body::Draining(Empty {}));
+        None
+    }
+
+    /// Tasks may be on their way until a while after the coordinator has heard of the drain.
+    fn beat(&mut self) -> Option<Ending> {
+        self.ledger.beat();
+        while self.closing.try_join_next().is_some() {}
+        let is_quiet = self.busy.is_alone() && self.ledger.backlog() == 0;
+        self.quiet_beats = self.quiet_beats.map(|beats| if is_quiet { beats + 1 } else { 0 });
+        self.quiet_beats.filter(|beats| *beats >= 2).map(|_| Ending::Leave)
+    }
+
+    async fn close_all(&mut self) {
+        self.closing.extend(self.postings.drain().map(|(_, posting)| posting.close()));
+        while self.closing.join_next().await.is_some() {}
+    }
+
+    /// No provider is left, so the coordinator need not wait for the lease to end.
+    async fn take_leave(&mut self, news: &mut UnboundedReceiver<News>, outbox: &mut UnboundedReceiver<Message>) {
+        if !self.ledger.is_attached() {
+            return;
+        }
+        while let Ok(message) = outbox.try_recv() {
+            self.pass_on(message);
+        }
+        self.ledger.send("", Body::Leaving(Empty {}));
+        let hung_up = async { while let Some(News::Frame(_)) = news.recv().await {} };
+        let _ = timeout(Duration::from_secs(2), hung_up).await;
+    }
+}
+
+fn termination_signals() -> std::io::Result<UnboundedReceiver<()>> {
+    let (sender, receiver) = unbounded_channel();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, sender) = (signal(kind)?, sender.clone());
+        tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(()).is_ok() {} });
+    }
+    Ok(receiver)
+}
