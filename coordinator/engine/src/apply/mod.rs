@@ -140,9 +140,7 @@ impl<'a> Applier<'a> {
             self.operations.abandon_the_rest();
             work.await;
         }
-        if !self.job.reports.has_errors() {
-            walk.run_checks(self).await;
-        }
+        walk.run_checks(self).await;
         self.check_all_was_done();
         self.store_results(&walk);
     }

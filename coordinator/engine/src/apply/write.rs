@@ -20,6 +20,10 @@ use crate::walk::{Answer, Detail, Flags, Instance, Repeat, Rule, Sealed, Site, s
 
 impl Applier<'_> {
     pub(super) async fn apply_resource(&self, site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
+        // The data source of a check is there to see the finished work.
+        if resource.block.check.is_some() && self.job.reports.has_errors() {
+            return Err(Failed);
+        }
         if self.mode() == PlanMode::Destroy && resource.block.name.mode != Mode::Ephemeral {
             return Ok(Sealed::of(stored_resource(site, &self.plan.prior, resource)));
         }
@@ -101,24 +105,17 @@ impl Applier<'_> {
         instance.preconditions().await?;
         let config = known(instance, instance.config().await?)?;
         let (provider, key) = instance.provider()?;
-        let record = |state| {
-            self.record(Record::Objects { addr: instance.addr.clone(), provider: provider.clone(), instance: state })
-        };
-        let object = match instance.read(config).await {
-            Ok(Answer::Now(object)) => object,
-            Ok(Answer::Later(_)) => {
-                return Err(
-                    instance.fail(Diagnostic::error("Read put off", "Its provider cannot put it off during an apply."))
-                );
-            }
-            Err(Failed) if instance.resource.block.check.is_some() => {
-                record(InstanceState::default());
-                return Ok(Value::dynamic());
-            }
-            Err(Failed) => return Err(Failed),
+        let Answer::Now(object) = instance.read_or_blank(config).await? else {
+            return Err(
+                instance.fail(Diagnostic::error("Read put off", "Its provider cannot put it off during an apply."))
+            );
         };
         let value = object.value.clone();
-        record(data_instance(object, key));
+        self.record(Record::Objects {
+            addr: instance.addr.clone(),
+            provider: provider.clone(),
+            instance: data_instance(object, key),
+        });
         instance.postconditions(&value).await.map(|()| value)
     }
 

@@ -48,12 +48,18 @@ impl Planner<'_> {
         instance.preconditions().await?;
         let config = instance.config().await?;
         let blank = Change { action: Action::Read, ..self.change(&instance.addr, instance.provider()?) };
-        let unread = || Change { after: planned_value(instance.resource, &config), ..blank.clone() };
+        let unread =
+            || Change { after: contract::planned_data(&instance.resource.schema.block, &config), ..blank.clone() };
         let deferral = awaits_values(&instance.setup)
             .then_some(DeferralReason::ProviderConfigUnknown)
             .or(deferral_by_others(instance));
         let wait = why_wait(instance, &config);
         if self.mode != PlanMode::Normal && (wait.is_some() || deferral.is_some()) {
+            // What is out of date is dropped, unless a provider needs it to be able to destroy anything.
+            if !instance.site.id().is_some_and(|id| self.feeds_provider[id]) {
+                self.prior.borrow_mut().remove(&instance.addr);
+                return Ok(Decision::unchanged(unread().after));
+            }
             return Ok(Decision::unchanged(stored_value(self.start, instance.resource, &instance.addr)));
         }
         if let Some(reason) = deferral {
@@ -68,14 +74,9 @@ impl Planner<'_> {
 
         let in_check = instance.resource.block.check.is_some() && self.mode == PlanMode::Normal;
         let reread = |after: Value| Change { reason: Some(Reason::ReadBecauseCheckNested), after, ..blank.clone() };
-        let object = match instance.read(config.clone()).await {
-            Ok(Answer::Now(object)) => object,
-            Ok(Answer::Later(reason)) => return Ok(self.decide_later(reason, unread())),
-            Err(_) if in_check => {
-                self.prior.borrow_mut().remove(&instance.addr);
-                return Ok(self.decide_now(reread(unread().after)));
-            }
-            Err(failed) => return Err(failed),
+        let object = match instance.read_or_blank(config.clone()).await? {
+            Answer::Now(object) => object,
+            Answer::Later(reason) => return Ok(self.decide_later(reason, unread())),
         };
         let value = object.value.clone();
         let (provider, key) = instance.provider()?;
@@ -114,13 +115,6 @@ fn why_wait(instance: &Instance, config: &Value) -> Option<Reason> {
     }
     (site.awaits_change(Via::Reference) || has_conditions && site.upstream.upstream_changes)
         .then_some(Reason::ReadBecauseDependencyPending)
-}
-
-fn planned_value(resource: &ResourceNode, config: &Value) -> Value {
-    let block = &resource.schema.block;
-    let value = contract::planned_data(block, &config.unmark_deep());
-    let by_schema = block.sensitive_paths(&value);
-    value.mark_paths(&by_schema, Marks::SENSITIVE).mark_paths(&config.marked_paths(Marks::SENSITIVE), Marks::SENSITIVE)
 }
 
 pub fn data_instance(object: Decoded, provider_key: &Key) -> InstanceState {

@@ -52,7 +52,7 @@ pub async fn import(
 async fn import_one(job: Job<'_>, state: &State, addr: &InstanceAddr, id: String) -> Attempt<State> {
     let refuse = |summary: &str, detail: String| job.reports.fail(Diagnostic::error(summary, detail));
     let block = job.graph.find_resource(&addr.config()).filter(|_| addr.resource.mode == Mode::Managed);
-    let Some((block, resource)) = block.and_then(|id| Some((id, job.graph.resource(id)?))) else {
+    let Some(resource) = block.and_then(|id| job.graph.resource(id)) else {
         return Err(refuse(
             "Import target not declared",
             format!("Add a resource block for {addr} before importing into it."),
@@ -70,9 +70,7 @@ async fn import_one(job: Job<'_>, state: &State, addr: &InstanceAddr, id: String
         planner.read_import(&Site::detached(&walk, addr), &setup, addr, ImportSource::Id(id), Goal::Observe).await?;
     let provider = setup.configured.as_ref().map(|configured| (&configured.addr, &configured.key)).ok_or(Failed)?;
     planner.prior.replace(state.clone());
-    planner.note_refresh(Refreshed { addr, deposed: None, provider, stored: None, planned }, |object| {
-        object.dependencies = planner.lineage.dependencies[block].clone();
-    });
+    planner.note_refresh(Refreshed { addr, deposed: None, provider, stored: None, planned }, |_| {});
     Ok(planner.prior.take())
 }
 

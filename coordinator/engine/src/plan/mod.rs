@@ -91,7 +91,11 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
         let is_whole = !job.reports.has_errors() && planner.deferred.borrow().is_empty();
         plan.checks = walk.checks.results(job.graph, |id| is_whole && selection.nodes[id]);
     }
-    let module_outputs = if planner.mode == PlanMode::Destroy { Vec::new() } else { relevant::module_outputs(&walk) };
+    let module_outputs = if planner.mode != PlanMode::Destroy && selection.filter.is_empty() {
+        relevant::module_outputs(&walk)
+    } else {
+        Vec::new()
+    };
     drop(walk);
     planner.finish(plan);
     if !job.reports.has_errors() {
@@ -110,6 +114,8 @@ struct Planner<'a> {
     eager: Vec<bool>,
     /// By node: in a destroy, whether an output or a data source rests on it.
     watched: Vec<bool>,
+    /// By node: whether a provider configuration rests on it.
+    feeds_provider: Vec<bool>,
     /// The previous run's state, after the moves.
     start: &'a State,
     moves: moves::Moves,
@@ -167,6 +173,7 @@ impl<'a> Planner<'a> {
                 selected[id] && graph.resource(id).is_some_and(ResourceNode::is_create_before_destroy)
             }),
             watched: Selection::needed_by(graph, (0..graph.nodes.len()).filter(is_shown)).nodes,
+            feeds_provider: Selection::needed_by(graph, graph.providers.values().copied()).nodes,
             job,
             mode: if options.invoke.is_some() { PlanMode::RefreshOnly } else { options.mode },
             lineage: Lineage::of(job.graph),
@@ -228,7 +235,12 @@ impl<'a> Planner<'a> {
         Change {
             addr: addr.clone(),
             // To the peers, the moves of a destroy belong to the refresh before it.
-previous_addr: self.moves.previous(addr).filter(|_| self.mode != PlanMode::Destroy || !self.refreshes()).cloned().map(Box::new),
+            previous_addr: self
+                .moves
+                .previous(addr)
+                .filter(|_| self.mode != PlanMode::Destroy || !self.refreshes())
+                .cloned()
+                .map(Box::new),
             deposed: None,
             provider: provider.clone(),
             provider_key: provider_key.clone(),

@@ -101,6 +101,7 @@ impl Search<'_> {
         else {
             return;
         };
+        let first = self.pending.len();
         match attribute {
             None => self.body(place, &resource.body),
             Some(name) if resource.schema.block.blocks.contains_key(name) => {
@@ -108,6 +109,9 @@ impl Search<'_> {
                 blocks.filter(|block| block.dynamic.is_none()).for_each(|block| self.body(place, &block.body));
             }
             Some(name) => self.exprs(place, resource.body.attributes().get(name).map(|attribute| &attribute.expr)),
+        }
+        if self.pending[first..].iter().any(|(_, traversal)| matches!(traversal.root.as_str(), "count" | "each")) {
+            self.exprs(place, resource.block.repetition.expr());
         }
     }
 

@@ -195,6 +195,7 @@ impl<'p> Planner<'p> {
                 Some(Change { action: Action::Delete, reason, ..filled(blank, &planned, proposal) })
             }
             (Fate::Deleted(_), None) if planned.deferred.is_some() => Some(Change { action: Action::Delete, ..blank }),
+            (Fate::Deleted(_), None) if self.mode == PlanMode::Normal && stored.deposed.is_some() => Some(blank),
             (Fate::Forgotten(reason), _) => {
                 Some(Change { action: Action::Forget, reason, before: value.clone(), ..blank })
             }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use hectare_lang::Diagnostic;
 use hectare_model::{
-    Call, Decoded, DeferralReason, InstanceAddr, InstanceCall, Key, Mode, Outcome, ProviderConfig, ProviderSetup,
-    Reply, Work,
+    Attributes, Call, Decoded, DeferralReason, InstanceAddr, InstanceCall, Key, Mode, ObjectData, Outcome,
+    ProviderConfig, ProviderSetup, Reply, Work, contract,
 };
-use hectare_value::{Marks, Value};
+use hectare_value::{Marks, Value, json};
 
 use super::{Repeat, Rule, Scope, Site, awaits_values};
 use crate::failure::{Attempt, Failed};
@@ -94,6 +94,30 @@ impl<'a> Instance<'a> {
             Reply::Read(object) => Ok(Answer::Now(*object)),
             Reply::Deferred(reason) => Ok(Answer::Later(reason)),
             _ => Err(Failed),
+        }
+    }
+
+    /// For the value of a data source that no provider has given.
+    pub fn stored_form(&self, value: Value) -> Attempt<Decoded> {
+        let text = json::encode(&value.unmark_deep().unknown_as_null(), &self.resource.schema.block.implied_type())
+            .map_err(|error| self.fail(Diagnostic::error("Cannot store a data source", error.to_string())))?;
+        let data = ObjectData {
+            schema_version: self.resource.schema.version,
+            attributes: Attributes::Json(text.into()),
+            sensitive_paths: value.marked_paths(Marks::SENSITIVE),
+            private: Default::default(),
+            identity: None,
+        };
+        Ok(Decoded { value, data })
+    }
+
+    /// The data source of a check leaves a blank object when it cannot be read, and the run goes on.
+    pub async fn read_or_blank(&self, config: Value) -> Attempt<Answer<Decoded>> {
+        match self.read(config.clone()).await {
+            Err(Failed) if self.resource.block.check.is_some() && !self.site.walk.job.port.is_stopped() => {
+                self.stored_form(contract::planned_data(&self.resource.schema.block, &config)).map(Answer::Now)
+            }
+            read => read,
         }
     }
 

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use hectare_lang::Diagnostic;
-use hectare_model::{Attributes, Decoded, ObjectData, Reply};
-use hectare_value::{Marks, Str, Value, json};
+use hectare_model::{Decoded, Reply};
+use hectare_value::{Marks, Str, Value};
 
 use super::Instance;
 use crate::failure::{Attempt, Failed};
@@ -22,20 +22,9 @@ impl Instance<'_> {
             return Err(self.fail(Diagnostic::error("Unable to find remote state", detail)));
         }
         let outputs = Value::object([("outputs".into(), overlaid(&argument("defaults"), &outputs))]);
-        let value = overlaid(&config, &outputs);
-        let text = json::encode(&value, &self.resource.schema.block.implied_type())
-            .map_err(|error| self.fail(Diagnostic::error("Unusable remote state", error.to_string())))?;
-        let sensitive_paths = marked.marked_paths(Marks::SENSITIVE);
-        Ok(Decoded {
-            value: value.mark_paths(&sensitive_paths, Marks::SENSITIVE),
-            data: ObjectData {
-                schema_version: self.resource.schema.version,
-                attributes: Attributes::Json(text.into()),
-                sensitive_paths,
-                private: Default::default(),
-                identity: None,
-            },
-        })
+        self.stored_form(
+            overlaid(&config, &outputs).mark_paths(&marked.marked_paths(Marks::SENSITIVE), Marks::SENSITIVE),
+        )
     }
 }
 

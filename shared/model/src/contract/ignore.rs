@@ -10,7 +10,10 @@ use crate::IgnoreChanges;
 pub fn config_ignoring(block: &Block, prior: &Value, config: &Value, ignore: &IgnoreChanges) -> Value {
     match ignore {
         IgnoreChanges::All if !prior.is_null() => without_computed(block, prior),
-        _ => plan_ignoring(prior, config, ignore),
+        IgnoreChanges::Paths(paths) if !paths.is_empty() => {
+            without_computed(block, &plan_ignoring(prior, config, ignore))
+        }
+        _ => config.clone(),
     }
 }
 
