@@ -55,8 +55,11 @@ impl<T> Once<T> {
 pub struct Window {
     open: Cell<usize>,
     arrivals: Cell<u64>,
-    waiting: RefCell<BTreeMap<(Reverse<u32>, u64), oneshot::Sender<()>>>,
+    waiting: RefCell<BTreeMap<Rank, oneshot::Sender<()>>>,
 }
+
+/// Urgency, then the order of arrival.
+type Rank = (Reverse<u32>, u64);
 
 pub struct Admission(Rc<Window>);
 
