@@ -86,10 +86,7 @@ pub async fn copy_state(
                 if present.as_ref().is_some_and(holds_anything) { ", in place of the state that is there" } else { "" };
             let explanation = format!("{from} would be copied to {to}{loss}.");
             let question = "Do you want to copy the existing state to the new backend?";
-            let asked = async || {
-                context.ui.confirm(question, &explanation).await.map_err(|it| it.hint("-force-copy asks nobody"))
-            };
-            if context.args.is_on("force-copy") || asked().await? {
+            if context.args.is_on("force-copy") || context.ui.confirm(question, &explanation, "-force-copy").await? {
                 commit(destination, state).await?;
                 context.ui.say(&format!("Copied {from} to {to}."))?;
             }

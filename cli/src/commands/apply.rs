@@ -154,7 +154,7 @@ impl Reviewer for Approver<'_> {
             DEFAULT_WORKSPACE => format!("{question}?"),
             name => format!("{question} in workspace {name:?}?"),
         };
-        if ui.confirm(&question, explanation).await.map_err(|failure| failure.hint("-auto-approve asks nobody"))? {
+        if ui.confirm(&question, explanation, "-auto-approve").await? {
             return Ok(());
         }
         ui.say(if plan.inputs.options.mode == PlanMode::Destroy { "Destroy cancelled." } else { "Apply cancelled." })?;

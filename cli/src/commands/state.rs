@@ -111,7 +111,8 @@ pub async fn replace_provider(context: Context<'_>) -> Outcome {
         let mut text = format!("These resources will have the provider {to} in place of {from}:\n\n");
         changed.iter().for_each(|addr| put!(text, "  {addr}\n"));
         ui.print(&text)?;
-        if !args.is_on("auto-approve") && !ui.confirm("Do you want to make these changes?", "").await? {
+        if !args.is_on("auto-approve") && !ui.confirm("Do you want to make these changes?", "", "-auto-approve").await?
+        {
             return ui.say("Cancelled replacing providers.");
         }
         save(&*store, state).await?;

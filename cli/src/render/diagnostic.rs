@@ -90,8 +90,8 @@ fn headline(diagnostic: &Diagnostic, colour: Colour) -> String {
 }
 
 fn source_lines(excerpt: &Excerpt, diagnostic: &Diagnostic, colour: Colour, text: &mut String) {
-    for (number, line) in (excerpt.first_line..).zip(excerpt.code.lines().take(MOST_LINES)) {
-        put!(text, "{number:4}: {line}\n");
+    for (number, line) in (excerpt.first_line..).zip(excerpt.code.split('\n').take(MOST_LINES)) {
+        put!(text, "{number:4}: {}\n", line.trim_end());
     }
     if !excerpt.code.contains('\n') {
         let before = excerpt.code[..excerpt.highlight.start].chars().map(|c| if c == '\t' { c } else { ' ' });

@@ -20,17 +20,18 @@ impl Ui {
         self.may_ask
     }
 
-    /// Only `yes` agrees.
-    pub async fn confirm(&self, question: &str, explanation: &str) -> Outcome<bool> {
+    /// Only `yes` agrees. `flag` is the one that would have spared the question.
+    pub async fn confirm(&self, question: &str, explanation: &str, flag: &str) -> Outcome<bool> {
+        if !self.may_ask {
+            let detail = format!("Input is disabled, and this needs an answer: {question}");
+            return Err(failed("Cannot ask for approval", detail).hint(format!("{flag} asks nobody")));
+        }
         let explanation = format!("{explanation}\nOnly 'yes' will be accepted to confirm.");
         Ok(self.ask(question, &explanation, Echo::Shown).await?.is_some_and(|answer| answer.trim() == "yes"))
     }
 
-    /// None at the end of the input.
+    /// None at the end of the input. The caller has checked `may_ask`.
     pub async fn ask(&self, question: &str, explanation: &str, echo: Echo) -> Outcome<Option<String>> {
-        if !self.may_ask {
-            return Err(failed("Cannot ask", format!("Input is disabled, and this needs an answer: {question}")));
-        }
         let explanation: String = explanation.lines().map(|line| format!("  {line}\n")).collect();
         let (question, request) = (self.colour.paint(BOLD, question), self.colour.paint(BOLD, "Enter a value:"));
         let gap = if explanation.is_empty() { "" } else { "\n" };

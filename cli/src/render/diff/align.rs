@@ -1,6 +1,6 @@
 //! Which elements of two sequences belong together.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::Hash;
 
 /// An element's position before and after; one of them may be missing.
@@ -8,6 +8,15 @@ pub type Link = (Option<usize>, Option<usize>);
 
 /// The table of a longest common subsequence grows with the product of the lengths.
 const LARGEST_TABLE: usize = 1 << 22;
+
+/// Lists of one length are compared place by place, unless every old element is still there somewhere.
+pub fn as_lists<T: Hash + Eq>(before: &[T], after: &[T]) -> Vec<Link> {
+    let present: HashSet<_> = after.iter().collect();
+    match before.len() == after.len() && !before.iter().all(|element| present.contains(element)) {
+        true => by_position(before.len(), after.len()),
+        false => in_order(before, after),
+    }
+}
 
 /// Links equal elements in order. Within each gap, what goes comes before what comes.
 pub fn in_order<T: Hash + Eq>(before: &[T], after: &[T]) -> Vec<Link> {

@@ -1,6 +1,6 @@
 //! Finding the difference between two values, guided by their schema where there is one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use hectare_lang::schema::{Attribute, Block, NestedBlock, Nesting};
 use hectare_value::{Marks, Path, Step, Str, Type, Value, json};
@@ -290,18 +290,13 @@ impl<'a> Pair<'a> {
         align::in_any_order(&before, &after)
     }
 
-    /// Lists of one length are compared place by place, unless every old element is still there somewhere.
     fn as_lists(&self) -> Vec<Link> {
         let (old, new) = (self.before.children(), self.after.children());
         if old.is_empty() || new.is_empty() || old == new {
             return self.by_position();
         }
         let [before, after] = self.identities();
-        let present: HashSet<_> = after.iter().collect();
-        if old.len() == new.len() && !before.iter().all(|element| present.contains(element)) {
-            return self.by_position();
-        }
-        join_objects(align::in_order(&before, &after), old, new)
+        join_objects(align::as_lists(&before, &after), old, new)
     }
 
     /// A number for each element, which equal elements share.

@@ -113,7 +113,8 @@ impl Printer {
             self.text.push_str(&shown(before));
             self.arrow();
         }
-        self.word(&shown(after.or(before)), diff, place);
+        let says_null = place.says_null && before.is_some_and(|before| !before.is_null());
+        self.word(&shown(after.or(before)), diff, Place { says_null, ..place });
     }
 
     fn block(&mut self, diff: &Diff, attributes: &[(&str, Diff)], blocks: &[Nested], place: Place) {

@@ -22,11 +22,13 @@ impl Printer {
             (Form::Json(old), Form::Json(new)) => self.document(diff, Some(&old), Some(&new), place),
             (Form::Lines(old), Form::Lines(new) | Form::Line(new)) | (Form::Line(old), Form::Lines(new)) => {
                 let (old, new): (Vec<_>, Vec<_>) = (old.split('\n').collect(), new.split('\n').collect());
-                let lines = align::in_order(&old, &new).into_iter().filter_map(|link| match link {
-                    (Some(at), Some(_)) => Some((Edit::Keep, old[at])),
-                    (Some(at), None) => Some((Edit::Remove, old[at])),
-                    (None, at) => Some((Edit::Add, new[at?])),
+                let lines = align::as_lists(&old, &new).into_iter().flat_map(|(before, after)| {
+                    match (before.map(|at| old[at]), after.map(|at| new[at])) {
+                        (before, after) if before == after => [(Edit::Keep, before), (Edit::Keep, None)],
+                        (before, after) => [(Edit::Remove, before), (Edit::Add, after)],
+                    }
                 });
+                let lines = lines.filter_map(|(edit, line)| Some((edit, line?)));
                 self.heredoc(diff, lines, place);
             }
             (old, new) => {
@@ -34,7 +36,10 @@ impl Printer {
                 self.whole_string(&half(Edit::Remove), &old, place.without_notes());
                 self.arrow();
                 self.whole_string(&half(Edit::Add), &new, place.without_notes());
-                self.replacement_note(diff, place);
+                // To the peers, text that becomes a document changes its type, which they never annotate.
+                if !matches!((old, new), (Form::Json(_), _) | (_, Form::Json(_))) {
+                    self.replacement_note(diff, place);
+                }
             }
         }
     }
@@ -88,8 +93,8 @@ impl Printer {
         }
         if !is_empty {
             self.close(')', place);
+            self.null_note(diff, place);
         }
-        self.null_note(diff, place);
     }
 }
 
