@@ -1,0 +1,156 @@
+//! A cluster on loopback: a real etcd, a coordinator and workers, each with a folder of its own.
+
+use std::fs::File;
+use std::net::TcpListener;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{Folder, Ran, binary, eventually};
+
+pub const ADMIN_TOKEN: &str = "the-token-of-the-first-admin";
+pub const WORKER_TOKEN: &str = "the-token-of-the-first-worker";
+pub const STATE_KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
+
+pub struct Cluster {
+    pub workers: Vec<Process>,
+    pub coordinator: Option<Process>,
+    /// What clients get in their environment, beside a token.
+    pub settings: Vec<(&'static str, String)>,
+    pub address: String,
+    etcd_url: String,
+    _etcd: Process,
+    folder: TempDir,
+}
+
+/// Killed when dropped.
+pub struct Process(pub Child);
+
+impl Cluster {
+    pub fn with_workers(count: usize) -> Cluster {
+        let mut cluster = Cluster::only_etcd();
+        cluster.start_coordinator(&mut cluster.coordinator_command());
+        (1..=count).for_each(|number| cluster.start_worker(&format!("w{number}"), &[]));
+        cluster
+    }
+
+    pub fn only_etcd() -> Cluster {
+        let folder = TempDir::new().expect("a temporary folder");
+        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
+        let [client, peer, address] = listeners.map(|listener| listener.local_addr().expect("an address").to_string());
+        let etcd_url = format!("http://{client}");
+        let mut etcd = Command::new("etcd");
+        etcd.arg("--data-dir").arg(folder.path().join("etcd")).args(["--listen-peer-urls", &format!("http://{peer}")]);
+        etcd.args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
+        let _etcd = Process::start(&mut etcd, folder.path().join("etcd.log"));
+        let settings = vec![("HECTARE_COORDINATOR", format!("http://{address}"))];
+        let cluster = Cluster { workers: Vec::new(), coordinator: None, settings, address, etcd_url, _etcd, folder };
+        eventually("etcd answers", || cluster.etcdctl(&["endpoint", "health"]).code == Some(0));
+        cluster
+    }
+
+    pub fn coordinator_command(&self) -> Command {
+        let mut command = Command::new(binary("hectare-coordinator"));
+        command.args(["--listen", &self.address, "--etcd", &self.etcd_url]).env("HECTARE_STATE_KEY", STATE_KEY);
+        command.env("HECTARE_TOKEN", ADMIN_TOKEN).env("HECTARE_WORKER_TOKEN", WORKER_TOKEN);
+        command
+    }
+
+    pub fn start_coordinator(&mut self, command: &mut Command) {
+        self.coordinator = Some(Process::start(command, self.path("coordinator.log")));
+        eventually("the coordinator leads", || self.log("coordinator").contains("listening"));
+    }
+
+    pub fn worker_command(&self, name: &str) -> Command {
+        let mut command = Command::new(binary("hectare-worker"));
+        command.args(["--name", name, "--work-dir"]).arg(self.path(name)).envs(self.settings.clone());
+        command.env("HECTARE_WORKER_TOKEN", WORKER_TOKEN).env("WORKER", name);
+        command
+    }
+
+    /// Its provisioners find its name in `WORKER`.
+    pub fn start_worker(&mut self, name: &str, arguments: &[&str]) {
+        let log = self.path(&format!("{name}.log"));
+        self.workers.push(Process::start(self.worker_command(name).args(arguments), log));
+        eventually("the worker joins", || self.log(name).contains("joined"));
+    }
+
+    /// A root module whose commands run on this cluster, as its admin.
+    pub fn folder(&self, state: &str, main: &str) -> Folder {
+        let mut folder = Folder::with_main(main);
+        folder.environment = self.settings.clone();
+        folder.environment.extend([("HECTARE_TOKEN", ADMIN_TOKEN.into()), ("HECTARE_STATE", state.into())]);
+        folder
+    }
+
+    pub fn etcdctl(&self, arguments: &[&str]) -> Ran {
+        let mut command = Command::new("etcdctl");
+        command.env("ETCDCTL_API", "3").args(["--endpoints", &self.etcd_url]).args(arguments);
+        command.output().expect("etcdctl starts").into()
+    }
+
+    /// Below the coordinator's prefix.
+    pub fn keys(&self, prefix: &str) -> Vec<String> {
+        let listed = self.etcdctl(&["get", "--prefix", "--keys-only", &format!("/hectare/v1/{prefix}")]).succeeded();
+        listed.split_whitespace().map(String::from).collect()
+    }
+
+    /// A place that the test and all processes of the cluster can reach.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn log(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(&format!("{name}.log"))).unwrap_or_default()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            ["coordinator", "w1", "w2"].iter().for_each(|name| eprintln!("--- {name}\n{}", self.log(name)));
+        }
+    }
+}
+
+impl Process {
+    pub fn start(command: &mut Command, log: PathBuf) -> Process {
+        let log = File::create(log).expect("a writable folder");
+        command.stdin(Stdio::null()).stdout(log.try_clone().expect("a second handle")).stderr(log);
+        Process(command.spawn().expect("the program starts"))
+    }
+
+    /// `name` is as `kill` takes it: `TERM`, `STOP`.
+    pub fn signal(&self, name: &str) {
+        let script = ["-c", "kill -s \"$0\" \"$1\"", name, &self.0.id().to_string()];
+        assert!(Command::new("sh").args(script).status().expect("a shell").success());
+    }
+
+    pub fn exit_code(&mut self) -> Option<i32> {
+        eventually("the process ends", || self.0.try_wait().expect("a child").is_some());
+        self.0.wait().expect("a child").code()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+impl Folder {
+    /// Starts a command with `-detach`, and gives its run's id.
+    pub fn detach(&self, arguments: &[&str]) -> String {
+        self.ok(&[arguments, &["-detach"]].concat()).split_whitespace().last().expect("an id").into()
+    }
+
+    pub fn run_info(&self, id: &str) -> Value {
+        self.json(&["runs", "show", "-json", id])
+    }
+
+    pub fn await_status(&self, id: &str, status: &str) {
+        eventually(status, || self.run_info(id)["status"] == status);
+    }
+}

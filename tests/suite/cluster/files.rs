@@ -1,0 +1,86 @@
+//! A run's files and environment on workers that have only their own copies.
+
+use hectare_tests::cluster::Cluster;
+use hectare_tests::{Ran, eventually};
+
+const CHAIN: &str = r#"
+    data "archive_file" "code" {
+      type        = "zip"
+      source_dir  = "source"
+      output_path = "build/code.zip"
+    }
+    resource "terraform_data" "sum" {
+      input = filesha256(data.archive_file.code.output_path)
+      provisioner "local-exec" { command = "test -s build/code.zip && rm doomed && printf '%s' ${self.output} > sum" }
+    }
+    data "external" "consumer" {
+      program    = ["sh", "-c", "printf '{\"sum\":\"%s\",\"worker\":\"%s\"}' $(cat sum) $WORKER"]
+      depends_on = [terraform_data.sum]
+    }
+    output "seen" { value = "${data.external.consumer.result.worker} ${data.external.consumer.result.sum}" }
+    output "right" { value = "w2 ${data.archive_file.code.output_sha256}" }"#;
+
+#[test]
+fn written_files_reach_functions_other_workers_the_saved_plan_and_the_submitter() {
+    let mut cluster = Cluster::with_workers(1);
+    cluster.start_worker("w2", &["--pool", "other"]);
+    let folder = cluster.folder("chain", CHAIN);
+    folder.write("hectare.hcl", "provider \"external\" { pool = \"other\" }\n");
+    folder.write("source/index.txt", "hello");
+    folder.write("doomed", "text");
+    folder.ok(&["plan", "-out=saved"]);
+    std::fs::remove_file(folder.path().join("build/code.zip")).unwrap();
+
+    folder.ok(&["apply", "saved"]);
+    let right = folder.ok(&["output", "-raw", "right"]);
+    assert_eq!(folder.ok(&["output", "-raw", "seen"]), right);
+    assert_eq!(format!("w2 {}", folder.read("sum")), right);
+    assert!(folder.path().join("build/code.zip").exists() && !folder.path().join("doomed").exists());
+    eventually("the copies are removed", || cluster.path("w1/hectare-runs").read_dir().unwrap().count() == 0);
+}
+
+#[test]
+fn a_run_gets_only_its_tree_and_what_is_forwarded() {
+    let cluster = Cluster::with_workers(1);
+    let main = r#"
+        variable "path" { default = "main.tf" }
+        resource "terraform_data" "look" {
+          input = length(file(var.path))
+          provisioner "local-exec" { command = "ls -A > listing; env > environment; echo out > ../escaped" }
+        }"#;
+    let folder = cluster.folder("sealed", "");
+    folder.write("root/main.tf", main);
+    for name in ["root/kept", "root/ignored", "root/secret.tfvars", "outside"] {
+        folder.write(name, "");
+    }
+    folder.write("root/.terraformignore", "ignored\n");
+    std::os::unix::fs::symlink("../outside", folder.path().join("root/link")).unwrap();
+    for path in ["../outside", "link", folder.path().join("outside").to_str().unwrap()] {
+        assert!(folder.refused(&["-chdir=root", "plan", &format!("-var=path={path}")]).contains("on a cluster"));
+    }
+
+    let mut apply = folder.command(&["-chdir=root", "apply", "-auto-approve"]);
+    apply.envs([("HECTARE_FORWARD_ENV", "SENT_*,HECTARE_*"), ("SENT_ONE", "1"), ("UNSENT", "2")]);
+    Ran::from(apply.output().unwrap()).succeeded();
+    let (listing, environment) = (folder.read("root/listing"), folder.read("root/environment"));
+    assert!(listing.contains("kept") && !listing.contains("ignored") && !listing.contains("tfvars"), "{listing}");
+    assert!(environment.contains("SENT_ONE=1") && !environment.contains("UNSENT") && !environment.contains("HECTARE_"));
+    assert_eq!(folder.read("escaped"), "");
+}
+
+#[test]
+fn a_second_submission_stores_only_what_changed() {
+    let mut cluster = Cluster::only_etcd();
+    cluster.start_coordinator(cluster.coordinator_command().arg("--blobs").arg(cluster.path("shared")));
+    cluster.start_worker("w1", &[]);
+    let folder = cluster.folder("large", "output \"text\" { value = file(\"files/7\") }");
+    (0..200).for_each(|number| folder.write(&format!("files/{number}"), &format!("text {number}")));
+    let stored = || cluster.path("shared/blobs/large").read_dir().unwrap().count();
+    folder.ok(&["plan"]);
+    let first = stored();
+    folder.write("files/7", "changed");
+    assert!(folder.ok(&["plan"]).contains("changed"));
+    // The file, the run's list of files and its log.
+    assert_eq!((first > 200, stored() - first), (true, 3));
+    assert_eq!(cluster.keys("blobs/"), [""; 0]);
+}
