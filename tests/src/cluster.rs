@@ -66,7 +66,7 @@ impl Cluster {
     pub fn worker_command(&self, name: &str) -> Command {
         let mut command = Command::new(binary("hectare-worker"));
         command.args(["--name", name, "--work-dir"]).arg(self.path(name)).envs(self.settings.clone());
-        command.env("HECTARE_WORKER_TOKEN", WORKER_TOKEN).env("WORKER", name);
+        command.env("HECTARE_WORKER_TOKEN", WORKER_TOKEN).env("WORKER", name).envs(crate::fake::environment());
         command
     }
 

@@ -1,7 +1,7 @@
 //! Tests that drive the real binaries. They are one program, since each program is slow to link.
 
-mod commands;
 mod cluster;
+mod commands;
 mod conformance;
 mod deferral;
 mod examples;

@@ -109,11 +109,9 @@ impl<'a> Followed<'a> {
         }
     }
 
-    /// Returns once the lock is free. Failing that, the coordinator cancels a run that nobody follows.
-    pub async fn discard(&mut self) {
-        if crate::interrupt::happened() || self.client.connection.coordinator().cancel(self.reference()).await.is_ok() {
-            let _ = self.end().await;
-        }
+    /// Whether the run knows. After a signal it has been told already, and a second time would stop its providers.
+    pub async fn cancel(&self) -> bool {
+        crate::interrupt::happened() || self.client.connection.coordinator().cancel(self.reference()).await.is_ok()
     }
 
     /// The next update that is not events, which it shows on the way. None at the end of the log.

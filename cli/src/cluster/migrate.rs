@@ -15,7 +15,7 @@ use crate::project::Project;
 const RECORD_FILE: &str = "cluster-state";
 
 /// The backend's part of `init`, where a cluster is chosen.
-pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome {
+pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome<Arc<dyn Backend>> {
     let Context { args, workdir, ui, .. } = context;
     args.at_most_one(&["reconfigure", "migrate-state"])?;
     if args.values("backend-config").any(|given| !given.is_empty()) {
@@ -38,7 +38,8 @@ pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome {
     if name.is_none() {
         ui.say("To work with the local states, unset HECTARE_COORDINATOR.")?;
     }
-    workdir.save(RECORD_FILE, name.unwrap_or_default().as_bytes())
+    workdir.save(RECORD_FILE, name.as_deref().unwrap_or_default().as_bytes())?;
+    Ok(open(context, project, name).await?.0)
 }
 
 /// A first run on a cluster would make anew all that a local state holds.

@@ -138,8 +138,12 @@ impl Engine for Cluster<'_> {
     ) -> Outcome<Applied> {
         let read = async |run: &mut Followed| {
             let (plan, diagnostics) = run.plan().await?;
+            let has_failed = plan.errored;
             if let Err(refusal) = reviewer.review(&Arc::new(plan), diagnostics).await {
-                run.discard().await;
+                // Once the run has ended, the lock is free. Failing that, the coordinator cancels a run that nobody follows.
+                if has_failed || run.cancel().await {
+                    let _ = run.end().await;
+                }
                 return Err(refusal);
             }
             run.approve().await?;

@@ -14,8 +14,7 @@ pub async fn init(context: Context<'_>) -> Outcome {
     let project = install_modules(context)?;
     let mut state = State::default();
     if !args.is_off("backend") {
-        engine::initialise(context, &project).await?;
-        let backend = engine::open(context, &project).await?.backend();
+        let backend = engine::initialise(context, &project).await?;
         state = backend.store(&workdir.workspace)?.read().await?.unwrap_or_default();
     }
     for release in install::install(context, &install::requirements(Some(&project.config), &state), mode)? {

@@ -82,11 +82,12 @@ pub async fn open_for_plan<'a>(context: Context<'a>, plan: &Plan) -> Outcome<Box
 }
 
 /// Settles where the states live, for `init`.
-pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome {
+pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome<Arc<dyn Backend>> {
     if cluster::is_chosen() {
         return cluster::initialise(context, project).await;
     }
-    crate::backend::initialise(context, project).await
+    crate::backend::initialise(context, project).await?;
+    Ok(open(context, project).await?.backend())
 }
 
 /// For commands that need no more of the configuration than where its states are.

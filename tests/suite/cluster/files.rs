@@ -84,3 +84,16 @@ fn a_second_submission_stores_only_what_changed() {
     assert_eq!((first > 200, stored() - first), (true, 3));
     assert_eq!(cluster.keys("blobs/"), [""; 0]);
 }
+
+#[test]
+fn an_absolute_path_for_a_provider_gets_a_warning() {
+    let cluster = Cluster::with_workers(1);
+    let main = r#"
+        resource "local_file" "far" {
+          filename = abspath("out")
+          content  = file(abspath("main.tf"))
+        }"#;
+    let planned = cluster.folder("absolute", main).run(&["plan"]);
+    assert_eq!(planned.code, Some(0), "{}", planned.stderr);
+    assert!((planned.stdout + &planned.stderr).contains("local_file.far is given an absolute path"));
+}

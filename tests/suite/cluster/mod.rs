@@ -2,6 +2,7 @@
 
 mod faults;
 mod files;
+mod placement;
 mod runs;
 mod security;
 mod states;
@@ -57,9 +58,10 @@ fn recorded_cases_pass_through_a_cluster() {
     let mut conform = hectare_tests::script("conform");
     let cluster = Cluster::with_workers(3);
     let engine = cluster.path("engine");
-    let wrapper = format!("#!/bin/sh\nHECTARE_STATE=$(pwd | cksum | tr -d ' ') exec '{}' \"$@\"\n", binary("hectare").display());
+    let wrapper =
+        format!("#!/bin/sh\nHECTARE_STATE=$(pwd | cksum | tr -d ' ') exec '{}' \"$@\"\n", binary("hectare").display());
     std::fs::write(&engine, wrapper).unwrap();
     std::fs::set_permissions(&engine, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    conform.arg(engine).args(["--full", "basics/"]).envs(cluster.folder("", "").environment);
+    conform.arg(engine).arg("basics/").envs(cluster.folder("", "").environment);
     Ran::from(conform.output().unwrap()).succeeded();
 }

@@ -17,11 +17,13 @@ fn applies_on_one_state_take_turns() {
             "resource \"terraform_data\" \"a\" {{\ntriggers_replace = {submitter}\nprovisioner \"local-exec\" {{ command = \"{command}\" }}\n}}"
         )
     };
-    let folders: Vec<_> = (0..12).map(|number| cluster.folder(&format!("s{}", number % 3), &main(number % 3, number))).collect();
+    let folders: Vec<_> =
+        (0..12).map(|number| cluster.folder(&format!("s{}", number % 3), &main(number % 3, number))).collect();
     thread::scope(|scope| folders.iter().for_each(|folder| drop(scope.spawn(|| folder.apply()))));
     for folder in &folders[..3] {
         assert_eq!(folder.addresses(), ["terraform_data.a"]);
-        assert_eq!(folder.json(&["state", "history", "-json"]).as_array().unwrap().len(), 4);
+        // One snapshot for each apply, after the empty one that the first began with.
+        assert_eq!(folder.json(&["state", "history", "-json"]).as_array().unwrap().len(), 5);
     }
 }
 

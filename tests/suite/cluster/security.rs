@@ -14,7 +14,11 @@ macro_rules! every_call {
     ($api:expr, $files:expr, $dispatch:expr, $run:expr) => {{
         let state = || StateRef { name: "mine".into(), workspace: "default".into() };
         let (run, held) = (|| RunRef { id: $run.clone() }, || LockRef { state: Some(state()), id: "none".into() });
-        let submission = |operation: Operation| Submission { state: Some(state()), operation: operation.into(), ..Default::default() };
+        let submission = |operation: Operation| Submission {
+            state: Some(state()),
+            operation: operation.into(),
+            ..Default::default()
+        };
         let names = || ChunkNames { scope: "mine".into(), hashes: Vec::new() };
         let hello = Frame { body: Some(frame::Body::Hello(Hello::default())), ..Frame::default() };
         let follow = FollowRequest { id: $run.clone(), ..Default::default() };
@@ -33,7 +37,11 @@ macro_rules! every_call {
             ("read", Role::Read, code($api.read_state(ReadStateRequest { state: Some(state()), serial: None }).await)),
             ("summarize", Role::Read, code($api.summarize_state(state()).await)),
             ("write", Role::Apply, code($api.write_state(WriteStateRequest { lock: Some(held()), state: None }).await)),
-            ("lock", Role::Apply, code($api.lock_state(LockRequest { state: Some(state()), ..Default::default() }).await)),
+            (
+                "lock",
+                Role::Apply,
+                code($api.lock_state(LockRequest { state: Some(state()), ..Default::default() }).await),
+            ),
             ("unlock", Role::Apply, code($api.unlock_state(held()).await)),
             ("versions", Role::Read, code($api.list_versions(state()).await)),
             ("missing chunks", Role::Plan, code($files.find_missing(names()).await)),
@@ -63,14 +71,21 @@ async fn every_call_needs_a_token_with_its_role_and_scope() {
     let folder = cluster.folder("mine", "resource \"terraform_data\" \"a\" {}");
     let run = folder.detach(&["apply", "-auto-approve"]);
     folder.await_status(&run, "succeeded");
-    let token = |name: &str, role: Role, states: &str| folder.ok(&["tokens", "create", &format!("-role={}", role.word()), states, name]);
+    let token = |name: &str, role: Role, states: &str| {
+        folder.ok(&["tokens", "create", &format!("-role={}", role.word()), states, name])
+    };
     let calls = async |token: &str| {
         let connection = connect(&cluster, token).await;
         every_call!(connection.coordinator(), connection.files(), connection.dispatch(), run)
     };
 
     let bare = tonic::transport::Endpoint::from_shared(format!("http://{}", cluster.address)).unwrap().connect_lazy();
-    let with_none = every_call!(CoordinatorClient::new(bare.clone()), FilesClient::new(bare.clone()), DispatchClient::new(bare.clone()), run);
+    let with_none = every_call!(
+        CoordinatorClient::new(bare.clone()),
+        FilesClient::new(bare.clone()),
+        DispatchClient::new(bare.clone()),
+        run
+    );
     let revoked = token("revoked", Role::Admin, "-no-color");
     folder.ok(&["tokens", "revoke", "revoked"]);
     for (call, _, code) in [with_none, calls("wrong").await, calls(&revoked).await].concat() {
@@ -78,7 +93,7 @@ async fn every_call_needs_a_token_with_its_role_and_scope() {
     }
     for role in [Role::Read, Role::Plan, Role::Apply, Role::Admin, Role::Worker] {
         let scope = if role == Role::Admin { "-no-color" } else { "-states=m*" };
-        for (call, least, code) in calls(&token(&role.word(), role, scope)).await {
+        for (call, least, code) in calls(&token(&format!("as-{}", role.word()), role, scope)).await {
             let is_allowed = least == role || least < role && role != Role::Worker;
             assert_eq!(code != Code::PermissionDenied, is_allowed, "{call} as {role:?}: {code:?}");
         }
@@ -87,7 +102,10 @@ async fn every_call_needs_a_token_with_its_role_and_scope() {
     for (call, _, code) in calls(&stranger).await {
         assert_eq!(code == Code::PermissionDenied, !call.starts_with("all "), "{call}");
     }
-    assert_eq!(connect(&cluster, &stranger).await.coordinator().list_runs(Empty {}).await.unwrap().into_inner().runs, []);
+    assert_eq!(
+        connect(&cluster, &stranger).await.coordinator().list_runs(Empty {}).await.unwrap().into_inner().runs,
+        []
+    );
 }
 
 #[tokio::test]
@@ -131,7 +149,8 @@ fn etcd_holds_no_secret_in_the_clear() {
 
     // The whole database, with every value that was ever replaced.
     cluster.etcdctl(&["snapshot", "save", cluster.path("dump").to_str().unwrap()]).succeeded();
-    let dump = String::from_utf8_lossy(&std::fs::read(cluster.path("dump")).unwrap()).into_owned() + &cluster.log("coordinator");
+    let dump = String::from_utf8_lossy(&std::fs::read(cluster.path("dump")).unwrap()).into_owned()
+        + &cluster.log("coordinator");
     assert!(dump.contains("/hectare/v1/journal/prod"));
     assert!(["swordfish", "local_file", token.trim()].iter().all(|secret| !dump.contains(secret)));
 }
@@ -176,7 +195,14 @@ fn mutual_tls_admits_only_clients_with_a_certificate() {
     certificates.apply();
     let [ca, cert, key] = ["ca", "cert", "key"].map(|name| certificates.path().join(name).to_str().unwrap().to_owned());
     let mut cluster = Cluster::only_etcd();
-    cluster.start_coordinator(cluster.coordinator_command().args(["--tls-cert", &cert, "--tls-key", &key, "--tls-client-ca", &ca]));
+    cluster.start_coordinator(cluster.coordinator_command().args([
+        "--tls-cert",
+        &cert,
+        "--tls-key",
+        &key,
+        "--tls-client-ca",
+        &ca,
+    ]));
     cluster.folder("tls", "").refused(&["workers"]);
     cluster.settings = vec![("HECTARE_COORDINATOR", format!("https://{}", cluster.address)), ("HECTARE_CA_CERT", ca)];
     cluster.folder("tls", "").refused(&["workers"]);

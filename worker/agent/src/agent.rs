@@ -89,12 +89,15 @@ impl Agent {
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let next = tokio::select! {
-                // After a pause of the process, old frames are waiting, and must not pass for a sign of life.
-                Some(news) = news.recv() => self.check_lease().map_or_else(|| self.hear(news), |end| Ok(Some(end)))?,
-                Some(message) = outbox.recv() => self.pass_on(message).and(None),
-                Some(()) = signals.recv() => self.drain(),
-                _ = heartbeat.tick() => self.check_lease().or_else(|| self.beat()),
-            };
+                            // After a pause of the process, old frames are waiting, and must not pass for a sign of life.
+                            Some(news) = news.recv() => self.check_lease().map_or_else(|| self.hear(news), |end| Ok(Some(end)))?,
+                            Some(message) = outbox.recv() => {
+            self.pass_on(message);
+            None
+            }
+                            Some(()) = signals.recv() => self.drain(),
+                            _ = heartbeat.tick() => self.check_lease().or_else(|| self.beat()),
+                        };
             if let Some(ending) = next {
                 return Ok(ending);
             }
@@ -108,8 +111,8 @@ impl Agent {
 
     fn hear(&mut self, news: News) -> Next {
         match news {
-            News::Joined { resumed: false, .. } if self.connection.is_some() => return Ok(Some(Ending::StartAfresh)),
-            News::Joined { connection, outgoing, .. } => {
+            News::Forgotten => return Ok(Some(Ending::StartAfresh)),
+            News::Joined { connection, outgoing } => {
                 tracing::info!("joined the coordinator");
                 self.ledger.attach(outgoing);
                 (self.connection, self.last_heard) = (Some(connection), Instant::now());
@@ -138,15 +141,19 @@ impl Agent {
                 self.postings.insert(run, posting.context("cannot start a thread")?);
             }
             Body::Close(_) => self.closing.extend(self.postings.remove(&run).map(Posting::close)),
-            other => {
-                self.postings.get(&run).into_iter().zip([other]).for_each(|(to, body)| to.deliver(body, &self.busy))
-            }
+            other => self
+                .postings
+                .get(&run)
+                .context("the coordinator spoke of a run that it never opened")?
+                .deliver(other, &self.busy),
         }
         Ok(())
     }
 
-    fn pass_on(&mut self, Message { run, body, is_vital, .. }: Message) -> Option<()> {
-        (is_vital || self.ledger.backlog() < BACKLOG).then(|| self.ledger.send(&run, body))
+    fn pass_on(&mut self, Message { run, body, is_vital, .. }: Message) {
+        if is_vital || self.ledger.backlog() < BACKLOG {
+            self.ledger.send(&run, body);
+        }
     }
 
     fn drain(&mut self) -> Option<Ending> {

@@ -71,7 +71,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
         slots: Arc::new(Semaphore::new(options.slots.into())),
     };
     let Options { name, pool, slots, .. } = options;
-    let hello = Hello { version: VERSION.into(), name, pool, slots: slots.into(), incarnation: String::new() };
+    let hello = Hello { version: VERSION.into(), name, pool, slots: slots.into(), ..Hello::default() };
     agent::serve(dialer, hello, Arc::new(premises)).await
 }
 

@@ -15,22 +15,23 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 pub enum News {
     Joined {
-        resumed: bool,
         connection: Connection,
         outgoing: UnboundedSender<Frame>,
     },
+    Forgotten,
     Frame(Frame),
     Broken,
     /// Trying again would not help.
     Refused(anyhow::Error),
 }
 
-pub async fn keep(dialer: Dialer, hello: Hello, news: UnboundedSender<News>) {
+pub async fn keep(dialer: Dialer, mut hello: Hello, news: UnboundedSender<News>) {
     let mut last_complaint = String::new();
     loop {
         let failure = match timeout(2 * SILENCE, join(&dialer, &hello)).await {
             Ok(Ok((joined, frames))) => {
                 last_complaint.clear();
+                hello.resuming = true;
                 let _ = news.send(joined);
                 listen(frames, &news).await
             }
@@ -53,7 +54,8 @@ async fn join(dialer: &Dialer, hello: &Hello) -> Result<(News, Streaming<Frame>)
     let _ = outgoing.send(Frame { body: Some(Body::Hello(hello.clone())), ..Frame::default() });
     let mut frames = connection.dispatch().join(UnboundedReceiverStream::new(to_send)).await?.into_inner();
     match frames.message().await?.and_then(|frame| frame.body) {
-        Some(Body::Welcome(welcome)) => Ok((News::Joined { resumed: welcome.resumed, connection, outgoing }, frames)),
+        Some(Body::Welcome(welcome)) if welcome.forgotten => Ok((News::Forgotten, frames)),
+        Some(Body::Welcome(_)) => Ok((News::Joined { connection, outgoing }, frames)),
         _ => Err(Status::unavailable("the coordinator gave no welcome")),
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use hectare_cluster::link::Packer;
+use hectare_lang::Diagnostic;
 use hectare_model::{Order, Report, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Changes, DEFAULT_POOL, Empty, Entry, Opening};
@@ -11,6 +12,7 @@ use hectare_run::{Run, Serves, WorkerId, WorkerInfo};
 
 use super::Worker;
 use super::link::Deliver;
+use super::strays::Strays;
 use crate::lock;
 use crate::runs::{LiveRun, RunFiles};
 use crate::tokens::Caller;
@@ -22,6 +24,7 @@ pub struct Engagement {
     submitter: Arc<Caller>,
     environment: HashMap<String, String>,
     postings: Mutex<HashMap<u32, Posting>>,
+    strays: Mutex<Strays>,
 }
 
 /// What one worker has been told.
@@ -40,11 +43,17 @@ impl Engagement {
         submitter: Arc<Caller>,
         environment: HashMap<String, String>,
     ) -> Engagement {
-        Engagement { run, live, files, submitter, environment, postings: Mutex::default() }
+        let strays = Mutex::new(Strays::new(files.layout()));
+        Engagement { run, live, files, submitter, environment, postings: Mutex::default(), strays }
     }
 
     pub fn id(&self) -> &str {
         &self.live.id
+    }
+
+    /// About the tasks since the last call.
+    pub fn warnings(&self) -> Vec<Diagnostic> {
+        lock(&self.strays).warnings()
     }
 
     /// Whether a worker with this token has been given work.
@@ -115,6 +124,10 @@ impl Engagement {
 
     /// The worker gets the files first, as they now are.
     fn order(&self, id: WorkerId, order: Order) {
+        if let Order::Tasks(tasks) = &order {
+            let mut strays = lock(&self.strays);
+            tasks.iter().for_each(|task| strays.inspect(task));
+        }
         let mut postings = lock(&self.postings);
         let Some(posting) = postings.get_mut(&id.0) else { return };
         let (news, seen) = match posting.changes {

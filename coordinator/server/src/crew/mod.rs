@@ -2,6 +2,7 @@
 
 mod engagement;
 mod link;
+mod strays;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -63,15 +64,18 @@ impl Crew {
     ) -> Result<UnboundedReceiver<Frame>, Status> {
         let mut roster = lock(&self.roster);
         let namesakes = || roster.workers.values().filter(|member| member.worker.hello.name == hello.name);
-        let known = namesakes().find(|member| {
-            member.may_resume && member.worker.hello == hello && Arc::ptr_eq(&member.worker.token, &token)
-        });
+        let is_same = |member: &&Member| {
+            member.worker.hello.incarnation == hello.incarnation && Arc::ptr_eq(&member.worker.token, &token)
+        };
+        let known = namesakes().filter(|member| member.may_resume).find(is_same);
+        let (forgotten, (stream, outgoing)) = (known.is_none() && hello.resuming, unbounded_channel());
+        let _ = stream.send(Frame { body: Some(Body::Welcome(Welcome { forgotten })), ..Frame::default() });
+        if forgotten {
+            return Ok(outgoing);
+        }
         if known.is_none() && namesakes().any(|member| member.is_reachable) {
             return Err(Status::already_exists(format!("a worker named {:?} is connected already", hello.name)));
         }
-        let (stream, outgoing) = unbounded_channel();
-        let _ =
-            stream.send(Frame { body: Some(Body::Welcome(Welcome { resumed: known.is_some() })), ..Frame::default() });
         let worker = known.map(|member| member.worker.clone()).unwrap_or_else(|| self.enrol(hello, token));
         worker.link.do_send(Attach { incoming: frames, outgoing: stream });
         let new =

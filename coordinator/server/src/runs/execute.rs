@@ -218,6 +218,7 @@ impl<'a> Execution<'a> {
             diagnostics.push(Diagnostic::error("Interrupted", "Nothing was changed."));
             plan.errored = true;
         }
+        diagnostics.extend(self.runs.crew.engagement(&self.live.id).iter().flat_map(|run| run.warnings()));
         let file = self.check("Cannot encode the plan", planfile::write(&plan))?;
         let (is_usable, size) = (!plan.errored && !diagnostics.has_errors(), file.len());
         self.plan_timestamp = Some(plan.timestamp);

@@ -54,6 +54,10 @@ impl RunFiles {
         RunFiles { state_name, vault, runtime, tree, cache: Mutex::default() }
     }
 
+    pub fn layout(&self) -> Layout {
+        lock(&self.tree).listing.layout.clone()
+    }
+
     /// With the number of changes that it includes.
     pub fn tree(&self) -> (Tree, usize) {
         let tree = lock(&self.tree);

@@ -52,6 +52,11 @@ impl Layout {
         (is_clean(path) && !is_private(&path[area.len()..])).then_some(area)
     }
 
+    /// Whether the text starts as a path into one of the areas does.
+    pub fn is_above(&self, text: &str) -> bool {
+        self.areas.iter().any(|area| is_within(text, area))
+    }
+
     pub fn check(&self, entries: &[Entry]) -> anyhow::Result<()> {
         match entries.iter().find(|entry| self.area_of(&entry.path).is_none()) {
             Some(stray) => anyhow::bail!("{:?} is not a path that a run may change", stray.path),

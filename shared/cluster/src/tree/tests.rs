@@ -26,7 +26,11 @@ fn disks(files: &[&str]) -> (TempDir, PathBuf, Mirror, Mirror) {
 
 fn carry(from: &mut Mirror, to: &mut Mirror) -> Vec<Entry> {
     let mut store = HashMap::new();
-    let (changes, known) = from.scan(&mut |hash, chunk| Ok(drop(store.insert(hash, chunk)))).unwrap();
+    let mut keep = |hash, chunk| {
+        store.insert(hash, chunk);
+        Ok(())
+    };
+    let (changes, known) = from.scan(&mut keep).unwrap();
     from.remember(known);
     let mut hashes = chunks_of(&changes);
     to.write(&changes, &mut || Ok(store[hashes.next().unwrap()].clone())).unwrap();
