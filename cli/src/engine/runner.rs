@@ -40,7 +40,13 @@ impl Runner {
             schema_cache: default_schema_cache(),
             reports: Box::new(move |report| listener.report(WORKER, report)),
         })?;
-        let worker = WorkerInfo { id: WORKER, name: "local".into(), serves: Serves::Everything, slots: SLOTS };
+        let worker = WorkerInfo {
+            id: WORKER,
+            name: "local".into(),
+            incarnation: Default::default(),
+            serves: Serves::Everything,
+            slots: SLOTS,
+        };
         run.worker_joined(worker, Box::new(move |order| session.order(order)));
         Ok(Runner { run, notices: context.ui.events().into() })
     }

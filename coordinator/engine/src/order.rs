@@ -20,7 +20,7 @@ pub fn decide(graph: &Graph, start: &State, plan: &mut Plan) -> Result<Operation
     if !plan.changes.iter().any(|change| change.action.destroys()) {
         return Ok(OperationGraph::default());
     }
-    let lineage = Lineage::of(graph);
+    let lineage = Lineage::of(graph, &[]);
     let facts: Vec<Facts> =
         plan.changes.iter().map(|change| Facts::of(graph, &lineage, start, &plan.prior, change)).collect();
     let as_stored: Vec<bool> = facts.iter().map(|facts| facts.is_late).collect();

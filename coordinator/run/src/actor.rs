@@ -134,7 +134,7 @@ impl RunActor {
         match report {
             Report::Outcomes(outcomes) => {
                 for outcome in outcomes {
-                    if let Some(task) = self.scheduler.finished(worker, outcome.id) {
+                    if let Some(task) = self.scheduler.finished(worker, &outcome) {
                         self.progress.finished(&task, &outcome, self.scheduler.worker_name(worker));
                         self.port.absorb(outcome);
                     }
@@ -201,6 +201,9 @@ impl RunActor {
             if let Some(orders) = self.workers.get(&worker) {
                 orders(Order::Tasks(tasks));
             }
+        }
+        for (worker, tasks) in dispatch.settled {
+            self.workers.get(&worker).into_iter().zip([tasks]).for_each(|(orders, tasks)| orders(Order::Forget(tasks)));
         }
         let has_outcomes = !dispatch.outcomes.is_empty();
         for outcome in dispatch.outcomes {

@@ -1,6 +1,6 @@
 //! An apply from the store's side: refusing a stale plan, and storing the state that comes of it.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use hectare_config::Config;
 use hectare_lang::{Diagnostic, Diagnostics};
@@ -36,33 +36,71 @@ impl Run {
                 diagnostics: refusal.into(),
             };
         }
-        let base = Arc::new(OnceLock::new());
-        let is_stored =
-            !current.revision.lineage.is_empty() && current.revision.journal_position == current.doubts.len() as u64;
-        if is_stored && current.resources == plan.prior.resources && current.doubts == plan.prior.doubts {
-            let _ = base.set(current.revision.clone());
+        let is_base =
+            is_snapshot(&current) && current.resources == plan.prior.resources && current.doubts == plan.prior.doubts;
+        let base = is_base.then(|| current.revision.clone());
+        self.carry_out(
+            JournalTarget { store, plan, base: Arc::new(Mutex::new(base)) },
+            config,
+            variables,
+            current,
+            None,
+        )
+        .await
+    }
+
+    /// Finishes an apply that another coordinator began, and whose lock this one has taken over. No task of the first
+    /// may still be running, and `current` must be what the store holds after the workers' receipts were settled.
+    pub async fn resume(
+        &self,
+        config: Arc<Config>,
+        plan: Arc<Plan>,
+        variables: Variables,
+        current: State,
+        store: Arc<dyn Store>,
+    ) -> Applied {
+        if current.revision == plan.prior.revision {
+            return self.apply(config, plan, variables, current, store).await;
         }
-        let journal = JournalTarget { store: store.clone(), plan: plan.clone(), base: base.clone() };
+        let journal = JournalTarget { store, plan, base: Arc::new(Mutex::new(Some(current.revision.clone()))) };
+        self.carry_out(journal, config, variables, current.clone(), Some(current)).await
+    }
+
+    async fn carry_out(
+        &self,
+        journal: JournalTarget,
+        config: Arc<Config>,
+        variables: Variables,
+        current: State,
+        reached: Option<State>,
+    ) -> Applied {
+        let (plan, store) = (journal.plan.clone(), journal.store.clone());
         let job = async move |port: std::rc::Rc<_>| {
-            let applied = hectare_engine::apply(&port, config, &plan, variables).await;
+            let applied = hectare_engine::apply(&port, config, &plan, variables, reached).await;
             ((applied.state, applied.tally, applied.records), applied.diagnostics)
         };
-        let (applied, mut diagnostics) = self.job(Some(journal), job).await;
+        let (applied, mut diagnostics) = self.job(Some(journal.clone()), job).await;
         let Some((mut state, tally, records)) = applied else {
             let journalled = store.read().await.ok().flatten().unwrap_or(current);
             return Applied { state: Arc::new(journalled), saved: true, tally: Tally::default(), diagnostics };
         };
         // An apply that changed nothing leaves the serial alone, so that other saved plans stay good.
-        if is_stored && records == 0 && state.has_same_snapshot(&current) && state.doubts == current.doubts {
+        if is_snapshot(&current) && records == 0 && state.has_same_snapshot(&current) && state.doubts == current.doubts
+        {
             return Applied { state: Arc::new(current), saved: true, tally, diagnostics };
         }
-        state.revision = base.get().cloned().unwrap_or(current.revision);
+        state.revision = journal.base().unwrap_or(current.revision);
         let state = Arc::new(successor(state));
         let written = persist(|| store.write(state.clone())).await;
         diagnostics
             .extend(written.as_ref().err().map(|cause| Diagnostic::error("Cannot save the state", cause.to_string())));
         Applied { state, saved: written.is_ok(), tally, diagnostics }
     }
+}
+
+/// It is stored, and nothing but open intents follows it in the journal.
+fn is_snapshot(state: &State) -> bool {
+    !state.revision.lineage.is_empty() && state.revision.journal_position == state.doubts.len() as u64
 }
 
 fn refusal(plan: &Plan, current: &State) -> Option<Diagnostic> {

@@ -1,6 +1,8 @@
 //! Which records are durable, and which are worth an append now. Commits are grouped: one is under way at a time.
 
-use hectare_model::Record;
+use hectare_model::{Record, TaskId};
+
+use crate::WorkerId;
 
 /// Records of providers with no outside effect wait for this many to join them, or for the next tick.
 const WORTH_AN_APPEND: usize = 8192;
@@ -13,6 +15,8 @@ pub struct Journal {
     has_effect: bool,
     in_flight: u64,
     durable: u64,
+    /// Creates whose results are among the waiting records, among those in flight, and durable.
+    answered: [Vec<(WorkerId, TaskId)>; 3],
 }
 
 impl Journal {
@@ -22,6 +26,16 @@ impl Journal {
             Record::Objects { provider, .. } | Record::Created { provider, .. } => !provider.provider.is_effect_free(),
         };
         self.waiting.push(record);
+    }
+
+    /// The engine records the result before the next batch is taken.
+    pub fn answered(&mut self, worker: WorkerId, task: TaskId) {
+        self.answered[0].push((worker, task));
+    }
+
+    /// The creates whose receipts are no longer needed.
+    pub fn take_settled(&mut self) -> Vec<(WorkerId, TaskId)> {
+        std::mem::take(&mut self.answered[2])
     }
 
     /// Just past the last record.
@@ -47,10 +61,13 @@ impl Journal {
         }
         self.in_flight = self.waiting.len() as u64;
         self.has_effect = false;
+        self.answered[1] = std::mem::take(&mut self.answered[0]);
         Some(std::mem::take(&mut self.waiting))
     }
 
     pub fn appended(&mut self) {
         self.durable += std::mem::take(&mut self.in_flight);
+        let [_, in_flight, durable] = &mut self.answered;
+        durable.append(in_flight);
     }
 }

@@ -15,6 +15,8 @@ pub struct WorkerId(pub u32);
 pub struct WorkerInfo {
     pub id: WorkerId,
     pub name: Str,
+    /// New each time the worker starts afresh.
+    pub incarnation: Str,
     pub serves: Serves,
     pub slots: usize,
 }
@@ -69,6 +71,10 @@ impl Pool {
 
     pub fn name(&self, id: WorkerId) -> Option<&str> {
         self.workers.get(&id).map(|worker| worker.info.name.as_str())
+    }
+
+    pub fn incarnation(&self, id: WorkerId) -> Str {
+        self.workers.get(&id).map(|worker| worker.info.incarnation.clone()).unwrap_or_default()
     }
 
     pub fn occupy(&mut self, id: WorkerId) {

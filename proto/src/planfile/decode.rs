@@ -131,7 +131,12 @@ impl Tables {
             checks: each(state.checks, |check| self.check(check))?,
             doubts: each(state.doubts, |doubt| {
                 let provider = at(&self.provider_configs, doubt.provider_config)?;
-                let intent = Intent { provider, provider_key: key(doubt.provider_key), sent: decoded(doubt.sent)? };
+                let intent = Intent {
+                    provider,
+                    provider_key: key(doubt.provider_key),
+                    sent: decoded(doubt.sent)?,
+                    ticket: decoded(doubt.ticket)?,
+                };
                 Ok((self.instance(doubt.instance)?, intent))
             })?,
             unknown_fields: fields(state.unknown_fields),

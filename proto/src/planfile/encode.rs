@@ -129,6 +129,7 @@ impl Encoder {
                     provider_config: self.provider_config(&intent.provider),
                     provider_key: key(&intent.provider_key),
                     sent: encoded(&intent.sent)?,
+                    ticket: encoded(&intent.ticket)?,
                 })
             })?,
             unknown_fields: fields(&state.unknown_fields),

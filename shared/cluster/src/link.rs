@@ -86,6 +86,7 @@ pub enum Parcel {
     Tasks { setups: Vec<Arc<ProviderSetup>>, tasks: Vec<(TaskId, SetupId, Call)> },
     Stop,
     Release,
+    Forget(Vec<TaskId>),
 }
 
 #[derive(Default)]
@@ -102,6 +103,7 @@ impl Packer {
                 tasks: tasks.into_iter().map(|task| (task.id, task.setup.id, task.call)).collect(),
             },
             Order::Stop => Parcel::Stop,
+            Order::Forget(tasks) => Parcel::Forget(tasks),
             Order::Release => {
                 self.0.clear();
                 Parcel::Release
@@ -119,6 +121,7 @@ impl Unpacker {
                 let task = |(id, setup, call)| Some(Task { id, setup: self.0.get(&setup)?.clone(), call });
                 tasks.into_iter().map(task).collect::<Option<_>>().map(Order::Tasks)
             }
+            Parcel::Forget(tasks) => Some(Order::Forget(tasks)),
             Parcel::Stop => Some(Order::Stop),
             Parcel::Release => {
                 self.0.clear();

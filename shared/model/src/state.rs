@@ -168,6 +168,15 @@ impl InstanceState {
         }
     }
 
+    /// Makes `object` current. The one that was is deposed, under a key made from `seed`, which is returned.
+    pub fn supersede(&mut self, object: Object, seed: u32) -> Option<DeposedKey> {
+        let old = self.current.replace(Arc::new(object))?;
+        let mut keys = (0..).map(|step| DeposedKey::from(format!("{:08x}", seed.wrapping_add(step))));
+        let key = keys.find(|key| !self.deposed.contains_key(key)).unwrap_or_default();
+        self.deposed.insert(key.clone(), old);
+        Some(key)
+    }
+
     /// The current object first, then the deposed ones.
     pub fn objects(&self) -> impl Iterator<Item = (Option<&DeposedKey>, &Arc<Object>)> {
         let deposed = self.deposed.iter().map(|(key, object)| (Some(key), object));

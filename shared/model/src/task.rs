@@ -23,6 +23,8 @@ pub enum Order {
     /// No task is running. Close ephemeral resources, end every provider, and report `Released`.
     /// More tasks may follow, with new setups.
     Release,
+    /// The results of these creates are durable, so their receipts can go.
+    Forget(Vec<TaskId>),
 }
 
 /// Unique within a run.
@@ -173,6 +175,8 @@ pub struct WriteWork {
     pub ignore: IgnoreChanges,
     /// The `after` of the saved plan.
     pub planned: Value,
+    /// The token of a create's intent, for its receipt.
+    pub token: Option<u64>,
 }
 
 impl Task {

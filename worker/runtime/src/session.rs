@@ -81,6 +81,8 @@ impl Handler<Ordered> for SessionActor {
     fn handle(&mut self, Ordered(order): Ordered, context: &mut Context<Self>) {
         match order {
             Order::Tasks(tasks) => tasks.into_iter().for_each(|task| self.begin(task)),
+            // Receipts are kept by whatever links this worker to its coordinator.
+            Order::Forget(_) => {}
             Order::Stop => {
                 self.shift.stop.cancel();
                 self.shift.fleet.stop();

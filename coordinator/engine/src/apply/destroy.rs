@@ -38,10 +38,16 @@ impl Applier<'_> {
     async fn destroy_object(&self, site: &Site<'_>, setup: &Arc<ProviderSetup>, index: usize) -> Attempt<()> {
         let change = &self.plan.changes[index];
         let deposed = match change.action {
-            Action::CreateThenDelete => Some(self.deposed.borrow_mut().remove(&index).ok_or(Failed)?),
+            Action::CreateThenDelete => match self.deposed.borrow_mut().remove(&index) {
+                None => return if self.is_resumed { Ok(()) } else { Err(Failed) },
+                key => key,
+            },
             _ => change.deposed.clone(),
         };
         let Some(object) = self.objects(change).object(deposed.as_ref()).cloned() else { return Ok(()) };
+        if self.is_resumed && self.already_destroyed(site, setup, change, deposed.as_ref(), &object).await? {
+            return Ok(());
+        }
         self.invoke_as_planned(site, change, TriggerEvent::BeforeDestroy).await?;
         // An object that is deposed or tainted may never have worked, so nothing is run on it.
         if deposed.is_none() && !object.tainted {

@@ -4,6 +4,7 @@ mod actions;
 mod destroy;
 mod operations;
 mod provision;
+mod resume;
 mod write;
 
 use std::cell::RefCell;
@@ -39,17 +40,30 @@ pub struct Applied {
     pub diagnostics: Diagnostics,
 }
 
-/// The records that it makes follow `plan.prior`. `variables` gives the ephemeral ones again.
-pub async fn apply(port: &Port, config: Arc<Config>, plan: &Plan, variables: Variables) -> Applied {
+/// The records that it makes follow `plan.prior`. `variables` gives the ephemeral ones again. `reached` is the state that an
+/// earlier attempt at this plan came to, if there was one; the records then follow that.
+pub async fn apply(
+    port: &Port,
+    config: Arc<Config>,
+    plan: &Plan,
+    variables: Variables,
+    reached: Option<State>,
+) -> Applied {
     let (reports, providers) = (Reports::default(), Providers::new(port, &plan.inputs.providers));
-    let (state, tally) = (RefCell::new(plan.prior.clone()), RefCell::default());
+    let is_resumed = reached.is_some();
+    let (state, tally) = (RefCell::new(reached.unwrap_or_else(|| plan.prior.clone())), RefCell::default());
     let records_before = port.records();
     let applied = async {
         let inputs = with_ephemeral_variables(&config, plan, variables, &reports)?;
         let (graph, _) = Graph::build(config, plan.schemas.clone(), &plan.prior, &Reports::default())
             .map_err(|Failed| reports.fail(unusable()))?;
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
-        Applier::new(job, plan, &state, &tally)?.run().await;
+        if is_resumed && !plan.invocations.is_empty() {
+            let detail =
+                "Nothing records which of its actions have run, and none may run twice. What it made is in the state.";
+            return Err(reports.fail(Diagnostic::error("Cannot resume this apply", detail).hint("plan again")));
+        }
+        Applier { is_resumed, ..Applier::new(job, plan, &state, &tally)? }.run().await;
         Attempt::Ok(())
     };
     let _ = applied.await;
@@ -66,6 +80,7 @@ pub async fn apply(port: &Port, config: Arc<Config>, plan: &Plan, variables: Var
 struct Applier<'a> {
     job: Job<'a>,
     plan: &'a Plan,
+    is_resumed: bool,
     lineage: Lineage,
     /// By node: `create_before_destroy`. As in the peers, it spreads only from blocks that this plan writes.
     eager: Vec<bool>,
@@ -109,7 +124,8 @@ impl<'a> Applier<'a> {
             eager: spread_flag(job.graph, |id| written[id]),
             job,
             plan,
-            lineage: Lineage::of(job.graph),
+            is_resumed: false,
+            lineage: Lineage::of(job.graph, &[]),
             changes: current.map(|(index, change)| (&change.addr, index)).collect(),
             deferred: plan.deferred.iter().map(|deferred| deferred.change.addr.config()).collect(),
             operations: Operations::new(plan).ok_or_else(|| job.reports.fail(unusable()))?,

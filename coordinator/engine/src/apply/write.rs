@@ -5,8 +5,8 @@ use std::sync::Arc;
 use hectare_config::When;
 use hectare_lang::Diagnostic;
 use hectare_model::{
-    Action, Change, Decoded, InstanceState, Intent, Mode, Object, Operation, Outcome, PlanMode, Record, Reply, Work,
-    WriteWork,
+    Action, Change, Decoded, InstanceState, Intent, Mode, Object, Operation, Outcome, PlanMode, Record, Reply, Ticket,
+    Work, WriteWork,
 };
 use hectare_value::{Marks, Value};
 
@@ -122,16 +122,21 @@ impl Applier<'_> {
     async fn write(&self, instance: &Instance<'_>, index: usize) -> Attempt<Value> {
         let change = &self.plan.changes[index];
         instance.preconditions().await?;
+        if let Some(value) = self.already_written(instance, index)? {
+            return instance.postconditions(&value).await.map(|()| value);
+        }
         let config = known(instance, instance.config().await?)?;
         let prior = self.current(change).filter(|_| change.action == Action::Update);
+        let intent = self.intent(instance, change);
         let work = WriteWork {
             prior: prior.as_ref().map(|object| Decoded { value: change.before.clone(), data: object.data.clone() }),
             ignore: ignored_changes(&instance.resource.block),
             planned: change.after.clone(),
+            token: intent.as_ref().map(|intent| intent.ticket.token),
             config,
         };
         let call = instance.call(Work::Write(work)).await?;
-        let intent = intent(change);
+
         let record = intent.clone().map(|intent| Box::new(Record::Intent(change.addr.clone(), intent)));
         let outcome = self.job.port.call_with_intent(&instance.setup, call, instance.site.urgency(), record).await;
         let value = match prior {
@@ -176,14 +181,9 @@ impl Applier<'_> {
             _ => None,
         };
         if let Some(made) = made {
-            if let Some(old) = objects.current.take() {
-                let key = self.new_deposed_key(&objects);
-                objects.deposed.insert(key.clone(), old);
-                self.deposed.borrow_mut().insert(index, key);
-            }
             let tainted = outcome.has_errors() || has_provisioners(instance.resource);
-            objects.current =
-                Some(Arc::new(Object { tainted, ..self.as_configured(instance, Object::new(made.data.clone())) }));
+            let object = Object { tainted, ..self.as_configured(instance, Object::new(made.data.clone())) };
+            self.deposed.borrow_mut().extend(objects.supersede(object, self.random() as u32).map(|key| (index, key)));
             self.tally.borrow_mut().added += u64::from(!outcome.has_errors());
         }
         self.record(Record::Created {
@@ -229,27 +229,38 @@ impl Applier<'_> {
         Ok(())
     }
 
-    fn new_deposed_key(&self, objects: &InstanceState) -> hectare_model::DeposedKey {
-        let mut bytes = [0; 4];
+    /// Only a create needs one: a refresh finds out what became of anything else.
+    fn intent(&self, instance: &Instance, change: &Change) -> Option<Intent> {
+        let id = instance
+            .site
+            .id()
+            .filter(|_| change.action != Action::Update && !change.provider.provider.is_effect_free())?;
+        let hide =
+            &mut |part: Value| if part.marks().is_empty() && part.is_known() { part } else { Value::Null(part.ty()) };
+        let ticket = Ticket {
+            token: self.random(),
+            tainted: has_provisioners(instance.resource),
+            create_before_destroy: self.eager[id],
+            dependencies: self.lineage.dependencies[id].clone(),
+            ..Ticket::default()
+        };
+        Some(Intent {
+            provider: change.provider.clone(),
+            provider_key: change.provider_key.clone(),
+            sent: change.after.transform(hide),
+            ticket,
+        })
+    }
+
+    fn random(&self) -> u64 {
+        let mut bytes = [0; 8];
         self.job.port.surroundings.fill_random(&mut bytes);
-        let keys = (0..).map(|step| format!("{:08x}", u32::from_le_bytes(bytes).wrapping_add(step)).into());
-        keys.into_iter().find(|key| !objects.deposed.contains_key(key)).unwrap_or_default()
+        u64::from_le_bytes(bytes)
     }
 }
 
 fn has_provisioners(resource: &ResourceNode) -> bool {
     resource.block.provisioners.iter().any(|provisioner| provisioner.when == When::Create)
-}
-
-/// Only a create needs one: a refresh finds out what became of anything else.
-fn intent(change: &Change) -> Option<Intent> {
-    let hide =
-        &mut |part: Value| if part.marks().is_empty() && part.is_known() { part } else { Value::Null(part.ty()) };
-    (change.action != Action::Update && !change.provider.provider.is_effect_free()).then(|| Intent {
-        provider: change.provider.clone(),
-        provider_key: change.provider_key.clone(),
-        sent: change.after.transform(hide),
-    })
 }
 
 fn known(instance: &Instance, config: Value) -> Attempt<Value> {

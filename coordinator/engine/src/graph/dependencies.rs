@@ -7,7 +7,7 @@ use std::rc::Rc;
 use hectare_model::{ConfigResource, Dependencies, Mode};
 use rustc_hash::FxHashMap;
 
-use super::{Graph, NodeId, Via};
+use super::{Graph, Name, NodeId, Via};
 
 /// By node.
 pub struct Lineage {
@@ -20,8 +20,9 @@ pub struct Lineage {
 type Set = Rc<[u32]>;
 
 impl Lineage {
-    pub fn of(graph: &Graph) -> Lineage {
-        Lineage { dependencies: dependencies(graph), unions: RefCell::default() }
+    /// `orphans` are blocks that only the state has. What depends on a whole module depends on those in it too.
+    pub fn of(graph: &Graph, orphans: &[ConfigResource]) -> Lineage {
+        Lineage { dependencies: dependencies(graph, orphans), unions: RefCell::default() }
     }
 
     /// The union of a stored set and a block's. All instances of a block have the same two, so it is made once.
@@ -34,15 +35,22 @@ impl Lineage {
     }
 }
 
-fn dependencies(graph: &Graph) -> Vec<Dependencies> {
+fn dependencies(graph: &Graph, orphans: &[ConfigResource]) -> Vec<Dependencies> {
     let mut sorted: Vec<(&ConfigResource, NodeId)> = graph.resources().map(|(id, node)| (&node.addr, id)).collect();
+    // Each orphan gets a number past the nodes', and stands inside the innermost module that is still called.
+    let mut inside: FxHashMap<NodeId, Vec<NodeId>> = FxHashMap::default();
+    for (orphan, id) in orphans.iter().zip(graph.nodes.len()..) {
+        sorted.push((orphan, id));
+        inside.entry(innermost_call(graph, orphan).unwrap_or(id)).or_default().push(id);
+    }
     sorted.sort();
     let ranks: FxHashMap<NodeId, u32> = sorted.iter().zip(0..).map(|((_, id), rank)| (*id, rank)).collect();
-    let mut above: Vec<Set> = vec![Set::default(); graph.nodes.len()];
+    let mut above: Vec<Set> = vec![Set::default(); graph.nodes.len() + orphans.len()];
     let mut stored = vec![Dependencies::default(); graph.nodes.len()];
     let mut shared: FxHashMap<Vec<NodeId>, (Set, Option<Dependencies>)> = FxHashMap::default();
     for &id in &graph.order {
         let needs = graph.nodes[id].needs.iter().filter(|need| need.via != Via::Trigger).map(|need| need.node);
+        let needs = needs.chain(inside.remove(&id).unwrap_or_default());
         let sources = needs.filter(|needed| ranks.contains_key(needed) || !above[*needed].is_empty()).collect();
         let (set, addresses) =
             shared.entry(sources).or_insert_with_key(|sources| (union(sources, &above, &ranks), None));
@@ -54,6 +62,15 @@ fn dependencies(graph: &Graph) -> Vec<Dependencies> {
         above[id] = set.clone();
     }
     stored
+}
+
+fn innermost_call(graph: &Graph, block: &ConfigResource) -> Option<NodeId> {
+    let (mut module, mut close) = (0, None);
+    for name in block.module.0.iter() {
+        let Some(&child) = graph.config.modules[module].children.get(name) else { break };
+        (module, close) = (child, graph.find(module, &Name::Close(name.clone())));
+    }
+    close
 }
 
 fn union(sources: &[NodeId], above: &[Set], ranks: &FxHashMap<NodeId, u32>) -> Set {

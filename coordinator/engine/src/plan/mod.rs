@@ -163,6 +163,8 @@ impl<'a> Planner<'a> {
     fn new(job: Job<'a>, start: &'a State, moves: moves::Moves) -> Planner<'a> {
         let (options, graph) = (&job.inputs.options, job.graph);
         let selected = Selection::of(graph, options).nodes;
+        let blocks = start.resources.keys().filter(|addr| !addr.module.is_root()).map(ResourceAddr::config);
+        let orphans: FxHashSet<_> = blocks.filter(|block| graph.find_resource(block).is_none()).collect();
         let is_shown = |id: &NodeId| match &graph.nodes[*id].kind {
             Kind::Output(_) => graph.nodes[*id].module == 0,
             Kind::Resource(resource) => resource.addr.resource.mode == Mode::Data && resource.block.check.is_none(),
@@ -176,7 +178,7 @@ impl<'a> Planner<'a> {
             feeds_provider: Selection::needed_by(graph, graph.providers.values().copied()).nodes,
             job,
             mode: if options.invoke.is_some() { PlanMode::RefreshOnly } else { options.mode },
-            lineage: Lineage::of(job.graph),
+            lineage: Lineage::of(graph, &orphans.into_iter().collect::<Vec<_>>()),
             start,
             moves,
             doomed: Doomed::of(options, start),

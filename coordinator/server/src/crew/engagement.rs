@@ -72,7 +72,13 @@ impl Engagement {
         let posting = || Posting { worker: worker.clone(), packer: Packer::default(), changes: None };
         lock(&self.postings).entry(id.0).or_insert_with(posting);
         let serves = Serves::Pool(Some(hello.pool.clone()).filter(|pool| pool != DEFAULT_POOL));
-        let info = WorkerInfo { id, name: hello.name.as_str().into(), serves, slots: hello.slots as usize };
+        let info = WorkerInfo {
+            id,
+            name: hello.name.as_str().into(),
+            incarnation: hello.incarnation.as_str().into(),
+            serves,
+            slots: hello.slots as usize,
+        };
         let engagement = Arc::downgrade(self);
         let orders = move |order| {
             if let Some(engagement) = engagement.upgrade() {

@@ -54,7 +54,12 @@ fn provider() -> ProviderConfig {
 }
 
 fn intent(name: &str) -> Record {
-    let intent = Intent { provider: provider(), provider_key: Key::default(), sent: Value::string(name) };
+    let intent = Intent {
+        provider: provider(),
+        provider_key: Key::default(),
+        sent: Value::string(name),
+        ticket: Default::default(),
+    };
     Record::Intent(format!("null_resource.{name}").parse().unwrap(), intent)
 }
 
