@@ -8,3 +8,4 @@ mod examples;
 mod interruption;
 mod mistakes;
 mod ordering;
+mod simulation;

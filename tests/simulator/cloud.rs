@@ -1,0 +1,166 @@
+//! The fake cloud, and the provider that answers tasks from it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hectare_lang::schema::{Attribute, Block};
+use hectare_model::{
+    Attributes, Call, Decoded, Effect, Goal, InstanceAddr, Mode, ObjectData, Origin, PlanWork, Planned, Proposal,
+    ProviderSchema, Replace, Reply, ResourceSchema, State, Task, Work, WriteWork,
+};
+use hectare_value::{Type, Value, json};
+
+use crate::Verdict;
+
+pub struct Cloud {
+    schema: Arc<ResourceSchema>,
+    pub things: BTreeMap<String, Thing>,
+    made: u64,
+}
+
+pub struct Thing {
+    pub addr: InstanceAddr,
+    /// Of the intent that it was made under.
+    pub token: Option<u64>,
+    pub object: Decoded,
+}
+
+impl Cloud {
+    pub fn new() -> Cloud {
+        let settable = ["parents", "trigger", "value"].map(|name| (name.into(), Attribute::optional(Type::String)));
+        let block = Block::new(settable.into_iter().chain([("id".into(), Attribute::computed(Type::String))]), []);
+        Cloud {
+            schema: Arc::new(ResourceSchema { version: 0, block: Arc::new(block), identity: None }),
+            things: BTreeMap::new(),
+            made: 0,
+        }
+    }
+
+    /// `durable` is what the store holds at this moment.
+    pub fn answer(&mut self, task: &Task, durable: &State) -> Verdict<Reply> {
+        let Some(call) = task.instance() else {
+            return Ok(if let Call::Schema(_) = task.call {
+                Reply::Schema(Box::new(self.provider_schema()))
+            } else {
+                Reply::Done
+            });
+        };
+        Ok(match &call.work {
+            Work::Plan(work) => Reply::Planned(Box::new(self.plan(work))),
+            Work::Write(work) => Reply::Applied(Some(Box::new(self.write(&call.addr, work, durable)?))),
+            Work::Destroy { prior, .. } => {
+                self.things.remove(text(&prior.value, "id"));
+                Reply::Applied(None)
+            }
+            _ => Reply::Failed,
+        })
+    }
+
+    pub fn id(&self, data: &ObjectData) -> String {
+        text(&data.decode(&self.schema).expect("an object of this cloud"), "id").to_owned()
+    }
+
+    pub fn is_stored(&self, state: &State, id: &str) -> bool {
+        let stored = self.things.get(id).and_then(|thing| state.instance(&thing.addr));
+        stored.is_some_and(|instance| instance.objects().any(|(_, object)| self.id(&object.data) == id))
+    }
+
+    fn write(&mut self, addr: &InstanceAddr, work: &WriteWork, durable: &State) -> Verdict<Decoded> {
+        if let Some(parent) = text(&work.config, "parents").split_whitespace().find(|id| !self.is_stored(durable, id)) {
+            return Err(format!("{addr} was written before {parent}, which it needs, was durable"));
+        }
+        let id = match &work.prior {
+            Some(prior) => text(&prior.value, "id").to_owned(),
+            None => self.admit_create(addr, work, durable)?,
+        };
+        let object = self.stored(with_id(&work.config, Value::string(&id)));
+        self.things
+            .entry(id)
+            .or_insert(Thing { addr: addr.clone(), token: work.token, object: object.clone() })
+            .object = object.clone();
+        Ok(object)
+    }
+
+    fn admit_create(&mut self, addr: &InstanceAddr, work: &WriteWork, durable: &State) -> Verdict<String> {
+        let is_same = |thing: &Thing| {
+            thing.addr == *addr && text(&thing.object.value, "trigger") == text(&work.config, "trigger")
+        };
+        if self.things.values().any(is_same) {
+            return Err(format!("the create of {addr} was sent twice"));
+        }
+        if durable.doubts.get(addr).is_none_or(|intent| Some(intent.ticket.token) != work.token) {
+            return Err(format!("the create of {addr} was sent before its intent was durable"));
+        }
+        self.made += 1;
+        Ok(format!("thing{}", self.made))
+    }
+
+    fn plan(&self, work: &PlanWork) -> Planned {
+        let stored = if let Origin::Stored(data) = &work.origin { Some(data) } else { None };
+        let refreshed = stored.and_then(|data| self.things.get(&self.id(data))).map(|thing| thing.object.clone());
+        let propose = |effect, after| Proposal {
+            effect,
+            after,
+            identity: None,
+            replace_paths: Vec::new(),
+            private: Default::default(),
+        };
+        let proposal = match (&work.goal, &refreshed) {
+            (Goal::Destroy, Some(_)) => Some(propose(Effect::Delete, Value::null())),
+            (Goal::Match(desired), now) => {
+                let fresh = with_id(&desired.config, Value::unknown(Type::String));
+                Some(
+                    match now
+                        .as_ref()
+                        .map(|now| (&now.value, with_id(&desired.config, Value::string(text(&now.value, "id")))))
+                    {
+                        None => propose(Effect::Create, fresh),
+                        Some((now, kept))
+                            if desired.replace != Replace::IfRequired || now.get("trigger") != kept.get("trigger") =>
+                        {
+                            propose(Effect::Replace, fresh)
+                        }
+                        Some((now, kept)) => propose(if *now == kept { Effect::NoOp } else { Effect::Update }, kept),
+                    },
+                )
+            }
+            _ => None,
+        };
+        Planned { refreshed, proposal, ..Planned::default() }
+    }
+
+    fn stored(&self, value: Value) -> Decoded {
+        let attributes =
+            Attributes::Json(json::encode(&value, &self.schema.block.implied_type()).expect("a known value").into());
+        Decoded {
+            value,
+            data: ObjectData {
+                schema_version: 0,
+                attributes,
+                sensitive_paths: Vec::new(),
+                private: Default::default(),
+                identity: None,
+            },
+        }
+    }
+
+    fn provider_schema(&self) -> ProviderSchema {
+        let types = [((Mode::Managed, "sim_thing".into()), self.schema.clone())].into();
+        ProviderSchema {
+            config: Arc::default(),
+            meta: None,
+            types,
+            functions: BTreeMap::new(),
+            known_types: Vec::new(),
+        }
+    }
+}
+
+fn text<'a>(object: &'a Value, name: &str) -> &'a str {
+    object.get(name).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn with_id(config: &Value, id: Value) -> Value {
+    let attributes = config.as_entries().into_iter().flatten();
+    Value::object(attributes.map(|(name, value)| (name.clone(), if name == "id" { id.clone() } else { value.clone() })))
+}

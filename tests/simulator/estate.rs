@@ -1,0 +1,110 @@
+//! Random configurations of `sim_thing`s, and edits to them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use hectare_config::{Config, LoadOptions, Purpose, SnapshotReader};
+use hectare_lang::functions::{FileKind, Host, Phase};
+use hectare_model::{ConfigSnapshot, ModulePath};
+use rand::Rng;
+use rand::rngs::StdRng;
+
+/// Each block uses only earlier ones.
+pub struct Estate(Vec<Block>);
+
+struct Block {
+    count: usize,
+    account: &'static str,
+    parent: Option<usize>,
+    value: u32,
+    trigger: u32,
+    is_eager: bool,
+}
+
+impl Estate {
+    pub fn random(chance: &mut StdRng) -> Estate {
+        let blocks = (0..chance.gen_range(2..6)).map(|index| Block {
+            count: chance.gen_range(1..4),
+            account: if chance.r#gen() { "sim" } else { "sim.other" },
+            parent: (index > 0 && chance.gen_bool(0.7)).then(|| chance.gen_range(0..index)),
+            value: 0,
+            trigger: 0,
+            is_eager: chance.gen_bool(0.25),
+        });
+        Estate(blocks.collect())
+    }
+
+    pub fn edit(&mut self, chance: &mut StdRng) {
+        for block in &mut self.0 {
+            match chance.gen_range(0..4) {
+                0 => block.value += 1,
+                1 => block.trigger += 1,
+                2 => block.count = chance.gen_range(0..4),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn load(&self) -> Arc<Config> {
+        let blocks: String = self.0.iter().enumerate().map(|(index, block)| block.text(index)).collect();
+        let files =
+            BTreeMap::from([("main.tf".into(), format!("provider \"sim\" {{ alias = \"other\" }}\n{blocks}").into())]);
+        let snapshot = ConfigSnapshot {
+            modules: [(ModulePath::default(), ".".into())].into(),
+            folders: [(".".into(), files)].into(),
+        };
+        let options =
+            LoadOptions { purpose: Purpose::Run, workspace: "default", original_directory: "/", host: &Nowhere };
+        let (config, _, diagnostics) = hectare_config::load(&mut SnapshotReader(&snapshot), Vec::new(), options);
+        assert!(!diagnostics.has_errors(), "{diagnostics}");
+        Arc::new(config)
+    }
+}
+
+impl Block {
+    fn text(&self, index: usize) -> String {
+        let Block { count, account, value, trigger, is_eager, .. } = self;
+        let parents = self.parent.map_or("\"\"".into(), |parent| format!("join(\" \", sim_thing.b{parent}[*].id)"));
+        format!(
+            "resource \"sim_thing\" \"b{index}\" {{\nprovider = {account}\ncount = {count}\nparents = {parents}\n\
+             value = {value}\ntrigger = {trigger}\nlifecycle {{ create_before_destroy = {is_eager} }}\n}}\n"
+        )
+    }
+}
+
+/// A host without files.
+pub struct Nowhere;
+
+impl Host for Nowhere {
+    fn read_file(&self, _: &str) -> io::Result<Vec<u8>> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    fn file_kind(&self, _: &str) -> io::Result<FileKind> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    fn list_files(&self, _: &str) -> io::Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn cwd(&self) -> &str {
+        "/"
+    }
+
+    fn home(&self) -> Option<&str> {
+        None
+    }
+
+    fn now(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH
+    }
+
+    fn fill_random(&self, _: &mut [u8]) {}
+
+    fn phase(&self) -> Phase {
+        Phase::Validate
+    }
+}
