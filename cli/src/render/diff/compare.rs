@@ -135,6 +135,14 @@ fn attribute<'a>(mut pair: Pair<'a>, schema: &'a Attribute) -> Diff<'a> {
         pair.of_elements(kind, links.into_iter().map(|link| object(pair.element(link))).collect())
     };
     match nested.nesting {
+        // An object that becomes unknown is shown with each of its attributes doing so.
+        Nesting::Single | Nesting::Group
+            if pair.after.is_unknown() && pair.before.value.is_some() && pair.secrecy().is_none() =>
+        {
+            let entries = attributes(&Pair { replace: Vec::new(), ..pair.clone() }, &nested.block, |child| child);
+            let old = pair.removal().of_entries(Keyed::NestedObject, entries);
+            pair.diff(Edit::Change, Shape::Unknown(Some(Box::new(old))))
+        }
         Nesting::Single | Nesting::Group => object(pair),
         Nesting::List => unless_opaque(pair, &|pair| elements(&pair, Listed::NestedList, pair.by_position())),
         Nesting::Set => unless_opaque(pair, &|pair| elements(&pair, Listed::NestedSet, pair.as_sets())),
@@ -251,7 +259,8 @@ impl<'a> Side<'a> {
 
 impl<'a> Pair<'a> {
     fn entry(&self, key: &str) -> Pair<'a> {
-        let child = |side: Side<'a>| side.child(side.value.and_then(|value| value.get(key)));
+        let part = |value: &'a Value| if value.is_known() { value.get(key) } else { Some(value) };
+        let child = |side: Side<'a>| side.child(side.value.and_then(part));
         Pair { before: child(self.before), after: child(self.after), replace: self.below(|step| names(step, key)) }
     }
 
@@ -283,10 +292,6 @@ impl<'a> Pair<'a> {
             return self.by_position();
         }
         let [before, after] = self.identities();
-        if self.before.sensitive != self.after.sensitive {
-            let (old, new) = ((0..before.len()).map(Some), (0..after.len()).map(Some));
-            return old.map(|at| (at, None)).chain(new.map(|at| (None, at))).collect();
-        }
         align::in_any_order(&before, &after)
     }
 

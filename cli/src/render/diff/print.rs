@@ -179,9 +179,9 @@ impl Printer {
             _ => self.replacement_note(diff, place),
         }
         inner.says_null = match kind {
-            Keyed::Object => false,
+            Keyed::Object | Keyed::NestedMap => false,
             Keyed::Map => diff.edit != Edit::Remove,
-            Keyed::NestedObject | Keyed::NestedMap => true,
+            Keyed::NestedObject => true,
         };
         match kind {
             Keyed::Object | Keyed::NestedObject => self.attributes(entries, inner),
@@ -242,7 +242,9 @@ impl Printer {
         match diff.shape {
             _ if diff.edit != Edit::Change => {}
             Shape::Sensitive(secrecy) => self.secrecy_warning("attribute value", secrecy, place),
-            Shape::SensitiveBlock(secrecy) => self.secrecy_warning("block", secrecy, place),
+            Shape::SensitiveBlock(secrecy) => {
+                self.secrecy_warning("block", Secrecy { same_value: false, ..secrecy }, place)
+            }
             _ => {}
         }
         self.line(place.depth, diff.edit);

@@ -77,11 +77,24 @@ fn nested_sets_and_maps_put_the_replacement_on_their_elements() {
       ~ x = {
           - "k" = { # forces replacement
               - a = 2 -> null
-            } -> null,
+            },
             # (1 unchanged element hidden)
         }"#;
     let schema = with_attribute(Attribute::with_nested_type(Nesting::Map, pair()));
     check(&schema, r#"{"j": {"a": 1}, "k": {"a": 2}}"#, r#"{"j": {"a": 1}}"#, expected);
+}
+
+#[test]
+fn a_nested_object_becomes_unknown_attribute_by_attribute() {
+    let schema = with_attribute(Attribute::with_nested_type(Nesting::Single, pair()));
+    let after = Value::object([("x".into(), Value::unknown(schema.attributes["x"].ty.clone()))]);
+    let expected = r#"{
+      ~ x = {
+          ~ a    = 1 -> (known after apply)
+          + long = (known after apply)
+        } -> (known after apply) # forces replacement
+    }"#;
+    assert_eq!(printed(&schema, &value(&schema, r#"{"a": 1}"#), &after, Colour::Off), expected);
 }
 
 #[test]
