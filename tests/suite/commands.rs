@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use hectare_tests::{Folder, Ran};
+use hectare_tests::fake::Cloud;
+use hectare_tests::{Folder, Ran, eventually};
 use serde_json::{Value, json};
 
 const ONE: &str = r#"resource "terraform_data" "a" {}"#;
@@ -150,4 +151,26 @@ fn fmt_checks_without_writing_and_enters_folders_only_when_asked() {
     assert_eq!(folder.read("sub/x.tf"), "a=1\n");
     assert_eq!(typed(&folder, &["fmt", "-"], "a=1\n").succeeded(), "a = 1\n");
     assert_eq!(typed(&folder, &["fmt", "-"], "a = {").code, Some(2));
+}
+
+#[test]
+fn recover_lists_the_unanswered_creates_and_settles_each_way() {
+    let things = "resource \"fake_thing\" \"a\" { name = \"a\" }\nresource \"fake_thing\" \"b\" { name = \"b\" }";
+    let folder = Folder::with_main(&format!("provider \"fake\" {{ cloud = \"cloud\" }}\n{things}"));
+    folder.write("cloud/hold", "");
+    let cloud = Cloud(folder.path().join("cloud"));
+    let mut apply = folder.command(&["apply", "-auto-approve"]).stdout(Stdio::null()).spawn().unwrap();
+    eventually("both creates take effect", || cloud.objects().len() == 2);
+    apply.kill().unwrap();
+    apply.wait().unwrap();
+    cloud.release();
+    let doubts = folder.json(&["recover", "-json"]);
+    assert_eq!([&doubts[0]["address"], &doubts[1]["sent"]["name"]], ["fake_thing.a", "b"]);
+
+    folder.ok(&["recover", "-import=a-1", "fake_thing.a"]);
+    std::fs::remove_file(folder.path().join("cloud/objects/b-1")).unwrap();
+    folder.ok(&["recover", "-absent", "fake_thing.b"]);
+    assert!(folder.refused(&["recover", "-absent", "fake_thing.b"]).contains("not in doubt"));
+    assert!(folder.apply().contains("1 added, 0 changed"));
+    assert_eq!(cloud.objects(), ["a-1", "b-1"]);
 }
