@@ -15,16 +15,31 @@ use super::memory::Share;
 use crate::secrets::Secrets;
 
 const TICK: Duration = Duration::from_millis(200);
-/// Many providers leak with every call. One may grow by this much, or to five times its first size if that is more.
-const GROWTH_ALLOWED: u64 = 600 << 20;
+/// Many providers leak with every call. One may reach this size, or four times its first size if that is more.
+const SIZE_ALLOWED: u64 = 640 << 20;
+/// Growth comes with tasks, so it is looked for after this many and not by the clock.
+const TASKS_PER_WEIGHING: u32 = 8;
 const SHORTEST_RENEWAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Host {
     pub provider: Rc<dyn Provider>,
     pub catalog: Rc<Catalog>,
     pub(super) usage: Rc<Usage>,
+    /// Its memory just after it was configured.
+    pub(super) configured_size: Cell<u64>,
+    first_size: u64,
+    growth: Cell<Growth>,
+    unweighed_tasks: Cell<u32>,
     process: Option<(Rc<Plugin>, Addr<Keeper>)>,
     configured: OnceCell<Vec<Finding>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Growth {
+    Normal,
+    Swollen,
+    /// A quarter more than is allowed.
+    AtCeiling,
 }
 
 /// What the tasks and the keeper know of each other.
@@ -33,7 +48,7 @@ pub(super) struct Usage {
     tasks: Cell<usize>,
     idle: Notify,
     used_since_tick: Cell<bool>,
-    swollen: Cell<bool>,
+    holds_ephemerals: Cell<bool>,
     dismissed: Cell<bool>,
 }
 
@@ -45,7 +60,7 @@ pub(super) struct Held {
 
 impl Host {
     pub(super) fn in_process(provider: Rc<dyn Provider>, catalog: Rc<Catalog>) -> Host {
-        Host { provider, catalog, usage: Rc::default(), process: None, configured: OnceCell::new() }
+        Host { provider, catalog, usage: Rc::default(), configured_size: Cell::new(0), first_size: 0, growth: Cell::new(Growth::Normal), unweighed_tasks: Cell::new(0), process: None, configured: OnceCell::new() }
     }
 
     pub(super) fn supervising(plugin: Plugin, catalog: Rc<Catalog>, share: Share) -> Host {
@@ -56,12 +71,12 @@ impl Host {
         let keeper = Keeper {
             plugin: plugin.clone(),
             usage: host.usage.clone(),
+            estimate: share.bytes(),
             share,
-            largest_size: first_size + GROWTH_ALLOWED.max(4 * first_size),
             held: Vec::new(),
             findings: Vec::new(),
         };
-        Host { process: Some((plugin, keeper.start())), ..host }
+        Host { process: Some((plugin, keeper.start())), first_size, ..host }
     }
 
     /// Validates and configures, the first time; after that it only repeats what the provider said.
@@ -72,6 +87,7 @@ impl Host {
             if self.provider.validate_provider((&config, &ty), &mut exchange).await.is_ok() {
                 let _ = self.provider.configure((&config, &ty), &mut exchange).await;
             }
+            self.configured_size.set(self.size());
             exchange.findings
         };
         self.configured.get_or_init(|| Box::pin(attempt())).await
@@ -81,11 +97,29 @@ impl Host {
         !self.usage.dismissed.get() && self.process.as_ref().is_none_or(|(plugin, _)| !plugin.has_ended())
     }
 
-    pub(super) fn is_swollen(&self) -> bool {
-        self.usage.swollen.get()
+    /// Asked before each task.
+    pub(super) fn growth(&self) -> Growth {
+        self.unweighed_tasks.set((self.unweighed_tasks.get() + 1) % TASKS_PER_WEIGHING);
+        if self.unweighed_tasks.get() == 0 {
+            let allowed = SIZE_ALLOWED.max(4 * self.first_size.max(self.configured_size.get()));
+            self.growth.set(match self.size() {
+                size if size > allowed + allowed / 4 => Growth::AtCeiling,
+                size if size > allowed => Growth::Swollen,
+                _ => Growth::Normal,
+            });
+        }
+        self.growth.get()
+    }
+
+    /// It gets no more tasks. If it holds ephemeral resources, it stays to renew and close them.
+    pub(super) async fn retire(&self) {
+        if !(self.usage.holds_ephemerals.get() && self.is_running()) {
+            self.end().await;
+        }
     }
 
     pub(super) async fn hold(&self, held: Held) {
+        self.usage.holds_ephemerals.set(true);
         self.ask(held).await;
     }
 
@@ -97,6 +131,10 @@ impl Host {
     /// Returns once the process is gone.
     pub(super) async fn end(&self) {
         self.ask(End).await;
+    }
+
+    fn size(&self) -> u64 {
+        self.process.as_ref().and_then(|(plugin, _)| plugin.resident_memory()).unwrap_or(0)
     }
 
     async fn ask<M: Message<Result: Send> + Send + 'static>(&self, message: M) -> Option<M::Result>
@@ -132,7 +170,8 @@ struct Keeper {
     plugin: Rc<Plugin>,
     usage: Rc<Usage>,
     share: Share,
-    largest_size: u64,
+    /// What it was admitted for, and may not have grown to yet.
+    estimate: u64,
     held: Vec<Held>,
     findings: Vec<Finding>,
 }
@@ -166,11 +205,11 @@ impl Keeper {
         if !context.connected() {
             return actix::ActorContext::stop(context);
         }
-        let size = if self.plugin.has_ended() { Some(0) } else { self.plugin.resident_memory() };
-        let Some(size) = size else { return };
-        self.share.set(size);
-        let is_free = self.held.is_empty();
-        self.usage.swollen.set(is_free && size > self.largest_size);
+        if self.plugin.has_ended() {
+            return self.share.set(0);
+        }
+        self.share.set(self.plugin.resident_memory().unwrap_or(0).max(self.estimate));
+        let is_free = !self.usage.holds_ephemerals.get();
         let is_idle = !self.usage.used_since_tick.replace(false) && self.usage.tasks.get() == 0;
         if is_free && is_idle && self.share.is_wanted_back() && !self.usage.dismissed.get() {
             context.spawn(self.dismiss().into_actor(self));
@@ -212,7 +251,6 @@ impl Handler<Held> for Keeper {
     type Result = ();
 
     fn handle(&mut self, held: Held, context: &mut Context<Self>) {
-        self.usage.swollen.set(false);
         self.held.push(held);
         self.schedule_renewal(self.held.len() - 1, context);
     }
@@ -241,7 +279,6 @@ impl Handler<End> for Keeper {
     type Result = ResponseFuture<()>;
 
     fn handle(&mut self, _: End, _: &mut Context<Self>) -> Self::Result {
-        self.share.set(0);
         self.dismiss()
     }
 }

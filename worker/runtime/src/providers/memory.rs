@@ -1,17 +1,18 @@
 //! How much memory a worker's providers may use together. Past it, idle ones are ended and new ones wait.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-/// After this a provider starts all the same: those that hold the memory may be waiting for it.
+/// If none could start for this long, one starts all the same: those that hold the memory may be waiting for it.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct MemoryBudget {
     limit: u64,
     used: AtomicU64,
     waiting: AtomicUsize,
+    last_admission: Mutex<Instant>,
 }
 
 /// What one process counts for.
@@ -22,20 +23,31 @@ pub(super) struct Share {
 
 impl MemoryBudget {
     pub fn new(bytes: u64) -> MemoryBudget {
-        MemoryBudget { limit: bytes, used: AtomicU64::new(0), waiting: AtomicUsize::new(0) }
+        let last_admission = Mutex::new(Instant::now());
+        MemoryBudget { limit: bytes, used: AtomicU64::new(0), waiting: AtomicUsize::new(0), last_admission }
     }
 
-    pub(super) async fn admit(self: &Arc<Self>, estimate: u64) -> Share {
-        let deadline = Instant::now() + LONGEST_WAIT;
-        let take = |used: u64| {
-            (used == 0 || used + estimate <= self.limit || Instant::now() > deadline).then_some(used + estimate)
-        };
-        while self.used.fetch_update(Relaxed, Relaxed, take).is_err() {
+    /// The estimate may change during the wait.
+    pub(super) async fn admit(self: &Arc<Self>, estimate: impl Fn() -> u64) -> Share {
+        let arrival = Instant::now();
+        loop {
+            if let Some(share) = self.try_admit(estimate(), arrival) {
+                return share;
+            }
             self.waiting.fetch_add(1, Relaxed);
             tokio::time::sleep(Duration::from_millis(50)).await;
             self.waiting.fetch_sub(1, Relaxed);
         }
-        Share { budget: self.clone(), bytes: estimate }
+    }
+
+    fn try_admit(self: &Arc<Self>, estimate: u64, arrival: Instant) -> Option<Share> {
+        let mut last = self.last_admission.lock().unwrap_or_else(PoisonError::into_inner);
+        let used = self.used.load(Relaxed);
+        (used == 0 || used + estimate <= self.limit || arrival.max(*last).elapsed() > LONGEST_WAIT).then(|| {
+            *last = Instant::now();
+            self.used.fetch_add(estimate, Relaxed);
+            Share { budget: self.clone(), bytes: estimate }
+        })
     }
 }
 
@@ -52,6 +64,10 @@ impl Default for MemoryBudget {
 }
 
 impl Share {
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     pub fn set(&mut self, bytes: u64) {
         self.budget.used.fetch_add(bytes, Relaxed);
         self.budget.used.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);

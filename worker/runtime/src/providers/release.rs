@@ -1,22 +1,29 @@
 //! One version of a provider: its binary, its schemas, and how to start a process of it.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use hectare_model::{Finding, ProviderRelease};
 use hectare_plugin::{Answer, Catalog, Exchange, Launch, Plugin, SchemaCache};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 
 use super::Site;
 use super::keeper::Host;
 use crate::builtin;
 
+/// How many configurations may start before any has shown how much memory they take.
+const SCOUTS: usize = 3;
+
 pub(super) struct Release {
     release: ProviderRelease,
     site: Rc<Site>,
     installed: OnceCell<Result<Installed, Finding>>,
     catalog: std::cell::OnceCell<Rc<Catalog>>,
+    /// The most memory that a process had just after it was configured.
+    footprint: Cell<u64>,
+    scouts: Semaphore,
 }
 
 struct Installed {
@@ -27,7 +34,18 @@ struct Installed {
 
 impl Release {
     pub fn new(release: ProviderRelease, site: Rc<Site>) -> Release {
-        Release { release, site, installed: OnceCell::new(), catalog: Default::default() }
+        let (footprint, scouts) = (Cell::new(0), Semaphore::new(SCOUTS));
+        Release { release, site, installed: OnceCell::new(), catalog: Default::default(), footprint, scouts }
+    }
+
+    /// To be held until a process is configured. Once one is measured, nobody waits here.
+    pub async fn scout(&self) -> Option<SemaphorePermit<'_>> {
+        self.scouts.acquire().await.ok()
+    }
+
+    pub fn note_footprint(&self, bytes: u64) {
+        self.footprint.set(self.footprint.get().max(bytes));
+        self.scouts.close();
     }
 
     /// None if only a process can tell.
@@ -45,7 +63,7 @@ impl Release {
         }
         let installed = self.installed(exchange).await?;
         // A provider's memory after its start is mostly the pages of its binary.
-        let share = self.site.memory.admit(installed.size / 2).await;
+        let share = self.site.memory.admit(|| self.footprint.get().max(installed.size / 2)).await;
         let launch = Launch {
             binary: &installed.binary,
             name: self.release.provider.name(),

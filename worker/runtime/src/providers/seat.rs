@@ -8,11 +8,13 @@ use std::time::{Duration, Instant};
 use hectare_plugin::{Answer, Exchange};
 use tokio::sync::Mutex;
 
-use super::keeper::Host;
+use super::keeper::{Growth, Host};
 use super::release::Release;
 
 /// New tasks wait this long for a swollen process to finish its calls. One call can take an hour, so then they go on.
 const DRAIN_PATIENCE: Duration = Duration::from_secs(3);
+/// The same at its ceiling. It is not for ever, since a call may be waiting for what another task will make.
+const LAST_DRAIN_PATIENCE: Duration = Duration::from_secs(600);
 const DRAIN_PAUSE: Duration = Duration::from_secs(30);
 
 pub(super) struct Seat {
@@ -22,7 +24,7 @@ pub(super) struct Seat {
     occupant: RefCell<Option<Rc<Host>>>,
     /// Held by the task that is finding a process for all the others.
     door: Mutex<()>,
-    next_drain: Cell<Instant>,
+    failed_drain: Cell<Option<(Growth, Instant)>>,
 }
 
 /// Keeps a process from being ended while a task uses it.
@@ -30,8 +32,8 @@ pub(crate) struct Lease(Rc<Host>);
 
 impl Seat {
     pub fn new(release: Rc<Release>) -> Seat {
-        let next_drain = Cell::new(Instant::now());
-        Seat { release, is_taken: Cell::new(false), occupant: RefCell::default(), door: Mutex::new(()), next_drain }
+        let failed_drain = Cell::new(None);
+        Seat { release, is_taken: Cell::new(false), occupant: RefCell::default(), door: Mutex::new(()), failed_drain }
     }
 
     pub fn occupant(&self) -> Option<Rc<Host>> {
@@ -41,10 +43,10 @@ impl Seat {
     pub async fn lease(&self, exchange: &mut Exchange) -> Answer<Lease> {
         let _door = self.door.lock().await;
         if let Some(host) = self.occupant() {
-            if host.is_running() && !(host.is_swollen() && self.drain(&host).await) {
+            if host.is_running() && !self.drain(&host).await {
                 return Ok(Lease::new(host));
             }
-            host.end().await;
+            host.retire().await;
         }
         let host = Rc::new(self.release.start(exchange).await?);
         self.occupant.replace(Some(host.clone()));
@@ -53,15 +55,18 @@ impl Seat {
 
     /// Whether the process has finished its calls and should go.
     async fn drain(&self, host: &Host) -> bool {
-        if Instant::now() < self.next_drain.get() {
-            return false;
-        }
-        if tokio::time::timeout(DRAIN_PATIENCE, host.usage.until_idle()).await.is_err() {
-            self.next_drain.set(Instant::now() + DRAIN_PAUSE);
-            return false;
-        }
-        // One of those calls may have opened an ephemeral resource.
-        host.is_swollen()
+        let growth = host.growth();
+        let patience = match growth {
+            Growth::Normal => return false,
+            _ if self.failed_drain.get().is_some_and(|(at, when)| at == growth && when.elapsed() < DRAIN_PAUSE) => {
+                return false;
+            }
+            Growth::Swollen => DRAIN_PATIENCE,
+            Growth::AtCeiling => LAST_DRAIN_PATIENCE,
+        };
+        let is_drained = tokio::time::timeout(patience, host.usage.until_idle()).await.is_ok();
+        self.failed_drain.set((!is_drained).then(|| (growth, Instant::now())));
+        is_drained
     }
 }
 
