@@ -8,4 +8,7 @@ mod examples;
 mod interruption;
 mod mistakes;
 mod ordering;
+mod provider_memory;
+mod providers;
 mod simulation;
+mod ssh;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use hectare_config::{Config, ImportBlock, ImportBy};
-use hectare_lang::Diagnostics;
+use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_lang::functions::Phase;
 use hectare_model::{Call, Inputs, Mode, State};
+use hectare_model::{connection_mistake, provisioner_mistake};
 use hectare_value::{Marks, Value};
 
 use crate::Port;
@@ -103,10 +104,17 @@ async fn check_other_expressions(site: &Site<'_>, resource: &ResourceNode, repea
     let (block, scope) = (&resource.block, site.scope(repeat).with_self(Value::dynamic()));
     let mut result = scope.check(&block.preconditions, Rule::Precondition).await;
     result = result.and(scope.check(&block.postconditions, Rule::Postcondition).await);
-    for plan in &resource.provisioners {
-        for body in plan.connections.iter().chain([&plan.body]) {
-            result = result.and(scope.body(body).await.map(drop));
-        }
+    for (provisioner, plan) in block.provisioners.iter().zip(&resource.provisioners) {
+        let refuse = |mistake: Option<&str>| match mistake {
+            Some(detail) => Err(scope.fail(Diagnostic::error("Invalid provisioner", detail).at(provisioner.span))),
+            None => Ok(()),
+        };
+        let config = scope.body(&plan.body).await;
+        result = result.and(config.and_then(|it| refuse(provisioner_mistake(&provisioner.kind, &it.unmark_deep()))));
+        let connection = crate::apply::connection(&scope, plan).await;
+        let is_remote = provisioner.kind != "local-exec";
+        let mistake = |it: Option<Value>| connection_mistake(&it.filter(|_| is_remote)?.unmark_deep());
+        result = result.and(connection.and_then(|it| refuse(mistake(it))));
     }
     result
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use hectare_lang::schema::{Attribute, Block};
-use hectare_value::Type;
+use hectare_value::{Type, Value};
 
 pub const PROVISIONERS: [&str; 3] = ["file", "local-exec", "remote-exec"];
 
@@ -56,6 +56,29 @@ pub fn connection_schema() -> Arc<Block> {
     static SCHEMA: LazyLock<Arc<Block>> =
         LazyLock::new(|| block(&[], &[(Type::String, TEXTS), (Type::Number, NUMBERS), (Type::Bool, FLAGS)]));
     SCHEMA.clone()
+}
+
+/// What is wrong with a provisioner's arguments, as far as they are known.
+pub fn provisioner_mistake(kind: &str, config: &Value) -> Option<&'static str> {
+    let (choices, mistake): (&[&str], _) = match kind {
+        "remote-exec" => (&["inline", "script", "scripts"], "It needs exactly one of inline, script and scripts."),
+        "file" => (&["source", "content"], "It needs exactly one of source and content."),
+        _ => return None,
+    };
+    let given: Vec<_> = choices.iter().filter_map(|name| config.get(name)).filter(|value| !value.is_null()).collect();
+    (given.is_empty() || given.iter().filter(|value| value.is_known()).count() > 1).then_some(mistake)
+}
+
+/// What a `connection` block asks for that cannot be done, as far as it is known.
+pub fn connection_mistake(connection: &Value) -> Option<&'static str> {
+    let text = |name| connection.get(name).and_then(Value::as_str).unwrap_or_default();
+    match (text("type"), text("target_platform"), text("proxy_scheme")) {
+        ("winrm", ..) => Some("hectare does not support winrm connections. Use OpenSSH on that machine."),
+        ("" | "ssh", "" | "unix" | "windows", "" | "http") => None,
+        ("" | "ssh", "" | "unix" | "windows", _) => Some("hectare supports no proxy_scheme but \"http\"."),
+        ("" | "ssh", ..) => Some("The connection's target_platform must be \"unix\" or \"windows\"."),
+        _ => Some("The connection's type must be \"ssh\"."),
+    }
 }
 
 /// The required arguments are all strings.

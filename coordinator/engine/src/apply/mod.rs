@@ -7,6 +7,7 @@ mod provision;
 mod resume;
 mod write;
 
+pub use provision::connection;
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};

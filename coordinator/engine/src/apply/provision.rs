@@ -43,7 +43,7 @@ pub async fn provision<'a>(
 }
 
 /// The resource's `connection` arguments, with the provisioner's own laid over them.
-async fn connection(scope: &Scope<'_>, plan: &ProvisionerPlan) -> Attempt<Option<Value>> {
+pub async fn connection(scope: &Scope<'_>, plan: &ProvisionerPlan) -> Attempt<Option<Value>> {
     let mut arguments = BTreeMap::new();
     for body in &plan.connections {
         for (name, value) in scope.body(body).await?.as_entries().into_iter().flatten() {

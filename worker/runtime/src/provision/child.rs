@@ -1,18 +1,13 @@
 //! Runs one program for a provisioner, passing on its output line by line.
 
-use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
 use std::process::{ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
-use super::Stage;
-
-const LONGEST_LINE: u64 = 64 << 10;
-const TAIL_BYTES: usize = 8 << 10;
+use super::{Stage, relay};
 
 pub(super) struct Ended {
     pub status: ExitStatus,
@@ -50,14 +45,4 @@ pub(super) async fn run(mut command: Command, stage: &Stage<'_>) -> io::Result<E
     group.into_iter().for_each(|group| _ = rustix::process::kill_process_group(group, Signal::KILL));
     child.kill().await?;
     Err(io::Error::other("the run was stopped"))
-}
-
-async fn relay(output: pipe::Receiver, stage: &Stage<'_>) -> io::Result<String> {
-    let (mut output, mut line, mut tail) = (BufReader::new(output), Vec::new(), VecDeque::<u8>::new());
-    while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
-        (stage.say)(String::from_utf8_lossy(&line).trim_end());
-        tail.extend(line.drain(..));
-        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
-    }
-    Ok(String::from_utf8_lossy(tail.make_contiguous()).into_owned())
 }

@@ -3,13 +3,23 @@
 
 mod child;
 mod local;
+mod remote;
+mod ssh;
 
-use hectare_model::{Finding, Reply, TaskId};
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::io;
+
+use hectare_model::{Finding, Reply, TaskId, connection_mistake, provisioner_mistake};
 use hectare_plugin::Answer;
 use hectare_value::{Marks, Value};
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
 use crate::session::Shift;
 use crate::task::Notes;
+
+const LONGEST_LINE: u64 = 64 << 10;
+const TAIL_BYTES: usize = 8 << 10;
 
 pub(crate) struct Request<'a> {
     pub task: TaskId,
@@ -33,15 +43,37 @@ pub(crate) async fn run(request: Request<'_>, shift: &Shift, notes: &mut Notes) 
             shift.progress(request.task, notes.secrets.hide(line));
         }
     };
-    let (stage, config) = (Stage { shift, say: &say }, request.config.unmark_deep());
-    let result = match request.provisioner {
-        "local-exec" => local::run(&config, &stage).await,
-        other => Err(Fault::new(format!("hectare does not support the {other} provisioner."))),
-    };
+    let result = perform(&request, &Stage { shift, say: &say }).await;
     let Err(Fault { cause, evidence }) = result else { return Ok(Reply::Done) };
     notes.secrets.note(request.config);
     let detail = format!("{cause}\n{}", suppressed.unwrap_or(evidence));
     notes.exchange.refuse(Finding::error(format!("{} provisioner error", request.provisioner), detail.trim_end()))
+}
+
+async fn perform(request: &Request<'_>, stage: &Stage<'_>) -> Result<(), Fault> {
+    let config = request.config.unmark_deep();
+    if request.provisioner == "local-exec" {
+        return local::run(&config, stage).await;
+    }
+    let connection = request.connection.ok_or_else(|| Fault::new("It needs a connection block."))?.unmark_deep();
+    if let Some(mistake) = provisioner_mistake(request.provisioner, &config).or(connection_mistake(&connection)) {
+        return Err(Fault::new(mistake));
+    }
+    let work = async {
+        match request.provisioner {
+            "file" => remote::copy(&config, &connection, stage).await,
+            _ => remote::execute(&config, &connection, stage).await,
+        }
+    };
+    stage.shift.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Fault::new("The run was stopped.")))
+}
+
+impl Stage<'_> {
+    /// From the environment that the run's programs get; none if it is empty.
+    fn variable(&self, name: &str) -> Option<&OsStr> {
+        let found = self.shift.fleet.site.environment.iter().rfind(|(key, _)| key == name);
+        found.map(|(_, value)| value.as_os_str()).filter(|value| !value.is_empty())
+    }
 }
 
 struct Fault {
@@ -59,6 +91,17 @@ impl Fault {
 fn suppression(marks: Marks) -> Option<String> {
     let kind = if marks.contains(Marks::SENSITIVE) { "sensitive" } else { "ephemeral" };
     (!marks.is_empty()).then(|| format!("(output suppressed due to {kind} value in config)"))
+}
+
+/// Says each line, and gives the last few.
+async fn relay(output: impl AsyncRead + Unpin, stage: &Stage<'_>) -> io::Result<String> {
+    let (mut output, mut line, mut tail) = (BufReader::new(output), Vec::new(), VecDeque::<u8>::new());
+    while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
+        (stage.say)(String::from_utf8_lossy(&line).trim_end());
+        tail.extend(line.drain(..));
+        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+    }
+    Ok(String::from_utf8_lossy(tail.make_contiguous()).into_owned())
 }
 
 /// None if it is null or empty.
