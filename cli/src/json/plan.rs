@@ -116,10 +116,15 @@ impl Serialize for Planned<'_> {
 
 /// Of a replacement, the peers mask here only what its configuration made sensitive, not what its schema does.
 fn planned_value(change: &Change) -> Value {
-    match change.action.is_replace() {
+    match change.action.is_replace() && !replaces_tainted(change) {
         true => change.after.unmark_deep().mark_paths(&change.configured_secrets, Marks::SENSITIVE),
         false => change.after.clone(),
     }
+}
+
+/// The peers plan that as a create.
+fn replaces_tainted(change: &Change) -> bool {
+    change.reason == Some(hectare_model::Reason::ReplaceBecauseTainted)
 }
 
 #[derive(Serialize)]
@@ -171,7 +176,7 @@ impl<'a> ResourceChange<'a> {
             replace_paths: change.replace_paths.iter().map(value::path).collect(),
             importing: change.import.as_deref().map(Importing::new),
             generated_config: change.import.as_ref().and_then(|import| import.generated_config.as_ref()),
-            before_identity: identity(&change.before_identity),
+            before_identity: identity(&change.before_identity).filter(|_| !replaces_tainted(change)),
             after_identity: identity(&change.after_identity),
             ..Difference::new(change.action, &change.before, &change.after)
         };

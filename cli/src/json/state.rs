@@ -180,13 +180,15 @@ impl Serialize for Stored<'_> {
         let schema = self.schemas.resource(self.provider, &self.addr.resource);
         let value = render::state::attributes(data, schema.map(|schema| &**schema));
         let identity = data.identity.as_ref();
+        // The peers give no version for a deposed object.
+        let version = if self.deposed.is_some() { 0 } else { data.schema_version };
         let resource = Resource {
             depends_on: dependencies.iter().map(Shown).collect(),
             tainted: *tainted,
             deposed_key: self.deposed,
             identity_schema_version: identity.map(|identity| identity.schema_version),
             identity: identity.and_then(|identity| json::decode_implied(identity.json.as_bytes()).ok()).map(Plain),
-            ..Resource::new(Naming::new(&self.addr, self.provider), data.schema_version, value)
+            ..Resource::new(Naming::new(&self.addr, self.provider), version, value)
         };
         resource.serialize(out)
     }

@@ -263,7 +263,7 @@ impl RunActor {
         let Some(job) = self.job.as_mut() else { return };
         job.releasing.iter_mut().for_each(|waiting| waiting.retain(|id| *id != worker));
         let diagnose =
-            |found: Finding| Diagnostic { severity: found.severity, ..Diagnostic::error(found.summary, found.detail) };
+            |found: Finding| Diagnostic { severity: found.severity, ..Diagnostic::error(found.summary, found.detail).at(found.place) };
         job.diagnostics.extend(findings.into_iter().map(diagnose));
     }
 

@@ -1,7 +1,7 @@
 //! What a worker answers. An outcome is not a `Result`: an object that arrives with an error must still be saved.
 
 use bytes::Bytes;
-use hectare_lang::Severity;
+use hectare_lang::{Severity, Span};
 use hectare_value::{Path, Value};
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +51,8 @@ pub struct Finding {
     pub detail: String,
     /// Into the configuration; for a function, an index into the arguments.
     pub path: Option<Path>,
+    /// Only for what is found after its task has ended: the place that the task gave.
+    pub place: Option<Span>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -106,7 +108,7 @@ impl Outcome {
 
 impl Finding {
     pub fn error(summary: impl Into<String>, detail: impl Into<String>) -> Finding {
-        Finding { severity: Severity::Error, summary: summary.into(), detail: detail.into(), path: None }
+        Finding { severity: Severity::Error, summary: summary.into(), detail: detail.into(), path: None, place: None }
     }
 
     pub fn warning(summary: impl Into<String>, detail: impl Into<String>) -> Finding {

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use hectare_lang::Span;
 use hectare_value::{Path, Str, Value};
 use serde::{Deserialize, Serialize};
 
@@ -99,7 +100,7 @@ pub enum Work {
     /// Validate and read a data source. Answered by `Read` or `Deferred`.
     Read { config: Value },
     /// Validate and open an ephemeral resource, and renew it until `Release`. Answered by `Value` or `Deferred`.
-    Open { config: Value },
+    Open { config: Value, place: Span },
     /// Reports its output as `Progress`. Answered by `Done`.
     Provision { provisioner: Str, config: Value, connection: Option<Value> },
     /// Validate and plan an action. Answered by `Done` or `Deferred`.

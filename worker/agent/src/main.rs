@@ -15,7 +15,7 @@ use hectare_cluster::Dialer;
 use hectare_cluster::link::VERSION;
 use hectare_install::Installer;
 use hectare_proto::cluster::{DEFAULT_POOL, Hello};
-use hectare_runtime::MemoryBudget;
+use hectare_runtime::{MemoryBudget, parse_size};
 use tokio::sync::Semaphore;
 use tracing_subscriber::EnvFilter;
 
@@ -93,21 +93,4 @@ fn hide_from_children() -> std::io::Result<()> {
     #[cfg(target_os = "linux")]
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
     Ok(())
-}
-
-fn parse_size(text: &str) -> Result<u64, &'static str> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let unit = unit.to_uppercase();
-    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == unit.trim_end_matches(['B', 'I']));
-    let size = number.parse::<u64>().ok().zip(power).and_then(|(number, power)| number.checked_mul(1 << (10 * power)));
-    size.ok_or("a size is a whole number and K, M, G or T")
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn sizes_have_binary_units() {
-        assert_eq!(["512", "8G", "2MiB"].map(super::parse_size), [Ok(512), Ok(8 << 30), Ok(2 << 20)]);
-        assert!(["", "1.5G", "G", "99999999999T"].iter().all(|text| super::parse_size(text).is_err()));
-    }
 }

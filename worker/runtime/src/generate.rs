@@ -22,10 +22,7 @@ pub(crate) fn guess(block: &Block, state: &Value) -> Value {
 pub(crate) fn write(block: &Block, config: &Value) -> (Value, String) {
     let config = without_secrets(block, config);
     let mut body = String::new();
-    let shown = block.attributes.iter().filter(|(name, attribute)| {
-        *name != "id" || !attribute.computed || config.get(name).is_some_and(|id| !id.is_null())
-    });
-    push_attributes(&mut body, shown, &config);
+    push_attributes(&mut body, block.attributes.iter(), &config);
     push_blocks(&mut body, block, &config);
     let whole = literal::formatted(format!("block {{\n{body}}}\n"));
     let inside = whole.strip_prefix("block {\n").and_then(|rest| rest.strip_suffix("}\n"));
@@ -34,7 +31,10 @@ pub(crate) fn write(block: &Block, config: &Value) -> (Value, String) {
 
 fn settable(block: &Block, state: &Value) -> Value {
     // The old SDK stores an empty string for one that was never set.
-    clear(block, state, |attribute, value| !is_settable(attribute) || attribute.optional && value.as_str() == Some(""))
+    fn is_blank(attribute: &Attribute, value: &Value) -> bool {
+ attribute.optional && value.as_str() == Some("")
+}
+    clear(block, state, |attribute, value| !is_settable(attribute) || attribute.deprecated || is_blank(attribute, value))
 }
 
 fn without_secrets(block: &Block, config: &Value) -> Value {
@@ -43,6 +43,8 @@ fn without_secrets(block: &Block, config: &Value) -> Value {
 
 fn clear(block: &Block, object: &Value, unwanted: fn(&Attribute, &Value) -> bool) -> Value {
     map_members(object, |name, member| match (block.attributes.get(name), block.nested(name)) {
+        // As in Terraform, a secret object is emptied and not left out.
+        (Some(attribute), Some((Nesting::Single, inner))) if attribute.sensitive && is_settable(attribute) && !member.is_null() => inner.empty_value(),
         (Some(attribute), _) if unwanted(attribute, member) => Value::Null(attribute.ty.clone()),
         (_, Some((nesting, inner))) => map_nested(nesting, member, |object| clear(inner, object, unwanted)),
         _ => member.clone(),
@@ -59,8 +61,13 @@ fn push_attributes<'a>(
     object: &Value,
 ) {
     for (name, attribute) in attributes.filter(|(_, attribute)| is_settable(attribute)) {
+        let value = object.get(name).filter(|value| !value.is_null());
+        if value.is_none() && (attribute.computed || attribute.deprecated) {
+            continue;
+        }
         _ = write!(out, "{name} = ");
-        match (object.get(name).filter(|value| !value.is_null()), &attribute.nested) {
+        match (value, &attribute.nested) {
+            (Some(_), _) if attribute.sensitive => out.push_str("{} # sensitive"),
             _ if attribute.sensitive => out.push_str("null # sensitive"),
             (None, _) => out.push_str("null"),
             (Some(value), Some(nested)) => push_nested(out, nested.nesting, &nested.block, value),

@@ -64,7 +64,7 @@ async fn instance(task: &Task, call: &InstanceCall, shift: &Shift, notes: &mut N
         Work::Write(work) => job.write(work).boxed_local(),
         Work::Destroy { prior, private } => job.destroy(prior, private).boxed_local(),
         Work::Read { config } => job.read_data(config).boxed_local(),
-        Work::Open { config } => job.open(config).boxed_local(),
+        Work::Open { config, place } => job.open(config, *place).boxed_local(),
         Work::PlanAction { config } => job.plan_action(config).boxed_local(),
         Work::Invoke { config } => job.invoke(config).boxed_local(),
         Work::List { config, include_resource, limit } => {

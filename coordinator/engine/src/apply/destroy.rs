@@ -69,11 +69,10 @@ impl Applier<'_> {
             self.put_object(change, deposed.as_ref(), None);
             self.tally.borrow_mut().destroyed += 1;
         } else if let Reply::Applied(Some(left)) = outcome.reply {
-            self.put_object(
-                change,
-                deposed.as_ref(),
-                Some(Arc::new(Object { data: left.data, ..Object::clone(&object) })),
-            );
+            // A deposed object is destroyed last anyway, and the peers drop its flag here.
+            let create_before_destroy = object.create_before_destroy && deposed.is_none();
+            let left = Object { data: left.data, create_before_destroy, ..Object::clone(&object) };
+            self.put_object(change, deposed.as_ref(), Some(Arc::new(left)));
         }
         site.report_findings_of(&change.addr, outcome.findings)?;
         if is_gone { self.invoke_as_planned(site, change, TriggerEvent::AfterDestroy).await } else { Err(Failed) }

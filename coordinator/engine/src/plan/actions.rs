@@ -73,7 +73,10 @@ impl Planner<'_> {
             let (site, node, repeat) = action_instance(scope.site, reference, key)?;
             for &&event in &events {
                 let trigger = Trigger { resource: resource.clone(), event, block_index, list_index };
-                self.plan_invocation(&site, node, &repeat, Some(trigger)).await?;
+                self.plan_invocation(&site, node, &repeat, Some(trigger)).await.map_err(|Failed| {
+                    let detail = format!("It would be triggered by {resource}.");
+                    scope.fail(Diagnostic::error("Cannot plan an action", detail).at(reference.span))
+                })?;
             }
         }
         Ok(())

@@ -127,7 +127,7 @@ impl<'a> Instance<'a> {
         let config = self.config().await?;
         let is_ready = config.is_wholly_known() && self.repeat.key != Key::Unknown && !self.site.upstream.deferred;
         let value = if is_ready && !awaits_values(&self.setup) {
-            match self.ask(Work::Open { config }).await? {
+            match self.ask(Work::Open { config, place: self.resource.block.span }).await? {
                 Reply::Value(value) => value,
                 Reply::Deferred(reason) => return Ok(Answer::Later(reason)),
                 _ => return Err(Failed),

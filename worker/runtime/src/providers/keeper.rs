@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, ResponseFuture, WrapFuture};
+use hectare_lang::Span;
 use hectare_model::{Configured, Finding};
 use hectare_plugin::{Catalog, Exchange, Handle, Kind, Plugin, Provider};
 use tokio::sync::{Notify, OnceCell};
@@ -52,10 +53,18 @@ pub(super) struct Usage {
     dismissed: Cell<bool>,
 }
 
-pub(super) struct Held {
+/// An open ephemeral resource.
+pub(crate) struct Held {
     pub kind: Arc<Kind>,
     pub handle: Handle,
+    pub place: Span,
     pub secrets: Secrets,
+}
+
+impl Held {
+    fn tell(&self, findings: Vec<Finding>) -> impl Iterator<Item = Finding> {
+        self.secrets.hide_in(findings).into_iter().map(|finding| Finding { place: Some(self.place), ..finding })
+    }
 }
 
 impl Host {
@@ -238,7 +247,7 @@ impl Keeper {
         // The mailbox waits, so that a close cannot overtake this and use old private bytes.
         context.wait(call.into_actor(self).map(move |(renewed, findings), keeper, context| {
             let held = &mut keeper.held[index];
-            keeper.findings.extend(held.secrets.hide_in(findings));
+            keeper.findings.extend(held.tell(findings));
             if let Ok(handle) = renewed {
                 held.handle = handle;
                 keeper.schedule_renewal(index, context);
@@ -267,7 +276,7 @@ impl Handler<CloseNewest> for Keeper {
             if let Some(held) = held {
                 let mut exchange = Exchange::default();
                 let _ = plugin.close(&held.kind, &held.handle, &mut exchange).await;
-                findings.extend(held.secrets.hide_in(exchange.findings));
+                findings.extend(held.tell(exchange.findings));
             }
             usage.leave();
             findings

@@ -1,11 +1,13 @@
 //! The sequences of data sources, ephemeral resources, actions and lists.
 
+use hectare_lang::Span;
 use hectare_model::contract;
 use hectare_model::{Listed, Reply};
 use hectare_plugin::{Answer, Failure, Found, Remote, Search};
 use hectare_value::{Marks, Value};
 
 use super::{Job, Object, whole};
+use crate::providers::Held;
 
 impl Job<'_> {
     pub async fn read_data(&mut self, config: &Value) -> Answer<Reply> {
@@ -18,14 +20,15 @@ impl Job<'_> {
         Ok(Reply::Read(Box::new(self.decoded(&object)?)))
     }
 
-    pub async fn open(&mut self, config: &Value) -> Answer<Reply> {
+    pub async fn open(&mut self, config: &Value, place: Span) -> Answer<Reply> {
         self.validate(config).await?;
         let (value, handle) = self.lease.provider.open(&self.kind, &config.unmark_deep(), self.exchange).await?;
         if let Some(reason) = self.exchange.deferred {
             return Ok(Reply::Deferred(reason));
         }
         self.secrets.note(&value.with_marks(Marks::EPHEMERAL));
-        self.shift.fleet.hold(&self.lease, self.kind.clone(), handle, self.secrets.clone()).await;
+        let held = Held { kind: self.kind.clone(), handle, place, secrets: self.secrets.clone() };
+        self.shift.fleet.hold(&self.lease, held).await;
         let object = self.result(value, config)?;
         Ok(Reply::Value(self.marked(&object).with_marks(Marks::EPHEMERAL)))
     }

@@ -92,6 +92,7 @@ impl Job<'_> {
 
     async fn propose_deletion(&mut self, current: &Object) -> Answer<Proposal> {
         let mut gone = Remote { value: self.kind.null(), ..current.remote.clone() };
+        let mut identity = None;
         if self.lease.catalog.capabilities.plans_destroys {
             self.secrets.note(&self.marked(current));
             let change = Change { prior: &current.remote.value, next: &gone, config: &gone.value };
@@ -99,10 +100,10 @@ impl Job<'_> {
             if !planned.value.is_null() && self.exchange.deferred.is_none() {
                 self.blame(INVALID_PLAN, whole("it planned an object where one is to be destroyed"))?;
             }
-            gone.private = planned.private;
+            (gone.private, identity) = (planned.private, planned.identity);
         }
         let Remote { value: after, private, .. } = gone;
-        Ok(Proposal { effect: Effect::Delete, after, identity: None, replace_paths: Vec::new(), private })
+        Ok(Proposal { effect: Effect::Delete, after, identity, replace_paths: Vec::new(), private })
     }
 
     /// Asks the provider for a plan, and checks it.
@@ -118,7 +119,11 @@ impl Job<'_> {
             Some(ignore) => &contract::config_ignoring(self.block(), &marked_prior, config, ignore),
             None => config,
         };
-        let (sensitive, config) = (config.marked_paths(Marks::SENSITIVE), config.unmark_deep());
+        let mut sensitive = config.marked_paths(Marks::SENSITIVE);
+        // What is ephemeral leaves no trace, not even that it was sensitive.
+        let ephemeral = config.marked_paths(Marks::EPHEMERAL);
+        sensitive.retain(|path| !ephemeral.iter().any(|outer| path.starts_with(outer)));
+        let config = config.unmark_deep();
         let before = &prior.remote.value;
         let proposed = Remote { value: contract::proposed(self.block(), before, &config), ..prior.remote.clone() };
         let change = Change { prior: before, next: &proposed, config: &config };
