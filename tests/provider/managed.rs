@@ -57,7 +57,10 @@ impl Fake {
 
     /// In version 0 the identity was `key`.
     pub fn upgrade_identity(&self, request: proto::UpgradeRequest) -> proto::UpgradeIdentityResponse {
-        let stored: Json = serde_json::from_slice(&request.raw.unwrap_or_default().json).expect("an identity in JSON");
+        // Terraform also asks this of an object that has none.
+        let Ok(stored) = serde_json::from_slice::<Json>(&request.raw.unwrap_or_default().json) else {
+            return proto::UpgradeIdentityResponse::default();
+        };
         let id = stored[if request.version == 0 { "key" } else { "id" }].as_str().expect("the id of that version");
         proto::UpgradeIdentityResponse { identity: self.identity("_thing", id), diagnostics: Vec::new() }
     }

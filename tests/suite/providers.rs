@@ -31,8 +31,10 @@ fn a_wrong_answer_is_blamed_on_the_provider_by_its_path() {
         ("nest", "create_alter_named", "a.named[\"x\"].note: "),
         ("nest", "create_alter_set", "a.set: a planned element of the set has vanished"),
     ] {
-        let body = if kind == "thing" { "value = sensitive(\"hunter2\")" } else { "list {}\nset {}\nnamed = { x = {} }" };
-        let (folder, _) = with_cloud(&format!("resource \"fake_{kind}\" \"a\" {{\nname = \"a\"\nfault = {fault:?}\n{body}\n}}"));
+        let body =
+            if kind == "thing" { "value = sensitive(\"hunter2\")" } else { "list {}\nset {}\nnamed = { x = {} }" };
+        let (folder, _) =
+            with_cloud(&format!("resource \"fake_{kind}\" \"a\" {{\nname = \"a\"\nfault = {fault:?}\n{body}\n}}"));
         let said = folder.refused(&["apply", "-auto-approve"]);
         assert!(said.contains(blamed) && said.contains("a bug in the provider") && !said.contains("hunter2"), "{said}");
         assert!(!folder.read("terraform.tfstate").contains("kept"));
@@ -72,13 +74,13 @@ fn a_second_interrupt_stops_the_provider_and_keeps_its_answer() {
     let mut apply = start_held_apply(&folder, &cloud);
     let pid = apply.id().to_string();
     let interrupt = || assert!(Command::new("kill").args(["-INT", &pid]).status().unwrap().success());
-    let mut lines = BufReader::new(apply.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let mut lines = BufReader::new(apply.stdout.take().unwrap()).lines().map(Result::unwrap);
     interrupt();
     assert!(lines.any(|line| line.contains("Interrupt")));
     assert!(cloud.calls_to("stop").is_empty());
     interrupt();
-    assert!(lines.any(|line| line.contains("The call was stopped")));
-    assert_eq!(apply.wait().unwrap().code(), Some(1));
+    let ran = Ran::from(apply.wait_with_output().unwrap());
+    assert!(ran.code == Some(1) && ran.stderr.contains("The call was stopped"), "{}", ran.stderr);
     let object = &folder.json(&["state", "pull"])["resources"][0]["instances"][0];
     assert_eq!((&object["status"], &object["attributes"]["id"]), (&json!("tainted"), &json!("a-1")));
 }
@@ -164,7 +166,8 @@ fn a_deferred_refresh_keeps_the_object_and_a_round_without_progress_fails() {
 #[test]
 fn actions_run_before_and_after_a_destroy() {
     let note = |name: &str| format!("action \"fake_note\" \"{name}\" {{\nconfig {{ message = \"{name}\" }}\n}}\n");
-    let trigger = |name: &str| format!("action_trigger {{\nevents = [{name}_destroy]\nactions = [action.fake_note.{name}]\n}}\n");
+    let trigger =
+        |name: &str| format!("action_trigger {{\nevents = [{name}_destroy]\nactions = [action.fake_note.{name}]\n}}\n");
     let lifecycle = format!("lifecycle {{\n{}{}}}", trigger("before"), trigger("after"));
     let thing = format!("resource \"fake_thing\" \"a\" {{\nname = \"a\"\n{lifecycle}\n}}");
     let (folder, _) = with_cloud(&(note("before") + &note("after") + &thing));

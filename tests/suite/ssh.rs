@@ -42,7 +42,8 @@ fn a_failing_script_gives_its_status_and_output_and_taints() {
     let said = refusal(machine.apply(KEY, r#"provisioner "remote-exec" { inline = ["echo no disk", "exit 7"] }"#));
     assert!(said.contains("exited with status 7") && said.contains("Output: no disk"), "{said}");
     assert_eq!(machine.folder.json(&["state", "pull"])["resources"][0]["instances"][0]["status"], "tainted");
-    let ran = machine.apply(KEY, r#"provisioner "remote-exec" { inline = ["echo ${sensitive("hunter2")} | rev", "false"] }"#);
+    let ran =
+        machine.apply(KEY, r#"provisioner "remote-exec" { inline = ["echo ${sensitive("hunter2")} | rev", "false"] }"#);
     assert!(!ran.stdout.contains("2retnuh") && !refusal(ran).contains("2retnuh"));
 }
 
@@ -50,7 +51,9 @@ fn a_failing_script_gives_its_status_and_output_and_taints() {
 fn files_and_folders_arrive_under_their_literal_names() {
     let machine = Machine::running();
     let large = "0123456789abcdef".repeat(200_000);
-    for (name, text) in [("tree/a/b/deep", "1"), ("tree/empty", ""), ("tree/z z", large.as_str()), ("home/flat/old", "")] {
+    for (name, text) in
+        [("tree/a/b/deep", "1"), ("tree/empty", ""), ("tree/z z", large.as_str()), ("home/flat/old", "")]
+    {
         machine.folder.write(name, text);
     }
     let copy = |what: &str, to: &str| format!("provisioner \"file\" {{\n{what}\ndestination = \"{to}\"\n}}\n");
@@ -109,9 +112,11 @@ fn an_agent_signs_in_and_is_forwarded() {
     keys.iter().for_each(|key| machine.keygen(&format!("-t ed25519 -N  -f {key}")));
     keys.push("user".into());
     let mut add = Command::new("ssh-add");
-    Ran::from(add.args(keys).current_dir(machine.path("keys")).env("SSH_AUTH_SOCK", &socket).output().unwrap()).succeeded();
+    Ran::from(add.args(keys).current_dir(machine.path("keys")).env("SSH_AUTH_SOCK", &socket).output().unwrap())
+        .succeeded();
     let identity = format!("agent_identity = {:?}", machine.path("keys/user"));
-    machine.configure(&identity, r#"provisioner "remote-exec" { inline = ["echo keys: $(ssh-add -l | grep -c SHA)"] }"#);
+    machine
+        .configure(&identity, r#"provisioner "remote-exec" { inline = ["echo keys: $(ssh-add -l | grep -c SHA)"] }"#);
     let output = machine.command(&["apply", "-auto-approve"]).env("SSH_AUTH_SOCK", &socket).output().unwrap();
     assert!(Ran::from(output).succeeded().contains("keys: 8"));
     assert!(refusal(machine.apply("agent = true", GREET)).contains("SSH_AUTH_SOCK is not set"));
@@ -169,7 +174,11 @@ fn what_cannot_work_is_refused_before_anything_is_made() {
         ("type = \"winrm\"", GREET, "does not support winrm"),
         ("proxy_scheme = \"socks5\"", GREET, "no proxy_scheme but"),
         ("", "provisioner \"remote-exec\" {}", "exactly one of inline"),
-        ("", "provisioner \"file\" {\nsource = \"a\"\ncontent = \"b\"\ndestination = \"c\"\n}", "exactly one of source"),
+        (
+            "",
+            "provisioner \"file\" {\nsource = \"a\"\ncontent = \"b\"\ndestination = \"c\"\n}",
+            "exactly one of source",
+        ),
     ] {
         let said = refusal(machine.apply(connection, provisioner));
         assert!(said.contains(cause) && !machine.path("terraform.tfstate").exists(), "{said}");
@@ -207,7 +216,8 @@ impl Machine {
     fn start(&mut self) {
         let (root, port, owner) = (self.folder.path().display(), self.port, self.folder.path().metadata().unwrap());
         let (uid, gid) = (owner.uid(), owner.gid());
-        let users = format!("guest:{PASSWORD_HASH}:{uid}:{gid}::{root}/home:/bin/sh\nsshd:*:65534:65534::/:/bin/false\n");
+        let users =
+            format!("guest:{PASSWORD_HASH}:{uid}:{gid}::{root}/home:/bin/sh\nsshd:*:65534:65534::/:/bin/false\n");
         let settings = format!(
             "ListenAddress 127.0.0.1:{port}\nPidFile none\nStrictModes no\nPermitRootLogin yes\nAllowUsers guest\n\
              HostKey {root}/keys/host\nHostCertificate {root}/keys/host-cert.pub\n\
@@ -236,7 +246,8 @@ impl Machine {
         let common = "host = \"127.0.0.1\"\nuser = \"guest\"\nscript_path = \"script $(%RAND%).sh\"";
         let timeout = if connection.contains("timeout") { "" } else { "timeout = \"1m\"" };
         let connection = format!("connection {{\n{common}\nport = {}\n{timeout}\n{connection}\n}}", self.port);
-        self.folder.write("main.tf", &format!("resource \"terraform_data\" \"a\" {{\n{connection}\n{provisioners}\n}}\n"));
+        self.folder
+            .write("main.tf", &format!("resource \"terraform_data\" \"a\" {{\n{connection}\n{provisioners}\n}}\n"));
     }
 
     /// It never gets the agent of whoever runs the tests.

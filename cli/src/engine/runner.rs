@@ -5,7 +5,7 @@ use std::{env, thread};
 
 use hectare_model::{Event, Schemas, State};
 use hectare_run::{DiskFiles, Run, RunSetup, Serves, WorkerId, WorkerInfo};
-use hectare_runtime::{parse_size, MemoryBudget, Session, SessionSetup, default_schema_cache};
+use hectare_runtime::{MemoryBudget, Session, SessionSetup, default_schema_cache, parse_size};
 
 use crate::backend::LocalStates;
 use crate::commands::Context;
@@ -78,7 +78,9 @@ impl Runner {
 /// Providers end with the thread that started them, so this one lives as long as the process.
 fn start_worker(setup: SessionSetup) -> Outcome<Session> {
     let memory = match std::env::var("HECTARE_MEMORY").ok().filter(|size| !size.is_empty()) {
-        Some(size) => parse_size(&size).map(MemoryBudget::new).map_err(|cause| failed("Invalid HECTARE_MEMORY", format!("In it, {cause}.")))?,
+        Some(size) => parse_size(&size)
+            .map(MemoryBudget::new)
+            .map_err(|cause| failed("Invalid HECTARE_MEMORY", format!("In it, {cause}.")))?,
         None => MemoryBudget::default(),
     };
     let (started, session) = mpsc::channel();

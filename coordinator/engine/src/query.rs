@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use hectare_config::Config;
 use hectare_lang::functions::Phase;
-use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_lang::{Diagnostic, Diagnostics, Span};
 use hectare_model::{Inputs, InstanceAddr, Listed, Mode, Reply, State, Work};
 use hectare_value::{Type, Value};
 
@@ -41,12 +41,13 @@ pub async fn query(port: &Port, config: Arc<Config>, inputs: &Inputs) -> (Found,
             .await;
     }
     let mut found = query.0.into_inner();
-    found.sort_by(|a, b| a.0.cmp(&b.0));
-    (found, reports.take())
+    found.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
+    (found.into_iter().map(|(_, addr, listed)| (addr, listed)).collect(), reports.take())
 }
 
+/// Each list with the place of its block, which orders them.
 #[derive(Default)]
-struct Query(RefCell<Found>);
+struct Query(RefCell<Vec<(Span, InstanceAddr, Vec<Listed>)>>);
 
 impl Pass for Query {
     fn resource<'a>(&'a self, site: &'a Site<'a>, resource: &'a ResourceNode) -> Sealing<'a> {
@@ -103,6 +104,7 @@ impl Query {
         };
         // A block can be generated only from the whole object.
         let include_resource = include_resource || instance.site.walk.job.inputs.options.generate_config;
+        let include_resource = include_resource || instance.site.walk.job.inputs.options.generate_config;
         let Reply::Listed(listed) = instance.ask(Work::List { config, include_resource, limit }).await? else {
             return Err(Failed);
         };
@@ -114,7 +116,7 @@ impl Query {
             Value::object(named.into_iter().chain(found.resource.clone().map(|state| ("state".into(), state))))
         };
         let value = Value::object([("data".into(), Value::tuple(listed.iter().map(entry).collect()))]);
-        self.0.borrow_mut().push((instance.addr.clone(), listed));
+        self.0.borrow_mut().push((block.span, instance.addr.clone(), listed));
         Ok(value)
     }
 }

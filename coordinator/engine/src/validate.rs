@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use hectare_config::{Config, ImportBlock, ImportBy};
-use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_lang::functions::Phase;
+use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Call, Inputs, Mode, State};
 use hectare_model::{connection_mistake, provisioner_mistake};
 use hectare_value::{Marks, Value};

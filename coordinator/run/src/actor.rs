@@ -262,8 +262,10 @@ impl RunActor {
     fn released(&mut self, worker: WorkerId, findings: Vec<Finding>) {
         let Some(job) = self.job.as_mut() else { return };
         job.releasing.iter_mut().for_each(|waiting| waiting.retain(|id| *id != worker));
-        let diagnose =
-            |found: Finding| Diagnostic { severity: found.severity, ..Diagnostic::error(found.summary, found.detail).at(found.place) };
+        let diagnose = |found: Finding| Diagnostic {
+            severity: found.severity,
+            ..Diagnostic::error(found.summary, found.detail).at(found.place)
+        };
         job.diagnostics.extend(findings.into_iter().map(diagnose));
     }
 

@@ -52,20 +52,24 @@ impl From<wire::Tally> for Tally {
 
 impl wire::Listing {
     pub fn pack((addr, listed): (InstanceAddr, Vec<Listed>)) -> Result<wire::Listing, Malformed> {
-        let found = listed.into_iter().map(|Listed { display_name, identity, resource, generated_config }| {
-            let identity = json::encode(&identity, &Type::Dynamic).map_err(malformed)?;
-            let resource = resource.as_ref().map(codec::encode).transpose().map_err(malformed)?.map(Into::into);
-            Ok(Found { display_name, identity, resource, generated_config })
-        });
+        let found = listed.into_iter().map(
+            |Listed { display_name, identity, identity_version, resource, generated_config }| {
+                let identity = json::encode(&identity, &Type::Dynamic).map_err(malformed)?;
+                let resource = resource.as_ref().map(codec::encode).transpose().map_err(malformed)?.map(Into::into);
+                Ok(Found { display_name, identity, identity_version, resource, generated_config })
+            },
+        );
         Ok(wire::Listing { address: addr.to_string(), found: found.collect::<Result<_, _>>()? })
     }
 
     pub fn unpack(self) -> Result<(InstanceAddr, Vec<Listed>), Malformed> {
-        let listed = self.found.into_iter().map(|Found { display_name, identity, resource, generated_config }| {
-            let identity = json::decode(identity.as_bytes(), &Type::Dynamic).map_err(malformed)?;
-            let resource = resource.as_deref().map(codec::decode).transpose().map_err(malformed)?;
-            Ok(Listed { display_name, identity, resource, generated_config })
-        });
+        let listed = self.found.into_iter().map(
+            |Found { display_name, identity, identity_version, resource, generated_config }| {
+                let identity = json::decode(identity.as_bytes(), &Type::Dynamic).map_err(malformed)?;
+                let resource = resource.as_deref().map(codec::decode).transpose().map_err(malformed)?;
+                Ok(Listed { display_name, identity, identity_version, resource, generated_config })
+            },
+        );
         Ok((self.address.parse().map_err(malformed)?, listed.collect::<Result<_, _>>()?))
     }
 }

@@ -95,6 +95,7 @@ pub enum Effect {
 pub struct Listed {
     pub display_name: String,
     pub identity: Value,
+    pub identity_version: u64,
     pub resource: Option<Value>,
     /// With `resource`: the text of a resource block's body that would match it.
     pub generated_config: Option<String>,

@@ -32,9 +32,11 @@ pub(crate) fn write(block: &Block, config: &Value) -> (Value, String) {
 fn settable(block: &Block, state: &Value) -> Value {
     // The old SDK stores an empty string for one that was never set.
     fn is_blank(attribute: &Attribute, value: &Value) -> bool {
- attribute.optional && value.as_str() == Some("")
-}
-    clear(block, state, |attribute, value| !is_settable(attribute) || attribute.deprecated || is_blank(attribute, value))
+        attribute.optional && value.as_str() == Some("")
+    }
+    clear(block, state, |attribute, value| {
+        !is_settable(attribute) || attribute.deprecated || is_blank(attribute, value)
+    })
 }
 
 fn without_secrets(block: &Block, config: &Value) -> Value {
@@ -44,7 +46,11 @@ fn without_secrets(block: &Block, config: &Value) -> Value {
 fn clear(block: &Block, object: &Value, unwanted: fn(&Attribute, &Value) -> bool) -> Value {
     map_members(object, |name, member| match (block.attributes.get(name), block.nested(name)) {
         // As in Terraform, a secret object is emptied and not left out.
-        (Some(attribute), Some((Nesting::Single, inner))) if attribute.sensitive && is_settable(attribute) && !member.is_null() => inner.empty_value(),
+        (Some(attribute), Some((Nesting::Single, inner)))
+            if attribute.sensitive && is_settable(attribute) && !member.is_null() =>
+        {
+            inner.empty_value()
+        }
         (Some(attribute), _) if unwanted(attribute, member) => Value::Null(attribute.ty.clone()),
         (_, Some((nesting, inner))) => map_nested(nesting, member, |object| clear(inner, object, unwanted)),
         _ => member.clone(),

@@ -11,7 +11,7 @@ use hectare_model::{
 };
 use hectare_value::{Type, Value};
 
-use super::managed::filled;
+use super::managed::{as_found, filled};
 use super::stored::Refreshed;
 use super::{Planner, moves};
 use crate::Port;
@@ -101,6 +101,7 @@ impl Planner<'_> {
             let addr = target(&scope, import).await?;
             let is_done = self.start.instance(&addr).is_some_and(|instance| instance.current.is_some());
             let source = match source(&scope, &import.source).await? {
+                Some(ImportSource::Identity(given)) => ImportSource::Identity(identity(&scope, import, &addr, &given)?),
                 Some(source) => source,
                 None if is_done => continue,
                 None => {
@@ -176,7 +177,7 @@ impl Planner<'_> {
         let named = block.provider.span.map(|_| format!("  provider = {}\n", block.provider.name)).unwrap_or_default();
         let (name, body) = (&addr.resource, planned.generated_config.as_deref().unwrap_or_default());
         let generated_config = Some(format!("resource {:?} {:?} {{\n{named}{body}}}", name.type_name, name.name));
-        let import = Some(Box::new(Import { source: import.source, generated_config }));
+        let import = Some(Box::new(Import { source: as_found(import.source, &planned), generated_config }));
         self.decide_now(Change { action, import, ..filled(self.change(addr, provider), &planned, proposal) });
         self.note_refresh(Refreshed { addr, deposed: None, provider, stored: None, planned }, |_| {});
         Ok(())
@@ -260,4 +261,28 @@ async fn source(scope: &Scope<'_>, by: &ImportBy) -> Attempt<Option<ImportSource
         (ImportBy::Identity(_), _) if value.as_entries().is_none() => refuse("The identity must be an object."),
         (ImportBy::Identity(_), _) => Ok(Some(ImportSource::Identity(value))),
     }
+}
+
+/// The identity as the target's provider describes it, with null for the optional parts that are left out.
+fn identity(scope: &Scope<'_>, import: &ImportBlock, addr: &InstanceAddr, given: &Value) -> Attempt<Value> {
+    let (ImportBy::Id(expr) | ImportBy::Identity(expr)) = &import.source;
+    let graph = scope.site.graph();
+    let refuse = |detail: String| scope.fail(Diagnostic::error("Invalid import identity", detail).at(expr.span()));
+    let schema = match graph.find_resource(&addr.config()).and_then(|id| graph.resource(id)) {
+        Some(resource) => Some(&resource.schema),
+        None => (graph.config.root().providers.get(&import.provider.name))
+            .and_then(|bound| graph.schemas.resource(&bound.config.provider, &addr.resource)),
+    };
+    // A target that nothing declares is reported later.
+    let Some(schema) = schema else { return Ok(given.clone()) };
+    let block =
+        &schema.identity.as_ref().ok_or_else(|| refuse("This type has no identity: import it by id.".into()))?.block;
+    let part = |name: &str| given.get(name).cloned().unwrap_or_else(Value::null);
+    if let Some((name, _)) = block.attributes.iter().find(|(name, found)| found.required && part(name).is_null()) {
+        return Err(refuse(format!("It needs a value for {name:?}.")));
+    }
+    let whole = Value::object(block.attributes.keys().map(|name| (name.clone(), part(name))));
+    block
+        .coerce(&whole)
+        .map_err(|error| refuse(format!("It does not fit the provider's schema: {}.", error.with_path())))
 }

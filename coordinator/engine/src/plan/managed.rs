@@ -6,8 +6,8 @@ use futures::future::join;
 use hectare_config::{InstanceRef, Resource};
 use hectare_lang::Diagnostic;
 use hectare_model::{
-    Action, Change, DeferralReason, Desired, Effect, Goal, IgnoreChanges, Import, Key, Object, Origin, PlanWork,
-    Planned, Proposal, Reason, Replace, Reply, Work,
+    Action, Change, DeferralReason, Desired, Effect, Goal, IgnoreChanges, Import, ImportSource, Key, Object, Origin,
+    PlanWork, Planned, Proposal, Reason, Replace, Reply, Work,
 };
 use hectare_value::{Marks, Path, Step, Value};
 
@@ -71,7 +71,8 @@ impl Planner<'_> {
         if change.action.is_replace() {
             change.configured_secrets = secrets;
         }
-        change.import = import.map(|import| Box::new(Import { source: import.source, generated_config: None }));
+        change.import =
+            import.map(|import| Box::new(Import { source: as_found(import.source, &planned), generated_config: None }));
         let deferral = planned.deferred.or(deferral_by_others(instance));
         if deferral.is_none() {
             self.note_instance(instance, stored, *planned, change.action)?;
@@ -229,6 +230,14 @@ fn part(value: &Value, path: &Path) -> Option<Value> {
         Step::Element(_) => None,
     };
     path.0.iter().try_fold(value.clone(), |value, next| step(&value, next))
+}
+
+/// An import by identity is shown with the whole identity, of which it may have given only a part.
+pub(super) fn as_found(source: ImportSource, planned: &Planned) -> ImportSource {
+    match (source, &planned.identity) {
+        (ImportSource::Identity(_), Some(whole)) => ImportSource::Identity(whole.clone()),
+        (source, _) => source,
+    }
 }
 
 pub fn filled(blank: Change, planned: &Planned, proposal: &Proposal) -> Change {

@@ -67,7 +67,7 @@ impl Evaluator<'_> {
             .is_some();
         }
         if !all_known {
-            return Value::unknown(schema.implied_type());
+            return placeholder(schema, written);
         }
         if let Some(error) =
             check_count(name, schema, &generated, parent).or_else(|| check_labels(name, schema, &generated))
@@ -117,6 +117,20 @@ impl Evaluator<'_> {
         generated.push(Generated { header: block.header, label, value });
         Some(())
     }
+}
+
+/// For blocks that are not known yet. Providers expect a single one to be there, with its arguments unknown.
+fn placeholder(schema: &NestedBlock, written: &[BlockPlan]) -> Value {
+    let (Nesting::Single | Nesting::Group, [BlockPlan { body, .. }]) = (schema.nesting, written) else {
+        return Value::unknown(schema.implied_type());
+    };
+    let empty = schema.block.empty_value();
+    let members = empty.as_entries().into_iter().flatten().map(|(name, absent)| match body.blocks.get(name) {
+        Some(inner) if !inner.blocks.is_empty() => placeholder(&inner.schema, &inner.blocks),
+        _ if body.attributes.contains_key(name) => Value::unknown(absent.ty()),
+        _ => absent.clone(),
+    });
+    empty.with_children(members.collect())
 }
 
 fn check_count(name: &str, schema: &NestedBlock, blocks: &[Generated], parent: Span) -> Option<Diagnostic> {

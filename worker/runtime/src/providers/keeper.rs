@@ -69,7 +69,17 @@ impl Held {
 
 impl Host {
     pub(super) fn in_process(provider: Rc<dyn Provider>, catalog: Rc<Catalog>) -> Host {
-        Host { provider, catalog, usage: Rc::default(), configured_size: Cell::new(0), first_size: 0, growth: Cell::new(Growth::Normal), unweighed_tasks: Cell::new(0), process: None, configured: OnceCell::new() }
+        Host {
+            provider,
+            catalog,
+            usage: Rc::default(),
+            configured_size: Cell::new(0),
+            first_size: 0,
+            growth: Cell::new(Growth::Normal),
+            unweighed_tasks: Cell::new(0),
+            process: None,
+            configured: OnceCell::new(),
+        }
     }
 
     pub(super) fn supervising(plugin: Plugin, catalog: Rc<Catalog>, share: Share) -> Host {

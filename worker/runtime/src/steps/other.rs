@@ -56,6 +56,7 @@ impl Job<'_> {
         let search = Search { config: &search.config.unmark_deep(), ..search };
         self.lease.provider.validate_list(&self.kind, search, self.exchange).await?;
         let found = self.lease.provider.list(&self.kind, search, self.exchange).await?;
+        let identity_version = search.listed.schema.identity.as_ref().map_or(0, |schema| schema.version);
         let mut listed = Vec::with_capacity(found.len());
         for Found { display_name, identity, resource } in found {
             let generated_config = match &resource {
@@ -63,7 +64,7 @@ impl Job<'_> {
                 None => None,
             };
             let resource = resource.map(|resource| contract::marked(&search.listed.schema.block, &resource, &[]));
-            listed.push(Listed { display_name, identity, resource, generated_config });
+            listed.push(Listed { display_name, identity, identity_version, resource, generated_config });
         }
         Ok(Reply::Listed(listed))
     }

@@ -102,7 +102,9 @@ where
 
 async fn dial(machine: &Machine, proxy: Option<&Proxy>) -> Result<TcpStream> {
     let stream = match proxy {
-        Some(proxy) => tunnel(proxy, &machine.address()).await.with_context(|| format!("at the proxy {}", proxy.host))?,
+        Some(proxy) => {
+            tunnel(proxy, &machine.address()).await.with_context(|| format!("at the proxy {}", proxy.host))?
+        }
         None => TcpStream::connect((machine.host.as_str(), machine.port)).await?,
     };
     stream.set_nodelay(true)?;

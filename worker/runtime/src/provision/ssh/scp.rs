@@ -17,7 +17,11 @@ const LONGEST_COMPLAINT: usize = 4 << 10;
 
 pub(in crate::provision) enum Parcel<'a> {
     /// The name counts only if the destination is a folder.
-    Bytes { name: &'a str, content: &'a [u8], mode: u32 },
+    Bytes {
+        name: &'a str,
+        content: &'a [u8],
+        mode: u32,
+    },
     File(PathBuf),
     Folder(PathBuf),
     /// What a folder holds, without the folder.
@@ -44,7 +48,9 @@ impl Client<'_> {
         sink.0.exec(true, command).await?;
         sink.acknowledged().await?;
         match parcel {
-            Parcel::Bytes { name, content, mode } => sink.put(name.as_ref(), mode, content.len() as u64, content).await?,
+            Parcel::Bytes { name, content, mode } => {
+                sink.put(name.as_ref(), mode, content.len() as u64, content).await?
+            }
             Parcel::File(path) => sink.put_file(&path).await?,
             Parcel::Folder(path) => sink.put_tree(&path, 0).await?,
             Parcel::Contents(path) => sink.put_tree(&path, 1).await?,

@@ -62,7 +62,9 @@ impl Settings {
             bastion: machine(block, "bastion_")?,
             proxy: proxy(block)?,
             agent: agent(block, stage)?,
-            timeout: timeout.and_then(|it| it.try_into().ok()).ok_or_else(|| invalid("timeout", "a duration such as 5m"))?,
+            timeout: timeout
+                .and_then(|it| it.try_into().ok())
+                .ok_or_else(|| invalid("timeout", "a duration such as 5m"))?,
             script_path: text(block, "script_path").unwrap_or(script_path).to_owned(),
             platform,
         })
@@ -88,7 +90,9 @@ impl Platform {
                 shlex::try_quote(&path).map(String::from).map_err(|_| refused())
             }
             // Its two shells have no quoting in common that disarms these.
-            Platform::Windows if path.starts_with('-') || path.contains(|c: char| c.is_control() || "\"%$`!".contains(c)) => {
+            Platform::Windows
+                if path.starts_with('-') || path.contains(|c: char| c.is_control() || "\"%$`!".contains(c)) =>
+            {
                 Err(refused())
             }
             Platform::Windows if path.chars().all(|c| c.is_alphanumeric() || r":/\._-".contains(c)) => Ok(path.into()),
@@ -105,8 +109,9 @@ fn machine(block: &Value, prefix: &str) -> Result<Option<Machine>, Fault> {
     let Some(host) = own("host") else { return Ok(None) };
     let key = inherited("private_key").map(|pem| {
         let lines: Vec<&str> = pem.lines().map(str::trim).collect();
-        decode_secret_key(&lines.join("\n"), None)
-            .map_err(|_| unreadable("private_key", "the text of an RSA, ECDSA or Ed25519 private key with no passphrase"))
+        decode_secret_key(&lines.join("\n"), None).map_err(|_| {
+            unreadable("private_key", "the text of an RSA, ECDSA or Ed25519 private key with no passphrase")
+        })
     });
     let certificate = if own("private_key").is_some() { own("certificate") } else { inherited("certificate") };
     let certificate = certificate.map(|line| {

@@ -120,13 +120,16 @@ async fn with_agent(session: &mut Handle<Guard>, machine: &Machine, agent: Optio
     // A server hangs up after a few wrong keys.
     if let Some(name) = identity {
         let file = PublicKey::read_openssh_file(format!("{}.pub", name.trim_end_matches(".pub"))).ok();
-        let is_in_file = |key: &AgentIdentity| file.as_ref().is_some_and(|it| it.key_data() == key.public_key().key_data());
+        let is_in_file =
+            |key: &AgentIdentity| file.as_ref().is_some_and(|it| it.key_data() == key.public_key().key_data());
         keys.sort_by_key(|key| !(key.comment().ends_with(name.as_str()) || is_in_file(key)));
     }
     for key in keys {
         let (user, hash) = (&machine.user, hash_for(session, &key.public_key().algorithm()).await?);
         let result = match key {
-            AgentIdentity::PublicKey { key, .. } => session.authenticate_publickey_with(user, key, hash, &mut signer).await,
+            AgentIdentity::PublicKey { key, .. } => {
+                session.authenticate_publickey_with(user, key, hash, &mut signer).await
+            }
             AgentIdentity::Certificate { certificate, .. } => {
                 session.authenticate_certificate_with(user, certificate, hash, &mut signer).await
             }
