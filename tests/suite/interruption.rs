@@ -23,8 +23,8 @@ fn an_interrupt_waits_for_what_is_running_and_saves_it() {
     let folder = Folder::with_main(SLOW);
     let mut child = start_slow_apply(&folder);
     assert!(Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap().success());
-    let stderr = std::io::BufReader::new(child.stderr.take().unwrap());
-    let mut lines = std::io::BufRead::lines(stderr).map(Result::unwrap);
+    let stdout = std::io::BufReader::new(child.stdout.take().unwrap());
+    let mut lines = std::io::BufRead::lines(stdout).map(Result::unwrap);
     assert!(lines.any(|line| line.contains("Interrupt")));
     folder.write("finish", "");
     assert_eq!(child.wait().unwrap().code(), Some(1));

@@ -31,12 +31,15 @@ fn a_wrong_answer_is_blamed_on_the_provider_by_its_path() {
         ("nest", "create_alter_named", "a.named[\"x\"].note: "),
         ("nest", "create_alter_set", "a.set: a planned element of the set has vanished"),
     ] {
-        let body =
-            if kind == "thing" { "value = sensitive(\"hunter2\")" } else { "list {}\nset {}\nnamed = { x = {} }" };
+        let body = if kind == "thing" {
+            "value = sensitive(upper(\"hunter2\"))"
+        } else {
+            "list {}\nset {}\nnamed = { x = {} }"
+        };
         let (folder, _) =
             with_cloud(&format!("resource \"fake_{kind}\" \"a\" {{\nname = \"a\"\nfault = {fault:?}\n{body}\n}}"));
         let said = folder.refused(&["apply", "-auto-approve"]);
-        assert!(said.contains(blamed) && said.contains("a bug in the provider") && !said.contains("hunter2"), "{said}");
+        assert!(said.contains(blamed) && said.contains("a bug in the provider") && !said.contains("HUNTER2"), "{said}");
         assert!(!folder.read("terraform.tfstate").contains("kept"));
         assert_eq!(folder.read("terraform.tfstate").contains("\"tainted\""), fault.starts_with("create"), "{fault}");
     }

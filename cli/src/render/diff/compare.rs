@@ -126,12 +126,6 @@ fn attribute<'a>(mut pair: Pair<'a>, schema: &'a Attribute) -> Diff<'a> {
     pair.after.sensitive |= schema.sensitive;
     let Some(nested) = &schema.nested else { return value(pair, &schema.ty) };
     let object = |pair: Pair<'a>| {
-        if pair.after.is_unknown() && pair.before.content().is_some() && pair.secrecy().is_none() {
-            // Each of its attributes is shown as becoming unknown too.
-            let entries = attributes(&pair, &nested.block, |child| Pair { after: pair.after, ..child });
-            let inside = Diff { forces_replacement: false, ..pair.of_entries(Keyed::NestedObject, entries) };
-            return pair.diff(Edit::Change, Shape::Unknown(Some(Box::new(inside))));
-        }
         unless_opaque(pair, &|pair| {
             let entries = attributes(&pair, &nested.block, |child| child);
             pair.of_entries(Keyed::NestedObject, entries)
