@@ -27,7 +27,6 @@ use crate::tokens::Tokens;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const UPKEEP_PERIOD: Duration = Duration::from_secs(300);
 /// Values and configurations nest, and are walked by recursion.
 const STACK_BYTES: usize = 64 << 20;
 
@@ -81,15 +80,15 @@ async fn take_office(etcd: Etcd, options: &Options, secrets: &Secrets) -> anyhow
     let states = States::open(storage.clone(), options.history.into()).await?;
     let crew = Arc::new(Crew::new());
     let runs = Runs::open(storage.clone(), states.clone(), crew.clone(), options.runs).await?;
-    tokio::spawn(keep_up(storage.etcd.clone(), runs.clone()));
+    tokio::spawn(keep_up(storage.etcd.clone(), runs.clone(), options.runs.upkeep_period()));
     Ok(Coordinator { tokens: Tokens::open(storage.etcd, secrets).await?, states, crew, runs })
 }
 
 /// etcd keeps every value that was ever replaced until someone compacts it.
-async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>) {
+async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>, period: Duration) {
     loop {
         let revision = etcd.revision().await;
-        tokio::time::sleep(UPKEEP_PERIOD).await;
+        tokio::time::sleep(period).await;
         let collected = runs.archive.collect_garbage().await;
         if let Err(error) = async { etcd.compact(revision?).await }.await.and(collected) {
             tracing::warn!(%error, "upkeep failed");

@@ -83,6 +83,9 @@ pub struct RunLimits {
     /// How many finished runs of each state to keep
     #[arg(long, value_name = "N", default_value_t = 50)]
     pub kept_runs: u16,
+    /// How often to compact etcd and collect unused chunks
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = value_parser!(u16).range(1..))]
+    upkeep: u16,
 }
 
 pub struct Secrets {
@@ -110,6 +113,12 @@ impl Options {
             tls = tls.client_ca_root(Certificate::from_pem(read(authority)?));
         }
         server.tls_config(tls).context("cannot use the TLS certificate and key")
+    }
+}
+
+impl RunLimits {
+    pub fn upkeep_period(&self) -> Duration {
+        Duration::from_secs(self.upkeep.into())
     }
 }
 

@@ -97,3 +97,21 @@ fn an_absolute_path_for_a_provider_gets_a_warning() {
     assert_eq!(planned.code, Some(0), "{}", planned.stderr);
     assert!((planned.stdout + &planned.stderr).contains("local_file.far is given an absolute path"));
 }
+
+#[test]
+fn the_files_of_old_runs_are_collected() {
+    let mut cluster = Cluster::only_etcd();
+    cluster.start_coordinator(cluster.coordinator_command().args(["--upkeep", "1", "--kept-runs", "1"]));
+    cluster.start_worker("w1", &[]);
+    let folder = cluster.folder("tidy", "output \"text\" { value = file(\"text\") }");
+    for text in ["one", "two", "three"] {
+        folder.write("text", text);
+        folder.ok(&["plan"]);
+    }
+    // Two files, the last run's list of files and its log.
+    eventually("the rest is collected", || cluster.keys("blobs/").len() == 4);
+    let runs = folder.json(&["runs", "list", "-json"]);
+    assert_eq!(runs.as_array().unwrap().len(), 1);
+    assert!(folder.ok(&["runs", "logs", runs[0]["id"].as_str().unwrap()]).contains("three"));
+    assert!(folder.apply().contains("three"));
+}

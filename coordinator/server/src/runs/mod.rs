@@ -42,7 +42,7 @@ pub struct Runs {
 impl Runs {
     pub async fn open(storage: Storage, states: Arc<States>, crew: Arc<Crew>, limits: RunLimits) -> Stored<Arc<Runs>> {
         Ok(Arc::new(Runs {
-            archive: Archive::open(storage, limits.kept_runs.into()).await?,
+            archive: Archive::open(storage, limits).await?,
             states,
             crew,
             limits,

@@ -1,7 +1,7 @@
 //! Becoming and staying the one coordinator that leads.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
 use etcd_client::{Certificate, Client, Compare, CompareOp, ConnectOptions, Identity, TlsOptions};
@@ -51,14 +51,16 @@ impl Candidate {
 
     /// Returns when etcd says that the lease has run out. Until it answers, runs wait: no write can succeed anyway.
     pub async fn keep_lease(&self) {
-        let mut renewed = Instant::now();
         loop {
-            match timeout(LEASE / 3, self.renew()).await {
-                Ok(Ok(true)) => renewed = Instant::now(),
+            match timeout(LEASE / 4, super::etcd::persist(|| self.renew())).await {
+                Ok(Ok(true)) => sleep(RENEWAL_PERIOD).await,
                 Ok(Ok(false)) => return,
-                _ => tracing::warn!(seconds = renewed.elapsed().as_secs(), "etcd has not renewed the lease"),
+                Ok(Err(error)) => {
+                    tracing::warn!(%error, "cannot renew the lease");
+                    sleep(RENEWAL_PERIOD).await;
+                }
+                Err(_) => tracing::warn!("etcd has not renewed the lease"),
             }
-            sleep(RENEWAL_PERIOD).await;
         }
     }
 

@@ -1,7 +1,7 @@
 //! etcd as the leader uses it: values are sealed, and every write is conditional on still leading.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use etcd_client::{
@@ -19,7 +19,9 @@ const MOST_OPERATIONS: usize = 120;
 const MOST_BYTES: usize = 1200 << 10;
 const PAGE: i64 = 256;
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-const ATTEMPTS: u32 = 5;
+/// The client picks a member at random for each call, so with one down the first few attempts follow at once.
+const PAUSES_MS: [u64; 13] = [0, 0, 0, 0, 0, 10, 20, 50, 100, 200, 400, 800, 1600];
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Etcd {
     client: Client,
@@ -213,10 +215,10 @@ impl Shelf for Etcd {
 
 /// Tries again if a member is down or the cluster is electing: the client goes on to another.
 pub(super) async fn persist<T, F: Future<Output = Result<T, etcd_client::Error>>>(call: impl Fn() -> F) -> Stored<T> {
-    let mut cause = String::new();
-    for attempt in 0..ATTEMPTS {
-        if attempt > 0 {
-            tokio::time::sleep(Duration::from_millis(100 << attempt)).await;
+    let (mut cause, start) = (String::new(), Instant::now());
+    for pause in PAUSES_MS.into_iter().take_while(|_| start.elapsed() < PATIENCE) {
+        if pause > 0 {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
         }
         match tokio::time::timeout(CALL_TIMEOUT, call()).await {
             Ok(Ok(answer)) => return Ok(answer),
