@@ -1,7 +1,7 @@
 //! A cluster on loopback: a real etcd, a coordinator and workers, each with a folder of its own.
 
 use std::fs::File;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -21,7 +21,10 @@ pub struct Cluster {
     pub settings: Vec<(&'static str, String)>,
     pub address: String,
     etcd_url: String,
-    _etcd: Process,
+    etcd: Option<Process>,
+    etcd_command: Command,
+    /// A second coordinator, and its address.
+    standby: Option<(Process, String)>,
     folder: TempDir,
 }
 
@@ -41,19 +44,81 @@ impl Cluster {
         let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
         let [client, peer, address] = listeners.map(|listener| listener.local_addr().expect("an address").to_string());
         let etcd_url = format!("http://{client}");
-        let mut etcd = Command::new("etcd");
-        etcd.arg("--data-dir").arg(folder.path().join("etcd")).args(["--listen-peer-urls", &format!("http://{peer}")]);
-        etcd.args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
-        let _etcd = Process::start(&mut etcd, folder.path().join("etcd.log"));
+        let mut etcd_command = Command::new("etcd");
+        etcd_command
+            .arg("--data-dir")
+            .arg(folder.path().join("etcd"))
+            .args(["--listen-peer-urls", &format!("http://{peer}")]);
+        etcd_command.args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
         let settings = vec![("HECTARE_COORDINATOR", format!("http://{address}"))];
-        let cluster = Cluster { workers: Vec::new(), coordinator: None, settings, address, etcd_url, _etcd, folder };
-        eventually("etcd answers", || cluster.etcdctl(&["endpoint", "health"]).code == Some(0));
+        let (workers, coordinator, etcd, standby) = Default::default();
+        let mut cluster =
+            Cluster { workers, coordinator, settings, address, etcd_url, etcd, etcd_command, standby, folder };
+        cluster.restart_etcd();
         cluster
     }
 
+    pub fn with_standby(workers: usize) -> Cluster {
+        let mut cluster = Cluster::with_workers(0);
+        let other = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr()).expect("a free port").to_string();
+        cluster.settings[0].1 += &format!(",http://{other}");
+        cluster.standby = Some((cluster.start_at(&other), other));
+        (1..=workers).for_each(|number| cluster.start_worker(&format!("w{number}"), &[]));
+        cluster
+    }
+
+    /// Kills it if it runs.
+    pub fn restart_etcd(&mut self) {
+        self.etcd = None;
+        let log = self.path("etcd.log");
+        self.etcd = Some(Process::start(&mut self.etcd_command, log));
+        eventually("etcd answers", || self.etcdctl(&["endpoint", "health"]).code == Some(0));
+    }
+
+    /// Kills them, and starts them again in their folders.
+    pub fn restart_workers(&mut self) {
+        let count = self.workers.drain(..).count();
+        (1..=count).for_each(|number| self.start_worker(&format!("w{number}"), &[]));
+    }
+
+    /// Starts it again, to stand by.
+    pub fn kill_leader(&mut self) {
+        self.find_leader();
+        self.coordinator = None;
+        self.coordinator = Some(self.start_at(&self.address));
+    }
+
+    /// Until the other leads.
+    pub fn pause_leader(&mut self) {
+        self.find_leader();
+        let (leader, (_, other)) = self.coordinator.as_ref().zip(self.standby.as_ref()).expect("two coordinators");
+        leader.signal("STOP");
+        eventually("the other leads", || TcpStream::connect(other).is_ok());
+        leader.signal("CONT");
+    }
+
+    /// Makes `coordinator` the one that leads.
+    fn find_leader(&mut self) {
+        let (leader, (standby, other)) =
+            self.coordinator.as_mut().zip(self.standby.as_mut()).expect("two coordinators");
+        eventually("one leads", || TcpStream::connect(&self.address).is_ok() != TcpStream::connect(&*other).is_ok());
+        if TcpStream::connect(&*other).is_ok() {
+            std::mem::swap(leader, standby);
+            std::mem::swap(&mut self.address, other);
+        }
+    }
+
+    fn start_at(&self, address: &str) -> Process {
+        Process::start(&mut self.coordinator_command_at(address), self.path(&format!("{address}.log")))
+    }
+
     pub fn coordinator_command(&self) -> Command {
+        self.coordinator_command_at(&self.address)
+    }
+
+    fn coordinator_command_at(&self, address: &str) -> Command {
         let mut command = Command::new(binary("hectare-coordinator"));
-        command.args(["--listen", &self.address, "--etcd", &self.etcd_url]).env("HECTARE_STATE_KEY", STATE_KEY);
+        command.args(["--listen", address, "--etcd", &self.etcd_url]).env("HECTARE_STATE_KEY", STATE_KEY);
         command.env("HECTARE_TOKEN", ADMIN_TOKEN).env("HECTARE_WORKER_TOKEN", WORKER_TOKEN);
         command
     }

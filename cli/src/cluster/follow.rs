@@ -117,7 +117,8 @@ impl<'a> Followed<'a> {
     /// The next update that is not events, which it shows on the way. None at the end of the log.
     pub async fn next(&mut self) -> Outcome<Option<Kind>> {
         while let Some(update) = self.receive().await? {
-            self.request.skip += 1;
+            let seen = if update.edition == self.request.edition { self.request.skip } else { 0 };
+            (self.request.edition, self.request.skip) = (update.edition, seen + 1);
             match update.kind {
                 Some(Kind::Events(batch)) => {
                     let events = batch.events.into_iter().filter_map(|event| Some(event.kind?.into_event()));

@@ -11,7 +11,6 @@ mod tokens;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use anyhow::bail;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
@@ -55,7 +54,10 @@ fn main() {
 async fn run(options: Options) -> anyhow::Result<()> {
     let (secrets, server) = (Secrets::from_environment()?, options.server()?);
     let mut signals = termination_signals()?;
-    let candidate = Candidate::connect(&options.etcd).await?;
+    let candidate = tokio::select! {
+        candidate = Candidate::connect(&options.etcd) => candidate?,
+        _ = signals.recv() => return Ok(()),
+    };
     let outcome = async {
         let etcd = tokio::select! {
             etcd = candidate.campaign(secrets.keyring.clone()) => etcd?,
@@ -69,19 +71,28 @@ async fn run(options: Options) -> anyhow::Result<()> {
     };
     let outcome = tokio::select! {
         outcome = outcome => outcome,
-        () = candidate.keep_lease() => bail!("the lease in etcd ran out, so another coordinator may lead now"),
+        () = candidate.keep_lease() => return Err(start_again()),
     };
     candidate.resign().await;
     outcome
 }
 
+/// Drops every run and connection at once, as a crash would, and stands for election anew. Returns only if it cannot.
+fn start_again() -> anyhow::Error {
+    use std::os::unix::process::CommandExt;
+    tracing::error!("the lease in etcd ran out, so another coordinator may lead now; starting again");
+    let exec = |program| std::process::Command::new(program).args(std::env::args_os().skip(1)).exec();
+    anyhow::Error::from(std::env::current_exe().map_or_else(|error| error, exec)).context("cannot start again")
+}
+
 async fn take_office(etcd: Etcd, options: &Options, secrets: &Secrets) -> anyhow::Result<Coordinator> {
     let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
     let states = States::open(storage.clone(), options.history.into()).await?;
-    let crew = Arc::new(Crew::new());
+    let (crew, tokens) = (Crew::open(storage.etcd.clone()).await?, Tokens::open(storage.etcd.clone(), secrets).await?);
     let runs = Runs::open(storage.clone(), states.clone(), crew.clone(), options.runs).await?;
+    runs.take_over(&tokens).await?;
     tokio::spawn(keep_up(storage.etcd.clone(), runs.clone(), options.runs.upkeep_period()));
-    Ok(Coordinator { tokens: Tokens::open(storage.etcd, secrets).await?, states, crew, runs })
+    Ok(Coordinator { tokens, states, crew, runs })
 }
 
 /// etcd keeps every value that was ever replaced until someone compacts it.

@@ -57,6 +57,10 @@ impl Tokens {
         callers.values().filter(matches).fold(None, |_, caller| Some(caller.clone()))
     }
 
+    pub fn named(&self, name: &str) -> Option<Arc<Caller>> {
+        lock(&self.by_name).get(name).cloned()
+    }
+
     /// Gives the secret, which nobody can learn later.
     pub async fn create(&self, grant: Grant, by: &Caller) -> Result<String, Status> {
         check_name("token", &grant.name).map_err(status)?;

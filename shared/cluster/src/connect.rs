@@ -5,10 +5,11 @@ use std::error::Error;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use hectare_proto::cluster::LARGEST_MESSAGE;
 use hectare_proto::cluster::coordinator_client::CoordinatorClient;
 use hectare_proto::cluster::dispatch_client::DispatchClient;
 use hectare_proto::cluster::files_client::FilesClient;
+use hectare_proto::cluster::{Empty, LARGEST_MESSAGE};
+use tokio::task::JoinSet;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
@@ -51,12 +52,23 @@ impl Dialer {
         Ok(Dialer { endpoints: urls.split(',').map(endpoint).collect::<Result<_, _>>()?, token: Bearer(header) })
     }
 
+    /// Takes the first that answers. One that is paused accepts connections too, so among several each is asked.
     pub async fn connect(&self) -> anyhow::Result<Connection> {
+        let mut attempts = JoinSet::new();
+        for endpoint in self.endpoints.clone() {
+            let (token, is_only) = (self.token.clone(), self.endpoints.len() == 1);
+            attempts.spawn(async move {
+                let failure = |cause: String| format!("{} ({cause})", endpoint.uri());
+                let channel = endpoint.connect().await.map_err(|error| failure(root_cause(&error)))?;
+                let connection = Connection(InterceptedService::new(channel, token));
+                if is_only || connection.answers().await { Ok(connection) } else { Err(failure("no answer".into())) }
+            });
+        }
         let mut failures = Vec::new();
-        for endpoint in &self.endpoints {
-            match endpoint.connect().await {
-                Ok(channel) => return Ok(Connection(InterceptedService::new(channel, self.token.clone()))),
-                Err(error) => failures.push(format!("{} ({})", endpoint.uri(), root_cause(&error))),
+        while let Some(attempt) = attempts.join_next().await {
+            match attempt? {
+                Ok(connection) => return Ok(connection),
+                Err(failure) => failures.push(failure),
             }
         }
         bail!("no coordinator answers at {}", failures.join(" or "))
@@ -66,6 +78,12 @@ impl Dialer {
 impl Connection {
     pub fn coordinator(&self) -> CoordinatorClient<Transport> {
         CoordinatorClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+    }
+
+    /// A refusal is an answer too.
+    async fn answers(&self) -> bool {
+        let answer = tokio::time::timeout(Duration::from_secs(3), self.coordinator().ping(Empty {})).await;
+        answer.is_ok_and(|answer| !answer.is_err_and(|status| is_transient(&status)))
     }
 
     pub fn files(&self) -> FilesClient<Transport> {

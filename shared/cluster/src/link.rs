@@ -134,7 +134,6 @@ impl Unpacker {
 #[cfg(test)]
 mod tests {
     use hectare_model::ProviderRelease;
-    use hectare_proto::cluster::Empty;
     use tokio::sync::mpsc::unbounded_channel;
 
     use super::*;
@@ -144,10 +143,10 @@ mod tests {
         let (mut sender, mut receiver) = (Ledger::default(), Ledger::default());
         let (stream, mut first) = unbounded_channel();
         sender.attach(stream);
-        ["a", "b"].into_iter().for_each(|run| sender.send(run, Body::Close(Empty {})));
+        ["a", "b"].into_iter().for_each(|run| sender.send(run, Body::Close(Default::default())));
         assert_eq!(receiver.accept(first.try_recv().unwrap()).unwrap().0, "a");
         sender.detach();
-        sender.send("c", Body::Close(Empty {}));
+        sender.send("c", Body::Close(Default::default()));
 
         let ((stream, mut second), (back, mut answers)) = (unbounded_channel(), unbounded_channel());
         sender.attach(stream);

@@ -45,7 +45,7 @@ fn each_configuration_writes_through_one_process_and_loses_no_update() {
     assert_eq!(by_account.values().map(|calls| calls[0].parent).collect::<BTreeSet<_>>().len(), 4);
 }
 
-fn things(cloud: &Cloud, prefix: &str, count: usize) -> String {
+pub fn things(cloud: &Cloud, prefix: &str, count: usize) -> String {
     format!(
         r#"provider "fake" {{
           cloud    = {:?}

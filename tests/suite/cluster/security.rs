@@ -52,6 +52,7 @@ macro_rules! every_call {
             ("new token", Role::Admin, code($api.create_token(Grant::default()).await)),
             ("tokens", Role::Admin, code($api.list_tokens(Empty {}).await)),
             ("revoke", Role::Admin, code($api.revoke_token(TokenRef::default()).await)),
+            ("hand over", Role::Worker, code($dispatch.hand_over(Handover::default()).await)),
             ("join", Role::Worker, code($dispatch.join(tokio_stream::iter([hello])).await)),
         ]
     }};

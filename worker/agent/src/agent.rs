@@ -15,6 +15,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, timeout};
 
+use crate::handover::Estate;
 use crate::posting::{Busy, Message, Posting};
 use crate::stream::{self, News};
 use crate::workplace::Premises;
@@ -23,7 +24,8 @@ use crate::workplace::Premises;
 const BACKLOG: usize = 10_000;
 
 /// One incarnation. It ends when its lease does, or when the coordinator has forgotten it.
-struct Agent {
+struct Agent<'a> {
+    dialer: Dialer,
     premises: Arc<Premises>,
     ledger: Ledger,
     connection: Option<Connection>,
@@ -31,7 +33,7 @@ struct Agent {
     postings: HashMap<String, Posting>,
     closing: JoinSet<()>,
     messages: UnboundedSender<Message>,
-    busy: Busy,
+    busy: &'a Busy,
     /// While draining: for how many heartbeats nothing has been going on.
     quiet_beats: Option<u32>,
 }
@@ -44,39 +46,35 @@ enum Ending {
 type Next = anyhow::Result<Option<Ending>>;
 
 pub async fn serve(dialer: Dialer, hello: Hello, premises: Arc<Premises>) -> anyhow::Result<()> {
-    let mut signals = termination_signals()?;
+    let (mut signals, busy) = (termination_signals()?, Busy::default());
     loop {
-        let hello = Hello { incarnation: format!("{:032x}", rand::random::<u128>()), ..hello.clone() };
+        let incarnation = format!("{:032x}", rand::random::<u128>());
         let ((tell, mut news), (messages, mut outbox)) = (unbounded_channel(), unbounded_channel());
+        let hello = Hello { incarnation: incarnation.clone(), ..hello.clone() };
         let stream = tokio::spawn(stream::keep(dialer.clone(), hello, tell));
-        let mut agent = Agent::new(premises.clone(), messages);
+        let mut agent = Agent::new(dialer.clone(), premises.clone(), messages, &busy);
         let ending = agent.run(&mut news, &mut outbox, &mut signals).await;
-        let leaves = agent.quiet_beats.is_some() || !matches!(ending, Ok(Ending::StartAfresh));
-        if !leaves {
-            stream.abort();
-        }
-        agent.close_all().await;
-        if leaves {
+        if agent.quiet_beats.is_some() || !matches!(ending, Ok(Ending::StartAfresh)) {
+            agent.close_all().await;
             agent.take_leave(&mut news, &mut outbox).await;
             return ending.map(drop);
         }
+        stream.abort();
+        agent.retire(incarnation);
     }
 }
 
-impl Agent {
-    fn new(premises: Arc<Premises>, messages: UnboundedSender<Message>) -> Agent {
-        let (ledger, connection, postings, closing, busy, quiet_beats) = Default::default();
-        Agent {
-            premises,
-            ledger,
-            connection,
-            last_heard: Instant::now(),
-            postings,
-            closing,
-            messages,
-            busy,
-            quiet_beats,
-        }
+impl<'a> Agent<'a> {
+    fn new(dialer: Dialer, premises: Arc<Premises>, messages: UnboundedSender<Message>, busy: &'a Busy) -> Agent<'a> {
+        let ((ledger, connection, postings, closing, quiet_beats), last_heard) = (Default::default(), Instant::now());
+        Agent { dialer, premises, ledger, connection, last_heard, postings, closing, messages, busy, quiet_beats }
+    }
+
+    fn retire(mut self, incarnation: String) {
+        self.closing.detach_all();
+        let orphans = self.postings.into_values().map(Posting::orphan).collect();
+        let estate = Estate { incarnation, orphans, receipts: Vec::new(), last_heard: self.last_heard };
+        tokio::spawn(estate.hand_over(self.dialer));
     }
 
     async fn run(
@@ -140,12 +138,21 @@ impl Agent {
                 let posting = Posting::start(opening, depot, self.premises.clone(), self.messages.clone());
                 self.postings.insert(run, posting.context("cannot start a thread")?);
             }
-            Body::Close(_) => self.closing.extend(self.postings.remove(&run).map(Posting::close)),
+            Body::Close(closing) => {
+                let Some(posting) = self.postings.remove(&run) else { return Ok(()) };
+                let (closed, dialer) = (posting.close(), self.dialer.clone());
+                self.closing.spawn(async move {
+                    match closed.await {
+                        receipts if closing.saved || receipts.is_empty() => receipts.forget_all(),
+                        receipts => drop(tokio::spawn(Estate::of(receipts).hand_over(dialer))),
+                    }
+                });
+            }
             other => self
                 .postings
                 .get(&run)
                 .context("the coordinator spoke of a run that it never opened")?
-                .deliver(other, &self.busy),
+                .deliver(other, self.busy),
         }
         Ok(())
     }
@@ -175,7 +182,9 @@ impl Agent {
     }
 
     async fn close_all(&mut self) {
-        self.closing.extend(self.postings.drain().map(|(_, posting)| posting.close()));
+        for closed in self.postings.drain().map(|(_, posting)| posting.close()) {
+            self.closing.spawn(async { drop(closed.await) });
+        }
         while self.closing.join_next().await.is_some() {}
     }
 

@@ -1,11 +1,14 @@
 //! `hectare-worker`: joins a coordinator, and runs the tasks that it sends.
 
 mod agent;
+mod handover;
 mod posting;
+mod receipts;
 mod stream;
 mod workplace;
 
 use std::fs::{self, File};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,6 +22,8 @@ use hectare_runtime::{MemoryBudget, parse_size};
 use tokio::sync::Semaphore;
 use tracing_subscriber::EnvFilter;
 
+use crate::handover::Estate;
+use crate::receipts::Receipts;
 use crate::workplace::Premises;
 
 #[global_allocator]
@@ -64,7 +69,13 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let claimed = claim(&options.work_dir);
     let (_claim, runs) = claimed.with_context(|| format!("cannot use {}", options.work_dir.display()))?;
     let installer = Installer::from_environment()?.on_progress(|line| tracing::info!("{line}"));
+    let receipts = Receipts::home(&options.work_dir);
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(&receipts)?;
+    for left in Receipts::left_in(&receipts).context("cannot read the receipts of an earlier start")? {
+        tokio::spawn(Estate::of(Arc::new(left)).hand_over(dialer.clone()));
+    }
     let premises = Premises {
+        receipts,
         runs,
         binaries: Arc::new(move |release| installer.binary(release).map_err(|error| error.to_string())),
         memory: Arc::new(options.memory.map_or_else(MemoryBudget::default, MemoryBudget::new)),

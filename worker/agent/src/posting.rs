@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use hectare_cluster::link::{GRACE, Unpacker};
 use hectare_cluster::tree::Depot;
-use hectare_model::{Finding, Order, Outcome, Reply, Report, Task, TaskId, Work, codec};
+use hectare_model::{Finding, Order, Outcome, Receipt, Reply, Report, Task, TaskId, Work, codec};
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Changes, Entry, Opening};
+use hectare_proto::cluster::{Bundle, Changes, Entry, Opening};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use crate::receipts::Receipts;
 use crate::workplace::{Premises, Workplace};
 
 /// Values nest, and are walked by recursion.
@@ -21,6 +22,13 @@ const STACK_BYTES: usize = 64 << 20;
 
 pub struct Posting {
     inbox: UnboundedSender<(Body, Busy)>,
+    orphan: Orphan,
+}
+
+/// A posting that gets no more orders. It starts nothing new, and ends when its tasks have.
+pub struct Orphan {
+    pub receipts: Arc<Receipts>,
+    stop: CancellationToken,
     /// Dropped when the thread ends.
     ended: oneshot::Receiver<()>,
 }
@@ -39,6 +47,7 @@ pub struct Busy(Arc<()>);
 
 struct Shift {
     run: String,
+    receipts: Arc<Receipts>,
     premises: Arc<Premises>,
     /// If it could not be set up, every task fails with the reason.
     workplace: Result<Workplace, String>,
@@ -53,6 +62,8 @@ struct Shift {
 }
 
 struct Running {
+    /// Only a create is kept.
+    create: Option<Task>,
     may_write_files: bool,
     busy: Busy,
     _slot: Option<OwnedSemaphorePermit>,
@@ -72,24 +83,45 @@ impl Posting {
     ) -> std::io::Result<Posting> {
         let ((inbox, bodies), (alive, ended)) = (unbounded_channel(), oneshot::channel());
         let thread = std::thread::Builder::new().name(depot.scope.clone()).stack_size(STACK_BYTES);
+        let header = Bundle { run: depot.scope.clone(), state: opening.state.clone(), receipts: Vec::new() };
+        let (receipts, stop) = (Arc::new(Receipts::new(&premises.receipts, header)), CancellationToken::new());
+        let wires = Wires { bodies, messages, receipts: receipts.clone(), stop: stop.clone() };
         thread.spawn(move || {
             let system = actix::System::new();
-            system.block_on(serve(opening, depot, premises, (bodies, messages)));
+            system.block_on(serve(opening, depot, premises, wires));
             // Dropping the system kills what is left. It may then wait long for a download, which nobody needs.
             drop(alive);
         })?;
-        Ok(Posting { inbox, ended })
+        Ok(Posting { inbox, orphan: Orphan { receipts, stop, ended } })
     }
 
     pub fn deliver(&self, body: Body, busy: &Busy) {
         let _ = self.inbox.send((body, busy.clone()));
     }
 
+    pub fn orphan(self) -> Orphan {
+        self.orphan
+    }
+
     /// Stops what still runs. Ready when its providers are gone, or about to be killed after the grace period.
-    pub fn close(self) -> impl Future<Output = ()> {
-        let Posting { inbox, ended } = self;
-        drop(inbox);
-        async { ended.await.unwrap_or_default() }
+    pub fn close(self) -> impl Future<Output = Arc<Receipts>> {
+        let orphan = self.orphan();
+        orphan.stop();
+        async {
+            let _ = orphan.ended.await;
+            orphan.receipts
+        }
+    }
+}
+
+impl Orphan {
+    /// Asks its providers to stop, and kills them after the grace period.
+    pub fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.ended.try_recv() == Err(oneshot::error::TryRecvError::Closed)
     }
 }
 
@@ -99,19 +131,27 @@ impl Busy {
     }
 }
 
-type Wires = (UnboundedReceiver<(Body, Busy)>, UnboundedSender<Message>);
+struct Wires {
+    bodies: UnboundedReceiver<(Body, Busy)>,
+    messages: UnboundedSender<Message>,
+    receipts: Arc<Receipts>,
+    stop: CancellationToken,
+}
 
-async fn serve(opening: Opening, depot: Depot, premises: Arc<Premises>, (bodies, messages): Wires) {
+async fn serve(opening: Opening, depot: Depot, premises: Arc<Premises>, wires: Wires) {
+    let Wires { bodies, messages, receipts, stop } = wires;
     let ((reports, reported), (queue, queued)) = (unbounded_channel(), unbounded_channel());
     let run = depot.scope.clone();
     let workplace = Workplace::new(opening, depot, &premises, reports.clone()).map_err(|error| format!("{error:#}"));
     let (running, holding, stopped, closed, settled) = Default::default();
-    let shift = Shift { run, premises, workplace, reports, messages, running, holding, stopped, closed, settled };
+    let shift =
+        Shift { run, receipts, premises, workplace, reports, messages, running, holding, stopped, closed, settled };
     let until_closed = async {
         tokio::select! {
             () = shift.receive(bodies, queue) => {}
             () = shift.dispatch(queued) => {}
         }
+        stop.run_until_cancelled(shift.until_idle()).await;
         let _ = tokio::time::timeout(GRACE, shift.wind_up()).await;
     };
     tokio::select! {
@@ -152,6 +192,7 @@ impl Shift {
             match next {
                 Queued::Files(changes) => self.workplace.iter().for_each(|workplace| workplace.expect(&changes)),
                 Queued::Order(Order::Tasks(tasks), busy) => self.start(tasks, busy).await,
+                Queued::Order(Order::Forget(tasks), _) => self.receipts.forget(&tasks),
                 Queued::Order(order, _) => self.order(order),
             }
         }
@@ -185,7 +226,10 @@ impl Shift {
             if task.instance().is_some_and(|call| matches!(call.work, Work::Open { .. })) {
                 self.holding.replace(Some(busy.clone()));
             }
-            let running = Running { may_write_files: may_write_files(&task), busy: busy.clone(), _slot: slot };
+            // Until its outcome comes, a create may or may not have happened.
+            let unanswered = Receipt::of(&task, &Outcome { id: task.id, reply: Reply::Lost, findings: Vec::new() });
+            let create = unanswered.map(|receipt| self.receipts.note(task.id, &receipt)).map(|()| task.clone());
+            let running = Running { create, may_write_files: may_write_files(&task), busy: busy.clone(), _slot: slot };
             self.running.borrow_mut().insert(task.id, running);
             ready.push(task);
         }
@@ -204,6 +248,7 @@ impl Shift {
     async fn report(&self, mut reported: UnboundedReceiver<Report>) {
         let mut batch = Vec::new();
         while reported.recv_many(&mut batch, 1024).await > 0 {
+            self.keep_receipts(&batch).await;
             if batch.iter().any(|report| self.may_follow_writes(report))
                 && let Err(error) = self.return_files().await
             {
@@ -214,8 +259,29 @@ impl Shift {
         }
     }
 
+    async fn keep_receipts(&self, reports: &[Report]) {
+        let mut noted = Vec::new();
+        for outcome in reports.iter().flat_map(|it| if let Report::Outcomes(all) = it { all.as_slice() } else { &[] }) {
+            let running = self.running.borrow();
+            let create = running.get(&outcome.id).and_then(|running| running.create.as_ref());
+            if let Some(receipt) = create.and_then(|task| Receipt::of(task, outcome)) {
+                self.receipts.note(outcome.id, &receipt);
+                noted.push(outcome.id);
+            }
+        }
+        let receipts = self.receipts.clone();
+        // With a full disk, sending the outcome is the best way left to keep it.
+        if !noted.is_empty()
+            && let Ok(Err(error)) = tokio::task::spawn_blocking(move || receipts.save(&noted)).await
+        {
+            tracing::warn!(%error, run = self.run, "cannot write receipts");
+        }
+    }
+
     fn may_follow_writes(&self, report: &Report) -> bool {
         match report {
+            // The link has ended, and the files have nowhere to go.
+            _ if self.messages.is_closed() => false,
             Report::Outcomes(outcomes) => outcomes.iter().any(|outcome| self.may_have_written(outcome.id)),
             Report::Released(_) => !self.closed.is_cancelled(),
             Report::Progress(..) => false,
@@ -263,13 +329,17 @@ impl Shift {
         self.settled.notify_waiters();
     }
 
+    async fn until_idle(&self) {
+        while !self.running.borrow().is_empty() {
+            self.settled.notified().await;
+        }
+    }
+
     async fn wind_up(&self) {
         if !self.running.borrow().is_empty() {
             self.order(Order::Stop);
         }
-        while !self.running.borrow().is_empty() {
-            self.settled.notified().await;
-        }
+        self.until_idle().await;
         self.closed.cancel();
         self.order(Order::Release);
         self.settled.notified().await;

@@ -19,6 +19,7 @@ use tokio::sync::mpsc::UnboundedSender;
 /// What all runs on this worker share.
 pub struct Premises {
     pub runs: PathBuf,
+    pub receipts: PathBuf,
     pub binaries: Binaries,
     pub memory: Arc<MemoryBudget>,
     pub slots: Arc<Semaphore>,

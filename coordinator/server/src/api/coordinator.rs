@@ -46,6 +46,10 @@ impl Coordinator for Api {
     type FollowStream = Replies<Update>;
     type LockStateStream = Replies<LockRef>;
 
+    async fn ping(&self, _: Request<Empty>) -> Reply<Empty> {
+        done()
+    }
+
     async fn submit(&self, request: Request<Submission>) -> Reply<RunInfo> {
         let (caller, submission) = open(request)?;
         let job = spawn_blocking(|| submission::job(caller, submission)).await.map_err(invalid)??;

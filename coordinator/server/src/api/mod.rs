@@ -1,7 +1,7 @@
 //! The gRPC services. A call's token is checked before its message is read, and its role and scope before anything else.
 
 mod coordinator;
-mod submission;
+pub mod submission;
 mod workers;
 
 use std::collections::HashMap;

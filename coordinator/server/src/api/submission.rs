@@ -17,7 +17,7 @@ pub(super) fn role_for(operation: Operation) -> Role {
     if matches!(operation, Operation::Plan | Operation::Query) { Role::Plan } else { Role::Apply }
 }
 
-pub(super) fn job(submitter: Arc<Caller>, submission: Submission) -> Result<Job, Status> {
+pub fn job(submitter: Arc<Caller>, submission: Submission) -> Result<Job, Status> {
     let place = place(&submitter, role_for(submission.operation()), submission.state.clone())?;
     submission.pool.iter().try_for_each(|pool| submitter.require_pool(pool))?;
     let (work, request) = (work(&submission)?, read_plan(&submission.request)?);
@@ -49,7 +49,7 @@ fn work(submission: &Submission) -> Result<Work, Status> {
         Operation::Plan => Work::Plan,
         Operation::Query => Work::Query,
         Operation::Apply if submission.saved_plan.is_empty() => Work::PlanAndApply,
-        Operation::Apply => Work::Apply(Arc::new(read_plan(&submission.saved_plan)?), submission.saved_plan.len()),
+        Operation::Apply => Work::Apply(Arc::new(read_plan(&submission.saved_plan)?), submission.saved_plan.clone()),
         Operation::Import => {
             Work::Import(submission.import_address.parse().map_err(invalid)?, submission.import_id.clone())
         }

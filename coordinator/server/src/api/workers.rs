@@ -1,18 +1,22 @@
 //! The calls that workers make: joining, and moving chunks, which submitters do too.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::StreamExt;
 use hectare_cluster::chunks::{self, LARGEST_CHUNK, MOST_AT_ONCE};
 use hectare_cluster::link::{SILENCE, VERSION};
+use hectare_model::{Receipt, codec};
 use hectare_proto::cluster::dispatch_server::Dispatch;
 use hectare_proto::cluster::files_server::Files;
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{ChunkNames, Chunks, Empty, Frame, Role};
+use hectare_proto::cluster::{Bundle, ChunkNames, Chunks, Empty, Frame, Handover, HandoverAnswer, Role};
+use hectare_store::{LockRequest, Store};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, Replies, Reply, invalid, open, status};
+use super::{Api, Replies, Reply, invalid, open, place, status};
+use crate::crew::tour;
 use crate::states::check_name;
 use crate::storage::compute;
 use crate::tokens::Caller;
@@ -39,8 +43,41 @@ impl Dispatch for Api {
         }
         check_name("worker", &hello.name).and(check_name("pool", &hello.pool)).map_err(invalid)?;
         caller.require_pool(&hello.pool)?;
+        check_name("incarnation", &hello.incarnation).map_err(invalid)?;
+        if !hello.resuming {
+            let recorded = self.parts.crew.veterans.record(&hello.incarnation).await;
+            recorded.map_err(|error| Status::unavailable(error.to_string()))?;
+        }
         let outgoing = self.parts.crew.join(hello, caller, frames)?;
         Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(Ok).boxed()))
+    }
+
+    async fn hand_over(&self, request: Request<Handover>) -> Reply<HandoverAnswer> {
+        let (caller, Handover { incarnation, busy_runs, bundles }) = open(request)?;
+        caller.require(Role::Worker)?;
+        let (veterans, mut late) = (&self.parts.crew.veterans, Vec::new());
+        for Bundle { run, state, receipts } in bundles {
+            let receipts: Vec<Receipt> =
+                receipts.iter().map(|it| codec::decode(it)).collect::<Result<_, _>>().map_err(invalid)?;
+            let place = place(&caller, Role::Worker, state)?;
+            if !veterans.offer(&run, &receipts) {
+                late.push((run, place, receipts));
+            }
+        }
+        let mut answer = HandoverAnswer { may_go_on: veterans.hear(&incarnation, busy_runs), settled_runs: Vec::new() };
+        for (run, place, receipts) in late {
+            let idle = Vec::from_iter((!incarnation.is_empty()).then(|| tour(&incarnation, &run)));
+            // If a run has the state, the worker asks again.
+            let store = self.parts.states.store(place, "a worker with late results");
+            let request =
+                LockRequest { operation: "settle".into(), who: caller.signature(""), timeout: Duration::ZERO };
+            if store.lock(&request).await.is_ok()
+                && store.settle(&receipts, &idle).await.and(store.unlock().await).is_ok()
+            {
+                answer.settled_runs.push(run);
+            }
+        }
+        Ok(Response::new(answer))
     }
 }
 

@@ -7,7 +7,7 @@ use hectare_cluster::link::Packer;
 use hectare_lang::Diagnostic;
 use hectare_model::{Order, Report, codec};
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Changes, DEFAULT_POOL, Empty, Entry, Opening};
+use hectare_proto::cluster::{Changes, Closing, DEFAULT_POOL, Entry, Opening};
 use hectare_run::{Run, Serves, WorkerId, WorkerInfo};
 
 use super::Worker;
@@ -75,7 +75,7 @@ impl Engagement {
         let info = WorkerInfo {
             id,
             name: hello.name.as_str().into(),
-            incarnation: hello.incarnation.as_str().into(),
+            incarnation: super::tour(&hello.incarnation, self.id()).into(),
             serves,
             slots: hello.slots as usize,
         };
@@ -100,9 +100,9 @@ impl Engagement {
         }
     }
 
-    pub(super) fn close(&self) {
+    pub(super) fn close(&self, closing: Closing) {
         for (_, posting) in lock(&self.postings).drain().filter(|(_, posting)| posting.changes.is_some()) {
-            self.deliver(&posting, Body::Close(Empty {}));
+            self.deliver(&posting, Body::Close(closing));
         }
     }
 
@@ -139,7 +139,14 @@ impl Engagement {
         let (news, seen) = match posting.changes {
             None => {
                 let (tree, seen) = self.files.tree();
-                (Some(Body::Open(Opening { tree: Some(tree), environment: self.environment.clone() })), seen)
+                (
+                    Some(Body::Open(Opening {
+                        tree: Some(tree),
+                        environment: self.environment.clone(),
+                        state: Some(self.live.state.clone()),
+                    })),
+                    seen,
+                )
             }
             Some(seen) => {
                 let (entries, seen) = self.files.changes_since(seen, Some(id));

@@ -3,6 +3,7 @@
 mod engagement;
 mod link;
 mod strays;
+mod veterans;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -11,16 +12,19 @@ use std::sync::{Arc, Mutex};
 use actix::{Actor, Addr, Arbiter, ArbiterHandle};
 pub use engagement::Engagement;
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Frame, Hello, Welcome, WorkerInfo};
+use hectare_proto::cluster::{Closing, Frame, Hello, Welcome, WorkerInfo};
 use hectare_run::WorkerId;
 use link::{Attach, Link};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tonic::{Status, Streaming};
+use veterans::Veterans;
 
 use crate::lock;
+use crate::storage::{Etcd, Stored};
 use crate::tokens::Caller;
 
 pub struct Crew {
+    pub veterans: Arc<Veterans>,
     roster: Mutex<Roster>,
     last_id: AtomicU32,
     /// Where the workers' actors run.
@@ -51,8 +55,9 @@ pub struct Worker {
 
 impl Crew {
     /// Call it inside an actix System.
-    pub fn new() -> Crew {
-        Crew { roster: Mutex::default(), last_id: AtomicU32::new(0), arbiter: Arbiter::current() }
+    pub async fn open(etcd: Arc<Etcd>) -> Stored<Arc<Crew>> {
+        let (veterans, arbiter) = (Veterans::open(etcd).await?, Arbiter::current());
+        Ok(Arc::new(Crew { veterans, roster: Mutex::default(), last_id: AtomicU32::new(0), arbiter }))
     }
 
     /// Gives the frames for the worker.
@@ -91,9 +96,9 @@ impl Crew {
         roster.runs.insert(run.id().into(), run);
     }
 
-    pub fn dismiss(&self, run: &str) {
+    pub fn dismiss(&self, run: &str, closing: Closing) {
         if let Some(run) = lock(&self.roster).runs.remove(run) {
-            run.close();
+            run.close(closing);
         }
     }
 
@@ -139,7 +144,7 @@ impl Crew {
     /// The worker can no longer be running anything.
     fn strike(&self, id: WorkerId) {
         let mut roster = lock(&self.roster);
-        roster.workers.remove(&id.0);
+        roster.workers.remove(&id.0).iter().for_each(|gone| self.veterans.discharge(&gone.worker.hello.incarnation));
         roster.runs.values().for_each(|run| run.lose(id));
     }
 }
@@ -148,4 +153,9 @@ impl Member {
     fn is_ready(&self) -> bool {
         self.is_reachable && !self.is_draining
     }
+}
+
+/// How an intent names its worker. Receipts are complete for one run, not for all that an incarnation ever served.
+pub fn tour(incarnation: &str, run: &str) -> String {
+    format!("{incarnation}/{run}")
 }

@@ -5,20 +5,25 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::FutureExt;
 use hectare_cluster::tree::Layout;
 use hectare_config::{Config, LoadOptions, Purpose, SnapshotReader, VariableSource};
 use hectare_lang::{Diagnostic, Diagnostics, Sources};
 use hectare_model::{ConfigSnapshot, Inputs, InstanceAddr, Plan, State};
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{self as wire, Finished, Listing, Operation, Planned, Status, Tree, diagnostics_to_wire};
+use hectare_proto::cluster::{
+    self as wire, Closing, Finished, Listing, Operation, Planned, RunInfo, Status, Submission, Tree,
+    diagnostics_to_wire,
+};
 use hectare_proto::planfile;
 use hectare_proto::stored::Holdings;
-use hectare_run::{Run, RunSetup};
+use hectare_run::{Applied, Run, RunSetup};
 use hectare_store::{LockRequest, Store, commit};
 use tokio::sync::SemaphorePermit;
 
 use super::files::Neighbours;
+use super::takeover::{Heritage, WithFiles};
 use super::{LiveRun, RunFiles, Runs};
 use crate::crew::Engagement;
 use crate::states::{EtcdStore, Place};
@@ -46,8 +51,8 @@ pub struct Job {
 pub enum Work {
     Plan,
     PlanAndApply,
-    /// With the size of its file.
-    Apply(Arc<Plan>, usize),
+    /// With its file.
+    Apply(Arc<Plan>, Bytes),
     Import(InstanceAddr, String),
     Query,
 }
@@ -59,7 +64,7 @@ type Step<T = ()> = Result<T, Halt>;
 
 struct Execution<'a> {
     job: &'a Job,
-    runs: &'a Runs,
+    runs: &'a Arc<Runs>,
     live: &'a Arc<LiveRun>,
     run: Run,
     store: Arc<EtcdStore>,
@@ -83,12 +88,12 @@ impl Work {
     }
 }
 
-pub(super) async fn execute(job: Job, runs: &Runs, live: &Arc<LiveRun>) {
+pub(super) async fn execute(job: Job, runs: &Arc<Runs>, live: &Arc<LiveRun>, heritage: Option<Heritage>) {
     let mut execution = Execution::begin(&job, runs, live);
     let run = execution.run.clone();
     let outcome = tokio::select! {
-        outcome = AssertUnwindSafe(execution.perform()).catch_unwind() => outcome,
-        never = heed_wishes(&job, live, &run) => match never {},
+        outcome = AssertUnwindSafe(execution.perform(heritage)).catch_unwind() => outcome,
+        never = heed_wishes(&job, runs, live, &run) => match never {},
     };
     let outcome =
         outcome.unwrap_or_else(|_| execution.fail("Internal error", "The run panicked. This is a bug in hectare."));
@@ -96,19 +101,23 @@ pub(super) async fn execute(job: Job, runs: &Runs, live: &Arc<LiveRun>) {
 }
 
 /// Passes cancellations on, and cancels a run whose submitter is gone.
-async fn heed_wishes(job: &Job, live: &LiveRun, run: &Run) -> std::convert::Infallible {
+async fn heed_wishes(job: &Job, runs: &Runs, live: &LiveRun, run: &Run) -> std::convert::Infallible {
     tokio::select! {
         () = live.deserted(), if !job.is_detached => live.cancel("the coordinator, as the submitter was gone"),
         () = live.cancelled(1) => {}
     }
     run.interrupt();
+    if live.info().status() == Status::Applying {
+        // So that no other coordinator resumes it.
+        let _ = runs.archive.commit_to_apply(live, None).await;
+    }
     live.cancelled(2).await;
     run.interrupt();
     std::future::pending().await
 }
 
 impl<'a> Execution<'a> {
-    fn begin(job: &'a Job, runs: &'a Runs, live: &'a Arc<LiveRun>) -> Execution<'a> {
+    fn begin(job: &'a Job, runs: &'a Arc<Runs>, live: &'a Arc<LiveRun>) -> Execution<'a> {
         let (name, submitter) = (&live.state.name, job.submitter.clone());
         let tree = (job.layout.clone(), job.tree.entries.as_slice());
         let files = Arc::new(RunFiles::new(name.clone(), tree, runs.archive.vault(name), runs.runtime.clone()));
@@ -131,7 +140,7 @@ impl<'a> Execution<'a> {
             submitter,
             job.environment.clone(),
         )));
-        let store = runs.states.store(job.place.clone(), &format!("run {}", live.id));
+        let store = runs.states.store(job.place.clone(), &live.lock_id());
         let (sources, diagnostics, published_changes, plan_timestamp, result) = Default::default();
         Execution {
             job,
@@ -148,7 +157,10 @@ impl<'a> Execution<'a> {
         }
     }
 
-    async fn perform(&mut self) -> Step {
+    async fn perform(&mut self, heritage: Option<Heritage>) -> Step {
+        if let Some(heritage) = heritage {
+            return self.resume(heritage).await;
+        }
         if !matches!(self.job.work, Work::Plan | Work::Query) {
             self.lock().await?;
         }
@@ -158,16 +170,16 @@ impl<'a> Execution<'a> {
         match &self.job.work {
             Work::Plan => self.plan(&config).await.map(drop),
             Work::PlanAndApply => {
-                let (plan, size, state) = self.plan(&config).await?;
+                let (plan, file, state) = self.plan(&config).await?;
                 drop(turn);
                 self.approval(&plan).await?;
                 let _turn = self.turn().await?;
-                self.apply(config, (plan, size), state).await
+                self.apply(config, (plan, file), state).await
             }
-            Work::Apply(plan, size) => {
+            Work::Apply(plan, file) => {
                 self.restore_files(plan).await?;
                 let state = self.read_state().await?;
-                self.apply(config, (plan.clone(), *size), state).await
+                self.apply(config, (plan.clone(), file.clone()), state).await
             }
             Work::Import(addr, id) => self.import(config, addr, id).await,
             Work::Query => self.query(config).await,
@@ -210,8 +222,8 @@ impl<'a> Execution<'a> {
         Ok(Arc::new(config))
     }
 
-    /// Also gives the size of the plan's file, and the state that it was made from.
-    async fn plan(&mut self, config: &Arc<Config>) -> Step<(Arc<Plan>, usize, State)> {
+    /// Also gives the plan's file, and the state that it was made from.
+    async fn plan(&mut self, config: &Arc<Config>) -> Step<(Arc<Plan>, Bytes, State)> {
         let state = self.read_state().await?;
         let (mut plan, mut diagnostics) = self.run.plan(config.clone(), self.job.inputs.clone(), state.clone()).await;
         if self.live.is_cancelled() && !diagnostics.has_errors() {
@@ -219,16 +231,16 @@ impl<'a> Execution<'a> {
             plan.errored = true;
         }
         diagnostics.extend(self.runs.crew.engagement(&self.live.id).iter().flat_map(|run| run.warnings()));
-        let file = self.check("Cannot encode the plan", planfile::write(&plan))?;
-        let (is_usable, size) = (!plan.errored && !diagnostics.has_errors(), file.len());
+        let file = Bytes::from(self.check("Cannot encode the plan", planfile::write(&plan))?);
+        let is_usable = !plan.errored && !diagnostics.has_errors();
         self.plan_timestamp = Some(plan.timestamp);
         if is_usable && matches!(self.job.work, Work::PlanAndApply) && !self.live.is_approved() {
             // Before the plan is out, so that an approval can never come too early.
             self.set_status(Status::AwaitingApproval);
         }
         let diagnostics = diagnostics_to_wire(diagnostics, &self.sources);
-        self.live.publish(Kind::Planned(Planned { plan: file.into(), diagnostics, files: self.new_changes() }));
-        if is_usable { Ok((Arc::new(plan), size, state)) } else { Err(Halt) }
+        self.live.publish(Kind::Planned(Planned { plan: file.clone(), diagnostics, files: self.new_changes() }));
+        if is_usable { Ok((Arc::new(plan), file, state)) } else { Err(Halt) }
     }
 
     async fn approval(&mut self, plan: &Plan) -> Step {
@@ -240,13 +252,53 @@ impl<'a> Execution<'a> {
         approved.or_else(|_| self.fail("Not approved", "Nobody approved the plan within a day."))
     }
 
-    async fn apply(&mut self, config: Arc<Config>, (plan, size): (Arc<Plan>, usize), current: State) -> Step {
+    async fn apply(&mut self, config: Arc<Config>, (plan, file): (Arc<Plan>, Bytes), current: State) -> Step {
         // A plan's file holds the state and the changes, compressed; the journal is less compact, and so is etcd.
-        let room = self.runs.states.check_room(8 * size as u64).await;
+        let room = self.runs.states.check_room(8 * file.len() as u64).await;
         self.check("Cannot start the apply", room)?;
         self.set_status(Status::Applying);
-        let variables = self.job.inputs.variables.clone();
-        let applied = self.run.apply(config, plan, variables, current, self.store.clone()).await;
+        // A stale plan is about to be refused, which resuming it would not do.
+        let again = self.resubmission(&plan, file).filter(|_| plan.prior.revision == current.revision);
+        let noted = self.runs.archive.commit_to_apply(self.live, again.map(|it| (self.job.submitter.name(), it))).await;
+        self.check("Cannot start the apply", noted)?;
+        let applied = self.run.apply(config, plan, self.job.inputs.variables.clone(), current, self.journal()).await;
+        self.conclude(applied)
+    }
+
+    async fn resume(&mut self, Heritage { store, changes }: Heritage) -> Step {
+        self.store = store;
+        let gathered = self.runs.gather(self.live, &self.store).await;
+        self.check("Cannot store the workers' results", gathered)?;
+        let Work::Apply(plan, file) = &self.job.work else { return Err(Halt) };
+        self.live.publish(Kind::Planned(Planned { plan: file.clone(), ..Planned::default() }));
+        self.check("Cannot restore the run's files", self.files.change(None, changes))?;
+        let (_turn, config, current) = (self.turn().await?, self.load()?, self.read_state().await?);
+        let variables = plan.inputs.variables.clone();
+        let applied = self.run.resume(config, plan.clone(), variables, current, self.journal()).await;
+        self.conclude(applied)
+    }
+
+    /// None if the apply needs what is never stored.
+    fn resubmission(&self, plan: &Plan, file: Bytes) -> Option<Submission> {
+        (plan.apply_time_variables.is_empty() && self.job.environment.is_empty()).then_some(())?;
+        Some(Submission {
+            state: Some(self.live.state.clone()),
+            operation: Operation::Apply.into(),
+            request: planfile::write(&Plan::default()).ok()?.into(),
+            saved_plan: file,
+            tree: Some(self.files.tree().0),
+            parallelism: self.job.parallelism.map(|limit| limit as u32),
+            pool: self.job.pool.clone(),
+            ..Submission::default()
+        })
+    }
+
+    fn journal(&self) -> Arc<dyn Store> {
+        let (store, runs, live, files) = (self.store.clone(), self.runs.clone(), self.live.clone(), self.files.clone());
+        Arc::new(WithFiles { store, runs, live, files, noted_changes: self.published_changes.into() })
+    }
+
+    fn conclude(&mut self, applied: Applied) -> Step {
         let outputs = State {
             revision: applied.state.revision.clone(),
             outputs: applied.state.outputs.clone(),
@@ -289,27 +341,29 @@ impl<'a> Execution<'a> {
         self.check("Cannot read the state", state).map(Option::unwrap_or_default)
     }
 
-    /// Followers learn of the end last, so that whatever they do next finds the lock free and the run on record.
+    /// The record comes first, so that no other coordinator resumes the run once its lock and receipts are gone.
+    /// Followers learn of the end last, so that whatever they do next finds the lock free.
     async fn end(mut self, outcome: Step) {
-        self.runs.crew.dismiss(&self.live.id);
-        let _ = self.store.unlock().await;
         let status = match outcome {
             Ok(()) => Status::Succeeded,
             Err(Halt) if self.live.is_cancelled() => Status::Cancelled,
             Err(Halt) => Status::Failed,
         };
-        self.live.describe(|info| {
-            (info.status, info.finished_at, info.tally) = (status.into(), Some(crate::now()), self.result.tally)
-        });
+        let (tally, is_saved) = (self.result.tally, self.result.state.is_some() && !self.result.unsaved);
+        let info = RunInfo { status: status.into(), finished_at: Some(crate::now()), tally, ..self.live.info() };
         let (files, diagnostics) = (self.new_changes(), diagnostics_to_wire(self.diagnostics, &self.sources));
         let finished = Kind::Finished(Finished { status: status.into(), diagnostics, files, ..self.result });
         let holdings =
             Holdings { submitted: self.job.tree.entries.clone(), written: self.files.changes_since(0, None).0 };
         let log = self.live.log_ending_with(finished.clone());
-        if let Err(error) = self.runs.archive.finish(self.live.info(), log, holdings, self.plan_timestamp).await {
+        let archived = self.runs.archive.finish(info.clone(), log, holdings, self.plan_timestamp).await;
+        if let Err(error) = &archived {
             tracing::warn!(%error, run = self.live.id, "cannot archive the run");
         }
+        self.runs.crew.dismiss(&self.live.id, Closing { saved: is_saved && archived.is_ok() });
+        let _ = self.store.unlock().await;
         tracing::info!(target: "audit", run = self.live.id, status = status.word(), "run ended");
+        self.live.describe(|shown| *shown = info);
         self.live.publish(finished);
         self.live.complete();
     }

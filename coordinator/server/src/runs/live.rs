@@ -22,6 +22,7 @@ const ABSENCE: Duration = Duration::from_secs(20);
 pub struct LiveRun {
     pub id: String,
     pub state: StateRef,
+    edition: u64,
     info: Mutex<RunInfo>,
     /// Its receivers are the followers.
     log: watch::Sender<Log>,
@@ -48,7 +49,7 @@ impl LiveRun {
         let milliseconds = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let id = format!("{milliseconds:011x}{:07x}", rand::random::<u32>() >> 4);
         let info = RunInfo {
-            id: id.clone(),
+            id,
             state: Some(job.place.state.clone()),
             operation: job.work.operation().into(),
             submitted_by: job.signature.clone(),
@@ -56,8 +57,17 @@ impl LiveRun {
             approved_by: job.is_approved.then(|| job.signature.clone()),
             ..RunInfo::default()
         };
-        let wishes = watch::Sender::new(Wishes { is_approved: job.is_approved, cancellations: 0 });
-        LiveRun { id, state: job.place.state.clone(), info: Mutex::new(info), log: Default::default(), wishes }
+        LiveRun::of(info)
+    }
+
+    pub fn of(info: RunInfo) -> LiveRun {
+        let wishes = watch::Sender::new(Wishes { is_approved: info.approved_by.is_some(), cancellations: 0 });
+        let (id, state) = (info.id.clone(), info.state.clone().unwrap_or_default());
+        LiveRun { id, state, edition: rand::random(), info: Mutex::new(info), log: Default::default(), wishes }
+    }
+
+    pub fn lock_id(&self) -> String {
+        format!("run {}", self.id)
     }
 
     pub fn info(&self) -> RunInfo {
@@ -137,7 +147,7 @@ impl LiveRun {
     }
 
     pub fn publish(&self, kind: Kind) {
-        let update = encode(kind);
+        let update = self.encode(kind);
         self.log.send_modify(|log| {
             log.bytes += update.len();
             log.updates.push(update);
@@ -146,7 +156,7 @@ impl LiveRun {
 
     /// The log as it will be once `last` is published.
     pub fn log_ending_with(&self, last: Kind) -> Bytes {
-        [self.log.borrow().updates.as_slice(), &[encode(last)]].concat().concat().into()
+        [self.log.borrow().updates.as_slice(), &[self.encode(last)]].concat().concat().into()
     }
 
     pub fn complete(&self) {
@@ -158,15 +168,16 @@ impl LiveRun {
     }
 
     pub fn follow(&self, request: &FollowRequest) -> impl Stream<Item = Update> + use<> {
+        let first = if request.edition == self.edition { request.skip as usize } else { 0 };
         let end = if request.until_now { self.log.borrow().updates.len() } else { usize::MAX };
-        futures::stream::unfold((self.log.subscribe(), request.skip as usize), move |(mut log, next)| async move {
+        futures::stream::unfold((self.log.subscribe(), first), move |(mut log, next)| async move {
             let has_news = |log: &Log| log.is_complete || next < log.updates.len() || next >= end;
             let update = log.wait_for(has_news).await.ok()?.updates.get(next).filter(|_| next < end)?.clone();
             Some((Update::decode_length_delimited(update).ok()?, (log, next + 1)))
         })
     }
-}
 
-fn encode(kind: Kind) -> Bytes {
-    Update { kind: Some(kind) }.encode_length_delimited_to_vec().into()
+    fn encode(&self, kind: Kind) -> Bytes {
+        Update { kind: Some(kind), edition: self.edition }.encode_length_delimited_to_vec().into()
+    }
 }

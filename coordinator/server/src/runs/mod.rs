@@ -4,6 +4,7 @@ mod archive;
 mod execute;
 mod files;
 mod live;
+mod takeover;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +17,7 @@ use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
 use hectare_proto::cluster::{FollowRequest, RunInfo, Update};
 pub use live::LiveRun;
+use takeover::Heritage;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tonic::Status;
@@ -58,7 +60,7 @@ impl Runs {
         // Apart from the call, which ends wherever it is if its caller goes away.
         let start = async move {
             let started =
-                self.archive.begin(&live, &job.tree).await.map_err(status).and_then(|()| self.spawn(job, &live));
+                self.archive.begin(&live, &job.tree).await.map_err(status).and_then(|()| self.spawn(job, &live, None));
             if started.is_err() {
                 lock(&self.live).remove(&live.id);
                 self.archive.forget(&live.id);
@@ -89,7 +91,7 @@ impl Runs {
         if let Some(live) = self.find_live(&request.id) {
             return Ok(live.follow(&request).boxed());
         }
-        let log = self.archive.log(&request.id, request.skip as usize).await.map_err(status)?;
+        let log = self.archive.log(&request).await.map_err(status)?;
         Ok(stream::iter(log).boxed())
     }
 
@@ -124,11 +126,11 @@ impl Runs {
     }
 
     /// Loading a configuration and encoding a plan can take long, so they share no thread with other runs.
-    fn spawn(self: &Arc<Self>, job: Job, live: &Arc<LiveRun>) -> Result<(), Status> {
+    fn spawn(self: &Arc<Self>, job: Job, live: &Arc<LiveRun>, heritage: Option<Heritage>) -> Result<(), Status> {
         let (runs, live) = (self.clone(), live.clone());
         let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
         let carry_out = move || {
-            actix::System::new().block_on(execute::execute(job, &runs, &live));
+            actix::System::new().block_on(execute::execute(job, &runs, &live, heritage));
             lock(&runs.live).remove(&live.id);
         };
         thread

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use hectare_cluster::link::{GRACE, LEASE};
 use hectare_proto::stored::Lock;
 use hectare_store::StoreError;
 use tokio::runtime::Handle;
@@ -18,6 +17,8 @@ pub(super) struct Locks {
     etcd: Arc<Etcd>,
     /// By key.
     queues: Mutex<HashMap<String, Weak<Queue>>>,
+    /// The ids of those that the last leader left.
+    pub inherited: Vec<String>,
     runtime: Handle,
 }
 
@@ -41,19 +42,11 @@ pub(super) struct Held {
 }
 
 impl Locks {
-    /// A lock that the last leader left stays for as long as its run's workers could still be changing things.
+    /// Clears the locks that the last leader left. Its applies take theirs again before anyone else is served.
     pub async fn inherit(etcd: Arc<Etcd>) -> Stored<Locks> {
-        let locks = Locks { etcd, queues: Mutex::default(), runtime: Handle::current() };
-        for left in locks.etcd.list::<Lock>("locks/", 0).await? {
-            let queue = locks.queue(&left.key);
-            let turn = queue.turn.clone().lock_owned().await;
-            let held = locks.hold((left.key, left.revision), left.value, queue, turn);
-            tokio::spawn(async move {
-                tokio::time::sleep(LEASE + GRACE).await;
-                held.release().await
-            });
-        }
-        Ok(locks)
+        let inherited = etcd.list::<Lock>("locks/", 0).await?.into_iter().map(|left| left.value.id).collect();
+        etcd.commit(Write::default().delete_all(&etcd, "locks/")).await?;
+        Ok(Locks { etcd, queues: Mutex::default(), inherited, runtime: Handle::current() })
     }
 
     pub async fn acquire(&self, place: &Place, mut record: Lock, patience: Duration) -> Stored<Held> {
@@ -65,7 +58,8 @@ impl Locks {
         };
         record.since = crate::now();
         let revision = etcd.commit(Write::default().put(etcd, &key, &record)).await?;
-        Ok(self.hold((key, revision), record, queue, turn))
+        *lock(&queue.holder) = Some(record.clone());
+        Ok(Held { record, revision, key, etcd: etcd.clone(), queue, turn: Some(turn), runtime: self.runtime.clone() })
     }
 
     pub fn holder(&self, place: &Place) -> Option<String> {
@@ -79,11 +73,6 @@ impl Locks {
         let queue = queues.get(key).and_then(Weak::upgrade).unwrap_or_default();
         queues.insert(key.into(), Arc::downgrade(&queue));
         queue
-    }
-
-    fn hold(&self, (key, revision): (String, i64), record: Lock, queue: Arc<Queue>, turn: OwnedMutexGuard<()>) -> Held {
-        *lock(&queue.holder) = Some(record.clone());
-        Held { record, revision, key, etcd: self.etcd.clone(), queue, turn: Some(turn), runtime: self.runtime.clone() }
     }
 }
 

@@ -79,6 +79,11 @@ impl States {
         Arc::new(EtcdStore::new(self.clone(), place, holder.into()))
     }
 
+    /// Whether it held a lock when this coordinator began to lead.
+    pub fn was_holding(&self, holder: &str) -> bool {
+        self.locks.inherited.iter().any(|id| id == holder)
+    }
+
     /// Who holds the lock, in words.
     pub fn holder(&self, place: &Place) -> Option<String> {
         self.locks.holder(place)

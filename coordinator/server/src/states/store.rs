@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use hectare_model::{Record, State, codec, statefile};
+use hectare_model::{Receipt, Record, State, codec, statefile};
 use hectare_proto::cluster::{StateSummary, Version};
 use hectare_proto::stored::{JournalEntry, Lock, Manifest};
 use hectare_store::{LockRequest, Store, StoreError};
@@ -127,6 +127,16 @@ impl EtcdStore {
         let folders = [place.history(), place.journals(), place.chunks()];
         let write = folders.iter().fold(tenure.lock.fence(), |write, folder| write.delete_all(etcd, folder));
         etcd.commit(write.delete(etcd, &place.head())).await.map(drop)
+    }
+
+    /// Settles the doubts that the receipts answer, and those of what never reached the `idle` tours, all of
+    /// whose receipts these must be. Needs the lock.
+    pub async fn settle(&self, receipts: &[Receipt], idle: &[String]) -> Stored<()> {
+        let state = self.read().await?.unwrap_or_default();
+        let answered = receipts.iter().filter_map(|receipt| state.settle(receipt));
+        let unsent = idle.iter().flat_map(|tour| state.settle_unsent(tour, receipts));
+        let records: Vec<_> = answered.chain(unsent).collect();
+        if records.is_empty() { Ok(()) } else { self.append(records).await }
     }
 
     pub async fn summarize(&self) -> Stored<StateSummary> {

@@ -1,7 +1,7 @@
 //! Becoming and staying the one coordinator that leads.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use etcd_client::{Certificate, Client, Compare, CompareOp, ConnectOptions, Identity, TlsOptions};
@@ -28,9 +28,14 @@ impl Candidate {
             let lease = client.lease_grant(LEASE.as_secs() as i64, None).await?.id();
             Ok((client, lease))
         };
-        let (client, lease) = super::etcd::persist(attempt)
-            .await
-            .with_context(|| format!("cannot connect to {}", options.endpoints.join(" or ")))?;
+        let (client, lease) = loop {
+            match timeout(LEASE / 2, attempt()).await {
+                Ok(Ok(connected)) => break connected,
+                Ok(Err(error)) if !super::etcd::is_transient(&error) => return Err(error).context("etcd refused"),
+                _ => tracing::warn!("waiting for etcd at {}", options.endpoints.join(" or ")),
+            }
+            sleep(RENEWAL_PERIOD).await;
+        };
         Ok(Candidate { client, lease, prefix: options.prefix.trim_end_matches('/').into(), quota: options.quota })
     }
 
@@ -49,18 +54,18 @@ impl Candidate {
         Ok(Etcd::new(self.client.clone(), format!("{}/v1/", self.prefix), still_leading, keyring, self.quota))
     }
 
-    /// Returns when etcd says that the lease has run out. Until it answers, runs wait: no write can succeed anyway.
+    /// Returns when the lease has run out, or may have: another could be leading by then.
     pub async fn keep_lease(&self) {
-        loop {
+        let mut renewed = Instant::now();
+        while renewed.elapsed() < LEASE {
+            let asked = Instant::now();
             match timeout(LEASE / 4, super::etcd::persist(|| self.renew())).await {
-                Ok(Ok(true)) => sleep(RENEWAL_PERIOD).await,
+                Ok(Ok(true)) => renewed = asked,
                 Ok(Ok(false)) => return,
-                Ok(Err(error)) => {
-                    tracing::warn!(%error, "cannot renew the lease");
-                    sleep(RENEWAL_PERIOD).await;
-                }
+                Ok(Err(error)) => tracing::warn!(%error, "cannot renew the lease"),
                 Err(_) => tracing::warn!("etcd has not renewed the lease"),
             }
+            tokio::time::sleep_until((asked + RENEWAL_PERIOD).into()).await;
         }
     }
 
