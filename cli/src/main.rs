@@ -12,6 +12,7 @@ mod interrupt;
 mod json;
 mod project;
 mod render;
+mod testing;
 mod ui;
 
 use std::process::ExitCode;

@@ -5,6 +5,7 @@ use std::io::{self, IsTerminal};
 use hectare_config::Purpose;
 use hectare_lang::{Diagnostics, Expr, parse_expression};
 use hectare_model::{Inputs, PlanOptions, State};
+use hectare_run::Evaluation;
 use hectare_value::Value;
 
 use super::Context;
@@ -84,8 +85,12 @@ impl Session<'_> {
 
     async fn evaluate(&self, entries: Vec<Entry>) -> Outcome<Vec<String>> {
         let (exprs, shows): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
-        let work =
-            self.runner.run.evaluate(self.project.config.clone(), self.inputs.clone(), self.state.clone(), exprs);
+        let work = self.runner.run.evaluate(
+            self.project.config.clone(),
+            self.inputs.clone(),
+            self.state.clone(),
+            Evaluation { exprs, ..Evaluation::default() },
+        );
         let (values, diagnostics) = work.await;
         self.context.ui.check(diagnostics)?;
         let shown = values.into_iter().zip(shows).map(|(value, show)| value.map(|value| show(&value)));

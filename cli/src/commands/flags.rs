@@ -38,6 +38,10 @@ groups! {
         "states=PATTERN" "Only for the states with such names"
         "pools=PATTERN" "Only for such pools"
     }
+    TEST {
+        "filter=PATH" "Run only this test file"
+        "test-directory=FOLDER" "Look for test files here, in place of tests"
+    }
     PARALLELISM { "parallelism=N" "Run at most N tasks at once" }
     MODES {
         "destroy" "Destroy all that the state holds"

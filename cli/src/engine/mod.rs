@@ -13,7 +13,7 @@ use hectare_run::Applied;
 use hectare_store::{Backend, LockRequest, Store};
 
 use self::embedded::Embedded;
-pub use self::runner::Runner;
+pub use self::runner::{Runner, Understudy};
 use crate::backend::Location;
 use crate::cluster::{self, Cluster};
 use crate::commands::Context;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::{env, thread};
 
-use hectare_model::{Event, Schemas, State};
+use hectare_model::{Event, Order, Report, Schemas, State, Task};
 use hectare_run::{DiskFiles, Run, RunSetup, Serves, WorkerId, WorkerInfo};
 use hectare_runtime::{MemoryBudget, Session, SessionSetup, default_schema_cache, parse_size};
 
@@ -23,22 +23,40 @@ pub struct Runner {
     notices: std::cell::RefCell<EventSink>,
 }
 
+/// Answers some tasks in the worker's place.
+pub trait Understudy: Send + Sync {
+    fn answer(&self, task: &Task) -> Option<hectare_model::Outcome>;
+    fn overhear(&self, report: &Report);
+}
+
 impl Runner {
     pub fn start(context: Context) -> Outcome<Runner> {
+        Runner::start_with(context, context.ui.events(), None)
+    }
+
+    /// For tests: it shows no progress, and offers each task to `understudy` first.
+    pub fn start_quietly(context: Context, understudy: Arc<dyn Understudy>) -> Outcome<Runner> {
+        Runner::start_with(context, Box::new(drop), Some(understudy))
+    }
+
+    fn start_with(context: Context, events: EventSink, understudy: Option<Arc<dyn Understudy>>) -> Outcome<Runner> {
         let run = Run::start(RunSetup {
             files: Arc::new(DiskFiles { root: context.workdir.root.clone().into() }),
             remote_states: Arc::new(LocalStates),
-            events: context.ui.events(),
+            events,
             parallelism: context.args.positive_number("parallelism")?,
             pool: None,
         });
-        let listener = run.clone();
+        let (listener, stand_in, eavesdropper) = (run.clone(), run.clone(), understudy.clone());
         let session = start_worker(SessionSetup {
             directory: context.workdir.root.clone().into(),
             environment: env::vars_os().collect(),
             binaries: install::binaries(context),
             schema_cache: default_schema_cache(),
-            reports: Box::new(move |report| listener.report(WORKER, report)),
+            reports: Box::new(move |report| {
+                eavesdropper.iter().for_each(|understudy| understudy.overhear(&report));
+                listener.report(WORKER, report);
+            }),
         })?;
         let worker = WorkerInfo {
             id: WORKER,
@@ -47,7 +65,15 @@ impl Runner {
             serves: Serves::Everything,
             slots: SLOTS,
         };
-        run.worker_joined(worker, Box::new(move |order| session.order(order)));
+        let orders = move |mut order| {
+            if let (Order::Tasks(tasks), Some(understudy)) = (&mut order, &understudy) {
+                let mut answers = Vec::new();
+                tasks.retain(|task| understudy.answer(task).map(|answer| answers.push(answer)).is_none());
+                stand_in.report(WORKER, Report::Outcomes(answers));
+            }
+            session.order(order);
+        };
+        run.worker_joined(worker, Box::new(orders));
         Ok(Runner { run, notices: context.ui.events().into() })
     }
 

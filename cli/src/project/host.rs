@@ -12,11 +12,17 @@ use super::Workdir;
 pub struct EarlyHost<'a> {
     workdir: &'a Workdir,
     files: DiskFiles,
+    phase: Phase,
 }
 
 impl EarlyHost<'_> {
     pub fn new(workdir: &Workdir) -> EarlyHost<'_> {
-        EarlyHost { workdir, files: DiskFiles { root: workdir.root.clone().into() } }
+        EarlyHost { workdir, files: DiskFiles { root: workdir.root.clone().into() }, phase: Phase::Validate }
+    }
+
+    /// A test's variables are evaluated once, so `uuid` and `timestamp` have values.
+    pub fn for_tests(workdir: &Workdir) -> EarlyHost<'_> {
+        EarlyHost { phase: Phase::Apply { timestamp: SystemTime::now() }, ..EarlyHost::new(workdir) }
     }
 }
 
@@ -50,6 +56,6 @@ impl Host for EarlyHost<'_> {
     }
 
     fn phase(&self) -> Phase {
-        Phase::Validate
+        self.phase
     }
 }

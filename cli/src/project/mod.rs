@@ -15,7 +15,7 @@ use hectare_lang::{Diagnostics, Expr};
 use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, Variables};
 use hectare_value::Value;
 
-use self::host::EarlyHost;
+pub use self::host::EarlyHost;
 pub use self::variables::given as given_variables;
 pub use self::workdir::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
 use crate::commands::Context;
@@ -54,6 +54,30 @@ impl Project {
         let installer = install::installer(context)?;
         let mut disk = Disk(installer.modules(&install::project(context), install::mode(context.args)));
         Ok(Project::from_reader(context, &mut disk, given, purpose))
+    }
+
+    /// The root module, or a test's helper module by its source and version, for the test to add to.
+    pub fn read_for_test(
+        context: Context,
+        helper: Option<(&str, Option<&str>)>,
+        given: Vec<VariableSource>,
+    ) -> Outcome<(Config, Variables)> {
+        let installer = install::installer(context)?;
+        let mut disk = Disk(installer.modules(&install::project(context), install::mode(context.args)));
+        let key = helper.map(|(source, _)| format!("test-{}", source.replace(|c: char| !c.is_alphanumeric(), "_")));
+        let prefix = ModulePath(key.into_iter().map(Into::into).collect());
+        let root = match helper {
+            None => ".".into(),
+            Some((source, _)) if source.starts_with('.') => source.into(),
+            Some((source, version)) => {
+                disk.locate(&prefix, source, version).map_err(|cause| failed("Module not available", cause))?
+            }
+        };
+        let (project, diagnostics) =
+            Project::from_reader(context, &mut Elsewhere { disk, root, prefix }, given, Purpose::Validate);
+        let config =
+            Arc::into_inner(diagnostics.into_result(project.config)?).ok_or_else(crate::failure::Failure::default)?;
+        Ok((config, project.variables))
     }
 
     /// The root module alone, for commands that only need to find the state. It may have mistakes elsewhere.
@@ -166,6 +190,27 @@ impl ModuleReader for Disk<'_> {
 
     fn locate(&mut self, path: &ModulePath, source: &str, version: Option<&str>) -> Result<String, String> {
         self.0.locate(&path.0.join("."), source, version).map_err(|error| error.to_string())
+    }
+}
+
+/// A root module in another folder, whose calls are installed apart from the working directory's.
+struct Elsewhere<'a> {
+    disk: Disk<'a>,
+    root: String,
+    prefix: ModulePath,
+}
+
+impl ModuleReader for Elsewhere<'_> {
+    fn root(&self) -> String {
+        self.root.clone()
+    }
+
+    fn read_folder(&mut self, directory: &str) -> Result<Files, String> {
+        read_folder(directory)
+    }
+
+    fn locate(&mut self, path: &ModulePath, source: &str, version: Option<&str>) -> Result<String, String> {
+        self.disk.locate(&ModulePath([&self.prefix.0[..], &path.0].concat().into()), source, version)
     }
 }
 

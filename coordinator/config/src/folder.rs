@@ -6,6 +6,11 @@ use hectare_model::{ConfigSnapshot, ModulePath};
 
 /// This crate does no I/O; the caller passes this in.
 pub trait ModuleReader {
+    /// The folder of the root module. Only a test has one that is not the working directory.
+    fn root(&self) -> String {
+        ".".into()
+    }
+
     /// The files of a folder for which [`is_config_file`] holds, by name.
     fn read_folder(&mut self, directory: &str) -> Result<BTreeMap<String, Vec<u8>>, String>;
     /// The folder of a module whose source is not a local path; installs it if need be.

@@ -56,8 +56,9 @@ pub fn load(
         nodes: Vec::new(),
         diagnostics: Diagnostics::default(),
     };
-    let root = loader.folder(".", None).unwrap_or_default();
-    loader.add_node(ModulePath::default(), None, ".".into(), root.clone());
+    let directory = folder::join(&loader.reader.root(), ".");
+    let root = loader.folder(&directory, None).unwrap_or_default();
+    loader.add_node(ModulePath::default(), None, directory, root.clone());
     let mut values = Variables::new();
     // A module with mistakes may lack declarations, which would make right things look wrong.
     if !loader.diagnostics.has_errors() {

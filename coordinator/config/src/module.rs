@@ -9,7 +9,7 @@ use hectare_value::{Constraint, Str, Value};
 
 use crate::{Provisioner, Resource};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Module {
     pub variables: BTreeMap<Str, Arc<Variable>>,
     pub locals: BTreeMap<Str, Arc<Local>>,
@@ -106,6 +106,7 @@ pub struct ProviderName {
 }
 
 /// `aws.west` or `aws.by_region[each.key]`.
+#[derive(Clone)]
 pub struct ProviderRef {
     pub name: ProviderName,
     pub key: Option<Arc<Expr>>,
@@ -123,6 +124,7 @@ pub struct ProviderBlock {
     pub body: Body,
 }
 
+#[derive(Clone)]
 pub struct ProviderRequirement {
     pub span: Span,
     pub provider: Provider,
@@ -138,6 +140,7 @@ pub struct Check {
 }
 
 /// Both ends are relative to the module, and of one kind: modules, or resources.
+#[derive(Clone)]
 pub struct Moved {
     pub span: Span,
     pub from: Address,
@@ -175,6 +178,7 @@ pub enum ImportBy {
     Identity(Expr),
 }
 
+#[derive(Clone)]
 pub struct BackendBlock {
     pub span: Span,
     /// `cloud` for a `cloud` block.

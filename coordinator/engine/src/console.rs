@@ -1,13 +1,15 @@
 //! Evaluates expressions in the root module against a state, asking providers for nothing but functions.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::FutureExt;
 use hectare_config::Config;
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostics, Expr};
-use hectare_model::{InputValue, Inputs, State};
-use hectare_value::Value;
+use hectare_model::{InputValue, Inputs, InstanceAddr, Plan, State};
+use hectare_value::{Str, Value};
+use rustc_hash::FxHashMap;
 
 use crate::Port;
 use crate::failure::Reports;
@@ -15,14 +17,24 @@ use crate::graph::{Graph, ResourceNode, Selection};
 use crate::schemas::{Providers, fetch};
 use crate::walk::{
     Conditions, Configure, Flags, Job, Pass, Repeat, Rules, Sealed, Sealing, Site, UnknownKeys, Walk, stored_resource,
+    stored_value,
 };
+
+#[derive(Default)]
+pub struct Evaluation {
+    pub exprs: Vec<Expr>,
+    /// Resources are as this plan would leave them, not as the state has them.
+    pub planned: Option<Arc<Plan>>,
+    /// More names that the expressions can use.
+    pub names: BTreeMap<Str, Value>,
+}
 
 pub async fn evaluate(
     port: &Port,
     config: Arc<Config>,
     mut inputs: Inputs,
     state: &State,
-    exprs: &[Expr],
+    evaluation: Evaluation,
 ) -> (Vec<Result<Value, Diagnostics>>, Diagnostics) {
     let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
     for variable in config.root().module.variables.values().filter(|variable| variable.default.is_none()) {
@@ -44,19 +56,40 @@ pub async fn evaluate(
         &selection,
         rules,
     );
-    walk.run(&FromState(state)).await;
+    let changes = evaluation.planned.as_ref().map(|plan| plan.changes.iter().filter(|change| change.deposed.is_none()));
+    walk.run(&FromState {
+        state,
+        planned: changes.map(|changes| changes.map(|change| (&change.addr, &change.after)).collect()),
+    })
+    .await;
     let (site, single) = (Site::new(&walk, walk.root.clone(), None, Flags::default()), Repeat::SINGLE);
     let mut values = Vec::new();
-    for expr in exprs {
-        values.push(site.scope(&single).try_value(expr).await);
+    for expr in &evaluation.exprs {
+        values.push(site.scope(&single).with_names(&evaluation.names).try_value(expr).await);
     }
     (values, reports.take())
 }
 
-struct FromState<'a>(&'a State);
+struct FromState<'a> {
+    state: &'a State,
+    planned: Option<FxHashMap<&'a InstanceAddr, &'a Value>>,
+}
 
 impl Pass for FromState<'_> {
     fn resource<'a>(&'a self, site: &'a Site<'a>, resource: &'a ResourceNode) -> Sealing<'a> {
-        futures::future::ready(Ok(Sealed::of(stored_resource(site, self.0, resource)))).boxed_local()
+        async move {
+            let Some(planned) = &self.planned else {
+                return Ok(Sealed::of(stored_resource(site, self.state, resource)));
+            };
+            let expansion = site.expand(&resource.block.repetition, 1).await?;
+            let addresses = expansion.instances.iter().map(|repeat| site.addr(&resource.block.name, &repeat.key));
+            let value = |addr| {
+                planned
+                    .get(&addr)
+                    .map_or_else(|| stored_value(self.state, resource, &addr), |value| Value::clone(value))
+            };
+            Ok(Sealed::of(expansion.assemble(addresses.map(value).collect())))
+        }
+        .boxed_local()
     }
 }

@@ -21,7 +21,7 @@ pub struct Port {
     next_task: Cell<u64>,
     next_setup: Cell<u32>,
     stopped: Cell<bool>,
-    steps: Cell<u64>,
+
     records: Cell<u64>,
     on_stall: Cell<Option<oneshot::Sender<()>>>,
 }
@@ -69,7 +69,7 @@ impl Port {
             next_task: Cell::new(0),
             next_setup: Cell::new(0),
             stopped: Cell::new(false),
-            steps: Cell::new(0),
+
             records: Cell::new(0),
             on_stall: Cell::new(None),
         })
@@ -102,11 +102,6 @@ impl Port {
         self.stopped.get()
     }
 
-    /// How many references were resolved and cells waited for: a measure of work that does not depend on the machine.
-    pub fn steps(&self) -> u64 {
-        self.steps.get()
-    }
-
     /// Whether any request is still unanswered.
     pub fn is_waiting(&self) -> bool {
         !self.waiting.borrow().is_empty()
@@ -123,10 +118,6 @@ impl Port {
         if let Some(stall) = self.on_stall.take() {
             let _ = stall.send(());
         }
-    }
-
-    pub(crate) fn count_steps(&self, steps: usize) {
-        self.steps.set(self.steps.get() + steps as u64);
     }
 
     pub(crate) fn setup(&self, release: ProviderRelease, configured: Option<Configured>) -> Arc<ProviderSetup> {

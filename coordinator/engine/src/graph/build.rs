@@ -65,8 +65,10 @@ impl Graph {
             }
         }
         let bound = config.modules.iter().flat_map(|node| node.providers.values()).map(|binding| &binding.config);
-        for addr in bound.chain(state.resources.values().map(|resource| &resource.provider)) {
-            if addr.module.is_root() && addr.alias.is_none() && !self.providers.contains_key(addr) {
+        // A module that is checked on its own may expect aliases from a caller. A state's alias must have its block.
+        let stored = state.resources.values().map(|resource| &resource.provider).filter(|addr| addr.alias.is_none());
+        for addr in bound.chain(stored) {
+            if addr.module.is_root() && !self.providers.contains_key(addr) {
                 self.add_provider(0, addr.clone(), None);
             }
         }

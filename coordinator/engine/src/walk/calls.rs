@@ -50,7 +50,7 @@ fn as_collection(site: &Site, expand: NodeId, value: Value) -> Value {
 /// Waits for `inside` in each instance of the call, and gives the outputs among them.
 async fn gather(site: &Site<'_>, expand: NodeId, inside: &[NodeId]) -> Attempt<Sealed> {
     let call = site.sealed(expand).ok_or(Failed)?;
-    site.walk.job.port.count_steps(call.frames().len() * inside.len());
+
     let mut flags = Flags::default();
     let mut values = Vec::with_capacity(call.frames().len());
     for frame in call.frames() {

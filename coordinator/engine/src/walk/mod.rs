@@ -160,7 +160,7 @@ impl<'a> Walk<'a> {
     async fn run_cell(&self, pass: &dyn Pass, frame: &Rc<Frame>, id: NodeId) {
         let mut upstream = Ok(Flags::default());
         let needs = &self.job.graph.nodes[id].needs;
-        self.job.port.count_steps(needs.len());
+
         for need in needs.iter().filter(|need| need.via != Via::Inside) {
             upstream = match (upstream, self.wait_for(frame, need).await) {
                 (Ok(so_far), Ok(flags)) => Ok(so_far.and(flags.downstream())),

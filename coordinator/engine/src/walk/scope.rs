@@ -1,6 +1,7 @@
 //! What the names in an expression stand for, for one instance of one block.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use hectare_config::Repetition;
@@ -20,17 +21,22 @@ pub struct Scope<'a> {
     frame: Rc<Frame>,
     memo: &'a Memo,
     itself: Option<Value>,
+    names: Option<&'a BTreeMap<Str, Value>>,
     /// Calls of provider functions that were answered with an unknown value for now.
     questions: RefCell<Vec<Question>>,
 }
 
 impl<'a> Scope<'a> {
     pub(super) fn new(site: &'a Site<'a>, frame: Rc<Frame>, repeat: &'a Repeat, memo: &'a Memo) -> Scope<'a> {
-        Scope { site, repeat, frame, memo, itself: None, questions: RefCell::default() }
+        Scope { site, repeat, frame, memo, itself: None, names: None, questions: RefCell::default() }
     }
 
     pub fn with_self(self, value: Value) -> Scope<'a> {
         Scope { itself: Some(value), ..self }
+    }
+
+    pub fn with_names(self, names: &'a BTreeMap<Str, Value>) -> Scope<'a> {
+        Scope { names: Some(names), ..self }
     }
 
     pub async fn value(&self, expr: &Expr) -> Attempt<Value> {
@@ -125,7 +131,9 @@ impl<'a> Scope<'a> {
 
 impl hectare_lang::Scope for Scope<'_> {
     fn resolve(&self, traversal: &Traversal) -> Result<(Value, usize), Diagnostic> {
-        self.site.walk.job.port.count_steps(1);
+        if let Some(value) = self.names.and_then(|names| names.get(&traversal.root)) {
+            return Ok((value.clone(), 0));
+        }
         let reference = Reference::parse(traversal)?;
         let named_by = traversal.steps.len() - reference.rest.len();
         match self.subject(&reference) {

@@ -56,7 +56,7 @@ fn converted(site: &Site<'_>, variable: &Variable, value: Value) -> Result<Value
     if let Some((_, converted)) = conversions.get(&id).filter(|(last, _)| last.is_same(&value)) {
         return Ok(converted.clone());
     }
-    site.walk.job.port.count_steps(value.children().len());
+
     let converted = constraint.convert(&value).map_err(|error| {
         // The path may hold the keys of a secret map.
         let is_secret = variable.sensitive || variable.ephemeral || value.contains_marks();

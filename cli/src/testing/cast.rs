@@ -1,0 +1,233 @@
+//! The configuration that one `run` block tests: the module, with the test's variables, providers and overrides.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use hectare_config::{Config, Module, Output, ProviderBlock, Repetition, Variable, VariableSource};
+use hectare_lang::functions::{CallError, Host};
+use hectare_lang::{Attribute, Diagnostic, Diagnostics, Expr, Memo, Scope, Span, Traversal, evaluate};
+use hectare_model::{InputValue, ProviderConfig};
+use hectare_value::{Str, Value};
+
+use super::file::{Override, RunBlock, TestFile};
+use super::mocks::Mocked;
+use crate::commands::Context;
+use crate::failure::{Outcome, failed};
+use crate::project::{EarlyHost, Project, given_variables};
+use crate::render::diagnostic::Quotable;
+
+#[derive(Clone)]
+pub struct Cast {
+    pub project: Arc<Project>,
+    pub mocked: Arc<Mocked>,
+    pub quotable: Quotable,
+}
+
+/// What a test file's own expressions can name: `var`, and `run` for the outputs of earlier runs.
+struct TestScope<'a> {
+    variables: BTreeMap<Str, Value>,
+    runs: Value,
+    host: EarlyHost<'a>,
+}
+
+impl Cast {
+    /// The file is read again, so that its places lie among those of this configuration.
+    pub fn assemble(
+        context: Context,
+        path: &str,
+        (index, outline): (usize, &RunBlock),
+        results: &BTreeMap<Str, Value>,
+    ) -> Outcome<(Cast, RunBlock)> {
+        let given = lenient(given_variables(context.args)?);
+        let mut variables: BTreeMap<Str, Value> = given.iter().filter_map(as_text).collect();
+        let helper = outline.module.as_ref().map(|module| (module.source.as_str(), module.version.as_deref()));
+        let (mut config, mut inputs) = Project::read_for_test(context, helper, given)?;
+        variables.extend(inputs.iter().map(|(name, input)| (name.clone(), input.value.clone())));
+
+        let mut file = TestFile::read(path, &mut config.sources)?;
+        let quotable = Quotable { sources: config.sources.clone(), ..context.ui.quotable() };
+        context.ui.quote_from(quotable.clone());
+        let run = std::mem::take(
+            file.runs
+                .get_mut(index)
+                .ok_or_else(|| failed("Test file changed", format!("{path} changed as it ran.")))?,
+        );
+        let mut scope =
+            TestScope { variables, runs: Value::object(results.clone()), host: EarlyHost::for_tests(context.workdir) };
+        for layer in [&file.variables, &run.variables] {
+            inputs.extend(scope.set(layer)?);
+        }
+
+        let mut root = Module::clone(&config.root().module);
+        for (name, value) in
+            scope.variables.iter().filter(|(name, _)| !config.root().module.variables.contains_key(*name))
+        {
+            root.variables.insert(name.clone(), Arc::new(undeclared_variable(name, value)));
+        }
+        let mut mocked = Mocked::default();
+        replace_providers(&mut root, &file, &run, &scope, &mut mocked)?;
+        config.modules[0].module = Arc::new(root);
+        for replacement in file.overrides.iter().chain(&run.overrides) {
+            match replacement.target.resource {
+                Some(_) => mocked.overrides.push(scope.replacement(replacement)?),
+                None => override_module(&mut config, replacement, &scope.replacement(replacement)?.1)?,
+            }
+        }
+        let project = Arc::new(Project { config: Arc::new(config), variables: inputs });
+        Ok((Cast { project, mocked: Arc::new(mocked), quotable }, run))
+    }
+}
+
+/// A flag may set a variable that only the test file, or only another module, has.
+fn lenient(given: Vec<VariableSource>) -> Vec<VariableSource> {
+    let lenient = |source| match source {
+        VariableSource::Flag { name, text } => VariableSource::Environment { name, text },
+        other => other,
+    };
+    given.into_iter().map(lenient).collect()
+}
+
+fn as_text(source: &VariableSource) -> Option<(Str, Value)> {
+    let VariableSource::Environment { name, text } = source else { return None };
+    Some((Str::new(name), Value::string(text)))
+}
+
+/// So that assertions and the test's provider blocks can use it.
+fn undeclared_variable(name: &Str, value: &Value) -> Variable {
+    Variable {
+        name: name.clone(),
+        span: Span::default(),
+        constraint: None,
+        default: Some(value.clone()),
+        description: None,
+        nullable: true,
+        sensitive: false,
+        ephemeral: false,
+        deprecated: None,
+        validations: Vec::new(),
+    }
+}
+
+fn replace_providers(
+    root: &mut Module,
+    file: &TestFile,
+    run: &RunBlock,
+    scope: &TestScope,
+    mocked: &mut Mocked,
+) -> Outcome {
+    let all = || file.providers.iter().map(|provider| (provider.name.clone(), provider.name.clone())).collect();
+    for (name, outer) in run.providers.clone().unwrap_or_else(all) {
+        let Some(provider) = file.providers.iter().find(|provider| provider.name == outer) else {
+            return Err(failed("Missing provider definition", format!("The test file has no provider {outer}.")));
+        };
+        if let Some(mock) = &provider.mock {
+            let addr = ProviderConfig {
+                module: Default::default(),
+                provider: root.provider_for(&name.local),
+                alias: name.alias.clone(),
+            };
+            let defaults = mock.defaults.iter().map(|(kind, expr)| Ok((kind.clone(), evaluate(expr, scope)?)));
+            mocked.providers.insert(addr, defaults.collect::<Outcome<_>>()?);
+            for replacement in &mock.overrides {
+                mocked.overrides.push(scope.replacement(replacement)?);
+            }
+        }
+        let block = ProviderBlock {
+            name: name.clone(),
+            span: provider.span,
+            repetition: Repetition::Single,
+            version: None,
+            body: provider.body.clone(),
+        };
+        // A mock needs none of the arguments that its provider requires, and with no block none is asked for.
+        match provider.mock {
+            Some(_) if name.alias.is_none() => root.providers.remove(&name),
+            _ => root.providers.insert(name, Arc::new(block)),
+        };
+    }
+    Ok(())
+}
+
+/// The module keeps its variables, has constant outputs, and makes nothing.
+fn override_module(config: &mut Config, replacement: &Override, values: &Value) -> Result<(), Diagnostics> {
+    let refuse = |detail: &str| Diagnostic::error("Invalid override_module block", detail).at(replacement.span);
+    if replacement.target.module.has_keys() {
+        return Err(refuse("Overriding one instance of a module is not built: name the whole call.").into());
+    }
+    let Some(id) = config.find(&replacement.target.module.path()) else { return Ok(()) };
+    let node = &mut config.modules[id];
+    let constant = |output: &Arc<Output>| Output {
+        name: output.name.clone(),
+        span: output.span,
+        value: Expr::literal(values.get(&output.name).cloned().unwrap_or_else(Value::null), replacement.span),
+        constraint: None,
+        description: None,
+        sensitive: output.sensitive,
+        ephemeral: output.ephemeral,
+        deprecated: None,
+        depends_on: Vec::new(),
+        preconditions: Vec::new(),
+    };
+    let outputs = node.module.outputs.iter().map(|(name, output)| (name.clone(), Arc::new(constant(output)))).collect();
+    let variables = node
+        .module
+        .variables
+        .keys()
+        .map(|name| (name.clone(), Arc::new(undeclared_variable(name, &Value::null()))))
+        .collect();
+    node.module = Arc::new(Module { outputs, variables, ..Module::default() });
+    node.children.clear();
+    Ok(())
+}
+
+impl TestScope<'_> {
+    /// Each sees only the layers below it.
+    fn set(&mut self, layer: &[Attribute]) -> Outcome<Vec<(Str, InputValue)>> {
+        let input = |it: &Attribute| {
+            Ok((it.name.clone(), InputValue { value: evaluate(&it.expr, self)?, span: Some(it.expr.span()) }))
+        };
+        let inputs: Vec<_> = layer.iter().map(input).collect::<Outcome<_>>()?;
+        self.variables.extend(inputs.iter().map(|(name, input)| (name.clone(), input.value.clone())));
+        Ok(inputs)
+    }
+
+    fn replacement(&self, replacement: &Override) -> Result<(hectare_model::Address, Value), Diagnostics> {
+        if replacement.target.resource.as_ref().is_some_and(|resource| resource.type_name == "terraform_remote_state") {
+            return Err(Diagnostic::error(
+                "Invalid override_data block",
+                "Overriding terraform_remote_state is not built.",
+            )
+            .at(replacement.span)
+            .into());
+        }
+        let values = replacement.values.as_ref().map(|expr| evaluate(expr, self)).transpose()?;
+        Ok((replacement.target.clone(), values.unwrap_or_else(Value::null)))
+    }
+}
+
+impl Scope for TestScope<'_> {
+    fn resolve(&self, traversal: &Traversal) -> Result<(Value, usize), Diagnostic> {
+        let found = match traversal.root.as_str() {
+            "run" => Some((self.runs.clone(), 0)),
+            "var" => traversal.attr(0).and_then(|name| self.variables.get(name)).map(|value| (value.clone(), 1)),
+            _ => None,
+        };
+        let detail = "Here a test file can name only variables that have a value, and the outputs of earlier runs.";
+        found.ok_or_else(|| Diagnostic::error("Invalid reference", detail).at(traversal.span))
+    }
+
+    fn host(&self) -> &dyn Host {
+        &self.host
+    }
+
+    fn call_provider(&self, _: &str, _: &str, _: Vec<Value>) -> Result<Value, CallError> {
+        Err(CallError {
+            argument: None,
+            message: "in a test file, only assertions can call a provider's function".into(),
+        })
+    }
+
+    fn memo(&self) -> Option<&Memo> {
+        None
+    }
+}

@@ -1,0 +1,190 @@
+//! Answers the tasks of mocked providers and overridden resources, which never reach a worker.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use hectare_lang::schema::Block;
+use hectare_model::contract::{map_members, map_nested};
+use hectare_model::{
+    Address, Attributes, Call, Decoded, Effect, Finding, Goal, InstanceAddr, Mode, ObjectData, Origin, Outcome,
+    PlanWork, Planned, Proposal, ProviderConfig, Replace, Reply, Report, ResourceSchema, Task, Work,
+};
+use hectare_value::{Marks, Str, Type, Value, convert, json};
+
+use crate::engine::Understudy;
+
+#[derive(Default)]
+pub struct Mocks(Mutex<(Arc<Mocked>, ByType<Arc<ResourceSchema>>)>);
+
+#[derive(Default)]
+pub struct Mocked {
+    /// Each with the values that it gives for a type.
+    pub providers: BTreeMap<ProviderConfig, ByType<Value>>,
+    /// The last that fits wins.
+    pub overrides: Vec<(Address, Value)>,
+}
+
+type ByType<T> = BTreeMap<(Mode, Str), T>;
+
+/// One mocked instance.
+struct Double<'a> {
+    addr: &'a InstanceAddr,
+    schema: &'a ResourceSchema,
+    values: &'a Value,
+}
+
+impl Mocks {
+    pub fn set(&self, mocked: Arc<Mocked>) {
+        self.lock().0 = mocked;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, (Arc<Mocked>, ByType<Arc<ResourceSchema>>)> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Understudy for Mocks {
+    fn overhear(&self, report: &Report) {
+        let Report::Outcomes(outcomes) = report else { return };
+        for outcome in outcomes {
+            if let Reply::Schema(schema) = &outcome.reply {
+                self.lock().1.extend(schema.types.clone());
+            }
+        }
+    }
+
+    fn answer(&self, task: &Task) -> Option<Outcome> {
+        let (mocked, schemas) = &*self.lock();
+        let defaults = task.setup.configured.as_ref().and_then(|configured| mocked.providers.get(&configured.addr));
+        let done = |reply| Some(Outcome { id: task.id, reply, findings: Vec::new() });
+        let call = match &task.call {
+            Call::Configure if defaults.is_some() => return done(Reply::Done),
+            Call::Instance(call) if !matches!(call.work, Work::Provision { .. }) => call,
+            _ => return None,
+        };
+        let (kind, none) = ((call.addr.resource.mode, call.addr.resource.type_name.clone()), Value::null());
+        let overridden =
+            mocked.overrides.iter().rev().find(|(target, _)| names(target, &call.addr)).map(|(_, values)| values);
+        let values = overridden.or(defaults.map(|defaults| defaults.get(&kind).unwrap_or(&none)))?;
+        match (Double { addr: &call.addr, schema: schemas.get(&kind)?, values }).answer(&call.work) {
+            Ok(reply) => done(reply),
+            Err(cause) => Some(Outcome {
+                id: task.id,
+                reply: Reply::Failed,
+                findings: vec![Finding::error("Cannot mock this", cause)],
+            }),
+        }
+    }
+}
+
+/// A target without keys stands for every instance, of its modules too.
+fn names(target: &Address, addr: &InstanceAddr) -> bool {
+    let module = if target.module.has_keys() || target.module.path() != addr.module.path() {
+        &target.module
+    } else {
+        &addr.module
+    };
+    Address { module: module.clone(), ..target.clone() }.contains(addr)
+}
+
+impl Double<'_> {
+    fn answer(&self, work: &Work) -> Result<Reply, String> {
+        Ok(match work {
+            Work::Plan(work) => Reply::Planned(Box::new(self.plan(work)?)),
+            Work::Write(work) => Reply::Applied(Some(Box::new(self.stored(self.value(&work.config)?)?))),
+            Work::Destroy { .. } => Reply::Applied(None),
+            Work::Read { config } => Reply::Read(Box::new(self.stored(self.value(config)?)?)),
+            Work::Open { config } => Reply::Value(self.value(config)?),
+            Work::List { .. } => Reply::Listed(Vec::new()),
+            Work::PlanAction { .. } | Work::Invoke { .. } | Work::Provision { .. } => Reply::Done,
+        })
+    }
+
+    fn plan(&self, work: &PlanWork) -> Result<Planned, String> {
+        let refreshed = match &work.origin {
+            Origin::Absent => None,
+            Origin::Stored(data) => Some(Decoded { value: data.decode(self.schema)?, data: data.clone() }),
+            Origin::Moved { .. } | Origin::Import(_) => {
+                return Err("a mock can neither import an object nor change its type".into());
+            }
+        };
+        let propose = |effect, after| {
+            Some(Proposal { effect, after, identity: None, replace_paths: Vec::new(), private: Default::default() })
+        };
+        let proposal = match (&work.goal, &refreshed) {
+            (Goal::Destroy, Some(_)) => propose(Effect::Delete, Value::null()),
+            (Goal::Match(desired), prior) => {
+                let after = self.value(&desired.config)?;
+                let effect = match prior {
+                    None => Effect::Create,
+                    Some(_) if desired.replace != Replace::IfRequired => Effect::Replace,
+                    Some(prior) if prior.value == after => Effect::NoOp,
+                    Some(_) => Effect::Update,
+                };
+                propose(effect, after)
+            }
+            _ => None,
+        };
+        Ok(Planned { refreshed, proposal, ..Planned::default() })
+    }
+
+    fn value(&self, config: &Value) -> Result<Value, String> {
+        let mistake = std::cell::OnceCell::new();
+        let value = self.filled(&self.schema.block, config, self.values, &mistake);
+        let secrets = self.schema.block.sensitive_paths(&value);
+        mistake.into_inner().map_or_else(|| Ok(value.mark_paths(&secrets, Marks::SENSITIVE)), Err)
+    }
+
+    /// The configuration, with a value for each computed attribute that it leaves open.
+    fn filled(&self, block: &Block, config: &Value, given: &Value, mistake: &std::cell::OnceCell<String>) -> Value {
+        map_members(config, |name, member| match (block.attributes.get(name), block.nested(name)) {
+            (Some(attribute), _) if attribute.write_only => Value::Null(attribute.ty.clone()),
+            (Some(attribute), _) if attribute.computed && member.is_null() => match given.get(name) {
+                Some(value) => convert(value, &attribute.ty).unwrap_or_else(|error| {
+                    mistake.get_or_init(|| format!("the value given for {name:?} is unsuitable: {error}"));
+                    member.clone()
+                }),
+                None => self.made_up(name, &attribute.ty),
+            },
+            (_, Some((nesting, inner))) => map_nested(nesting, member, |object| {
+                self.filled(inner, object, given.get(name).unwrap_or(&Value::null()), mistake)
+            }),
+            _ => member.clone(),
+        })
+    }
+
+    /// The same each time, so that a second plan is empty.
+    fn made_up(&self, name: &str, ty: &Type) -> Value {
+        match ty {
+            Type::String => {
+                let hash = std::hash::BuildHasher::hash_one(
+                    &std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(),
+                    (self.addr, name),
+                );
+                Value::string(format!("m{:07x}", hash >> 36))
+            }
+            Type::Number => Value::int(0),
+            Type::Bool => Value::Bool(false),
+            Type::List(element) => Value::list(Type::clone(element), Vec::new()),
+            Type::Set(element) => Value::set(Type::clone(element), Vec::new()),
+            Type::Map(element) => Value::map(Type::clone(element), []),
+            Type::Object(attributes) => {
+                Value::object(attributes.iter().map(|(name, ty)| (name.clone(), self.made_up(name, ty))))
+            }
+            Type::Tuple(_) | Type::Dynamic => Value::Null(ty.clone()),
+        }
+    }
+
+    fn stored(&self, value: Value) -> Result<Decoded, String> {
+        let text =
+            json::encode(&value.unmark_deep(), &self.schema.block.implied_type()).map_err(|error| error.to_string())?;
+        let data = ObjectData {
+            schema_version: self.schema.version,
+            attributes: Attributes::Json(text.into()),
+            sensitive_paths: value.marked_paths(Marks::SENSITIVE),
+            private: Default::default(),
+            identity: None,
+        };
+        Ok(Decoded { value, data })
+    }
+}
