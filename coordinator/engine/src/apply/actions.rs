@@ -2,8 +2,9 @@
 
 use hectare_lang::Span;
 use hectare_model::{
-    Call, Change, InstanceAddr, InstanceCall, Invocation, Key, Outcome, Reply, Trigger, TriggerEvent, Work,
+    Action, Call, Change, InstanceAddr, InstanceCall, Invocation, Key, Outcome, Reply, Trigger, TriggerEvent, Work,
 };
+use hectare_value::Step;
 
 use super::Applier;
 use crate::failure::{Attempt, Failed, diagnose};
@@ -50,6 +51,29 @@ impl Applier<'_> {
             Box::pin(self.invoke(&action_site, action, &repeat, reference.span)).await?;
         }
         Ok(())
+    }
+
+    /// A replacement's `before_create` actions come before its destroy too, unless they need something of this apply.
+    pub(super) fn invokes_ahead_of_destroy(&self, change: &Change) -> bool {
+        let changing = || self.plan.changes.iter().filter(|it| it.action != Action::NoOp).map(|it| it.addr.config());
+        let is_settled = |invocation: &Invocation| {
+            let graph = self.job.graph;
+            let Some(id) = graph.find_resource(&invocation.addr.config()) else { return false };
+            // The plan does not hold what a write-only argument is given.
+            graph.resource(id).is_some_and(|action| {
+                action.schema.block.write_only_paths(&invocation.config).iter().all(|path| match &path.0[..] {
+                    [Step::Attr(name)] => !action.body.attributes().contains_key(name),
+                    _ => false,
+                })
+            }) && invocation.config.is_wholly_known()
+                && !self.lineage.dependencies[id]
+                    .iter()
+                    .any(|it| self.changing.get_or_init(|| changing().collect()).contains(it))
+        };
+        let mut due = self.triggered_by(&change.addr).filter(|(_, it)| it.event == TriggerEvent::BeforeCreate);
+        change.action == Action::DeleteThenCreate
+            && !self.is_resumed
+            && due.all(|(invocation, _)| is_settled(invocation))
     }
 
     /// Around a destroy there may be nothing left to evaluate, so the configuration is the plan's.

@@ -37,6 +37,9 @@ impl Applier<'_> {
 
     async fn destroy_object(&self, site: &Site<'_>, setup: &Arc<ProviderSetup>, index: usize) -> Attempt<()> {
         let change = &self.plan.changes[index];
+        if self.invokes_ahead_of_destroy(change) {
+            self.invoke_as_planned(site, change, TriggerEvent::BeforeCreate).await?;
+        }
         let deposed = match change.action {
             Action::CreateThenDelete => match self.deposed.borrow_mut().remove(&index) {
                 None => return if self.is_resumed { Ok(()) } else { Err(Failed) },

@@ -88,6 +88,8 @@ struct Applier<'a> {
     /// The change of each current object, by its place in the plan.
     changes: FxHashMap<&'a InstanceAddr, usize>,
     deferred: FxHashSet<ConfigResource>,
+    /// The blocks with any change. Only actions ask.
+    changing: std::cell::OnceCell<FxHashSet<ConfigResource>>,
     operations: Operations,
     state: &'a RefCell<State>,
     tally: &'a RefCell<Tally>,
@@ -126,6 +128,7 @@ impl<'a> Applier<'a> {
             job,
             plan,
             is_resumed: false,
+            changing: Default::default(),
             lineage: Lineage::of(job.graph, &[]),
             changes: current.map(|(index, change)| (&change.addr, index)).collect(),
             deferred: plan.deferred.iter().map(|deferred| deferred.change.addr.config()).collect(),

@@ -60,7 +60,7 @@ impl Applier<'_> {
         let operation = Operation::Write(index as u32);
         let applied = async {
             self.operations.turn(operation).await?;
-            if !self.plan.invocations.is_empty() {
+            if !self.plan.invocations.is_empty() && !self.invokes_ahead_of_destroy(&self.plan.changes[index]) {
                 Box::pin(self.invoke_around_write(site, resource, repeat, crate::plan::is_before)).await?;
             }
             let (instance, _admission) = Instance::admit(site, resource, repeat).await?;

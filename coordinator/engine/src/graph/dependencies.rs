@@ -54,7 +54,9 @@ fn dependencies(graph: &Graph, orphans: &[ConfigResource]) -> Vec<Dependencies> 
         let sources = needs.filter(|needed| ranks.contains_key(needed) || !above[*needed].is_empty()).collect();
         let (set, addresses) =
             shared.entry(sources).or_insert_with_key(|sources| (union(sources, &above, &ranks), None));
-        if graph.resource(id).is_some_and(|resource| matches!(resource.addr.resource.mode, Mode::Managed | Mode::Data))
+        if graph
+            .resource(id)
+            .is_some_and(|it| matches!(it.addr.resource.mode, Mode::Managed | Mode::Data | Mode::Action))
         {
             let listed = || set.iter().map(|rank| sorted[*rank as usize].0.clone()).collect();
             stored[id] = addresses.get_or_insert_with(listed).clone();

@@ -24,8 +24,11 @@ impl Job<'_> {
         let is_stale = work.refresh && !stored.is_absent() && !matches!(work.origin, Origin::Import(_));
         let refreshed = if is_stale { Some(self.refresh(&stored).await?) } else { None };
         let current = refreshed.as_ref().unwrap_or(&stored);
+        // To the peers, a mark that the state lacks is drift if a refresh adds it, and otherwise an update.
+        let lacks_marks = matches!(work.origin, Origin::Stored(_)) && self.lacks_marks(&stored);
         let mut planned = Planned {
-            drifted_from: (current.remote.value != stored.remote.value).then(|| self.marked(&stored)),
+            drifted_from: (current.remote.value != stored.remote.value || lacks_marks && is_stale)
+                .then(|| self.marked(&stored)),
             refreshed: self.keep(current, &work.origin)?,
             identity: current.remote.identity.clone().filter(|_| !current.is_absent()),
             ..Planned::default()
@@ -43,8 +46,25 @@ impl Job<'_> {
                 self.propose(current, &desired).await.ok()
             }
         };
+        if let Some(proposal) = planned.proposal.as_mut().filter(|it| it.effect == Effect::NoOp)
+            && lacks_marks
+            && !is_stale
+        {
+            proposal.effect = Effect::Update;
+        }
         planned.deferred = self.exchange.deferred;
         Ok(Reply::Planned(Box::new(planned)))
+    }
+
+    /// Whether the schema calls something sensitive that was not stored as such.
+    fn lacks_marks(&self, Object { remote, sensitive }: &Object) -> bool {
+        let by_schema = self.block().sensitive_paths(&remote.value);
+        !by_schema.iter().all(|path| sensitive.contains(path)) && {
+            let as_stored = remote.value.mark_paths(sensitive, Marks::SENSITIVE);
+            let all = as_stored.mark_paths(&by_schema, Marks::SENSITIVE).marked_paths(Marks::SENSITIVE);
+            let known = as_stored.marked_paths(Marks::SENSITIVE);
+            !all.iter().all(|path| known.iter().any(|outer| path.starts_with(outer)))
+        }
     }
 
     /// An object that has not changed goes on sharing its text with the stored one.
