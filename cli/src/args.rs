@@ -21,6 +21,7 @@ pub struct Flag {
 
 #[derive(Debug, Default)]
 pub struct Args {
+    pub command: &'static str,
     /// In the order given. A switch has the value `true` or `false`.
     flags: Vec<(&'static str, String)>,
     pub operands: Vec<String>,
@@ -87,7 +88,7 @@ impl Args {
 
     pub fn without(&self, name: &str) -> Args {
         let flags = self.flags.iter().filter(|(given, _)| *given != name).cloned().collect();
-        Args { flags, operands: self.operands.clone() }
+        Args { command: self.command, flags, operands: self.operands.clone() }
     }
 
     pub fn operand(&self, position: usize) -> Option<&str> {
@@ -122,7 +123,7 @@ pub fn invalid_value(name: &str, text: &str, wanted: &str) -> Failure {
 }
 
 fn read_flags(command: &Command, words: Vec<String>) -> Outcome<Args> {
-    let mut args = Args::default();
+    let mut args = Args { command: command.name, ..Args::default() };
     let mut words = words.into_iter().peekable();
     while let Some(word) = words.next_if(|word| word.len() > 1 && word.starts_with('-')) {
         let Some(text) = undashed(&word).filter(|text| !text.is_empty()) else { break };

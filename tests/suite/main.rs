@@ -1,5 +1,6 @@
 //! Tests that drive the real binaries. They are one program, since each program is slow to link.
 
+mod backends;
 mod cluster;
 mod commands;
 mod conformance;

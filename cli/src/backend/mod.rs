@@ -1,6 +1,8 @@
-//! Where an embedded run keeps its states: the `local` backend, and the flags that name a state file.
+//! Where an embedded run keeps its states: the backend, and the flags that name a state file.
 
+mod lock;
 mod migrate;
+mod place;
 mod settings;
 
 use std::path::{Path, PathBuf};
@@ -10,71 +12,123 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use hectare_lang::Diagnostic;
 use hectare_model::{Plan, Record, State};
-use hectare_run::RemoteStates;
-use hectare_store::{Backend, LocalBackend, LocalStore, LockRequest, Store, StoreError};
-use hectare_value::Value;
+use hectare_store::{Backend, LocalStore, LockRequest, Settings, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
-pub use self::migrate::{copy_state, holds_anything, initialise, local_files};
-use self::settings::Settings;
+pub use self::lock::{acquire, break_lock};
+pub use self::migrate::{copy_state, holds_anything, initialise, without_cluster};
+pub use self::place::OtherStates;
+use self::place::Place;
 use crate::args::Args;
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};
 use crate::project::Project;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Location {
-    local: Settings,
+    settings: Settings,
+    place: Place,
     /// `-state`, which stands for the state of whatever workspace is selected.
     state: Option<PathBuf>,
-    #[serde(skip)]
     state_out: Option<PathBuf>,
-    #[serde(skip)]
     backup: Option<String>,
     /// Once the source has been copied, all later reads are of the `-state-out` file.
-    #[serde(skip)]
     is_copied: Arc<AtomicBool>,
+}
+
+/// A saved plan's `backend`.
+#[derive(Serialize, Deserialize)]
+struct Origin {
+    settings: Settings,
+    /// The arguments that were left out, being secret.
+    withheld: Vec<String>,
+    state: Option<PathBuf>,
 }
 
 impl Location {
     pub fn of_project(context: Context, project: &Project) -> Outcome<Location> {
-        let location =
-            Location { local: migrate::settled(context, project)?, ..Location::default() }.with_flags(context.args);
-        context.ui.report(Vec::from_iter(emptied(&location.path(&context.workdir.workspace)?)).into());
+        let (settings, place) = migrate::settled(context, project)?;
+        let location = Location::new(settings, place, None).with_flags(context.args)?;
+        let path = location.path(&context.workdir.workspace)?;
+        context.ui.report(Vec::from_iter(path.and_then(|path| emptied(&path))).into());
         Ok(location)
     }
 
     pub fn of_plan(context: Context, plan: &Plan) -> Outcome<Location> {
-        let elsewhere =
-            |_| failed("Cannot apply this plan", "It was made for a state that is not kept in local files.");
-        Ok(serde_json::from_str::<Location>(&plan.backend).map_err(elsewhere)?.with_flags(context.args))
+        let elsewhere = |_| failed("Cannot apply this plan", "It was made for a backend that this hectare lacks.");
+        let origin: Origin = serde_json::from_str(&plan.backend).map_err(elsewhere)?;
+        let settings = origin.with_secrets(context, plan)?;
+        let place = Place::open(&settings, context.workdir)?;
+        Location::new(settings, place, origin.state).with_flags(context.args)
     }
 
     pub fn of_file(path: &str) -> Location {
-        Location { state: Some(path.into()), ..Location::default() }
+        Location::new(Settings::default(), Place::usual(), Some(path.into()))
     }
 
     /// What `of_plan` reads back.
     pub fn describe(&self) -> String {
-        serde_json::to_string(self).unwrap_or_default()
+        let (settings, withheld) = (self.settings.without_secrets(), self.settings.secrets());
+        serde_json::to_string(&Origin { settings, withheld, state: self.state.clone() }).unwrap_or_default()
     }
 
     pub fn open(&self) -> Arc<dyn Backend> {
         Arc::new(self.clone())
     }
 
-    fn with_flags(self, args: &Args) -> Location {
+    fn new(settings: Settings, place: Place, state: Option<PathBuf>) -> Location {
+        Location { settings, place, state, state_out: None, backup: None, is_copied: Arc::default() }
+    }
+
+    fn with_flags(self, args: &Args) -> Outcome<Location> {
+        let names_file = |flag: &&str| args.value(flag).is_some_and(|path| path != "-");
+        // Beside a remote backend the peers take -state for these commands, and ignore it for the others.
+        let edits_file = names_file(&"state") && (args.command.starts_with("state ") || args.command == "output");
+        if let (Place::Remote(_), false) = (&self.place, edits_file)
+            && let Some(flag) = ["state", "state-out", "backup"].into_iter().find(names_file)
+        {
+            let detail =
+                format!("-{flag} names a file, but the state is in the {} backend.", self.settings.kind().name());
+            return Err(failed("Invalid option", detail));
+        }
         let state = args.value("state").map(PathBuf::from).or(self.state);
         let (state_out, backup) = (args.value("state-out").map(PathBuf::from), args.value("backup").map(String::from));
-        Location { state, state_out, backup, local: self.local, is_copied: self.is_copied }
+        Ok(Location { state, state_out, backup, ..self })
     }
 
-    fn path(&self, workspace: &str) -> Result<PathBuf, StoreError> {
-        self.state.clone().map_or_else(|| self.files().state_path(workspace), Ok)
+    /// None if the state is not a file.
+    fn path(&self, workspace: &str) -> Result<Option<PathBuf>, StoreError> {
+        match (&self.state, &self.place) {
+            (None, Place::Local(files)) => files.state_path(workspace).map(Some),
+            (path, _) => Ok(path.clone()),
+        }
     }
+}
 
-    fn files(&self) -> LocalBackend {
-        self.local.open()
+impl Origin {
+    /// Takes them from this folder's `init` for the same backend, from the plan's own block, or from the environment.
+    fn with_secrets(&self, context: Context, plan: &Plan) -> Outcome<Settings> {
+        let mut complete = self.settings.clone();
+        if self.withheld.is_empty() {
+            return Ok(complete);
+        }
+        let recorded = settings::Record::read(context.workdir).ok().flatten().map(|record| record.settings);
+        let recorded = recorded.filter(|recorded| recorded.without_secrets() == self.settings);
+        let declared =
+            Project::of_plan(context, plan).and_then(|project| settings::declared(&project, context.workdir));
+        let sources = [recorded, declared.ok().flatten()];
+        for name in &self.withheld {
+            match sources.iter().flatten().find_map(|source| source.arguments().get(name)) {
+                Some(value) => complete.set(name, value.clone()).map_err(settings::invalid)?,
+                None if complete.text(name).is_some() => {}
+                None => {
+                    let detail = format!("It was made with the backend argument {name}, which a plan does not hold.");
+                    return Err(failed("Cannot apply this plan", detail)
+                        .hint("run `hectare init` here first, with the same -backend-config"));
+                }
+            }
+        }
+        Ok(complete)
     }
 }
 
@@ -90,19 +144,19 @@ fn emptied(state: &Path) -> Option<Diagnostic> {
 #[async_trait]
 impl Backend for Location {
     async fn workspaces(&self) -> Result<Vec<String>, StoreError> {
-        self.files().workspaces().await
+        self.place.backend().workspaces().await
     }
 
     async fn create_workspace(&self, name: &str) -> Result<(), StoreError> {
-        self.files().create_workspace(name).await
+        self.place.backend().create_workspace(name).await
     }
 
     async fn delete_workspace(&self, name: &str) -> Result<(), StoreError> {
-        self.files().delete_workspace(name).await
+        self.place.backend().delete_workspace(name).await
     }
 
     fn store(&self, workspace: &str) -> Result<Arc<dyn Store>, StoreError> {
-        let path = self.path(workspace)?;
+        let Some(path) = self.path(workspace)? else { return self.place.backend().store(workspace) };
         let written = LocalStore::new(self.state_out.as_ref().unwrap_or(&path));
         let written = match self.backup.as_deref() {
             None => written,
@@ -158,23 +212,5 @@ impl Store for Redirected {
 
     async fn write(&self, state: Arc<State>) -> Result<(), StoreError> {
         self.written.write(state).await
-    }
-}
-
-/// Serves `terraform_remote_state`.
-pub struct LocalStates;
-
-#[async_trait]
-impl RemoteStates for LocalStates {
-    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
-        if backend != settings::LOCAL {
-            return Err(format!("hectare cannot read states from the backend {backend:?}, only from \"local\"."));
-        }
-        let mut settings = Settings::default();
-        for (name, value) in config.as_entries().into_iter().flatten() {
-            settings.set(name, value)?;
-        }
-        let store = settings.open().store(workspace).map_err(|error| error.to_string())?;
-        store.read().await.map_err(|error| error.to_string())
     }
 }

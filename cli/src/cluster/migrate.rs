@@ -44,7 +44,7 @@ pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome<Arc<
 
 /// A first run on a cluster would make anew all that a local state holds.
 pub(super) async fn refuse_to_strand(cluster: &Cluster<'_>, project: &Project) -> Outcome {
-    let local = backend::local_files(cluster.context, project).store(&cluster.context.workdir.workspace)?;
+    let local = backend::without_cluster(cluster.context, project)?.store(&cluster.context.workdir.workspace)?;
     if !local.read().await?.is_some_and(|state| holds_anything(&state)) {
         return Ok(());
     }
@@ -67,6 +67,6 @@ async fn copy_states(context: Context<'_>, project: &Project, from: Option<Strin
 async fn open(context: Context<'_>, project: &Project, name: Option<String>) -> Outcome<(Arc<dyn Backend>, String)> {
     Ok(match name {
         Some(name) => (Cluster::open(context, name.clone()).await?.backend(), format!("the cluster's state {name:?}")),
-        None => (backend::local_files(context, project), "the local files".into()),
+        None => (backend::without_cluster(context, project)?, "this folder's backend".into()),
     })
 }

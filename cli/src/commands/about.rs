@@ -25,8 +25,8 @@ pub async fn version(context: Context<'_>) -> Outcome {
             "terraform_outdated": false,
         }));
     }
-    // Wrappers such as Terragrunt look for the words "Terraform v".
-    let mut text = format!("Hectare v{VERSION}, compatible with Terraform v{TERRAFORM_VERSION}\non {platform}\n");
+    // Wrappers such as Terragrunt take the first two words for the dialect and its version.
+    let mut text = format!("Terraform v{TERRAFORM_VERSION} compatible: Hectare v{VERSION}\non {platform}\n");
     locked.iter().for_each(|release| put!(text, "+ provider {} v{}\n", release.provider, release.version));
     context.ui.print(&text)
 }

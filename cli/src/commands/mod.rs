@@ -100,7 +100,7 @@ commands! {
         "Mark an instance for replacement";
     "untaint" "ADDRESS", Stream, state::untaint, [ALLOW_MISSING, STATE, STATE_OUT, VARIABLES, LOCKING],
         "Clear an instance's mark for replacement";
-    "force-unlock" "LOCK_ID", Stream, state::force_unlock, [FORCE, VARIABLES], "Say whether the state is locked, and by whom";
+    "force-unlock" "LOCK_ID", Stream, state::force_unlock, [FORCE, VARIABLES], "Remove the lock that a killed run left on a remote state";
     "state list" "[ADDRESS...]", Document, state::list, [ID, STATE, VARIABLES], "List the instances in the state";
     "state show" "ADDRESS", Document, show::instance, [STATE, VARIABLES], "Show one instance";
     "state pull" "", Document, state::pull, [VARIABLES], "Print the state file";

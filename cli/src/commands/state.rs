@@ -8,7 +8,7 @@ use hectare_store::{Store, StoreError, commit};
 
 use super::Context;
 use super::plan::{address, managed_instance};
-use crate::backend::Location;
+use crate::backend::{Location, break_lock};
 use crate::edit;
 use crate::engine::{self, locked};
 use crate::failure::{Failure, Outcome, cannot, failed, read_file};
@@ -137,9 +137,12 @@ pub async fn untaint(context: Context<'_>) -> Outcome {
     .await
 }
 
-/// A lock ends with the run that holds it, so there is never a stale one to break.
+/// A local file's or a cluster's lock ends with the run that holds it, so there is never a stale one to break.
 pub async fn force_unlock(context: Context<'_>) -> Outcome {
     let store = engine::store(context).await?;
+    if store.lock_outlives_holder() {
+        return break_lock(context, &*store).await;
+    }
     match store.lock(&engine::lock_request(context, "force-unlock")?).await {
         Ok(()) => store.unlock().await.map_err(Failure::from).and_then(|()| context.ui.say("The state is not locked.")),
         Err(StoreError::Locked(holder)) => Err(failed("The lock is held by a run that is still going", holder)

@@ -111,9 +111,9 @@ pub async fn locked<T>(
     if context.args.is_off("lock") {
         return work(store.read().await?).await;
     }
-    store.lock(&request).await?;
+    crate::backend::acquire(store, &request).await?;
     let outcome = async { work(store.read().await?).await }.await;
-    // The lock ends with this process in any case, and the outcome matters more.
+    // The outcome matters more.
     if let Err(error) = store.unlock().await {
         context.ui.report(hectare_lang::Diagnostic::warning("Cannot release the state lock", error.to_string()).into());
     }

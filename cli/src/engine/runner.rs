@@ -7,7 +7,7 @@ use hectare_model::{Event, Order, Report, Schemas, State, Task};
 use hectare_run::{DiskFiles, Run, RunSetup, Serves, WorkerId, WorkerInfo};
 use hectare_runtime::{MemoryBudget, Session, SessionSetup, default_schema_cache, parse_size};
 
-use crate::backend::LocalStates;
+use crate::backend::OtherStates;
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};
 use crate::ui::EventSink;
@@ -42,7 +42,7 @@ impl Runner {
     fn start_with(context: Context, events: EventSink, understudy: Option<Arc<dyn Understudy>>) -> Outcome<Runner> {
         let run = Run::start(RunSetup {
             files: Arc::new(DiskFiles { root: context.workdir.root.clone().into() }),
-            remote_states: Arc::new(LocalStates),
+            remote_states: Arc::new(OtherStates),
             events,
             parallelism: context.args.positive_number("parallelism")?,
             pool: None,

@@ -70,7 +70,13 @@ impl Decoder<'_> {
             self.provider_meta(block, seen);
         }
         for block in [reader.blocks("encryption", &[]), reader.blocks("state_store", &["type"])].concat() {
-            self.error(block.header, "Unsupported feature", format!("hectare has no `{}` block yet.", block.kind));
+            let detail = format!(
+                "hectare has no `{}` block. To bring the state over, run `tofu state pull > old.tfstate` (or `terraform`), \
+                 remove the block, point the backend at a new place, and run `hectare init -reconfigure` and \
+                 `hectare state push old.tfstate`.",
+                block.kind
+            );
+            self.error(block.header, "Unsupported feature", detail);
         }
         reader.finish(&mut self.diagnostics);
     }

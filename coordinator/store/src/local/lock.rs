@@ -6,11 +6,10 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use hectare_model::statefile::TERRAFORM_VERSION;
-use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::{cannot, folder_of, sibling, sync_folder_of, unless_missing};
+use crate::lock_info::LockInfo;
 use crate::{LockRequest, StoreError};
 
 /// Held until it is dropped or the process ends.
@@ -19,19 +18,6 @@ pub(super) struct Lock {
     path: PathBuf,
     /// There was no state, and the file exists only to be locked.
     created: bool,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-struct LockInfo {
-    #[serde(rename = "ID")]
-    id: String,
-    operation: String,
-    info: String,
-    who: String,
-    version: String,
-    created: String,
-    path: String,
 }
 
 impl Lock {
@@ -131,23 +117,13 @@ fn info_path(state: &Path) -> PathBuf {
 }
 
 fn write_info(state: &Path, request: &LockRequest) -> io::Result<()> {
-    let info = LockInfo {
-        id: uuid::Uuid::new_v4().to_string(),
-        operation: request.operation.clone(),
-        info: "hectare".into(),
-        who: request.who.clone(),
-        version: TERRAFORM_VERSION.into(),
-        created: jiff::Timestamp::now().to_string(),
-        path: state.display().to_string(),
-    };
+    let info = LockInfo::new(request, state.display().to_string());
     fs::write(info_path(state), serde_json::to_vec(&info)?)
 }
 
 fn describe_holder(state: &Path) -> String {
     let info = fs::read(info_path(state)).ok().and_then(|bytes| serde_json::from_slice::<LockInfo>(&bytes).ok());
-    let holder = info.map_or("another process".into(), |info| {
-        format!("{} since {} (operation {}, lock ID {})", info.who, info.created, info.operation, info.id)
-    });
+    let holder = info.map_or("another process".into(), |info| info.to_string());
     format!(
         "The state {} is locked by {holder}. The lock ends with that process; -lock-timeout waits for it.",
         state.display()

@@ -1,6 +1,5 @@
 //! States in local files, shared safely with the peers: `terraform.tfstate`, and `terraform.tfstate.d` for workspaces.
 
-mod journal;
 mod lock;
 mod state_files;
 #[cfg(test)]
@@ -15,9 +14,8 @@ use async_trait::async_trait;
 use hectare_model::{Record, State};
 use state_files::StateFiles;
 
-use crate::{Backend, LockRequest, Store, StoreError};
+use crate::{Backend, DEFAULT_WORKSPACE, LockRequest, Store, StoreError, check_workspace_name};
 
-const DEFAULT_WORKSPACE: &str = "default";
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct LocalBackend {
@@ -41,11 +39,7 @@ impl LocalBackend {
     }
 
     fn folder(&self, workspace: &str) -> Result<PathBuf, StoreError> {
-        let is_url_safe = workspace.chars().all(|c| c.is_ascii_alphanumeric() || "-_.~$&+=:@".contains(c));
-        if !is_url_safe || matches!(workspace, "" | "." | "..") {
-            let rule = "it must need no escaping in a URL and hold no path separator";
-            return Err(StoreError::Refused(format!("The workspace name {workspace:?} is not allowed: {rule}.")));
-        }
+        check_workspace_name(workspace)?;
         Ok(self.workspace_dir.join(workspace))
     }
 }
@@ -139,7 +133,7 @@ impl Store for LocalStore {
     }
 }
 
-fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> StoreError {
+pub(crate) fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> StoreError {
     move |error| StoreError::Unavailable(format!("Cannot {verb} {}: {error}", path.display()))
 }
 
@@ -154,7 +148,7 @@ fn sibling(prefix: &str, path: &Path, suffix: &str) -> PathBuf {
     path.with_file_name(name)
 }
 
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),

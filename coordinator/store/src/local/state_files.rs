@@ -9,9 +9,9 @@ use hectare_model::statefile::{self, StateFileError};
 use hectare_model::{Record, State};
 use tempfile::NamedTempFile;
 
-use super::journal::{Batch, HEADER, Journal, SnapshotId};
 use super::lock::Lock;
 use super::{cannot, folder_of, sibling, sync_folder_of, unless_missing};
+use crate::journal::{Batch, Journal, SnapshotId};
 use crate::{LockRequest, StoreError};
 
 /// How often a reader without the lock starts over because a writer got in between.
@@ -61,13 +61,8 @@ impl StateFiles {
         let unusable =
             |problem| StoreError::Unreadable(format!("Cannot use {}: {problem}.", self.journal_path.display()));
         let journal = journal.map(|bytes| Journal::parse(&bytes)).transpose().map_err(unusable)?.unwrap_or_default();
-        let snapshot = state.as_ref().map(|state| SnapshotId::from(&state.revision)).unwrap_or_default();
-        let journal_length = journal.length;
-        for record in journal.records_after(&snapshot).map_err(unusable)? {
-            let state = state.get_or_insert_default();
-            state.replay(record);
-            state.revision.journal_position += 1;
-        }
+        let (snapshot, journal_length) = (SnapshotId::of(state.as_ref()), journal.length);
+        journal.replay(&snapshot, &mut state).map_err(unusable)?;
         self.position = Some(Position { snapshot, journal_length });
         Ok(state)
     }
@@ -135,7 +130,7 @@ impl StateFiles {
 
     /// Returns the journal's length.
     fn start_journal(&self, batch: &Batch) -> io::Result<u64> {
-        let bytes = [HEADER, &batch.to_frame().map_err(io::Error::other)?].concat();
+        let bytes = batch.to_journal().map_err(io::Error::other)?;
         put(self.prepare(&self.journal_path, |out| out.write_all(&bytes))?, &self.journal_path)?;
         Ok(bytes.len() as u64)
     }

@@ -147,8 +147,9 @@ fn tokens_come_from_files_and_variables_and_stay_out_of_errors() {
         Machine::new("\u{feff}credentials \"a.example\" {\r\n  token = \"one\"\r\n}\r\ndisable_checkpoint = true");
     machine.write(".terraform.d/credentials.tfrc.json", r#"{"credentials": {"B.example": {"token": "two"}}}"#);
     let installer = machine.installer();
-    let tokens = ["a.example", "b.example", "registry.example.com", "c.example"].map(|host| installer.token(host));
-    assert_eq!(tokens, [Some("one"), Some("two"), Some("t0ken"), None]);
+    let tokens = ["a.example", "b.example", "registry.example.com", "c.example"]
+        .map(|host| installer.http.tokens.of(host).unwrap());
+    assert_eq!(tokens.each_ref().map(Option::as_deref), [Some("one"), Some("two"), Some("t0ken"), None]);
 
     for broken in ["credentials \"a\" {\ntoken = \"s3cret\" x\n}", "credentials = \"s3cret\""] {
         machine.write(".tofurc", broken);

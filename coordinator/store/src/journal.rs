@@ -1,11 +1,11 @@
-//! The journal file's format: a versioned header, then checksummed batches of records.
+//! The journal's format, in a file and in an object store: a versioned header, then checksummed batches of records.
 
 use std::collections::BTreeSet;
 
-use hectare_model::{Record, Revision, codec};
+use hectare_model::{Record, Revision, State, codec};
 use serde::{Deserialize, Serialize};
 
-pub(super) const HEADER: &[u8] = b"hectare journal 1\n";
+const HEADER: &[u8] = b"hectare journal 1\n";
 /// The body's length, the body's checksum, and a checksum of those two.
 const FRAME_HEADER_BYTES: usize = 16;
 const OBJECTS_NAMED: usize = 50;
@@ -14,6 +14,8 @@ const OBJECTS_NAMED: usize = 50;
 pub(super) struct SnapshotId {
     lineage: String,
     serial: u64,
+    /// Of the snapshot's bytes, where the store gives back exactly what it was given.
+    checksum: Option<u32>,
 }
 
 /// Each batch names its snapshot. One for the next snapshot is appended before that is written, so that the journal
@@ -28,18 +30,33 @@ pub(super) struct Batch {
 
 #[derive(Default)]
 pub(super) struct Journal {
-    batches: Vec<Batch>,
+    pub batches: Vec<Batch>,
     /// Where the last whole batch ends. What follows it is a torn write, which was never acknowledged.
     pub length: u64,
 }
 
 impl From<&Revision> for SnapshotId {
     fn from(revision: &Revision) -> SnapshotId {
-        SnapshotId { lineage: revision.lineage.clone(), serial: revision.serial }
+        SnapshotId { lineage: revision.lineage.clone(), serial: revision.serial, checksum: None }
+    }
+}
+
+impl SnapshotId {
+    pub fn of(state: Option<&State>) -> SnapshotId {
+        state.map(|state| SnapshotId::from(&state.revision)).unwrap_or_default()
+    }
+
+    pub fn with_content(self, bytes: &[u8]) -> SnapshotId {
+        SnapshotId { checksum: Some(crc32fast::hash(bytes)), ..self }
     }
 }
 
 impl Batch {
+    /// A whole journal of this one batch.
+    pub fn to_journal(&self) -> Result<Vec<u8>, codec::CodecError> {
+        Ok([HEADER, &self.to_frame()?].concat())
+    }
+
     pub fn to_frame(&self) -> Result<Vec<u8>, codec::CodecError> {
         let body = codec::encode(self)?;
         let header = [&(body.len() as u64).to_le_bytes()[..], &checksum(&body)].concat();
@@ -63,8 +80,17 @@ impl Journal {
         Ok(Journal { batches, length: (bytes.len() - rest.len()) as u64 })
     }
 
-    /// The records to replay over `snapshot`. Fails if they were written for another.
-    pub fn records_after(self, snapshot: &SnapshotId) -> Result<Vec<Record>, String> {
+    /// Brings `state`, which is `snapshot`, up to date. Fails if the records were written for another.
+    pub fn replay(self, snapshot: &SnapshotId, state: &mut Option<State>) -> Result<(), String> {
+        for record in self.records_after(snapshot)? {
+            let state = state.get_or_insert_default();
+            state.replay(record);
+            state.revision.journal_position += 1;
+        }
+        Ok(())
+    }
+
+    fn records_after(self, snapshot: &SnapshotId) -> Result<Vec<Record>, String> {
         let (ours, others): (Vec<_>, Vec<_>) = self.batches.into_iter().partition(|batch| batch.follows == *snapshot);
         if ours.is_empty() && others.iter().any(|batch| !batch.records.is_empty()) {
             return Err(describe_stranded(&others, snapshot));

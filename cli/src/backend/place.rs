@@ -1,0 +1,87 @@
+//! The backend that some settings name, opened.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hectare_model::State;
+use hectare_run::RemoteStates;
+use hectare_store::{Backend, BackendKind, LocalBackend, RemoteBackend, Settings, StoreError};
+use hectare_value::Value;
+
+use super::settings::{invalid, set};
+use crate::failure::Outcome;
+use crate::project::Workdir;
+
+#[derive(Clone)]
+pub enum Place {
+    Local(Arc<LocalBackend>),
+    Remote(Arc<RemoteBackend>),
+}
+
+impl Place {
+    pub fn open(settings: &Settings, workdir: &Workdir) -> Outcome<Place> {
+        Ok(Place::in_data_folder(settings, &workdir.data).map_err(invalid)?)
+    }
+
+    pub fn usual() -> Place {
+        Place::local(&Settings::default())
+    }
+
+    pub fn backend(&self) -> Arc<dyn Backend> {
+        match self {
+            Place::Local(files) => files.clone(),
+            Place::Remote(remote) => remote.clone(),
+        }
+    }
+
+    /// What to call a state. Two states are one if their addresses are equal, or name the same file.
+    pub fn address(&self, workspace: &str) -> Result<String, StoreError> {
+        match self {
+            Place::Local(files) => Ok(files.state_path(workspace)?.to_string_lossy().into()),
+            Place::Remote(remote) => Ok(remote.address(workspace)),
+        }
+    }
+
+    fn in_data_folder(settings: &Settings, data: &Path) -> Result<Place, String> {
+        match settings.kind() {
+            BackendKind::Local => Ok(Place::local(settings)),
+            _ => Ok(Place::Remote(Arc::new(RemoteBackend::open(settings, data)?))),
+        }
+    }
+
+    fn local(settings: &Settings) -> Place {
+        let [path, workspace_dir] = local_paths(settings);
+        Place::Local(Arc::new(LocalBackend::new(path, workspace_dir)))
+    }
+}
+
+/// Of a local backend: the default workspace's state, and the folder of the others.
+pub fn local_paths(settings: &Settings) -> [PathBuf; 2] {
+    [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")]
+        .map(|(name, usual)| settings.text(name).unwrap_or(usual.into()).into())
+}
+
+/// Serves `terraform_remote_state`.
+pub struct OtherStates;
+
+#[async_trait]
+impl RemoteStates for OtherStates {
+    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
+        let unknown = || {
+            format!(
+                "hectare reads states from the backends local, s3, http, gcs and azurerm, and not from {backend:?}."
+            )
+        };
+        let mut settings = Settings::new(BackendKind::named(backend).ok_or_else(unknown)?);
+        for (name, value) in config.unmark_deep().as_entries().into_iter().flatten() {
+            set(&mut settings, name, value)?;
+        }
+        // No journal is read, so no data folder is needed.
+        let state = match Place::in_data_folder(&settings, Path::new(""))? {
+            Place::Local(files) => async { files.store(workspace)?.read().await }.await,
+            Place::Remote(remote) => remote.snapshot(workspace).await,
+        };
+        state.map_err(|error| error.to_string())
+    }
+}

@@ -1,0 +1,54 @@
+//! The note that says who holds a lock, in the form that the peers read and write.
+
+use std::fmt;
+
+use hectare_model::statefile::TERRAFORM_VERSION;
+use serde::{Deserialize, Serialize};
+
+use crate::LockRequest;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub(crate) struct LockInfo {
+    #[serde(rename = "ID")]
+    pub id: String,
+    operation: String,
+    info: String,
+    who: String,
+    version: String,
+    created: String,
+    pub path: String,
+}
+
+impl LockInfo {
+    pub fn new(request: &LockRequest, path: String) -> LockInfo {
+        LockInfo {
+            id: uuid::Uuid::new_v4().to_string(),
+            operation: request.operation.clone(),
+            info: "hectare".into(),
+            who: request.who.clone(),
+            version: TERRAFORM_VERSION.into(),
+            created: jiff::Timestamp::now().to_string(),
+            path,
+        }
+    }
+
+    /// A note that cannot be read still stands for a lock, with an empty ID.
+    pub fn from_json(bytes: &[u8]) -> LockInfo {
+        serde_json::from_slice(bytes).unwrap_or_default()
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for LockInfo {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (self.id.as_str(), self.who.as_str()) {
+            ("", _) => write!(out, "someone unknown"),
+            (id, "") => write!(out, "someone unknown (lock ID {id})"),
+            (id, who) => write!(out, "{who} since {} (operation {}, lock ID {id})", self.created, self.operation),
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! States in an object store or behind an HTTP address, under the peers' names and locks.
+
+mod azure;
+mod client;
+mod folder;
+mod gcs;
+mod http;
+mod s3;
+mod segments;
+mod signing;
+mod store;
+mod transport;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use hectare_model::State;
+
+use self::folder::Folder;
+pub use self::s3::s3_bucket;
+use self::segments::Segments;
+use self::store::RemoteStore;
+use crate::lock_info::LockInfo;
+use crate::settings::variable;
+use crate::{
+    Backend, BackendKind, DEFAULT_WORKSPACE, LockRequest, Settings, Store, StoreError, check_workspace_name, commit,
+};
+
+type Result<T, E = StoreError> = std::result::Result<T, E>;
+
+pub struct RemoteBackend {
+    service: Arc<dyn Service>,
+    /// For the journals that are not kept beside their states.
+    journal_folder: PathBuf,
+    keeps_journals_here: bool,
+}
+
+/// What differs between the backends. Each call may be repeated.
+#[async_trait]
+trait Service: Send + Sync {
+    /// Tells the state from any other, and holds no secret.
+    fn address(&self, workspace: &str) -> String;
+
+    /// In any order, with or without the default one.
+    async fn workspaces(&self) -> Result<Vec<String>>;
+
+    async fn read(&self, workspace: &str) -> Result<Option<Bytes>>;
+
+    async fn write(&self, workspace: &str, state: Bytes, lock: Option<&LockInfo>) -> Result<()>;
+
+    async fn delete_workspace(&self, workspace: &str) -> Result<()>;
+
+    async fn lock(&self, workspace: &str, note: LockInfo) -> Result<Locking>;
+
+    async fn unlock(&self, workspace: &str, note: &LockInfo) -> Result<Unlocking>;
+
+    /// Where a journal can be kept beside the state: the objects, and what their names start with.
+    fn journal(self: Arc<Self>, workspace: &str) -> Option<(Arc<dyn Objects>, String)>;
+}
+
+enum Locking {
+    /// With the ID that unlocks it.
+    Taken(LockInfo),
+    HeldBy(LockInfo),
+    /// The settings name no lock.
+    Unsupported,
+}
+
+enum Unlocking {
+    Released,
+    NotLocked,
+    HeldBy(LockInfo),
+}
+
+/// Named bytes. A write is durable, and seen by every later read and listing, when it returns.
+#[async_trait]
+pub trait Objects: Send + Sync {
+    fn describe(&self, name: &str) -> String;
+    async fn get(&self, name: &str) -> Result<Option<Bytes>>;
+    async fn put(&self, name: &str, content: Bytes) -> Result<()>;
+    /// Succeeds if there is no such object.
+    async fn delete(&self, name: &str) -> Result<()>;
+    /// The whole names of those that start with `prefix`. Those with a further slash may be left out.
+    async fn list(&self, prefix: &str) -> Result<Vec<String>>;
+}
+
+impl RemoteBackend {
+    /// Checks the settings, and sends nothing yet. `data_folder` is `.terraform`.
+    pub fn open(settings: &Settings, data_folder: &Path) -> Result<RemoteBackend, String> {
+        let service: Arc<dyn Service> = match settings.kind() {
+            BackendKind::S3 => Arc::new(s3::S3::new(settings)?),
+            BackendKind::Http => Arc::new(http::Http::new(settings)?),
+            BackendKind::Gcs => Arc::new(gcs::Gcs::new(settings)?),
+            BackendKind::Azurerm => Arc::new(azure::Azure::new(settings)?),
+            BackendKind::Local => return Err("The local backend is not a remote one.".into()),
+        };
+        let keeps_journals_here = match variable("HECTARE_JOURNAL").as_deref() {
+            None => false,
+            Some("local") => true,
+            Some(_) => return Err("HECTARE_JOURNAL must be unset, or be \"local\".".into()),
+        };
+        Ok(RemoteBackend { service, journal_folder: data_folder.join("journal"), keeps_journals_here })
+    }
+
+    /// Tells a state from any other, and holds no secret.
+    pub fn address(&self, workspace: &str) -> String {
+        self.service.address(workspace)
+    }
+
+    /// The state without its journal, which holds no output: so a reader needs access to one object only.
+    pub async fn snapshot(&self, workspace: &str) -> Result<Option<State>> {
+        check_workspace_name(workspace)?;
+        store::parse(&self.service.read(workspace).await?.unwrap_or_default(), &self.address(workspace))
+    }
+
+    fn segments(&self, workspace: &str) -> Segments {
+        match self.service.clone().journal(workspace).filter(|_| !self.keeps_journals_here) {
+            Some((objects, prefix)) => Segments::beside_state(objects, prefix),
+            None => {
+                let name = hex::encode(&signing::sha256(self.address(workspace).as_bytes())[..8]);
+                Segments::apart(Arc::new(Folder(self.journal_folder.join(name))))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Backend for RemoteBackend {
+    async fn workspaces(&self) -> Result<Vec<String>> {
+        let mut names = self.service.workspaces().await?;
+        names.retain(|name| name != DEFAULT_WORKSPACE && check_workspace_name(name).is_ok());
+        names.sort();
+        names.insert(0, DEFAULT_WORKSPACE.to_owned());
+        Ok(names)
+    }
+
+    /// A workspace exists once its state does, so this writes an empty one, as the peers do.
+    async fn create_workspace(&self, name: &str) -> Result<()> {
+        if name == DEFAULT_WORKSPACE || self.snapshot(name).await?.is_some() {
+            return Ok(());
+        }
+        let store = self.store(name)?;
+        let request = LockRequest { operation: "workspace-new".into(), who: "hectare".into(), timeout: Duration::ZERO };
+        store.lock(&request).await?;
+        let written = match store.read().await {
+            Ok(None) => commit(&*store, State::default()).await.map(drop),
+            other => other.map(drop),
+        };
+        written.and(store.unlock().await)
+    }
+
+    async fn delete_workspace(&self, name: &str) -> Result<()> {
+        check_workspace_name(name)?;
+        if name == DEFAULT_WORKSPACE {
+            return Err(StoreError::Refused("The default workspace cannot be deleted.".into()));
+        }
+        let segments = self.segments(name);
+        segments.delete(&segments.numbers().await?).await?;
+        self.service.delete_workspace(name).await
+    }
+
+    fn store(&self, workspace: &str) -> Result<Arc<dyn Store>> {
+        check_workspace_name(workspace)?;
+        Ok(Arc::new(RemoteStore::new(self.service.clone(), workspace.into(), self.segments(workspace))))
+    }
+}

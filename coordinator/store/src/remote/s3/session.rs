@@ -1,0 +1,217 @@
+//! What the calls to AWS share: region, endpoints, TLS and proxies, credentials, and the check of the account.
+
+use std::sync::Arc;
+
+use http::Method;
+use reqsign_aws_v4::{Credential, RequestSigner, SharedConfig};
+use reqsign_core::{Context, Signer};
+use reqwest::{NoProxy, Proxy};
+use serde::Deserialize;
+use tokio::sync::OnceCell;
+
+use super::credentials::{Chain, Shared, Sts};
+use crate::remote::Result;
+use crate::remote::client::{Answer, Client, Request, Retries, endpoint, xml_error};
+use crate::remote::signing::{self, explain, sha256};
+use crate::remote::transport::{Transport, trusting};
+use crate::settings::variable;
+use crate::{Settings, StoreError};
+
+pub struct Session {
+    connection: Connection,
+    endpoints: Endpoints,
+    account: Option<Arc<AccountCheck>>,
+}
+
+pub struct SignedClient {
+    client: Client,
+    account: Option<Arc<AccountCheck>>,
+}
+
+struct Connection {
+    transport: Transport,
+    context: Context,
+    credentials: Shared,
+    retries: Retries,
+}
+
+struct Endpoints {
+    region: String,
+    /// `AWS_ENDPOINT_URL`, or the profile's `endpoint_url`.
+    for_all: Option<String>,
+    is_fips: bool,
+    is_dual_stack: bool,
+}
+
+/// `allowed_account_ids` and `forbidden_account_ids`.
+struct AccountCheck {
+    sts: Client,
+    url: String,
+    allowed: Vec<String>,
+    forbidden: Vec<String>,
+    passed: OnceCell<()>,
+}
+
+impl Session {
+    pub fn new(settings: &Settings) -> Result<Session, String> {
+        let transport = transport(settings)?;
+        let context = signing::context(&transport, overrides(settings)?);
+        let endpoints = Endpoints::new(settings, &context)?;
+        let region = settings.text("sts_region").unwrap_or(endpoints.region.clone());
+        let custom = endpoints.custom(settings, &["endpoints.sts", "sts_endpoint"])?;
+        let sts = Sts { url: custom.unwrap_or_else(|| endpoints.usual("sts", &region)), region };
+        let credentials = Shared::new(Chain::new(settings, sts.clone())?);
+        let usual = Retries::default();
+        let retries = Retries { count: settings.number("max_retries")?.unwrap_or(usual.count), ..usual };
+        let connection = Connection { transport, context, credentials, retries };
+        let (allowed, forbidden) = (settings.list("allowed_account_ids"), settings.list("forbidden_account_ids"));
+        let account = (!allowed.is_empty() || !forbidden.is_empty()).then(|| {
+            let client = connection.client("sts", &sts.region, xml_error);
+            Arc::new(AccountCheck { sts: client, url: sts.url + "/", allowed, forbidden, passed: OnceCell::new() })
+        });
+        Ok(Session { connection, endpoints, account })
+    }
+
+    pub fn client(&self, service: &str, read_error: fn(&[u8]) -> Option<String>) -> SignedClient {
+        let client = self.connection.client(service, &self.endpoints.region, read_error);
+        SignedClient { client, account: self.account.clone() }
+    }
+
+    pub fn custom_endpoint(&self, settings: &Settings, arguments: &[&str]) -> Result<Option<String>, String> {
+        self.endpoints.custom(settings, arguments)
+    }
+
+    pub fn usual_endpoint(&self, service: &str) -> String {
+        self.endpoints.usual(service, &self.endpoints.region)
+    }
+}
+
+impl SignedClient {
+    pub async fn send(&self, purpose: String, request: Request) -> Result<Answer> {
+        if let Some(account) = &self.account {
+            account.passed.get_or_try_init(|| account.check()).await?;
+        }
+        self.client.send(purpose, with_payload_hash(request)).await
+    }
+}
+
+impl Connection {
+    fn client(&self, service: &str, region: &str, read_error: fn(&[u8]) -> Option<String>) -> Client {
+        let signer: Signer<Credential> =
+            Signer::new(self.context.clone(), self.credentials.clone(), RequestSigner::new(service, region));
+        Client { transport: self.transport.clone(), signer: Some(Box::new(signer)), retries: self.retries, read_error }
+    }
+}
+
+impl Endpoints {
+    fn new(settings: &Settings, context: &Context) -> Result<Endpoints, String> {
+        // It only reads files, and so never waits.
+        let profile = futures::executor::block_on(SharedConfig::new().load(context));
+        let profile = profile.map_err(|error| format!("Cannot read AWS's shared files: {}.", explain(&error)))?;
+        let region = settings.text("region").or(profile.region().map(String::from));
+        let region = region.map_or_else(|| settings.required("region"), Ok)?;
+        if !region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            return Err("The region must hold only letters, digits and dashes.".into());
+        }
+        let ignores_endpoints = variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS").is_some_and(|it| it == "true");
+        if profile.get("services").is_some() && !ignores_endpoints {
+            return Err(format!(
+                "hectare does not read the `services` of the AWS profile {:?}. Give the backend `endpoints`, and set \
+                 AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=true.",
+                profile.name()
+            ));
+        }
+        Ok(Endpoints {
+            region,
+            for_all: profile.endpoint_url().filter(|_| !ignores_endpoints).map(String::from),
+            is_fips: settings.is_on("use_fips_endpoint"),
+            is_dual_stack: settings.is_on("use_dualstack_endpoint"),
+        })
+    }
+
+    fn custom(&self, settings: &Settings, arguments: &[&str]) -> Result<Option<String>, String> {
+        settings.any_text(arguments).or(self.for_all.clone()).map(|url| endpoint(&url, arguments[0])).transpose()
+    }
+
+    fn usual(&self, service: &str, region: &str) -> String {
+        let (domain, dual_stack_domain) = match region.split('-').next() {
+            Some("cn") => ("amazonaws.com.cn", "api.amazonwebservices.com.cn"),
+            Some("eusc") => ("amazonaws.eu", "api.amazonwebservices.eu"),
+            _ => ("amazonaws.com", "api.aws"),
+        };
+        // In GovCloud the usual endpoints of STS and DynamoDB are the FIPS ones.
+        let has_fips_name = self.is_fips && (service == "s3" || self.is_dual_stack || !region.starts_with("us-gov-"));
+        let fips = if has_fips_name { "-fips" } else { "" };
+        match (self.is_dual_stack, service) {
+            (true, "s3") => format!("https://s3{fips}.dualstack.{region}.{domain}"),
+            (true, _) => format!("https://{service}{fips}.{region}.{dual_stack_domain}"),
+            (false, _) => format!("https://{service}{fips}.{region}.{domain}"),
+        }
+    }
+}
+
+impl AccountCheck {
+    async fn check(&self) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Response {
+            #[serde(rename = "GetCallerIdentityResult")]
+            result: Identity,
+        }
+        #[derive(Deserialize)]
+        struct Identity {
+            #[serde(rename = "Account")]
+            account: String,
+        }
+        let request = Request::new(Method::POST, &self.url);
+        let request = request.body("application/x-www-form-urlencoded", "Action=GetCallerIdentity&Version=2011-06-15");
+        let answer = self.sts.send("find the AWS account".into(), with_payload_hash(request)).await?;
+        let account = answer.success()?.xml::<Response>()?.result.account;
+        let rule = if self.forbidden.contains(&account) {
+            "is one of the forbidden_account_ids"
+        } else if !self.allowed.is_empty() && !self.allowed.contains(&account) {
+            "is not one of the allowed_account_ids"
+        } else {
+            return Ok(());
+        };
+        Err(StoreError::Refused(format!("The credentials are for the AWS account {account}, which {rule}.")))
+    }
+}
+
+fn with_payload_hash(request: Request) -> Request {
+    let hash = hex::encode(sha256(request.content()));
+    request.header("x-amz-content-sha256", hash)
+}
+
+/// The arguments that reqsign knows only as variables.
+fn overrides(settings: &Settings) -> Result<Vec<(&'static str, String)>, String> {
+    let only = |argument| match &settings.list(argument)[..] {
+        [_, _, ..] => Err(format!("hectare reads only one of the {argument}.")),
+        files => Ok(files.first().cloned()),
+    };
+    let all = [
+        ("AWS_PROFILE", settings.text("profile")),
+        ("AWS_CONFIG_FILE", only("shared_config_files")?),
+        ("AWS_SHARED_CREDENTIALS_FILE", only("shared_credentials_files")?.or(settings.text("shared_credentials_file"))),
+        ("AWS_EC2_METADATA_DISABLED", settings.is_on("skip_metadata_api_check").then(|| "true".into())),
+        ("AWS_EC2_METADATA_SERVICE_ENDPOINT", settings.text("ec2_metadata_service_endpoint")),
+        ("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", settings.text("ec2_metadata_service_endpoint_mode")),
+    ];
+    Ok(all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+}
+
+fn transport(settings: &Settings) -> Result<Transport, String> {
+    let mut builder = reqwest::Client::builder().danger_accept_invalid_certs(settings.is_on("insecure"));
+    if let Some(path) = settings.text("custom_ca_bundle") {
+        let pem = std::fs::read(&path).map_err(|error| format!("Cannot read the custom_ca_bundle {path}: {error}."))?;
+        builder = trusting(builder, &pem, "custom_ca_bundle")?;
+    }
+    if ["http_proxy", "https_proxy", "no_proxy"].iter().any(|name| settings.given(name).is_some()) {
+        let url = |name: &str| settings.text(name).or(variable(&name.to_uppercase())).or(variable(name));
+        let proxies = [url("http_proxy").map(Proxy::http), url("https_proxy").or(url("http_proxy")).map(Proxy::https)];
+        for proxy in proxies.into_iter().flatten() {
+            let proxy = proxy.map_err(|_| "The http_proxy and https_proxy must be URLs.")?;
+            builder = builder.proxy(proxy.no_proxy(settings.text("no_proxy").and_then(|it| NoProxy::from_string(&it))));
+        }
+    }
+    Transport::new(builder)
+}

@@ -1,0 +1,101 @@
+//! A journal as numbered objects. An object cannot be appended to, so each batch is a small journal of its own.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use hectare_model::State;
+
+use super::{Objects, Result};
+use crate::StoreError;
+use crate::journal::{Batch, Journal, SnapshotId};
+
+const REQUESTS_AT_ONCE: usize = 16;
+
+pub struct Segments {
+    objects: Arc<dyn Objects>,
+    prefix: String,
+    is_beside_state: bool,
+}
+
+impl Segments {
+    pub fn beside_state(objects: Arc<dyn Objects>, prefix: String) -> Segments {
+        Segments { objects, prefix, is_beside_state: true }
+    }
+
+    pub fn apart(objects: Arc<dyn Objects>) -> Segments {
+        Segments { objects, prefix: String::new(), is_beside_state: false }
+    }
+
+    /// An object store gives back the very bytes, so that another's state of the same serial is told from ours.
+    /// A server behind an HTTP address may give back other JSON of the same meaning.
+    pub fn identify(&self, state: Option<&State>, bytes: &[u8]) -> SnapshotId {
+        if self.is_beside_state { SnapshotId::of(state).with_content(bytes) } else { SnapshotId::of(state) }
+    }
+
+    /// Ascending.
+    pub async fn numbers(&self) -> Result<Vec<u64>> {
+        let names = self.objects.list(&self.prefix).await.map_err(|error| self.explain(error))?;
+        let number = |name: &String| name.strip_prefix(&self.prefix)?.parse().ok().filter(|it| self.name(*it) == *name);
+        let mut numbers: Vec<u64> = names.iter().filter_map(number).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    /// Brings `state`, which is `snapshot`, up to date. Returns whether any segment follows it.
+    pub async fn replay(&self, numbers: &[u64], snapshot: &SnapshotId, state: &mut Option<State>) -> Result<bool> {
+        let reads = stream::iter(numbers.to_vec()).map(|number| self.get(number)).buffered(REQUESTS_AT_ONCE);
+        let batches: Vec<Batch> = reads.try_collect().await?;
+        let is_begun = batches.iter().any(|batch| batch.follows == *snapshot);
+        let start = batches.iter().rposition(|batch| batch.follows == *snapshot && batch.starts_afresh);
+        let is_whole = start.is_some_and(|start| numbers[start..].windows(2).all(|pair| pair[0] + 1 == pair[1]));
+        if is_begun && !is_whole {
+            return Err(self.unusable(&self.prefix, "some of its objects have been removed".into()));
+        }
+        Journal { batches, length: 0 }.replay(snapshot, state).map_err(|why| self.unusable(&self.prefix, why))?;
+        Ok(is_begun)
+    }
+
+    pub async fn put(&self, number: u64, batch: &Batch) -> Result<()> {
+        let bytes = batch.to_journal().map_err(|error| StoreError::Refused(error.to_string()))?;
+        self.objects.put(&self.name(number), bytes.into()).await.map_err(|error| self.explain(error))
+    }
+
+    pub async fn delete(&self, numbers: &[u64]) -> Result<()> {
+        let delete = |number| async move { self.objects.delete(&self.name(number)).await };
+        let deletions = stream::iter(numbers.to_vec()).map(delete).buffer_unordered(REQUESTS_AT_ONCE);
+        deletions.try_collect().await.map_err(|error| self.explain(error))
+    }
+
+    /// An object is written whole or not at all, so unlike a file it is never torn, only damaged.
+    async fn get(&self, number: u64) -> Result<Batch> {
+        let name = self.name(number);
+        let bytes = self.objects.get(&name).await?.ok_or_else(|| self.unusable(&name, "it has gone".into()))?;
+        let journal = Journal::parse(&bytes).map_err(|why| self.unusable(&name, why))?;
+        match <[Batch; 1]>::try_from(journal.batches) {
+            Ok([batch]) if journal.length == bytes.len() as u64 => Ok(batch),
+            _ => Err(self.unusable(&name, "it is damaged".into())),
+        }
+    }
+
+    fn name(&self, number: u64) -> String {
+        format!("{}{number:010}", self.prefix)
+    }
+
+    fn unusable(&self, name: &str, why: String) -> StoreError {
+        StoreError::Unreadable(format!("Cannot use the journal {}: {why}.", self.objects.describe(name)))
+    }
+
+    /// A policy written for the peers may cover the state's own name and no other.
+    fn explain(&self, error: StoreError) -> StoreError {
+        match error {
+            StoreError::Refused(why) if self.is_beside_state && why.contains("403 Forbidden") => {
+                StoreError::Refused(format!(
+                    "{why}\nhectare keeps the journal of an apply under {}. Allow listing, reading, writing and deleting \
+                 there, or set HECTARE_JOURNAL=local to keep it in the working directory.",
+                    self.objects.describe(&self.prefix)
+                ))
+            }
+            other => other,
+        }
+    }
+}

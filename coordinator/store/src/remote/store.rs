@@ -1,0 +1,213 @@
+//! One remote state: its lock, and its snapshot and journal, written in an order that survives a crash at any point.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use hectare_model::statefile::{self, StateFileError};
+use hectare_model::{Record, State};
+use tokio::sync::Mutex;
+
+use super::segments::Segments;
+use super::{Locking, Result, Service, Unlocking};
+use crate::journal::{Batch, SnapshotId};
+use crate::lock_info::LockInfo;
+use crate::{LockRequest, Store, StoreError};
+
+/// How often a reader starts over, in case a writer got in between the snapshot and the journal.
+const READ_ATTEMPTS: usize = 3;
+const LOCK_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct RemoteStore(Arc<Mutex<Session>>);
+
+struct Session {
+    service: Arc<dyn Service>,
+    workspace: String,
+    segments: Segments,
+    lock: Option<LockInfo>,
+    /// As last read or written.
+    position: Option<Position>,
+}
+
+struct Position {
+    snapshot: SnapshotId,
+    /// Of the segments that exist or, after a write that was not answered, may exist. Ascending.
+    numbers: Vec<u64>,
+    next: u64,
+    /// Whether a segment follows this snapshot already.
+    is_begun: bool,
+}
+
+impl RemoteStore {
+    pub fn new(service: Arc<dyn Service>, workspace: String, segments: Segments) -> RemoteStore {
+        RemoteStore(Arc::new(Mutex::new(Session { service, workspace, segments, lock: None, position: None })))
+    }
+}
+
+#[async_trait]
+impl Store for RemoteStore {
+    async fn read(&self) -> Result<Option<State>> {
+        let mut session = self.0.lock().await;
+        let (state, position) = session.read().await?;
+        session.position = Some(position);
+        Ok(state)
+    }
+
+    async fn lock(&self, request: &LockRequest) -> Result<()> {
+        let started = Instant::now();
+        loop {
+            // A task of its own ends the attempt even if the caller stops waiting, so that `unlock` can undo it.
+            let (mut session, attempt) = (self.0.clone().lock_owned().await, request.clone());
+            let outcome = tokio::spawn(async move { session.lock(&attempt).await }).await;
+            match outcome.map_err(|error| StoreError::Unavailable(format!("Locking stopped: {error}")))? {
+                Err(StoreError::Locked(_)) if started.elapsed() < request.timeout => {
+                    tokio::time::sleep(LOCK_RETRY_INTERVAL).await
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn unlock(&self) -> Result<()> {
+        let mut session = self.0.lock().await;
+        let Some(note) = session.lock.take() else { return Ok(()) };
+        let address = session.address();
+        match session.service.unlock(&session.workspace, &note).await {
+            Ok(Unlocking::Released | Unlocking::NotLocked) => Ok(()),
+            Ok(Unlocking::HeldBy(other)) => {
+                Err(StoreError::Refused(format!("The lock on {address} was broken, and is now held by {other}.")))
+            }
+            Err(error) => {
+                Err(StoreError::Unavailable(format!("{error}\n`hectare force-unlock {}` removes the lock.", note.id)))
+            }
+        }
+    }
+
+    fn lock_outlives_holder(&self) -> bool {
+        true
+    }
+
+    async fn force_unlock(&self, id: &str) -> Result<()> {
+        let session = self.0.lock().await;
+        let request = LockRequest { operation: "force-unlock".into(), who: String::new(), timeout: Duration::ZERO };
+        let (mut note, address) = (LockInfo::new(&request, session.address()), session.address());
+        note.id = id.into();
+        match session.service.unlock(&session.workspace, &note).await? {
+            Unlocking::Released => Ok(()),
+            Unlocking::NotLocked => Err(StoreError::Refused(format!("The state {address} is not locked."))),
+            Unlocking::HeldBy(other) => {
+                Err(StoreError::Refused(format!("The lock on {address} has another ID. It is held by {other}.")))
+            }
+        }
+    }
+
+    async fn append(&self, records: Vec<Record>) -> Result<()> {
+        let mut session = self.0.lock().await;
+        let mut position = session.take_position().await?;
+        let batch = Batch { follows: position.snapshot.clone(), starts_afresh: !position.is_begun, records };
+        let outcome = session.append(&mut position, &batch).await;
+        position.is_begun |= outcome.is_ok();
+        session.position = Some(position);
+        outcome
+    }
+
+    async fn write(&self, state: Arc<State>) -> Result<()> {
+        self.0.lock().await.write(&state).await
+    }
+}
+
+impl Session {
+    async fn lock(&mut self, request: &LockRequest) -> Result<()> {
+        let note = LockInfo::new(request, self.address());
+        self.lock = match self.service.lock(&self.workspace, note.clone()).await {
+            Ok(Locking::Taken(note)) => Some(note),
+            Ok(Locking::Unsupported) => None,
+            Ok(Locking::HeldBy(holder)) => return Err(self.locked_by(&holder)),
+            Err(error) => {
+                // It may have been taken all the same, or in part.
+                _ = self.service.unlock(&self.workspace, &note).await;
+                return Err(error);
+            }
+        };
+        self.position = None;
+        Ok(())
+    }
+
+    async fn read(&self) -> Result<(Option<State>, Position)> {
+        let mut attempts = if self.lock.is_some() { 1 } else { READ_ATTEMPTS };
+        loop {
+            let bytes = self.service.read(&self.workspace).await?.unwrap_or_default();
+            let mut state = parse(&bytes, &self.address())?;
+            let snapshot = self.segments.identify(state.as_ref(), &bytes);
+            let numbers = self.segments.numbers().await?;
+            attempts -= 1;
+            match self.segments.replay(&numbers, &snapshot, &mut state).await {
+                Err(StoreError::Unreadable(_)) if attempts > 0 => {}
+                replayed => {
+                    let next = numbers.last().map_or(0, |last| last.saturating_add(1));
+                    return Ok((state, Position { snapshot, numbers, next, is_begun: replayed? }));
+                }
+            }
+        }
+    }
+
+    /// After a failure the position stays unset, since only the store can tell which snapshot is in force.
+    async fn write(&mut self, state: &State) -> Result<()> {
+        let mut position = self.take_position().await?;
+        let mut bytes = Vec::new();
+        statefile::write(state, &mut bytes).map_err(|error| StoreError::Refused(error.to_string()))?;
+        let follows = self.segments.identify(Some(state), &bytes);
+        let opening = Batch { follows, starts_afresh: true, records: state.open_intents() };
+        let has_doubts = !opening.records.is_empty();
+        if has_doubts || !position.numbers.is_empty() {
+            self.append(&mut position, &opening).await?;
+        }
+        self.service.write(&self.workspace, bytes.into(), self.lock.as_ref()).await?;
+        // The opening batch goes last: while it is there, the earlier ones are known not to count.
+        let mut kept = Vec::from_iter(position.numbers.pop());
+        self.segments.delete(&position.numbers).await?;
+        if !has_doubts {
+            self.segments.delete(&std::mem::take(&mut kept)).await?;
+        }
+        let next = kept.last().map_or(0, |last| last.saturating_add(1));
+        self.position = Some(Position { snapshot: opening.follows, numbers: kept, next, is_begun: has_doubts });
+        Ok(())
+    }
+
+    /// A repeat after a failure has the same number, and so replaces whatever that left.
+    async fn append(&self, position: &mut Position, batch: &Batch) -> Result<()> {
+        let outcome = self.segments.put(position.next, batch).await;
+        if !matches!(outcome, Err(StoreError::Refused(_))) && position.numbers.last() != Some(&position.next) {
+            position.numbers.push(position.next);
+        }
+        outcome.map(|()| position.next = position.next.saturating_add(1))
+    }
+
+    async fn take_position(&mut self) -> Result<Position> {
+        match self.position.take() {
+            Some(position) => Ok(position),
+            None => Ok(self.read().await?.1),
+        }
+    }
+
+    fn address(&self) -> String {
+        self.service.address(&self.workspace)
+    }
+
+    fn locked_by(&self, holder: &LockInfo) -> StoreError {
+        let id = if holder.id.is_empty() { "ID" } else { &holder.id };
+        StoreError::Locked(format!(
+            "The state {} is locked by {holder}. -lock-timeout waits for it. If that run has ended, \
+             `hectare force-unlock {id}` removes its lock.",
+            self.address()
+        ))
+    }
+}
+
+pub fn parse(bytes: &[u8], address: &str) -> Result<Option<State>> {
+    match statefile::read(bytes) {
+        Ok(state) => Ok(Some(state)),
+        Err(StateFileError::Empty) => Ok(None),
+        Err(error) => Err(StoreError::Unreadable(format!("Cannot read {address}: {error}"))),
+    }
+}

@@ -1,0 +1,149 @@
+//! The http, gcs and azurerm backends, against `tests/bin/stand-in`.
+
+use super::*;
+
+fn http(server: &Server, name: &str) -> String {
+    let address = format!("\"{}/http/{name}\"", server.url);
+    format!(
+        "backend \"http\" {{\naddress = {address}\nlock_address = {address}\nunlock_address = {address}\nretry_wait_min = 0\n}}"
+    )
+}
+
+pub fn gcs(bucket: &str) -> String {
+    format!("backend \"gcs\" {{\nbucket = {bucket:?}\nprefix = \"team\"\n}}")
+}
+
+fn azurerm(container: &str) -> String {
+    format!(
+        "backend \"azurerm\" {{\nstorage_account_name = \"account\"\ncontainer_name = {container:?}\nkey = \"a b.tfstate\"\n}}"
+    )
+}
+
+#[test]
+fn turns_over_http_with_peer() {
+    let server = Server::stand_in(&[]);
+    take_turns(&server, &http(&server, "main"), &[HECTARE, "tofu"]);
+}
+
+#[test]
+fn turns_on_gcs_with_peer() {
+    take_turns(&Server::stand_in(&[]), &gcs("states"), &[HECTARE, "tofu"]);
+}
+
+#[test]
+fn a_killed_apply_is_recovered_from_a_fresh_folder_though_answers_get_lost() {
+    let server = Server::stand_in(&[]);
+    recover_in_a_fresh_folder(&server, &gcs("flaky"));
+    recover_in_a_fresh_folder(&server, &azurerm("flaky"));
+    assert_eq!(server.objects(), ["flaky/a b.tfstate", "flaky/team/default.tfstate"]);
+}
+
+#[test]
+fn over_http_the_journal_stays_in_the_folder() {
+    let server = Server::stand_in(&[]);
+    let (runner, cloud) = kill_an_apply(&server, &http(&server, "flaky"));
+    recover(&runner, &cloud);
+    assert_eq!(server.objects(), ["http/flaky"]);
+    assert_says(&runner.refused(HECTARE, "workspace new blue"), "only the default workspace");
+}
+
+#[test]
+fn a_redirect_never_turns_a_write_into_a_read() {
+    let server = Server::stand_in(&[]);
+    let runner =
+        Runner::new(&server, &format!("backend \"http\" {{ address = \"{}/http/moved/a\" }}", server.url), COUNTED);
+    runner.ok(HECTARE, "plan");
+    assert_says(&runner.refused(HECTARE, "apply -auto-approve"), "302 Found");
+}
+
+#[test]
+fn a_journal_is_never_replayed_in_part_or_over_anothers_state() {
+    let server = Server::stand_in(&[]);
+    let (runner, _cloud) = kill_an_apply(&server, &gcs("b"));
+    let (state, segment) = ("b/team/default.tfstate", "b/team/default.tfstate.journal/0000000001");
+    let refused_after = |name, change: &dyn Fn(Vec<u8>), words| {
+        let original = server.get(name);
+        change(original.clone());
+        assert_says(&runner.refused(HECTARE, "state list"), words);
+        server.put(name, original);
+    };
+    refused_after(state, &|bytes| server.put(state, [bytes, b" ".into()].concat()), "something else has since written");
+    refused_after(segment, &|bytes| server.put(segment, bytes[..bytes.len() - 1].into()), "damaged");
+    refused_after(segment, &|_| drop(server.request("DELETE", &format!("/_objects/{segment}")).send()), "removed");
+    assert_eq!(runner.ok(HECTARE, "state list").lines().count(), 3);
+}
+
+#[test]
+fn states_move_between_backends_under_the_peers_names() {
+    let server = Server::stand_in(&[]);
+    let runner = Runner::new(&server, &http(&server, "main"), COUNTED);
+    runner.ok(HECTARE, "apply -auto-approve");
+    runner.set_backend(&gcs("bucket"));
+    assert_says(&runner.refused(HECTARE, "init"), "-migrate-state");
+    runner.ok(HECTARE, "init -force-copy");
+    runner.ok(HECTARE, "workspace new blue");
+    runner.ok(HECTARE, "apply -auto-approve -var=n=2");
+    runner.set_backend(&azurerm("container"));
+    runner.ok(HECTARE, "init -force-copy");
+    runner.ok(HECTARE, "plan -detailed-exitcode -var=n=2");
+    let in_gcs = ["bucket/team/blue.tfstate", "bucket/team/default.tfstate"];
+    assert_eq!(
+        server.objects(),
+        [&in_gcs[..], &["container/a b.tfstate", "container/a b.tfstateenv:blue", "http/main"]].concat()
+    );
+
+    for backend in [http(&server, "main"), gcs("bucket"), azurerm("container")] {
+        let config = backend.replacen("backend", "backend =", 1).replacen('{', "\nconfig = {", 1);
+        let main = format!(
+            "data \"terraform_remote_state\" \"r\" {{\n{config}\n}}\noutput \"n\" {{ value = data.terraform_remote_state.r.outputs.n }}"
+        );
+        assert_says(&Runner::new(&server, "", &main).ok(HECTARE, "plan"), "n = 1");
+    }
+    for backend in [gcs("missing"), azurerm("missing")] {
+        assert_says(&Runner::new(&server, &backend, COUNTED).refused(HECTARE, "plan -lock=false"), "404 Not Found");
+    }
+}
+
+#[test]
+fn azure_takes_each_kind_of_credential() {
+    let server = Server::stand_in(&[]);
+    let identity = [("ARM_TENANT_ID", "tenant"), ("ARM_CLIENT_ID", "client"), ("ARM_SUBSCRIPTION_ID", "subscription")];
+    let runner = Runner::new(&server, &azurerm("c"), COUNTED).with(&identity).with(&[("ARM_ACCESS_KEY", "")]);
+    let init =
+        |arguments: &str| format!("init -reconfigure -backend-config={}", arguments.replace(' ', " -backend-config="));
+    for (turn, arguments) in [
+        "sas_token=?sv=2022-11-02&sig=s3cret",
+        "use_azuread_auth=true client_secret=s3cret",
+        "use_azuread_auth=true use_oidc=true oidc_token=s3cret",
+        "resource_group_name=group client_secret=s3cret snapshot=true",
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        runner.ok(HECTARE, &init(arguments));
+        assert_says(&runner.ok(HECTARE, &format!("apply -auto-approve -var=n={}", turn + 1)), "1 added");
+    }
+    assert!(server.objects().iter().any(|name| name.starts_with("snapshots/c/")));
+    for (arguments, words) in
+        [("sas_token=sig=wr0ng", "AuthenticationFailed"), ("use_azuread_auth=true client_secret=wr0ng", "AADSTS")]
+    {
+        let refusal = runner.refused(HECTARE, &init(arguments));
+        assert!(refusal.contains(words) && !refusal.contains("wr0ng"), "{refusal}");
+    }
+}
+
+#[test]
+fn a_plan_holds_no_secret_of_the_backend() {
+    let (server, key) = (Server::stand_in(&[]), "a2tra2tra2tra2tra2tra2tra2tra2tra2tra2tra2s=");
+    let (planner, applier) = (Runner::new(&server, &gcs("b"), COUNTED), Runner::new(&server, &gcs("b"), COUNTED));
+    let (init, plan) = (format!("init -backend-config=encryption_key={key}"), planner.folder.path().join("plan"));
+    planner.ok(HECTARE, &init);
+    planner.ok(HECTARE, "plan -out=plan");
+    let backend = hectare_proto::planfile::read(&std::fs::read(&plan).unwrap()).unwrap().backend;
+    assert!(backend.contains("team") && !backend.contains(key), "{backend}");
+    let apply = format!("apply {}", plan.display());
+    assert_says(&applier.refused(HECTARE, &apply), "encryption_key, which a plan does not hold");
+    applier.ok(HECTARE, &init);
+    assert_says(&applier.ok(HECTARE, &apply), "1 added");
+    assert_says(&Runner::new(&server, &gcs("b"), COUNTED).refused(HECTARE, "state list"), "customer-supplied");
+}
