@@ -94,7 +94,7 @@ impl Double<'_> {
             Work::Write(work) => Reply::Applied(Some(Box::new(self.stored(self.value(&work.config)?)?))),
             Work::Destroy { .. } => Reply::Applied(None),
             Work::Read { config } => Reply::Read(Box::new(self.stored(self.value(config)?)?)),
-            Work::Open { config } => Reply::Value(self.value(config)?),
+            Work::Open { config, .. } => Reply::Value(self.value(config)?),
             Work::List { .. } => Reply::Listed(Vec::new()),
             Work::PlanAction { .. } | Work::Invoke { .. } | Work::Provision { .. } => Reply::Done,
         })
