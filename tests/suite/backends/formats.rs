@@ -73,7 +73,7 @@ fn a_state_of_terraform_0_13_loses_nothing_through_plan_and_apply() {
         "provider": "provider[\"registry.terraform.io/hashicorp/null\"]",
         "instances": [{
             "index_key": "k", "schema_version": 0, "attributes": {"id": "old", "triggers": {"a": "b"}},
-            "private": "eyJrIjoidiJ9", "create_before_destroy": true, "of_instance": {"big": 12345678901234567890u64},
+            "private": "eyJrIjoiZXlKaElqb3hmUT09In0=", "create_before_destroy": true, "of_instance": {"big": 12345678901234567890u64},
         }],
     });
     let old = json!({
