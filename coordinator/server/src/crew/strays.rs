@@ -21,7 +21,7 @@ impl Strays {
         let Some(call) = task.instance().filter(|_| !task.setup.release.provider.is_effect_free()) else { return };
         let config = match &call.work {
             Work::Plan(PlanWork { goal: Goal::Match(desired), .. }) => &desired.config,
-            Work::Read { config } | Work::Open { config } | Work::PlanAction { config } => config,
+            Work::Read { config } | Work::Open { config, .. } | Work::PlanAction { config } => config,
             _ => return,
         };
         if self.is_in(config) {
