@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hectare_model::{Record, Revision, State, codec};
 use serde::{Deserialize, Serialize};
 
-const HEADER: &[u8] = b"hectare journal 1\n";
+pub(super) const HEADER: &[u8] = b"hectare journal 1\n";
 /// The body's length, the body's checksum, and a checksum of those two.
 const FRAME_HEADER_BYTES: usize = 16;
 const OBJECTS_NAMED: usize = 50;

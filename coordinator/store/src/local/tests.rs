@@ -171,7 +171,7 @@ async fn doubts_outlive_a_snapshot_and_a_crash_while_it_is_written() {
     assert_eq!(folder.state().await, *committed);
 
     let new = (fs::read(folder.file("")).unwrap(), fs::read(folder.file(".journal")).unwrap());
-    fs::write(folder.file(".journal"), [&old.1, &new.1[journal::HEADER.len()..]].concat()).unwrap();
+    fs::write(folder.file(".journal"), [&old.1, &new.1[crate::journal::HEADER.len()..]].concat()).unwrap();
     for snapshot in [old.0, new.0] {
         fs::write(folder.file(""), snapshot).unwrap();
         assert_eq!(folder.objects().await, ["a"]);
