@@ -345,9 +345,8 @@ impl World {
             self.now = time;
             let is_dropped =
                 matches!(event, Event::Arrives(..) | Event::Forget(..) | Event::Written(_)) && self.chance.r#gen();
-            match if is_dropped { None } else { self.at_worker(event, term, Faults::None)? } {
-                Some(Event::Written(records)) => records.into_iter().for_each(|record| self.durable.replay(record)),
-                Some(_) | None => {}
+            if !is_dropped && let Some(Event::Written(records)) = self.at_worker(event, term, Faults::None)? {
+                records.into_iter().for_each(|record| self.durable.replay(record));
             }
         }
         Ok(())

@@ -118,7 +118,9 @@ impl Session<'_> {
                     return Err(Diagnostics::from(unknown.hint("use `command = apply`")).into());
                 }
                 _ => {
-                    return Err(Diagnostics::from(error("Invalid condition result", "It must be true or false.")).into());
+                    return Err(
+                        Diagnostics::from(error("Invalid condition result", "It must be true or false.")).into()
+                    );
                 }
             }
         }

@@ -33,7 +33,9 @@ impl Evaluator<'_> {
                 (Some(given), _) => self.argument(given, attribute).with_marks(marks),
                 // An attribute whose `dynamic` blocks generate none is not set, which differs from being set to `[]`.
                 (None, Some(nested)) => match self.blocks(name, &nested.schema, &nested.blocks, plan.span, marks) {
-                    blocks if blocks.as_seq().is_some_and(|blocks| blocks.is_empty()) => Value::Null(attribute.ty.clone()),
+                    blocks if blocks.as_seq().is_some_and(|blocks| blocks.is_empty()) => {
+                        Value::Null(attribute.ty.clone())
+                    }
                     blocks => blocks,
                 },
                 (None, None) => Value::Null(attribute.ty.clone()),

@@ -97,3 +97,9 @@ fn a_path_leads_to_the_line_that_sets_it() {
     };
     assert_eq!([line(0), line(1)], [1, 3]);
 }
+
+#[test]
+fn an_attribute_whose_dynamic_blocks_generate_none_is_not_set() {
+    assert_eq!(decode("a.tf", "dynamic legacy {\nfor_each = []\ncontent {}\n}"), Ok(schema().empty_value()));
+    assert!(!decode("a.tf", "legacy = []").unwrap().get("legacy").unwrap().is_null());
+}
