@@ -4,7 +4,10 @@ use hectare_tests::Folder;
 use serde_json::{Value, json};
 
 const CHAIN: &str = r#"
-variable "names" { default = ["a", "b"] }
+variable "names" {
+  type    = list(string)
+  default = ["a", "b"]
+}
 resource "terraform_data" "first" { input = var.names }
 resource "terraform_data" "second" {
   for_each = toset(terraform_data.first.output)
