@@ -3,12 +3,14 @@
 use hectare_model::{Address, ConfigResource, InstanceAddr, Key, Mode, PlanOptions};
 use rustc_hash::FxHashMap;
 
+use super::dependencies::innermost_call;
 use super::{Graph, Kind, Node, NodeId, Via};
 
 pub struct Selection {
     /// By node. It holds all that its members need.
     pub nodes: Vec<bool>,
     /// The resources that an address names. The others are here only as dependencies, with all their instances.
+    /// Also the module calls that a target depends on as a whole.
     pub named: Vec<bool>,
     pub filter: Filter,
 }
@@ -39,10 +41,13 @@ impl Selection {
         if filter.addresses.is_empty() {
             return Selection::everything(graph);
         }
-        let named: Vec<bool> = (0..graph.nodes.len())
+        let mut named: Vec<bool> = (0..graph.nodes.len())
             .map(|id| graph.resource(id).is_some_and(|node| filter.touches(&node.addr)))
             .collect();
         let chosen = if filter.excludes { not_excluded(graph, &filter) } else { targeted(graph, &filter, &named) };
+        for (id, node) in graph.nodes.iter().enumerate().filter(|_| !filter.excludes) {
+            named[id] |= chosen.nodes[id] && matches!(node.kind, Kind::Close { .. });
+        }
         let chosen = with_outputs(graph, chosen);
         Selection { named, filter, ..Selection::needed_by(graph, chosen) }
     }
@@ -54,6 +59,11 @@ impl Selection {
                 stack.extend(graph.nodes[id].needs.iter().map(|need| need.node));
             }
         }
+    }
+
+    /// For an object whose block is gone. A target that depends on a whole module brings those in it.
+    pub fn has_orphan(&self, graph: &Graph, addr: &InstanceAddr) -> bool {
+        self.filter.admits(addr) || innermost_call(graph, &addr.config()).is_some_and(|close| self.named[close])
     }
 
     /// For an instance of a node that is visited.

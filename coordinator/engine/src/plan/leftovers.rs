@@ -26,7 +26,8 @@ impl Planner<'_> {
     pub(super) fn providers_of_stored_objects(&self, selection: &Selection) -> Attempt<FxHashSet<NodeId>> {
         let mut providers = Ok(FxHashSet::default());
         for (addr, resource) in self.start.resources.iter().filter(|(addr, _)| addr.resource.mode == Mode::Managed) {
-            let is_touched = |addr: InstanceAddr| self.doomed.contains(&addr) || selection.filter.admits(&addr);
+            let is_touched =
+                |addr: InstanceAddr| self.doomed.contains(&addr) || selection.has_orphan(self.job.graph, &addr);
             let has_cell = self.job.graph.find_resource(&addr.config()).is_some() && self.mode != PlanMode::Destroy;
             if !has_cell && resource.instances.keys().any(|key| is_touched(addr.instance(key.clone()))) {
                 let provider = self.provider_of(addr, resource);
@@ -50,7 +51,7 @@ impl Planner<'_> {
             for stored in self.stored_objects(addr, |_, _| true) {
                 let is_selected = match block {
                     Some(id) => walk.selection.nodes[id] && walk.selection.has_instance(id, &stored.addr),
-                    None => walk.selection.filter.admits(&stored.addr),
+                    None => walk.selection.has_orphan(self.job.graph, &stored.addr),
                 };
                 let is_orphan = is_selected && standing != Standing::Undecided;
                 if addr.resource.mode != Mode::Managed {
