@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use hectare_lang::schema::Block;
 use hectare_model::contract::{map_members, map_nested};
 use hectare_model::{
-    Address, Attributes, Call, Decoded, Effect, Finding, Goal, InstanceAddr, Mode, ObjectData, Origin, Outcome,
-    PlanWork, Planned, Proposal, ProviderConfig, Replace, Reply, Report, ResourceSchema, Task, Work,
+    Address, Call, Decoded, Effect, Finding, Goal, InstanceAddr, Mode, Origin, Outcome, PlanWork, Planned, Proposal,
+    ProviderConfig, Replace, Reply, Report, ResourceSchema, Task, Work,
 };
-use hectare_value::{Marks, Str, Type, Value, convert, json};
+use hectare_value::{Marks, Str, Type, Value, convert};
 
 use crate::engine::Understudy;
 
@@ -91,9 +91,9 @@ impl Double<'_> {
     fn answer(&self, work: &Work) -> Result<Reply, String> {
         Ok(match work {
             Work::Plan(work) => Reply::Planned(Box::new(self.plan(work)?)),
-            Work::Write(work) => Reply::Applied(Some(Box::new(self.stored(self.value(&work.config)?)?))),
+            Work::Write(work) => Reply::Applied(Some(self.stored(&work.config)?)),
             Work::Destroy { .. } => Reply::Applied(None),
-            Work::Read { config } => Reply::Read(Box::new(self.stored(self.value(config)?)?)),
+            Work::Read { config } => Reply::Read(self.stored(config)?),
             Work::Open { config, .. } => Reply::Value(self.value(config)?),
             Work::List { .. } => Reply::Listed(Vec::new()),
             Work::PlanAction { .. } | Work::Invoke { .. } | Work::Provision { .. } => Reply::Done,
@@ -175,16 +175,7 @@ impl Double<'_> {
         }
     }
 
-    fn stored(&self, value: Value) -> Result<Decoded, String> {
-        let text =
-            json::encode(&value.unmark_deep(), &self.schema.block.implied_type()).map_err(|error| error.to_string())?;
-        let data = ObjectData {
-            schema_version: self.schema.version,
-            attributes: Attributes::Json(text.into()),
-            sensitive_paths: value.marked_paths(Marks::SENSITIVE),
-            private: Default::default(),
-            identity: None,
-        };
-        Ok(Decoded { value, data })
+    fn stored(&self, config: &Value) -> Result<Box<Decoded>, String> {
+        Decoded::from_value(self.value(config)?, self.schema).map(Box::new)
     }
 }

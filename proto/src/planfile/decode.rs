@@ -140,6 +140,7 @@ impl Tables {
                 Ok((self.instance(doubt.instance)?, intent))
             })?,
             unknown_fields: fields(state.unknown_fields),
+            unknown_nested_fields: each(state.unknown_nested_fields, |it| Ok((it.place, fields(it.fields))))?,
         })
     }
 

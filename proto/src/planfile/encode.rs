@@ -133,6 +133,9 @@ impl Encoder {
                 })
             })?,
             unknown_fields: fields(&state.unknown_fields),
+            unknown_nested_fields: (state.unknown_nested_fields.iter())
+                .map(|(place, nested)| wire::state::NestedFields { place: place.clone(), fields: fields(nested) })
+                .collect(),
         })
     }
 

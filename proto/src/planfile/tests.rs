@@ -8,7 +8,7 @@ use hectare_value::{Marks, Path, Step, Value};
 use super::*;
 
 const STATE: &str = r#"{"version": 4, "serial": 3, "lineage": "l", "later": 1,
-  "outputs": {"o": {"value": 1, "type": "number", "sensitive": true}},
+  "outputs": {"o": {"value": 1, "type": "number", "sensitive": true, "later": 2}},
   "resources": [{"module": "module.m[0]", "mode": "managed", "type": "a_b", "name": "c",
     "provider": "module.m.provider[\"registry.terraform.io/x/a\"].west", "instances": [
       {"index_key": "k", "attributes": {"id": "1"}, "dependencies": ["a_b.d"], "private": "AAE=", "identity": {}},

@@ -21,6 +21,9 @@ pub struct State {
     /// Creates that were sent and never answered. They live in the journal; a state file has no place for them.
     pub doubts: BTreeMap<InstanceAddr, Intent>,
     pub unknown_fields: UnknownFields,
+    /// Those of outputs and check results, by their place in the file. They are kept apart because an apply makes
+    /// both anew, and are written back wherever the place still exists.
+    pub unknown_nested_fields: BTreeMap<String, UnknownFields>,
 }
 
 /// Which version of which state this is. A plan made from another revision is stale.
@@ -193,6 +196,21 @@ impl Object {
             dependencies: Dependencies::default(),
             unknown_fields: Vec::new(),
         }
+    }
+}
+
+impl Decoded {
+    /// Of a value that no provider gave. What is unknown in it is stored as null.
+    pub fn from_value(value: Value, schema: &ResourceSchema) -> Result<Decoded, String> {
+        let text = json::encode(&value.unmark_deep().unknown_as_null(), &schema.block.implied_type());
+        let data = ObjectData {
+            schema_version: schema.version,
+            attributes: Attributes::Json(text.map_err(|error| error.to_string())?.into()),
+            sensitive_paths: value.marked_paths(Marks::SENSITIVE),
+            private: Bytes::new(),
+            identity: None,
+        };
+        Ok(Decoded { value, data })
     }
 }
 

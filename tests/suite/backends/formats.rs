@@ -78,7 +78,11 @@ fn a_state_of_terraform_0_13_loses_nothing_through_plan_and_apply() {
     });
     let old = json!({
         "version": 4, "terraform_version": "0.13.7", "serial": 7, "lineage": "3b1f0a52-7a0e-4a51-9f0e-0d0c3f2f6a11",
-        "of_state": {"kept": true}, "outputs": {"id": {"value": "old", "type": "string", "sensitive": true}},
+        "of_state": {"kept": true}, "outputs": {"id": {"value": "old", "type": "string", "sensitive": true, "of_output": 1}},
+        "check_results": [{
+            "object_kind": "output", "config_addr": "output.id", "status": "pass", "of_result": 2,
+            "objects": [{"object_addr": "output.id", "status": "pass", "of_object": 3}],
+        }],
         "resources": [resource],
     });
     let folder = Folder::with_main(
@@ -90,6 +94,10 @@ fn a_state_of_terraform_0_13_loses_nothing_through_plan_and_apply() {
         output "id" {
           value     = null_resource.old["k"].id
           sensitive = true
+          precondition {
+            condition     = null_resource.old["k"].id != ""
+            error_message = "No id."
+          }
         }"#,
     );
     folder.write("terraform.tfstate", &old.to_string());

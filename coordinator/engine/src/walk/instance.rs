@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use hectare_lang::Diagnostic;
 use hectare_model::{
-    Attributes, Call, Decoded, DeferralReason, InstanceAddr, InstanceCall, Key, Mode, ObjectData, Outcome,
-    ProviderConfig, ProviderSetup, Reply, Work, contract,
+    Call, Decoded, DeferralReason, InstanceAddr, InstanceCall, Key, Mode, Outcome, ProviderConfig, ProviderSetup,
+    Reply, Work, contract,
 };
-use hectare_value::{Marks, Value, json};
+use hectare_value::{Marks, Value};
 
 use super::{Repeat, Rule, Scope, Site, awaits_values};
 use crate::failure::{Attempt, Failed};
@@ -99,16 +99,8 @@ impl<'a> Instance<'a> {
 
     /// For the value of a data source that no provider has given.
     pub fn stored_form(&self, value: Value) -> Attempt<Decoded> {
-        let text = json::encode(&value.unmark_deep().unknown_as_null(), &self.resource.schema.block.implied_type())
-            .map_err(|error| self.fail(Diagnostic::error("Cannot store a data source", error.to_string())))?;
-        let data = ObjectData {
-            schema_version: self.resource.schema.version,
-            attributes: Attributes::Json(text.into()),
-            sensitive_paths: value.marked_paths(Marks::SENSITIVE),
-            private: Default::default(),
-            identity: None,
-        };
-        Ok(Decoded { value, data })
+        Decoded::from_value(value, &self.resource.schema)
+            .map_err(|cause| self.fail(Diagnostic::error("Cannot store a data source", cause)))
     }
 
     /// The data source of a check leaves a blank object when it cannot be read, and the run goes on.

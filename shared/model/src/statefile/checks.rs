@@ -1,54 +1,40 @@
 //! The `check_results` of a state file.
 
-use serde::{Deserialize, Serialize};
+use super::fields::Fields;
+use crate::{CheckResult, CheckStatus, CheckSubject, InstanceAddr, Key, ModuleInstance, ObjectCheck, State};
 
-use crate::{CheckResult, CheckStatus, CheckSubject, InstanceAddr, Key, ModuleInstance, ObjectCheck};
-
-#[derive(Serialize, Deserialize)]
-pub struct StoredCheck {
-    object_kind: String,
-    config_addr: String,
-    status: String,
-    objects: Option<Vec<StoredObject>>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredObject {
-    object_addr: String,
-    status: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    failure_messages: Vec<String>,
-}
-
-impl StoredCheck {
-    pub fn new(result: &CheckResult) -> StoredCheck {
-        let object_kind = match result.subject {
-            CheckSubject::Resource(_) => "resource",
-            CheckSubject::Output(_) => "output",
-            CheckSubject::Check(_) => "check",
-            CheckSubject::Variable(_) => "var",
-        };
-        let objects = result.objects.iter().map(|object| StoredObject {
-            object_addr: object.address(&result.subject),
-            status: object.status.as_str().into(),
-            failure_messages: object.failures.clone(),
-        });
-        StoredCheck {
-            object_kind: object_kind.into(),
-            config_addr: result.address(),
-            status: result.status.as_str().into(),
-            objects: (!result.objects.is_empty()).then(|| objects.collect()),
-        }
+pub fn read_result(mut fields: Fields, state: &mut State) -> Result<(), String> {
+    let (kind, config_addr): (String, String) = (fields.take("object_kind")?, fields.take("config_addr")?);
+    let (module, subject, _) = parse_address(&kind, &config_addr)?;
+    let status = parse_status(&fields.take::<String>("status")?);
+    let mut result = CheckResult { module: module.path(), subject, status, objects: Vec::new() };
+    for mut fields in fields.take::<Option<Vec<Fields>>>("objects")?.into_iter().flatten() {
+        let (module, _, key) = parse_address(&kind, &fields.take::<String>("object_addr")?)?;
+        let status = parse_status(&fields.take::<String>("status")?);
+        let failures = fields.take::<Option<_>>("failure_messages")?.unwrap_or_default();
+        let object = ObjectCheck { module, key, status, failures };
+        fields.keep_rest(state, || place_of_object(&object.address(&result.subject)));
+        result.objects.push(object);
     }
+    fields.keep_rest(state, || place_of_result(&result.address()));
+    state.checks.push(result);
+    Ok(())
+}
 
-    pub fn into_result(self) -> Result<CheckResult, String> {
-        let (module, subject, _) = parse_address(&self.object_kind, &self.config_addr)?;
-        let objects = self.objects.into_iter().flatten().map(|object| {
-            let (module, _, key) = parse_address(&self.object_kind, &object.object_addr)?;
-            Ok(ObjectCheck { module, key, status: parse_status(&object.status), failures: object.failure_messages })
-        });
-        let objects = objects.collect::<Result<_, String>>()?;
-        Ok(CheckResult { module: module.path(), subject, status: parse_status(&self.status), objects })
+pub fn place_of_result(address: &str) -> String {
+    format!("check_results/{address}")
+}
+
+pub fn place_of_object(address: &str) -> String {
+    format!("check_results/objects/{address}")
+}
+
+pub fn object_kind(subject: &CheckSubject) -> &'static str {
+    match subject {
+        CheckSubject::Resource(_) => "resource",
+        CheckSubject::Output(_) => "output",
+        CheckSubject::Check(_) => "check",
+        CheckSubject::Variable(_) => "var",
     }
 }
 

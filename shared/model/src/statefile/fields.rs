@@ -1,6 +1,7 @@
 //! The small fields of a state file. Those that many objects repeat are parsed once and shared.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use hectare_value::{Path, Step, Str};
 use rustc_hash::FxHashMap;
@@ -8,11 +9,40 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{ConfigResource, Dependencies, Key, ModuleInstance, Provider, ProviderConfig, TERRAFORM_REGISTRY};
+use crate::{ConfigResource, Dependencies, Key, ModuleInstance, Provider, ProviderConfig, State, TERRAFORM_REGISTRY};
 
 /// A JSON string, borrowed unless it has escapes.
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+
+/// A small JSON object. Once its known fields are taken, the unknown ones are left.
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct Fields<'a>(#[serde(borrow)] BTreeMap<Text<'a>, &'a RawValue>);
+
+impl<'a> Fields<'a> {
+    pub fn take_raw(&mut self, name: &'static str) -> Result<&'a str, String> {
+        self.0.remove(&Text(name.into())).map(RawValue::get).ok_or_else(|| format!("missing field `{name}`"))
+    }
+
+    /// One that is absent counts as null.
+    pub fn take<T: Deserialize<'a>>(&mut self, name: &'static str) -> Result<T, String> {
+        let raw = self.take_raw(name);
+        let parsed = serde_json::from_str(raw.clone().unwrap_or("null"));
+        parsed.map_err(|_| raw.err().unwrap_or_else(|| format!("{name:?} has the wrong type")))
+    }
+
+    pub fn keep_rest(self, state: &mut State, place: impl FnOnce() -> String) {
+        if !self.0.is_empty() {
+            let rest = self.0.into_iter().map(|(Text(name), raw)| (name.into(), compact(raw).into()));
+            state.unknown_nested_fields.insert(place(), rest.collect());
+        }
+    }
+}
+
+pub fn place_of_output(name: &str) -> String {
+    format!("outputs/{name}")
+}
 
 #[derive(Default)]
 pub struct Interner<'a> {

@@ -9,11 +9,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hectare_lang::is_identifier;
 use hectare_value::{Str, Type, json};
 use serde::Deserialize;
+use serde::de::value::MapAccessDeserializer;
 use serde::de::{DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::checks::StoredCheck;
-use super::fields::{Interner, Text, compact, instance_key};
+use super::checks::read_result;
+use super::fields::{Fields, Interner, Text, compact, instance_key, place_of_output};
 use super::{FORMAT_VERSION, StateFileError};
 use crate::{
     Attributes, DeposedKey, Identity, InstanceState, Key, Mode, ModuleInstance, Object, ObjectData, OutputState,
@@ -77,15 +78,12 @@ impl<'de> Visitor<'de> for File {
                 "serial" => state.revision.serial = map.next_value()?,
                 "lineage" => state.revision.lineage = map.next_value()?,
                 "outputs" => {
-                    let outputs: Option<BTreeMap<Str, Output>> = map.next_value()?;
-                    state.outputs.extend(outputs.into_iter().flatten().map(|(name, output)| (name, output.0)));
+                    for (name, fields) in map.next_value::<Option<BTreeMap<Str, Fields>>>()?.into_iter().flatten() {
+                        read_output(name, fields, &mut state).map_err(A::Error::custom)?;
+                    }
                 }
                 "resources" => map.next_value_seed(Each(Resources(&mut interner, &mut state.resources)))?,
-                "check_results" => {
-                    let checks: Option<Vec<StoredCheck>> = map.next_value()?;
-                    let checks = checks.into_iter().flatten().map(StoredCheck::into_result);
-                    state.checks = checks.collect::<Result<_, _>>().map_err(A::Error::custom)?;
-                }
+                "check_results" => map.next_value_seed(Each(Checks(&mut state)))?,
                 _ => state.unknown_fields.push((name.into(), compact(map.next_value()?).into())),
             }
         }
@@ -93,27 +91,16 @@ impl<'de> Visitor<'de> for File {
     }
 }
 
-struct Output(OutputState);
-
-impl<'de> Deserialize<'de> for Output {
-    fn deserialize<D: Deserializer<'de>>(reader: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Fields<'a> {
-            #[serde(borrow)]
-            value: &'a RawValue,
-            #[serde(rename = "type")]
-            ty: &'a RawValue,
-            #[serde(default)]
-            sensitive: bool,
-        }
-        let Fields { value, ty, sensitive } = Fields::deserialize(reader)?;
-        let ty = Type::from_json(ty.get().as_bytes())
-            .map_err(|error| D::Error::custom(format!("an output has an invalid type ({error})")))?;
-        // The cause could quote a sensitive value.
-        let value = json::decode(value.get().as_bytes(), &ty)
-            .map_err(|_| D::Error::custom("an output's value does not have its type"))?;
-        Ok(Output(OutputState { value, sensitive }))
-    }
+fn read_output(name: Str, mut fields: Fields, state: &mut State) -> Result<(), String> {
+    let ty = Type::from_json(fields.take_raw("type")?.as_bytes())
+        .map_err(|error| format!("the output {name:?} has an invalid type ({error})"))?;
+    // The cause could quote a sensitive value.
+    let value = json::decode(fields.take_raw("value")?.as_bytes(), &ty)
+        .map_err(|_| format!("the value of the output {name:?} does not have its type"))?;
+    let sensitive = fields.take::<Option<bool>>("sensitive")?.unwrap_or_default();
+    fields.keep_rest(state, || place_of_output(&name));
+    state.outputs.insert(name, OutputState { value, sensitive });
+    Ok(())
 }
 
 /// Takes in the objects of a JSON array as they are parsed.
@@ -170,6 +157,16 @@ impl<'de, T: Absorb<'de>> Visitor<'de> for Item<'_, T> {
 
     fn visit_map<A: MapAccess<'de>>(self, item: A) -> Result<(), A::Error> {
         self.0.absorb(item)
+    }
+}
+
+struct Checks<'a>(&'a mut State);
+
+impl<'de> Absorb<'de> for Checks<'_> {
+    const ITEM: &'static str = "check result";
+
+    fn absorb<A: MapAccess<'de>>(&mut self, map: A) -> Result<(), A::Error> {
+        read_result(Fields::deserialize(MapAccessDeserializer::new(map))?, self.0).map_err(A::Error::custom)
     }
 }
 

@@ -14,7 +14,7 @@ fn sample() -> Json {
     ]);
     json!({
         "version": 4, "terraform_version": TERRAFORM_VERSION, "serial": 7, "lineage": "l", "later": {"a": [1]},
-        "outputs": {"o": {"value": ["x"], "type": ["set", "string"], "sensitive": true}},
+        "outputs": {"o": {"value": ["x"], "type": ["set", "string"], "sensitive": true, "later": [1]}},
         "resources": [
             {"mode": "managed", "type": "a_b", "name": "keyed", "instances": [
                 {"index_key": "k \"q\"", "provider": "provider[\"example.test/x/a\"].zone[\"k\"]", "schema_version": 0,
@@ -30,8 +30,8 @@ fn sample() -> Json {
             ]},
         ],
         "check_results": [
-            {"object_kind": "var", "config_addr": "module.m.var.v", "status": "fail", "objects": [
-                {"object_addr": "module.m[\"a.b\"].var.v", "status": "fail", "failure_messages": ["No."]},
+            {"object_kind": "var", "config_addr": "module.m.var.v", "status": "fail", "later": 2, "objects": [
+                {"object_addr": "module.m[\"a.b\"].var.v", "status": "fail", "failure_messages": ["No."], "later": 3},
             ]},
             {"object_kind": "resource", "config_addr": "a_b.keyed", "status": "unknown", "objects": null},
         ],
@@ -100,7 +100,8 @@ fn damage_is_refused_with_its_place() {
         ("/resources/1/name", json!("a b"), "\"a b\" cannot be a resource's type or name"),
         ("/resources/1/module", json!("m"), "\"m\" is not the address of a module"),
         ("/resources/0", sample()["resources"][1].clone(), "a_b.c is listed twice at line"),
-        ("/outputs/o/value", json!("secret"), "an output's value does not have its type at line"),
+        ("/outputs/o/value", json!("secret"), "the value of the output \"o\" does not have its type at line"),
+        ("/check_results/0/status", json!(1), "\"status\" has the wrong type at line"),
     ] {
         let message = refusal(pointer, value);
         assert!(message.contains(cause), "{message}");

@@ -8,12 +8,12 @@ use hectare_value::json;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::checks::StoredCheck;
-use super::fields::stored_path;
+use super::checks::{object_kind, place_of_object, place_of_result};
+use super::fields::{place_of_output, stored_path};
 use super::{FORMAT_VERSION, TERRAFORM_VERSION};
 use crate::{
-    Attributes, ConfigResource, Dependencies, DeposedKey, Key, Object, ObjectData, OutputState, ResourceAddr,
-    ResourceState, State, UnknownFields,
+    Attributes, CheckResult, ConfigResource, Dependencies, DeposedKey, Key, Object, ObjectData, OutputState,
+    ResourceAddr, ResourceState, State, UnknownFields,
 };
 
 /// Buffers by itself. The state's doubts have no place in the file.
@@ -40,6 +40,7 @@ impl<W: Write> Writer<W> {
             self.next_line(at)?;
             self.value(name)?;
             self.output(output)?;
+            self.close(state, || place_of_output(name))?;
         }
         self.raw("},\n\"resources\":[")?;
         for (at, (addr, resource)) in state.resources.iter().enumerate() {
@@ -47,8 +48,7 @@ impl<W: Write> Writer<W> {
             self.resource(addr, resource)?;
         }
         self.raw("],\n\"check_results\":")?;
-        let checks: Vec<_> = state.checks.iter().map(StoredCheck::new).collect();
-        self.value(&Some(checks).filter(|checks| !checks.is_empty()))?;
+        self.list_or_null(&state.checks, |writer, result| writer.check_result(result, state))?;
         self.unknown_fields(&state.unknown_fields)?;
         self.raw("}\n")
     }
@@ -58,7 +58,43 @@ impl<W: Write> Writer<W> {
         self.raw(":{\"value\":")?;
         self.raw(&json::encode(&output.value, &ty).map_err(io::Error::other)?)?;
         self.raw_field("type", &ty.to_json())?;
-        self.raw(if output.sensitive { ",\"sensitive\":true}" } else { "}" })
+        self.raw(if output.sensitive { ",\"sensitive\":true" } else { "" })
+    }
+
+    fn check_result(&mut self, result: &CheckResult, state: &State) -> io::Result<()> {
+        write!(self.out, "{{\"object_kind\":\"{}\"", object_kind(&result.subject))?;
+        let address = result.address();
+        self.field("config_addr", &address)?;
+        self.field("status", result.status.as_str())?;
+        self.raw(",\"objects\":")?;
+        self.list_or_null(&result.objects, |writer, object| {
+            let address = object.address(&result.subject);
+            writer.raw("{\"object_addr\":")?;
+            writer.value(&address)?;
+            writer.field("status", object.status.as_str())?;
+            if !object.failures.is_empty() {
+                writer.field("failure_messages", &object.failures)?;
+            }
+            writer.close(state, || place_of_object(&address))
+        })?;
+        self.close(state, || place_of_result(&address))
+    }
+
+    fn list_or_null<T>(&mut self, items: &[T], write: impl Fn(&mut Self, &T) -> io::Result<()>) -> io::Result<()> {
+        for (at, item) in items.iter().enumerate() {
+            self.raw(if at == 0 { "[" } else { "," })?;
+            write(self, item)?;
+        }
+        self.raw(if items.is_empty() { "null" } else { "]" })
+    }
+
+    /// Ends an output or a check result with the unknown fields that it was read with.
+    fn close(&mut self, state: &State, place: impl FnOnce() -> String) -> io::Result<()> {
+        let nested = &state.unknown_nested_fields;
+        if let Some(fields) = (!nested.is_empty()).then(place).and_then(|place| nested.get(&place)) {
+            self.unknown_fields(fields)?;
+        }
+        self.raw("}")
     }
 
     fn resource(&mut self, addr: &ResourceAddr, resource: &ResourceState) -> io::Result<()> {
