@@ -11,16 +11,20 @@ mod install;
 mod interrupt;
 mod json;
 mod project;
-mod render;
 mod testing;
 mod ui;
 
 use std::process::ExitCode;
 use std::{env, thread};
 
+use hectare_lang::Diagnostic;
+use hectare_render as render;
+use hectare_telemetry::trace::Span;
+use hectare_telemetry::{finish_tracing, start_tracing};
+
 use crate::args::Invocation;
 use crate::commands::Context;
-use crate::failure::{Outcome, failed};
+use crate::failure::{Outcome, failed, sentence};
 use crate::ui::Ui;
 
 #[global_allocator]
@@ -58,7 +62,19 @@ fn run(words: Vec<String>, ui: &mut Ui) -> Outcome<u8> {
             ui.configure(command.json, &args)?;
             let workdir = project::Workdir::enter(directory.as_deref())?;
             let context = Context { args: &args, ui, workdir: &workdir, installed: &Default::default() };
-            actix::System::new().block_on((command.run)(context))
+            traced(command.name, ui, || actix::System::new().block_on((command.run)(context)))
         }
     }
+}
+
+/// Trouble with traces never fails a command.
+fn traced(name: &str, ui: &Ui, command: impl FnOnce() -> Outcome<u8>) -> Outcome<u8> {
+    let warn = |error| ui.report(Diagnostic::warning("Cannot send traces", sentence(format_args!("{error:#}"))).into());
+    start_tracing("hectare").unwrap_or_else(warn);
+    let span = Span::of_process(|| (format!("hectare {name}").into(), Vec::new()));
+    let (_inside, outcome) = (span.enter(), command());
+    span.fail_if(|| outcome.is_err());
+    drop(span);
+    finish_tracing().unwrap_or_else(warn);
+    outcome
 }

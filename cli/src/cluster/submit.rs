@@ -30,6 +30,7 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Out
         parallelism: args.positive_number("parallelism")?.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
         pool: args.value("pool").map(String::from),
         user: lock_request(cluster.context, "")?.who,
+        trace_context: hectare_telemetry::trace::carrier(),
         ..Submission::default()
     };
     let request = match describe(work, &mut submission)? {

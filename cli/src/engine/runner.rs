@@ -44,6 +44,7 @@ impl Runner {
             files: Arc::new(DiskFiles { root: context.workdir.root.clone().into() }),
             remote_states: Arc::new(OtherStates),
             events,
+            loads: Box::new(drop),
             parallelism: context.args.positive_number("parallelism")?,
             pool: None,
         });
@@ -110,12 +111,16 @@ fn start_worker(setup: SessionSetup) -> Outcome<Session> {
         None => MemoryBudget::default(),
     };
     let (started, session) = mpsc::channel();
+    let trace = hectare_telemetry::trace::Context::current();
     let serve = async move {
         let _ = started.send(Session::start_within(setup, Arc::new(memory)));
         std::future::pending::<()>().await;
     };
     let builder = thread::Builder::new().name("worker".into()).stack_size(STACK_BYTES);
-    let thread = builder.spawn(move || actix::System::new().block_on(serve));
+    let thread = builder.spawn(move || {
+        let _inside = trace.attach();
+        actix::System::new().block_on(serve)
+    });
     let session = thread.map_err(|error| error.to_string()).and_then(|_| session.recv().map_err(|it| it.to_string()));
     session.map_err(|cause| failed("Cannot start the worker", cause))
 }

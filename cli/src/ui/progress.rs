@@ -97,6 +97,7 @@ impl Reporter {
             Event::Output { task, line } => {
                 self.running.get(&task).inspect(|running| show(&running.step, Moment::Said(&line)));
             }
+            Event::Progress(_) => {}
             Event::Notice(text) if self.format == Format::Events => drop(json::events::log(&text, &mut self.pending)),
             Event::Notice(text) => drop(writeln!(self.pending, "{text}")),
         }
@@ -138,7 +139,16 @@ mod tests {
     fn a_step_is_recalled_every_ten_seconds_until_it_ends() {
         let addr = "a_b.c[0]".parse().unwrap();
         let label = Some(("id".into(), "x".into()));
-        let step = Step { task: TaskId(1), addr, deposed: None, activity: Activity::Update, label, worker: "w".into() };
+        let step = Step {
+            task: TaskId(1),
+            addr,
+            deposed: None,
+            activity: Activity::Update,
+            label,
+            worker: "w".into(),
+            started_at: Duration::ZERO,
+            after: None,
+        };
         let (format, colour, start) = (Format::Text, Colour::Off, Instant::now());
         let mut reporter = Reporter { format, colour, running: BTreeMap::new(), pending: Vec::new() };
         reporter.absorb(Event::Started(step.clone()), start);

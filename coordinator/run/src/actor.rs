@@ -9,8 +9,8 @@ use std::time::Duration;
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, System, WrapFuture};
 use hectare_engine::{Effect, Engine, Port};
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Finding, Order, Record, Report};
-use hectare_scheduler::{Scheduler, WorkerId, WorkerInfo};
+use hectare_model::{Finding, Order, Record, Report, Stage, TaskId};
+use hectare_scheduler::{Load, Scheduler, WorkerId, WorkerInfo};
 use tokio::sync::oneshot;
 
 use crate::journal::{Append, JournalTarget, JournalWriter};
@@ -29,6 +29,7 @@ pub struct RunActor {
     workers: BTreeMap<WorkerId, Box<dyn Fn(Order) + Send>>,
     remote_states: Arc<dyn RemoteStates>,
     progress: Progress,
+    loads: Box<dyn FnMut(Vec<Load>) + Send>,
     job: Option<Job>,
 }
 
@@ -46,7 +47,13 @@ struct Job {
 type Start = Box<dyn FnOnce(&Rc<Port>) -> Engine<()> + Send>;
 
 pub enum Command {
-    Start { start: Start, journal: Option<JournalTarget>, end: oneshot::Sender<Diagnostics> },
+    Start {
+        start: Start,
+        journal: Option<JournalTarget>,
+        end: oneshot::Sender<Diagnostics>,
+    },
+    /// The next job is this stage, of so many objects.
+    Announce(Stage, u64),
     Joined(WorkerInfo, Box<dyn Fn(Order) + Send>),
     Draining(WorkerId),
     Lost(WorkerId),
@@ -98,6 +105,7 @@ impl Handler<Command> for RunActor {
                 });
                 self.tick(context);
             }
+            Command::Announce(stage, total) => self.progress.begin(stage, total),
             Command::Joined(worker, orders) => {
                 self.workers.insert(worker.id, orders);
                 self.scheduler.worker_joined(worker);
@@ -108,7 +116,7 @@ impl Handler<Command> for RunActor {
                 self.scheduler.worker_lost(id);
                 self.released(id, Vec::new());
             }
-            Command::Report(id, report) => self.absorb(id, report),
+            Command::Report(id, report) => self.absorb(id, report, context),
             Command::Interrupt if self.port.is_stopped() => {
                 self.workers.values().for_each(|orders| orders(Order::Stop))
             }
@@ -126,21 +134,29 @@ impl RunActor {
             workers: BTreeMap::new(),
             remote_states: setup.remote_states,
             progress: Progress::new(setup.events),
+            loads: setup.loads,
             job: None,
         }
     }
 
-    fn absorb(&mut self, worker: WorkerId, report: Report) {
+    fn absorb(&mut self, worker: WorkerId, report: Report, context: &mut Context<Self>) {
         match report {
             Report::Outcomes(outcomes) => {
+                let mut answered = Vec::with_capacity(outcomes.len());
                 for outcome in outcomes {
                     if let Some(task) = self.scheduler.finished(worker, &outcome) {
-                        self.progress.finished(&task, &outcome, self.scheduler.worker_name(worker));
-                        self.port.absorb(outcome);
+                        let cause = self.progress.finished(&task, &outcome, self.scheduler.worker_name(worker));
+                        answered.push((outcome, cause));
                     }
                 }
                 // The freed slots are filled first, so that providers work while the engine does.
                 self.dispatch();
+                // One at a time, which tells what each new task was waiting for: the critical path is made of that.
+                for (outcome, cause) in answered {
+                    self.port.absorb(outcome);
+                    self.advance_engine();
+                    self.take_effects(cause, context);
+                }
             }
             Report::Progress(task, line) => self.progress.output(task, line),
             Report::Released(findings) => self.released(worker, findings),
@@ -149,8 +165,11 @@ impl RunActor {
 
     fn turn(&mut self, context: &mut Context<Self>) {
         loop {
+            if self.job.as_ref().is_some_and(|job| job.engine.is_some()) {
+                self.port.set_window(self.scheduler.window());
+            }
             self.advance_engine();
-            self.take_effects(context);
+            self.take_effects(None, context);
             if !self.dispatch() {
                 break;
             }
@@ -165,7 +184,6 @@ impl RunActor {
     fn advance_engine(&mut self) {
         let Some(job) = self.job.as_mut() else { return };
         let Some(engine) = job.engine.as_mut() else { return };
-        self.port.set_window(self.scheduler.window());
         match catch_unwind(AssertUnwindSafe(|| engine.advance())) {
             Ok(Some(())) => job.engine = None,
             Ok(None) if self.port.is_waiting() => {}
@@ -177,10 +195,13 @@ impl RunActor {
         }
     }
 
-    fn take_effects(&mut self, context: &mut Context<Self>) {
+    fn take_effects(&mut self, cause: Option<TaskId>, context: &mut Context<Self>) {
         for effect in self.port.take_effects() {
             match effect {
-                Effect::Run(ready) => self.scheduler.submit(ready.task, ready.urgency, ready.intent),
+                Effect::Run(ready) => {
+                    self.progress.ready(ready.task.id, cause);
+                    self.scheduler.submit(ready.task, ready.urgency, ready.intent);
+                }
                 Effect::Record(record) => self.scheduler.record(record),
                 Effect::ReadRemoteState(request) => {
                     let read = read_remote_state(self.remote_states.clone(), request).into_actor(self);
@@ -245,7 +266,9 @@ impl RunActor {
         context.run_later(TICK, |run, context| {
             if run.job.as_ref().is_some_and(|job| job.engine.is_some()) {
                 run.progress.waiting_for(run.scheduler.wanting());
+                run.progress.tick();
                 run.progress.flush();
+                (run.loads)(run.scheduler.loads());
                 if let Some(records) = run.scheduler.records_waiting() {
                     run.append(records, context);
                 }
@@ -282,6 +305,8 @@ impl RunActor {
         if waiting.is_empty()
             && let Some(job) = self.job.take()
         {
+            self.progress.end();
+            (self.loads)(Vec::new());
             let _ = job.end.send(job.diagnostics);
         }
     }

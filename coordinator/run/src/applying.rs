@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use hectare_config::Config;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Plan, State, Tally, Variables};
+use hectare_model::{Plan, Stage, State, Tally, Variables};
 use hectare_store::{Store, successor};
 
 use crate::Run;
@@ -75,6 +75,7 @@ impl Run {
         reached: Option<State>,
     ) -> Applied {
         let (plan, store) = (journal.plan.clone(), journal.store.clone());
+        let _span = self.announce(Stage::Apply, crate::progress::total_of(&plan));
         let job = async move |port: std::rc::Rc<_>| {
             let applied = hectare_engine::apply(&port, config, &plan, variables, reached).await;
             ((applied.state, applied.tally, applied.records), applied.diagnostics)

@@ -2,11 +2,12 @@
 
 use std::future::Future;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use actix::{Actor, Context, Handler, Message, ResponseFuture};
 use hectare_model::{Plan, Record, Revision, State};
 use hectare_store::{Store, StoreError};
+use hectare_telemetry::metrics::JOURNAL_APPENDS;
 
 /// How long a store may stay out of reach before the run gives up on it.
 const PAUSES: [u64; 9] = [100, 200, 500, 1000, 2000, 4000, 8000, 15000, 30000];
@@ -74,7 +75,9 @@ impl Handler<Append> for JournalWriter {
             if target.base().is_none() {
                 target.start_from(target.plan.prior.clone()).await?;
             }
+            let since = Instant::now();
             persist(|| target.store.append(records.clone())).await?;
+            JOURNAL_APPENDS.observe([], since.elapsed());
             // A fold that cannot read can wait: the records are safe.
             match if is_long { target.store.read().await.ok().flatten() } else { None } {
                 Some(state) => target.start_from(state).await,

@@ -1,21 +1,56 @@
 //! Turns tasks and outcomes into the events that a user sees.
 
-use std::time::Instant;
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use hectare_model::{Activity, Event, InstanceCall, Origin, Outcome, Reply, Step, Task, TaskId, Work};
+use hectare_model::{
+    Action, Activity, Change, Event, Headway, InstanceCall, Mode, Origin, Outcome, Plan, Reply, Stage, Step, Task,
+    TaskId, Work,
+};
 use hectare_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
 pub struct Progress {
     sink: Box<dyn FnMut(Vec<Event>) + Send>,
     events: Vec<Event>,
-    running: FxHashMap<TaskId, (Step, Instant)>,
+    running: FxHashMap<TaskId, Step>,
     waiting_for: Option<String>,
+    /// One moment, by both clocks.
+    origin: (Instant, Duration),
+    /// For each task that is ready or running, the step that it waited for last.
+    causes: FxHashMap<TaskId, TaskId>,
+    headway: Option<Headway>,
+    told_done: u64,
 }
 
 impl Progress {
     pub fn new(sink: Box<dyn FnMut(Vec<Event>) + Send>) -> Progress {
-        Progress { sink, events: Vec::new(), running: FxHashMap::default(), waiting_for: None }
+        let origin = (Instant::now(), UNIX_EPOCH.elapsed().unwrap_or_default());
+        let (events, running, waiting_for, causes, headway, told_done) = Default::default();
+        Progress { sink, events, running, waiting_for, origin, causes, headway, told_done }
+    }
+
+    pub fn begin(&mut self, stage: Stage, total: u64) {
+        let (started_at, elapsed) = (self.now(), Duration::ZERO);
+        self.headway = Some(Headway { stage, started_at, elapsed, done: 0, total: Some(total), is_over: false });
+        self.tell_headway();
+    }
+
+    pub fn tick(&mut self) {
+        if self.headway.is_some_and(|headway| headway.done != self.told_done) {
+            self.tell_headway();
+        }
+    }
+
+    pub fn end(&mut self) {
+        self.headway.iter_mut().for_each(|headway| headway.is_over = true);
+        self.tell_headway();
+        self.headway = None;
+        self.causes.clear();
+        self.flush();
+    }
+
+    pub fn ready(&mut self, task: TaskId, cause: Option<TaskId>) {
+        self.causes.extend(cause.map(|cause| (task, cause)));
     }
 
     pub fn started(&mut self, task: &Task, worker: &str) {
@@ -29,16 +64,23 @@ impl Progress {
             activity,
             label,
             worker: worker.into(),
+            started_at: self.now(),
+            after: self.causes.get(&task.id).copied(),
         };
         // Only the provider can tell the id of a stored object, so a refresh is announced with its outcome.
         if step.activity != Activity::Refresh {
             self.events.push(Event::Started(step.clone()));
         }
-        self.running.insert(task.id, (step, Instant::now()));
+        self.running.insert(task.id, step);
     }
 
-    pub fn finished(&mut self, task: &Task, outcome: &Outcome, worker: &str) {
-        let Some((mut step, since)) = self.running.remove(&task.id) else { return };
+    /// Gives the cause of whatever the outcome makes ready: this task, or if it is no step, its own cause.
+    pub fn finished(&mut self, task: &Task, outcome: &Outcome, worker: &str) -> Option<TaskId> {
+        if let Some((headway, call)) = self.headway.as_mut().zip(task.instance()) {
+            headway.done += u64::from(counts(&call.work));
+        }
+        let cause = self.causes.remove(&task.id);
+        let Some(mut step) = self.running.remove(&task.id) else { return cause };
         let value = match &outcome.reply {
             Reply::Applied(Some(object)) | Reply::Read(object) => Some(&object.value),
             Reply::Planned(planned) => {
@@ -53,12 +95,13 @@ impl Progress {
         }
         let succeeded =
             !outcome.has_errors() && !matches!(outcome.reply, Reply::Failed | Reply::Lost | Reply::NotStarted);
-        self.events.push(Event::Finished { step, elapsed: since.elapsed(), succeeded });
+        self.events.push(Event::Finished { elapsed: self.now() - step.started_at, step, succeeded });
+        Some(task.id)
     }
 
     pub fn unanswered(&mut self, task: TaskId) {
-        if let Some((step, since)) = self.running.remove(&task).filter(|(step, _)| step.activity != Activity::Refresh) {
-            self.events.push(Event::Finished { step, elapsed: since.elapsed(), succeeded: false });
+        if let Some(step) = self.running.remove(&task).filter(|step| step.activity != Activity::Refresh) {
+            self.events.push(Event::Finished { elapsed: self.now() - step.started_at, step, succeeded: false });
         }
     }
 
@@ -79,6 +122,30 @@ impl Progress {
             (self.sink)(std::mem::take(&mut self.events));
         }
     }
+
+    fn tell_headway(&mut self) {
+        let Some(headway) = self.headway else { return };
+        let (elapsed, total) = (self.now() - headway.started_at, headway.total.filter(|total| *total >= headway.done));
+        self.told_done = headway.done;
+        self.events.push(Event::Progress(Headway { elapsed, total, ..headway }));
+    }
+
+    fn now(&self) -> Duration {
+        self.origin.1 + self.origin.0.elapsed()
+    }
+}
+
+/// How far `done` comes when all of the plan is applied.
+pub fn total_of(plan: &Plan) -> u64 {
+    let tasks = |change: &Change| match change.addr.resource.mode {
+        Mode::Managed => u64::from(change.action.writes()) + u64::from(change.action.destroys()),
+        _ => u64::from(change.action == Action::Read),
+    };
+    plan.changes.iter().map(tasks).sum()
+}
+
+fn counts(work: &Work) -> bool {
+    matches!(work, Work::Plan(_) | Work::Write(_) | Work::Destroy { .. } | Work::Read { .. })
 }
 
 /// None for work that is not worth a line.

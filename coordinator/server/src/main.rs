@@ -2,6 +2,7 @@
 
 mod api;
 mod crew;
+mod monitor;
 mod options;
 mod runs;
 mod states;
@@ -14,9 +15,9 @@ use std::time::Duration;
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
-use tracing_subscriber::EnvFilter;
 
 use crate::crew::Crew;
+use crate::monitor::Monitor;
 use crate::options::{Options, Secrets};
 use crate::runs::Runs;
 use crate::states::States;
@@ -39,31 +40,34 @@ pub struct Coordinator {
 
 fn main() {
     let options = Options::parse();
-    let filter = EnvFilter::try_from_env("HECTARE_LOG").unwrap_or_else(|_| "info".into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr).init();
+    let telemetry = options.telemetry;
+    telemetry.start("hectare-coordinator");
     let threads = || {
         let mut threads = tokio::runtime::Builder::new_multi_thread();
         threads.enable_all().thread_stack_size(STACK_BYTES).build().expect("the system gives a new process threads")
     };
     let system = actix::System::with_tokio_rt(threads);
-    let outcome = system.block_on(run(options)).inspect_err(|error| eprintln!("error: {error:#}"));
     // Waits for no thread: a run that is still going has lost the right to save anything.
-    std::process::exit(outcome.is_err().into())
+    telemetry.exit(system.block_on(run(options)))
 }
 
 async fn run(options: Options) -> anyhow::Result<()> {
     let (secrets, server) = (Secrets::from_environment()?, options.server()?);
     let mut signals = termination_signals()?;
+    let monitor = Monitor::default();
+    options.telemetry.monitor(monitor.clone()).await?;
     let candidate = tokio::select! {
         candidate = Candidate::connect(&options.etcd) => candidate?,
         _ = signals.recv() => return Ok(()),
     };
+    monitor.has_lease();
     let outcome = async {
         let etcd = tokio::select! {
             etcd = candidate.campaign(secrets.keyring.clone()) => etcd?,
             _ = signals.recv() => return Ok(()),
         };
         let coordinator = Arc::new(take_office(etcd, &options, &secrets).await?);
+        monitor.leads(coordinator.clone());
         tokio::select! {
             served = api::serve(server, options.listen, coordinator.clone()) => served,
             () = wind_down(&coordinator.runs, &mut signals) => Ok(()),

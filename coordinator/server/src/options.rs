@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Parser, value_parser};
+use hectare_telemetry::Telemetry;
 use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
 
 use crate::storage::Keyring;
@@ -20,7 +21,7 @@ const SHORTEST_TOKEN: usize = 16;
 #[derive(Parser)]
 #[command(version)]
 pub struct Options {
-    /// Where submitters and workers connect
+    /// Where submitters, workers and browsers connect
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
     pub listen: SocketAddr,
     /// The certificate to serve TLS with, in PEM
@@ -45,6 +46,8 @@ pub struct Options {
     pub history: u16,
     #[command(flatten)]
     pub runs: RunLimits,
+    #[command(flatten)]
+    pub telemetry: Telemetry,
 }
 
 #[derive(Args)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hectare_model::{Activity, DeposedKey, Event, Step, TaskId};
+use hectare_model::{Activity, DeposedKey, Event, Headway, Stage, Step, TaskId};
 
 use super::event::Kind;
 use super::step::Activity as Doing;
@@ -16,6 +16,7 @@ impl From<Event> for wire::Event {
             Event::Finished { step, elapsed, succeeded: false } => Kind::Failed(step_to_wire(step, elapsed)),
             Event::Output { task, line } => Kind::Output(wire::Output { task: task.0, line }),
             Event::Notice(text) => Kind::Notice(text),
+            Event::Progress(headway) => Kind::Progress(headway_to_wire(headway)),
         };
         wire::Event { kind: Some(kind) }
     }
@@ -32,7 +33,31 @@ impl Kind {
             }
             Kind::Output(output) => Event::Output { task: TaskId(output.task), line: output.line },
             Kind::Notice(text) => Event::Notice(text),
+            Kind::Progress(progress) => Event::Progress(headway_from_wire(progress)),
         })
+    }
+}
+
+fn headway_to_wire(Headway { stage, started_at, elapsed, done, total, is_over }: Headway) -> wire::Progress {
+    let stage = match stage {
+        Stage::Plan => wire::progress::Stage::Plan,
+        Stage::Apply => wire::progress::Stage::Apply,
+    };
+    let (started_at_microseconds, elapsed_microseconds) = (started_at.as_micros() as u64, elapsed.as_micros() as u64);
+    wire::Progress { stage: stage.into(), started_at_microseconds, elapsed_microseconds, done, total, is_over }
+}
+
+fn headway_from_wire(progress: wire::Progress) -> Headway {
+    Headway {
+        stage: match progress.stage() {
+            wire::progress::Stage::Plan => Stage::Plan,
+            wire::progress::Stage::Apply => Stage::Apply,
+        },
+        started_at: Duration::from_micros(progress.started_at_microseconds),
+        elapsed: Duration::from_micros(progress.elapsed_microseconds),
+        done: progress.done,
+        total: progress.total,
+        is_over: progress.is_over,
     }
 }
 
@@ -59,6 +84,8 @@ fn step_to_wire(step: Step, elapsed: Duration) -> wire::Step {
         label_value: label_value.unwrap_or_default().into(),
         worker: step.worker.into(),
         elapsed_microseconds: elapsed.as_micros() as u64,
+        started_at_microseconds: step.started_at.as_micros() as u64,
+        after: step.after.map(|task| task.0),
     }
 }
 
@@ -81,5 +108,7 @@ fn step_from_wire(step: wire::Step) -> Result<Step, Malformed> {
         activity,
         label: step.label_name.map(|name| (name.into(), step.label_value.into())),
         worker: step.worker.into(),
+        started_at: Duration::from_micros(step.started_at_microseconds),
+        after: step.after.map(TaskId),
     })
 }

@@ -22,6 +22,27 @@ pub enum Event {
     },
     /// Something to know about the run as a whole, such as what it is waiting for.
     Notice(String),
+    /// Comes when a stage begins, a few times a second while it advances, and when it is over.
+    Progress(Headway),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Headway {
+    pub stage: Stage,
+    /// Since 1970.
+    pub started_at: Duration,
+    pub elapsed: Duration,
+    /// In objects. A replaced one counts twice.
+    pub done: u64,
+    /// None if it cannot be known, as for a plan that has come past the objects of the state.
+    pub total: Option<u64>,
+    pub is_over: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    Plan,
+    Apply,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +54,10 @@ pub struct Step {
     /// The attribute that best identifies the object, and its value: `id`, `vpc-123`.
     pub label: Option<(Str, Str)>,
     pub worker: Str,
+    /// Since 1970.
+    pub started_at: Duration,
+    /// The step whose end made this one ready. Followed back from the last step, these are the critical path.
+    pub after: Option<TaskId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

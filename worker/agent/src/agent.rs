@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, timeout};
 
 use crate::handover::Estate;
+use crate::monitor;
 use crate::posting::{Busy, Message, Posting};
 use crate::stream::{self, News};
 use crate::workplace::Premises;
@@ -54,6 +55,7 @@ pub async fn serve(dialer: Dialer, hello: Hello, premises: Arc<Premises>) -> any
         let stream = tokio::spawn(stream::keep(dialer.clone(), hello, tell));
         let mut agent = Agent::new(dialer.clone(), premises.clone(), messages, &busy);
         let ending = agent.run(&mut news, &mut outbox, &mut signals).await;
+        monitor::set_ready(false);
         if agent.quiet_beats.is_some() || !matches!(ending, Ok(Ending::StartAfresh)) {
             agent.close_all().await;
             agent.take_leave(&mut news, &mut outbox).await;
@@ -86,6 +88,7 @@ impl<'a> Agent<'a> {
         let mut heartbeat = tokio::time::interval(HEARTBEAT);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            monitor::set_ready(self.ledger.is_attached() && self.quiet_beats.is_none());
             let next = tokio::select! {
                             // After a pause of the process, old frames are waiting, and must not pass for a sign of life.
                             Some(news) = news.recv() => self.check_lease().map_or_else(|| self.hear(news), |end| Ok(Some(end)))?,

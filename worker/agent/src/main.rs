@@ -2,6 +2,7 @@
 
 mod agent;
 mod handover;
+mod monitor;
 mod posting;
 mod receipts;
 mod stream;
@@ -19,10 +20,11 @@ use hectare_cluster::link::VERSION;
 use hectare_install::Installer;
 use hectare_proto::cluster::{DEFAULT_POOL, Hello};
 use hectare_runtime::{MemoryBudget, parse_size};
+use hectare_telemetry::Telemetry;
 use tokio::sync::Semaphore;
-use tracing_subscriber::EnvFilter;
 
 use crate::handover::Estate;
+use crate::monitor::Monitor;
 use crate::receipts::Receipts;
 use crate::workplace::Premises;
 
@@ -51,16 +53,17 @@ struct Options {
     /// How much memory providers may use together, such as 8G [default: half of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
+    #[command(flatten)]
+    telemetry: Telemetry,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     let options = Options::parse();
-    let filter = EnvFilter::try_from_env("HECTARE_LOG").unwrap_or_else(|_| "info".into());
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(false).with_writer(std::io::stderr).init();
-    let outcome = run(options).await.inspect_err(|error| eprintln!("error: {error:#}"));
+    let telemetry = options.telemetry;
+    telemetry.start("hectare-worker");
     // Waits for no download that a run has started.
-    std::process::exit(outcome.is_err().into())
+    telemetry.exit(run(options).await)
 }
 
 async fn run(options: Options) -> anyhow::Result<()> {
@@ -81,6 +84,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
         memory: Arc::new(options.memory.map_or_else(MemoryBudget::default, MemoryBudget::new)),
         slots: Arc::new(Semaphore::new(options.slots.into())),
     };
+    options.telemetry.monitor(Monitor { slots: options.slots, free_slots: premises.slots.clone() }).await?;
     let Options { name, pool, slots, .. } = options;
     let hello = Hello { version: VERSION.into(), name, pool, slots: slots.into(), ..Hello::default() };
     agent::serve(dialer, hello, Arc::new(premises)).await

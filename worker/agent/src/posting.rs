@@ -9,6 +9,7 @@ use hectare_cluster::tree::Depot;
 use hectare_model::{Finding, Order, Outcome, Receipt, Reply, Report, Task, TaskId, Work, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Bundle, Changes, Entry, Opening};
+use hectare_telemetry::trace::{KeyValue, Span};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
@@ -87,8 +88,11 @@ impl Posting {
         let (receipts, stop) = (Arc::new(Receipts::new(&premises.receipts, header)), CancellationToken::new());
         let wires = Wires { bodies, messages, receipts: receipts.clone(), stop: stop.clone() };
         thread.spawn(move || {
-            let system = actix::System::new();
+            let describe = || ("work".into(), vec![KeyValue::new("hectare.run", depot.scope.clone())]);
+            let span = Span::continuing(&opening.trace_context, describe);
+            let (_inside, system) = (span.enter(), actix::System::new());
             system.block_on(serve(opening, depot, premises, wires));
+            drop(span);
             // Dropping the system kills what is left. It may then wait long for a download, which nobody needs.
             drop(alive);
         })?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hectare_model::Finding;
 use hectare_proto::provider as proto;
+use hectare_telemetry::ProviderCall;
 use prost::Message;
 use tonic::client::Grpc;
 use tonic::codegen::http::uri::PathAndQuery;
@@ -83,7 +84,8 @@ impl Plugin {
     pub async fn shut_down(&self) {
         if !self.has_ended() {
             // It drops the connection rather than answer.
-            let _ = tokio::time::timeout(EXIT_PATIENCE, self.send::<_, proto::Empty>(SHUTDOWN, proto::Empty {})).await;
+            let asking = unary::<_, proto::Empty>(self.grpc.clone(), SHUTDOWN.0, proto::Empty {});
+            let _ = tokio::time::timeout(EXIT_PATIENCE, asking).await;
         }
         self.process.end(EXIT_PATIENCE).await;
     }
@@ -115,7 +117,10 @@ impl Plugin {
         A: Message + Default + 'static,
     {
         self.check_alive(exchange).await?;
-        match open_stream(self.grpc.clone(), self.path(method), request).await {
+        let call = ProviderCall::start(&self.name, self.path(method));
+        let opened = open_stream(self.grpc.clone(), PathAndQuery::from_static(self.path(method)), request).await;
+        call.end(&opened);
+        match opened {
             Ok(stream) => Ok(stream),
             Err(status) => Err(self.explain(status, exchange).await),
         }
@@ -133,13 +138,14 @@ impl Plugin {
         Q: Message + 'static,
         A: Message + Default + 'static,
     {
-        let mut grpc = self.grpc.clone();
-        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
-        Ok(grpc.unary(Request::new(request), self.path(method), ProstCodec::default()).await?.into_inner())
+        let call = ProviderCall::start(&self.name, self.path(method));
+        let answer = unary(self.grpc.clone(), self.path(method), request).await;
+        call.end(&answer);
+        answer
     }
 
-    fn path(&self, Method(five, six): Method) -> PathAndQuery {
-        PathAndQuery::from_static(if self.protocol == Protocol::Five { five } else { six })
+    fn path(&self, Method(five, six): Method) -> &'static str {
+        if self.protocol == Protocol::Five { five } else { six }
     }
 
     /// What is not sent to a dead process leaves nothing in doubt.
@@ -169,6 +175,15 @@ impl Plugin {
         let detail = format!("The call ended with the status {:?}: {}", status.code(), status.message());
         Finding::error(format!("The provider {} failed", self.name), detail)
     }
+}
+
+async fn unary<Q, A>(mut grpc: Grpc<Channel>, path: &'static str, request: Q) -> Result<A, Status>
+where
+    Q: Message + 'static,
+    A: Message + Default + 'static,
+{
+    grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+    Ok(grpc.unary(Request::new(request), PathAndQuery::from_static(path), ProstCodec::default()).await?.into_inner())
 }
 
 async fn open_stream<Q, A>(mut grpc: Grpc<Channel>, path: PathAndQuery, request: Q) -> Result<Streaming<A>, Status>

@@ -20,7 +20,8 @@ pub(crate) struct Notes {
 
 pub(crate) async fn run(task: Task, shift: &Shift) -> Outcome {
     let mut notes = Notes { exchange: Exchange::default(), secrets: Secrets::default() };
-    let reply = match AssertUnwindSafe(perform(&task, shift, &mut notes)).catch_unwind().await {
+    let span = crate::span::of(&task);
+    let reply = match AssertUnwindSafe(span.around(perform(&task, shift, &mut notes))).catch_unwind().await {
         Ok(Ok(reply)) => reply,
         // Steps that change something turn an unanswered call into `Lost` themselves.
         Ok(Err(Failure::Refused | Failure::Unanswered)) => Reply::Failed,
@@ -32,7 +33,9 @@ pub(crate) async fn run(task: Task, shift: &Shift) -> Outcome {
             if task.is_write() { Reply::Lost } else { Reply::Failed }
         }
     };
-    Outcome { id: task.id, reply, findings: notes.secrets.hide_in(notes.exchange.findings) }
+    let outcome = Outcome { id: task.id, reply, findings: notes.secrets.hide_in(notes.exchange.findings) };
+    span.fail_if(|| outcome.has_errors());
+    outcome
 }
 
 async fn perform(task: &Task, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {

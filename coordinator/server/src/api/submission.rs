@@ -41,6 +41,7 @@ pub fn job(submitter: Arc<Caller>, submission: Submission) -> Result<Job, Status
         signature: submitter.signature(&submission.user),
         submitter,
         is_detached: submission.detached,
+        trace_context: submission.trace_context,
     })
 }
 

@@ -9,6 +9,7 @@ use hectare_model::{Order, Report, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Changes, Closing, DEFAULT_POOL, Entry, Opening};
 use hectare_run::{Run, Serves, WorkerId, WorkerInfo};
+use hectare_telemetry::trace::{self, Carrier};
 
 use super::Worker;
 use super::link::Deliver;
@@ -23,6 +24,7 @@ pub struct Engagement {
     pub files: Arc<RunFiles>,
     submitter: Arc<Caller>,
     environment: HashMap<String, String>,
+    trace_context: Carrier,
     postings: Mutex<HashMap<u32, Posting>>,
     strays: Mutex<Strays>,
 }
@@ -44,7 +46,16 @@ impl Engagement {
         environment: HashMap<String, String>,
     ) -> Engagement {
         let strays = Mutex::new(Strays::new(files.layout()));
-        Engagement { run, live, files, submitter, environment, postings: Mutex::default(), strays }
+        Engagement {
+            run,
+            live,
+            files,
+            submitter,
+            environment,
+            trace_context: trace::carrier(),
+            postings: Mutex::default(),
+            strays,
+        }
     }
 
     pub fn id(&self) -> &str {
@@ -144,6 +155,7 @@ impl Engagement {
                         tree: Some(tree),
                         environment: self.environment.clone(),
                         state: Some(self.live.state.clone()),
+                        trace_context: self.trace_context.clone(),
                     })),
                     seen,
                 )

@@ -20,6 +20,7 @@ use hectare_proto::planfile;
 use hectare_proto::stored::Holdings;
 use hectare_run::{Applied, Run, RunSetup};
 use hectare_store::{LockRequest, Store, commit};
+use hectare_telemetry::trace::Carrier;
 use tokio::sync::SemaphorePermit;
 
 use super::files::Neighbours;
@@ -46,6 +47,7 @@ pub struct Job {
     pub signature: String,
     pub is_approved: bool,
     pub is_detached: bool,
+    pub trace_context: Carrier,
 }
 
 pub enum Work {
@@ -121,7 +123,7 @@ impl<'a> Execution<'a> {
         let (name, submitter) = (&live.state.name, job.submitter.clone());
         let tree = (job.layout.clone(), job.tree.entries.as_slice());
         let files = Arc::new(RunFiles::new(name.clone(), tree, runs.archive.vault(name), runs.runtime.clone()));
-        let log = live.clone();
+        let (log, gauge) = (live.clone(), live.clone());
         let run = Run::start(RunSetup {
             files: files.clone(),
             remote_states: Arc::new(Neighbours {
@@ -130,6 +132,7 @@ impl<'a> Execution<'a> {
                 submitter: submitter.clone(),
             }),
             events: Box::new(move |events| log.events(events)),
+            loads: Box::new(move |loads| *crate::lock(&gauge.loads) = loads),
             parallelism: job.parallelism,
             pool: job.pool.clone(),
         });
@@ -289,6 +292,7 @@ impl<'a> Execution<'a> {
             tree: Some(self.files.tree().0),
             parallelism: self.job.parallelism.map(|limit| limit as u32),
             pool: self.job.pool.clone(),
+            trace_context: self.job.trace_context.clone(),
             ..Submission::default()
         })
     }

@@ -8,6 +8,7 @@ use futures::Stream;
 use hectare_model::Event;
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{Events, FollowRequest, RunInfo, StateRef, Status, Update};
+use hectare_run::Load;
 use prost::Message;
 use tokio::sync::watch;
 
@@ -22,6 +23,7 @@ const ABSENCE: Duration = Duration::from_secs(20);
 pub struct LiveRun {
     pub id: String,
     pub state: StateRef,
+    pub(super) loads: Mutex<Vec<Load>>,
     edition: u64,
     info: Mutex<RunInfo>,
     /// Its receivers are the followers.
@@ -63,7 +65,15 @@ impl LiveRun {
     pub fn of(info: RunInfo) -> LiveRun {
         let wishes = watch::Sender::new(Wishes { is_approved: info.approved_by.is_some(), cancellations: 0 });
         let (id, state) = (info.id.clone(), info.state.clone().unwrap_or_default());
-        LiveRun { id, state, edition: rand::random(), info: Mutex::new(info), log: Default::default(), wishes }
+        LiveRun {
+            id,
+            state,
+            loads: Mutex::default(),
+            edition: rand::random(),
+            info: Mutex::new(info),
+            log: Default::default(),
+            wishes,
+        }
     }
 
     pub fn lock_id(&self) -> String {

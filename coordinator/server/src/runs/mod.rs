@@ -4,6 +4,7 @@ mod archive;
 mod execute;
 mod files;
 mod live;
+mod measure;
 mod takeover;
 
 use std::collections::BTreeMap;
@@ -16,7 +17,10 @@ pub use files::RunFiles;
 use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
 use hectare_proto::cluster::{FollowRequest, RunInfo, Update};
+use hectare_run::Load;
+use hectare_telemetry::trace::Span;
 pub use live::LiveRun;
+use measure::{attributes, note_end};
 use takeover::Heritage;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -87,6 +91,14 @@ impl Runs {
         all.into_values().rev().collect()
     }
 
+    pub fn unfinished(&self) -> Vec<RunInfo> {
+        lock(&self.live).values().map(|live| live.info()).filter(|info| info.finished_at.is_none()).collect()
+    }
+
+    pub fn loads(&self) -> Vec<Load> {
+        lock(&self.live).values().flat_map(|live| lock(&live.loads).clone()).collect()
+    }
+
     pub async fn follow(&self, request: FollowRequest) -> Result<BoxStream<'static, Update>, Status> {
         if let Some(live) = self.find_live(&request.id) {
             return Ok(live.follow(&request).boxed());
@@ -130,7 +142,10 @@ impl Runs {
         let (runs, live) = (self.clone(), live.clone());
         let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
         let carry_out = move || {
+            let span = Span::continuing(&job.trace_context, || ("run".into(), attributes(&live.info())));
+            let _inside = span.enter();
             actix::System::new().block_on(execute::execute(job, &runs, &live, heritage));
+            note_end(&live.info(), &span);
             lock(&runs.live).remove(&live.id);
         };
         thread

@@ -2,9 +2,10 @@
 
 mod lock;
 mod store;
+mod survey;
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
 
 use hectare_model::State;
 use hectare_proto::cluster::{StateRef, Version};
@@ -23,6 +24,8 @@ pub struct States {
     locks: Locks,
     /// How many snapshots of each to keep.
     history: usize,
+    /// As last seen, by path.
+    doubts: Mutex<HashMap<String, Arc<survey::Doubts>>>,
 }
 
 /// A state's name and workspace, checked.
@@ -71,7 +74,7 @@ impl Place {
 impl States {
     pub async fn open(storage: Storage, history: usize) -> Stored<Arc<States>> {
         let locks = Locks::inherit(storage.etcd.clone()).await?;
-        Ok(Arc::new(States { storage, locks, history }))
+        Ok(Arc::new(States { storage, locks, history, doubts: Mutex::default() }))
     }
 
     /// `holder` is what its lock will be called: the id of a run, or of a state command.

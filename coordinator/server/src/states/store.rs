@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use hectare_model::{Receipt, Record, State, codec, statefile};
+use hectare_model::{InstanceAddr, Receipt, Record, State, codec, statefile};
 use hectare_proto::cluster::{StateSummary, Version};
 use hectare_proto::stored::{JournalEntry, Lock, Manifest};
 use hectare_store::{LockRequest, Store, StoreError};
@@ -150,6 +150,21 @@ impl EtcdStore {
             }));
         }
         Ok(StateSummary { exists, providers: providers.into_iter().collect() })
+    }
+
+    /// Every journal begins with the intents that its snapshot left open, so the snapshot need not be read.
+    pub(super) async fn open_intents(&self) -> Stored<Vec<InstanceAddr>> {
+        let mut open = BTreeSet::new();
+        for entry in self.head_and_journal().await?.1 {
+            for record in self.records(&entry.key, entry.value).await? {
+                match record {
+                    Record::Intent(addr, _) => open.insert(addr),
+                    Record::Created { addr, .. } => open.remove(&addr),
+                    Record::Objects { .. } => continue,
+                };
+            }
+        }
+        Ok(open.into_iter().collect())
     }
 
     /// Both as they were at one moment.

@@ -14,7 +14,7 @@ pub use etcd::{Etcd, Found, Write};
 use hectare_store::StoreError;
 pub use keyring::Keyring;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use shelf::Shelf;
+pub use shelf::Shelf;
 pub use vault::Vault;
 
 pub type Stored<T> = Result<T, StoreError>;

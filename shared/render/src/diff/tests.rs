@@ -4,7 +4,7 @@ use hectare_lang::schema::{Attribute, Block, NestedBlock, Nesting};
 use hectare_value::{Marks, Path, Step, Type, Value, json};
 
 use super::*;
-use crate::render::Colour;
+use crate::Colour;
 
 fn pair() -> [(hectare_value::Str, Attribute); 2] {
     [("a".into(), Attribute::optional(Type::Number)), ("long".into(), Attribute::optional(Type::String))]

@@ -4,7 +4,7 @@ use hectare_lang::is_identifier;
 use hectare_value::{Value, quote};
 
 use super::{Diff, Edit, Keyed, Listed, Nested, Secrecy, Shape};
-use crate::render::{CYAN, Colour, GREEN, GREY, RED, YELLOW, counted, put};
+use crate::{CYAN, Colour, GREEN, GREY, RED, YELLOW, counted, put};
 
 /// These help to recognise an object, so they are shown even when unchanged.
 const ALWAYS_SHOWN: [&str; 3] = ["id", "name", "tags"];

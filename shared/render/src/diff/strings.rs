@@ -4,7 +4,7 @@ use hectare_value::{Value, json, quote};
 
 use super::print::Place;
 use super::{Diff, Edit, Printer, Shape, align, of_untyped};
-use crate::render::{RED, put};
+use crate::{RED, put};
 
 enum Form<'a> {
     Null,

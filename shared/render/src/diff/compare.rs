@@ -7,7 +7,7 @@ use hectare_value::{Marks, Path, Step, Str, Type, Value, json};
 
 use super::align::{self, Link};
 use super::{Diff, Edit, Keyed, Listed, Nested, Secrecy, Shape};
-use crate::render::put;
+use crate::put;
 
 /// A resource, or the configuration of an action.
 pub fn of_block<'a>(schema: &'a Block, before: &'a Value, after: &'a Value, replace_paths: &'a [Path]) -> Diff<'a> {

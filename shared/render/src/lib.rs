@@ -40,13 +40,13 @@ impl<T: Display> Display for Painted<T> {
 }
 
 /// `write!` to a `String`, which cannot fail.
+#[macro_export]
 macro_rules! put {
     ($text:expr, $($format:tt)*) => {{
         use std::fmt::Write as _;
         let _ = write!($text, $($format)*);
     }};
 }
-pub(crate) use put;
 
 /// `1 block`, `2 blocks`.
 pub fn counted(count: usize, noun: &str) -> String {

@@ -1,0 +1,101 @@
+//! A coordinator's health and metrics. They need no token, so they name no state, run or object.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use hectare_proto::cluster::{DEFAULT_POOL, Status};
+use hectare_run::Load;
+use hectare_telemetry::Monitored;
+use hectare_telemetry::metrics::{JOURNAL_APPENDS, RUNS, Scrape};
+use tokio::time::timeout;
+
+use crate::{Coordinator, lock};
+
+/// With etcd out of reach, a scrape still gets what is in memory.
+const PATIENCE: Duration = Duration::from_secs(3);
+/// Submitters choose pools' names, so not all can be remembered.
+const REMEMBERED_POOLS: usize = 1000;
+
+#[derive(Clone, Default)]
+pub struct Monitor(Arc<Known>);
+
+#[derive(Default)]
+struct Known {
+    has_lease: AtomicBool,
+    office: OnceLock<Arc<Coordinator>>,
+    /// An autoscaler must read 0 for a pool that has fallen idle, not nothing.
+    pools: Mutex<BTreeSet<String>>,
+}
+
+impl Monitor {
+    /// Neither is ever undone: a coordinator that loses its lease starts again.
+    pub fn has_lease(&self) {
+        self.0.has_lease.store(true, Ordering::Relaxed);
+    }
+
+    pub fn leads(&self, coordinator: Arc<Coordinator>) {
+        let _ = self.0.office.set(coordinator);
+    }
+
+    fn measure_pools(&self, coordinator: &Coordinator, scrape: &mut Scrape) {
+        let (workers, loads) = (coordinator.crew.list(), coordinator.runs.loads());
+        let pool_of = |load: &Load| load.pool.clone().unwrap_or_else(|| DEFAULT_POOL.into());
+        let mut pools = lock(&self.0.pools);
+        if pools.len() > REMEMBERED_POOLS {
+            pools.clear();
+        }
+        pools.extend(workers.iter().map(|worker| worker.pool.clone()).chain(loads.iter().map(pool_of)));
+        let idle = || pools.iter().map(|pool| ([pool.clone()], 0));
+        let mut tasks = |name, help, count: fn(&Load) -> usize| {
+            let counts = loads.iter().map(|load| ([pool_of(load)], count(load) as u64));
+            scrape.gauges(name, help, ["pool"], idle().chain(counts));
+        };
+        tasks("tasks_waiting", "Ready tasks that another worker could start", |load| load.waiting);
+        tasks("tasks_throttled", "Ready tasks that a limit holds back", |load| load.throttled);
+        tasks("tasks_running", "Tasks that have a worker", |load| load.running);
+        let ready = workers.iter().filter(|worker| worker.status == "ready");
+        let slots = ready.map(|worker| ([worker.pool.clone()], worker.slots.into()));
+        scrape.gauges("slots", "The slots of ready workers", ["pool"], idle().chain(slots));
+        let none = pools.iter().map(|pool| ([pool.as_str(), "ready"], 0));
+        let each = workers.iter().map(|worker| ([worker.pool.as_str(), worker.status.as_str()], 1));
+        scrape.gauges("workers", "Workers that have joined", ["pool", "status"], none.chain(each));
+    }
+}
+
+impl Monitored for Monitor {
+    fn check(&self, name: &str) -> Option<bool> {
+        match name {
+            "ready" => Some(self.0.has_lease.load(Ordering::Relaxed)),
+            "leading" => Some(self.0.office.get().is_some()),
+            _ => None,
+        }
+    }
+
+    async fn measure(&self, scrape: &mut Scrape) {
+        scrape.gauge("leader", "1 if this coordinator leads", self.0.office.get().is_some().into());
+        let Some(coordinator) = self.0.office.get() else { return };
+        self.measure_pools(coordinator, scrape);
+        measure_runs(coordinator, scrape);
+        let states = &coordinator.states;
+        let (usage, doubts) = tokio::join!(timeout(PATIENCE, states.usage()), timeout(PATIENCE, states.doubts()));
+        if let Ok(Ok((used, quota))) = usage {
+            scrape.gauge("etcd_used_bytes", "The part of etcd's database that is in use", used);
+            scrape.gauge("etcd_quota_bytes", "The coordinator's --etcd-quota", quota);
+        }
+        if let Ok(Ok(doubts)) = doubts {
+            let count = doubts.iter().map(|doubts| doubts.addresses.len() as u64).sum();
+            scrape.gauge("objects_in_doubt", "Creates that were sent and never answered", count);
+        }
+    }
+}
+
+fn measure_runs(coordinator: &Coordinator, scrape: &mut Scrape) {
+    let none = [Status::Queued, Status::Planning, Status::AwaitingApproval, Status::Applying].map(|it| (it, 0));
+    let each = coordinator.runs.unfinished().into_iter().map(|run| (run.status(), 1));
+    let counts = none.into_iter().chain(each).map(|(status, count)| ([status.word()], count));
+    scrape.gauges("runs", "Runs that have not ended", ["status"], counts);
+    scrape.durations(&RUNS);
+    scrape.durations(&JOURNAL_APPENDS);
+}

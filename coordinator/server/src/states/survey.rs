@@ -1,0 +1,71 @@
+//! What can be told of all states at once, without reading a snapshot: their versions, locks and doubts.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use hectare_model::InstanceAddr;
+use hectare_proto::cluster::{StateRef, Version};
+use hectare_proto::stored::{Lock, Manifest};
+
+use super::{Place, States};
+use crate::lock;
+use crate::storage::{Shelf, Stored, unescape};
+
+/// The creates of one state that were sent and never answered.
+pub struct Doubts {
+    pub state: StateRef,
+    pub addresses: Vec<InstanceAddr>,
+    /// The last key of the journal that they were read from.
+    as_of: String,
+}
+
+impl States {
+    pub async fn usage(&self) -> Stored<(u64, u64)> {
+        self.storage.etcd.usage().await
+    }
+
+    /// Each workspace that exists, with its snapshot if it has one.
+    pub async fn all(&self) -> Stored<Vec<(StateRef, Option<Version>)>> {
+        let heads = self.storage.etcd.list::<Manifest>("states/", 0).await?;
+        Ok(heads.into_iter().filter_map(|head| Some((state_in(&head.key)?, head.value.version))).collect())
+    }
+
+    pub async fn held_locks(&self) -> Stored<Vec<(StateRef, Lock)>> {
+        let locks = self.storage.etcd.list::<Lock>("locks/", 0).await?;
+        Ok(locks.into_iter().filter_map(|held| Some((state_in(&held.key)?, held.value))).collect())
+    }
+
+    /// While a state is locked its open intents may be creates under way, so it keeps the doubts that it had before.
+    pub async fn doubts(self: &Arc<Self>) -> Stored<Vec<Arc<Doubts>>> {
+        let keys = self.storage.etcd.keys("journal/").await?;
+        let locked: HashSet<_> = self.held_locks().await?.into_iter().map(|(state, _)| state).collect();
+        let mut last_keys = BTreeMap::new();
+        for (state, key) in keys.into_iter().filter_map(|key| Some((state_in(&key)?, key))) {
+            last_keys.insert((state.name, state.workspace), key);
+        }
+        let mut all = Vec::new();
+        for ((name, workspace), as_of) in last_keys {
+            let place = Place::new(StateRef { name, workspace })?;
+            let known = lock(&self.doubts).get(&place.path).cloned();
+            if locked.contains(&place.state) || known.as_ref().is_some_and(|known| known.as_of == as_of) {
+                all.extend(known);
+                continue;
+            }
+            let addresses = self.store(place.clone(), "").open_intents().await?;
+            if self.holder(&place).is_none() {
+                let found = Arc::new(Doubts { state: place.state, addresses, as_of });
+                lock(&self.doubts).insert(place.path, found.clone());
+                all.push(found);
+            }
+        }
+        let journalled: HashSet<_> = all.iter().map(|doubts| &doubts.state).collect();
+        lock(&self.doubts).retain(|_, known| journalled.contains(&known.state));
+        Ok(all)
+    }
+}
+
+/// `key` is `FOLDER/NAME/WORKSPACE`, and perhaps more.
+fn state_in(key: &str) -> Option<StateRef> {
+    let mut parts = key.split('/').skip(1).map(unescape);
+    Some(StateRef { name: parts.next()?, workspace: parts.next()? })
+}
