@@ -13,3 +13,4 @@ mod provider_memory;
 mod providers;
 mod simulation;
 mod ssh;
+mod testing;

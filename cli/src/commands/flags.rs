@@ -41,6 +41,8 @@ groups! {
     TEST {
         "filter=PATH" "Run only this test file"
         "test-directory=FOLDER" "Look for test files here, in place of tests"
+        "verbose" "Show each run's plan, or the state that it leaves"
+        "junit-xml=PATH" "Also write the results to this file, as JUnit XML"
     }
     PARALLELISM { "parallelism=N" "Run at most N tasks at once" }
     MODES {

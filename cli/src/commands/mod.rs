@@ -89,7 +89,7 @@ commands! {
     "recover" "[ADDRESS]", Document, import::recover, [POOL, RECOVER, VARIABLES, STATE, LOCKING, INPUT, JSON],
         "List or settle the creates that were sent and never answered";
     "query" "", Stream, query::query, [POOL, GENERATE, VARIABLES, INPUT, JSON], "Run the list blocks of .tfquery.hcl files";
-    "test" "", Stream, crate::testing::test, [TEST, PARALLELISM, VARIABLES], "Run the .tftest.hcl files, and destroy what they made";
+    "test" "", Stream, crate::testing::test, [TEST, PARALLELISM, VARIABLES, JSON], "Run the .tftest.hcl files, and destroy what they made";
     "show" "[PATH]", Document, show::show, [SHOW, VARIABLES, JSON], "Show the state, a state file or a saved plan";
     "output" "[NAME]", Document, show::output, [OUTPUT, STATE, VARIABLES, JSON], "Show the root module's outputs";
     "console" "", Document, console::console, [VARIABLES, STATE, LOCKING, INPUT], "Evaluate expressions against the state";

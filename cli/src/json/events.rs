@@ -29,8 +29,18 @@ pub fn log(message: &str, out: &mut dyn Write) -> io::Result<()> {
 }
 
 pub fn diagnostic(diagnostic: &Diagnostic, quotable: &Quotable, out: &mut dyn Write) -> io::Result<()> {
+    diagnostic_with(json!({}), diagnostic, quotable, out)
+}
+
+/// `fields` is an object.
+pub fn diagnostic_with(
+    mut fields: serde_json::Value,
+    diagnostic: &Diagnostic,
+    quotable: &Quotable,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (level, word) = if diagnostic.is_error() { ("error", "Error") } else { ("warn", "Warning") };
-    let fields = Under("diagnostic", super::diagnostic::one(diagnostic, quotable));
+    fields["diagnostic"] = super::diagnostic::one(diagnostic, quotable);
     write_event(level, "diagnostic", format_args!("{word}: {}", diagnostic.summary), fields, out)
 }
 

@@ -16,7 +16,7 @@ use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, Vari
 use hectare_value::Value;
 
 pub use self::host::EarlyHost;
-pub use self::variables::given as given_variables;
+pub use self::variables::{automatic as automatic_variables, given as given_variables};
 pub use self::workdir::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};

@@ -96,12 +96,19 @@ fn ambient() -> Outcome<Vec<VariableSource>> {
         let text = text.into_string().map_err(|_| failed(format!("Invalid TF_VAR_{name}"), "It is not UTF-8 text."))?;
         given.push(VariableSource::Environment { name: name.into(), text });
     }
-    let entries = fs::read_dir(".").map_err(|error| cannot("read", "the working directory", error))?;
-    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    for name in automatic_variable_files(names) {
-        given.push(VariableSource::File { bytes: read_file(&name)?, name });
-    }
+    given.extend(automatic(".")?);
     Ok(given)
+}
+
+/// The files of a folder that are read without being named.
+pub fn automatic(folder: &str) -> Outcome<Vec<VariableSource>> {
+    let entries = fs::read_dir(folder).map_err(|error| cannot("list the folder", folder, error))?;
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let read = |name: String| {
+        let name = if folder == "." { name } else { format!("{folder}/{name}") };
+        Ok(VariableSource::File { bytes: read_file(&name)?, name })
+    };
+    automatic_variable_files(names).into_iter().map(read).collect()
 }
 
 fn from_flags(args: &Args) -> Outcome<Vec<VariableSource>> {

@@ -3,17 +3,22 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hectare_config::{Config, Module, Output, ProviderBlock, Repetition, Variable, VariableSource};
+use hectare_config::{
+    Config, Module, Output, ProviderBlock, Repetition, Variable, VariableSource, read_test_variables,
+};
 use hectare_lang::functions::{CallError, Host};
-use hectare_lang::{Attribute, Diagnostic, Diagnostics, Expr, Memo, Scope, Span, Traversal, evaluate};
-use hectare_model::{InputValue, ProviderConfig};
-use hectare_value::{Str, Value};
+use hectare_lang::{
+    Attribute, BodyReader, Diagnostic, Diagnostics, Expr, Memo, Scope, Sources, Span, Traversal, evaluate,
+    evaluate_constant, load_file,
+};
+use hectare_model::{Address, InputValue, ProviderConfig, Variables};
+use hectare_value::{Marks, Str, Value};
 
 use super::file::{Override, RunBlock, TestFile};
 use super::mocks::Mocked;
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};
-use crate::project::{EarlyHost, Project, given_variables};
+use crate::project::{EarlyHost, Project, automatic_variables, given_variables};
 use crate::render::diagnostic::Quotable;
 
 #[derive(Clone)]
@@ -38,15 +43,20 @@ impl Cast {
         (index, outline): (usize, &RunBlock),
         results: &BTreeMap<Str, Value>,
     ) -> Outcome<(Cast, RunBlock)> {
-        let given = lenient(given_variables(context.args)?);
-        let mut variables: BTreeMap<Str, Value> = given.iter().filter_map(as_text).collect();
+        let given = given_for(context, path)?;
+        let mut variables: BTreeMap<Str, Value> = given.iter().flat_map(untyped_values).collect();
         let helper = outline.module.as_ref().map(|module| (module.source.as_str(), module.version.as_deref()));
-        let (mut config, mut inputs) = Project::read_for_test(context, helper, given)?;
+        let (mut config, mut inputs) = Project::read_for_test(context, helper, given.clone())?;
         variables.extend(inputs.iter().map(|(name, input)| (name.clone(), input.value.clone())));
 
         let mut file = TestFile::read(path, &mut config.sources)?;
+        let declared = declared_variables(&file, given, &mut config.sources);
         let quotable = Quotable { sources: config.sources.clone(), ..context.ui.quotable() };
         context.ui.quote_from(quotable.clone());
+        for (name, input) in declared? {
+            variables.insert(name.clone(), input.value.clone());
+            inputs.entry(name).or_insert(input);
+        }
         let run = std::mem::take(
             file.runs
                 .get_mut(index)
@@ -68,28 +78,67 @@ impl Cast {
         replace_providers(&mut root, &file, &run, &scope, &mut mocked)?;
         config.modules[0].module = Arc::new(root);
         for replacement in file.overrides.iter().chain(&run.overrides) {
-            match replacement.target.resource {
-                Some(_) => mocked.overrides.push(scope.replacement(replacement)?),
-                None => override_module(&mut config, replacement, &scope.replacement(replacement)?.1)?,
+            let (target, values) = scope.replacement(replacement)?;
+            match &target.resource {
+                None if !target.module.has_keys() => override_module(&mut config, replacement, &values),
+                None => config.overrides.push((target, values)),
+                Some(_) => mocked.overrides.push((target, values)),
             }
         }
+        // No worker reads a remote state, so the engine must know of these.
+        config.overrides.extend(mocked.overrides.iter().filter(|(target, _)| is_remote_state(target)).cloned());
         let project = Arc::new(Project { config: Arc::new(config), variables: inputs });
         Ok((Cast { project, mocked: Arc::new(mocked), quotable }, run))
     }
 }
 
-/// A flag may set a variable that only the test file, or only another module, has.
-fn lenient(given: Vec<VariableSource>) -> Vec<VariableSource> {
+/// The variable files beside a test in the test folder win over all that the command is given.
+fn given_for(context: Context, path: &str) -> Outcome<Vec<VariableSource>> {
+    // A flag may set a variable that only the test file, or only another module, has.
     let lenient = |source| match source {
         VariableSource::Flag { name, text } => VariableSource::Environment { name, text },
         other => other,
     };
-    given.into_iter().map(lenient).collect()
+    let mut given: Vec<_> = given_variables(context.args)?.into_iter().map(lenient).collect();
+    if let Some((folder, _)) = path.rsplit_once('/') {
+        given.extend(automatic_variables(folder)?);
+    }
+    Ok(given)
 }
 
-fn as_text(source: &VariableSource) -> Option<(Str, Value)> {
-    let VariableSource::Environment { name, text } = source else { return None };
-    Some((Str::new(name), Value::string(text)))
+/// For the variables that nothing declares. Mistakes in a file are reported when the module's are read.
+fn untyped_values(source: &VariableSource) -> Vec<(Str, Value)> {
+    match source {
+        VariableSource::Environment { name, text } => vec![(Str::new(name), Value::string(text))],
+        VariableSource::File { name, bytes } => {
+            let (body, mut mistakes) = load_file(&mut Sources::default(), name, bytes.clone());
+            let attributes = BodyReader::new(&body).all_attributes(&mut mistakes).into_iter();
+            attributes.filter_map(|it| Some((it.name.clone(), evaluate_constant(&it.expr).ok()?))).collect()
+        }
+        VariableSource::Flag { .. } | VariableSource::Values(_) => Vec::new(),
+    }
+}
+
+/// The values of the file's `variable` blocks.
+fn declared_variables(file: &TestFile, given: Vec<VariableSource>, sources: &mut Sources) -> Outcome<Variables> {
+    if file.declarations.is_empty() {
+        return Ok(Variables::new());
+    }
+    let (module, mut values) = read_test_variables(&file.declarations, given, sources)?;
+    let mut settled = Variables::new();
+    for (name, variable) in &module.variables {
+        let value = variable.final_value(values.remove(name).map(|input| input.value)).map_err(|problem| {
+            let detail = format!("The test file cannot use var.{name}: {problem}.");
+            Diagnostic::error("Invalid value for input variable", detail).at(variable.span)
+        })?;
+        let marks = if variable.sensitive { Marks::SENSITIVE } else { Marks::NONE };
+        settled.insert(name.clone(), InputValue { value: value.with_marks(marks), span: None });
+    }
+    Ok(settled)
+}
+
+fn is_remote_state(target: &Address) -> bool {
+    target.resource.as_ref().is_some_and(|resource| resource.type_name == "terraform_remote_state")
 }
 
 /// So that assertions and the test's provider blocks can use it.
@@ -149,12 +198,8 @@ fn replace_providers(
 }
 
 /// The module keeps its variables, has constant outputs, and makes nothing.
-fn override_module(config: &mut Config, replacement: &Override, values: &Value) -> Result<(), Diagnostics> {
-    let refuse = |detail: &str| Diagnostic::error("Invalid override_module block", detail).at(replacement.span);
-    if replacement.target.module.has_keys() {
-        return Err(refuse("Overriding one instance of a module is not built: name the whole call.").into());
-    }
-    let Some(id) = config.find(&replacement.target.module.path()) else { return Ok(()) };
+fn override_module(config: &mut Config, replacement: &Override, values: &Value) {
+    let Some(id) = config.find(&replacement.target.module.path()) else { return };
     let node = &mut config.modules[id];
     let constant = |output: &Arc<Output>| Output {
         name: output.name.clone(),
@@ -177,7 +222,6 @@ fn override_module(config: &mut Config, replacement: &Override, values: &Value) 
         .collect();
     node.module = Arc::new(Module { outputs, variables, ..Module::default() });
     node.children.clear();
-    Ok(())
 }
 
 impl TestScope<'_> {
@@ -191,15 +235,7 @@ impl TestScope<'_> {
         Ok(inputs)
     }
 
-    fn replacement(&self, replacement: &Override) -> Result<(hectare_model::Address, Value), Diagnostics> {
-        if replacement.target.resource.as_ref().is_some_and(|resource| resource.type_name == "terraform_remote_state") {
-            return Err(Diagnostic::error(
-                "Invalid override_data block",
-                "Overriding terraform_remote_state is not built.",
-            )
-            .at(replacement.span)
-            .into());
-        }
+    fn replacement(&self, replacement: &Override) -> Result<(Address, Value), Diagnostics> {
         let values = replacement.values.as_ref().map(|expr| evaluate(expr, self)).transpose()?;
         Ok((replacement.target.clone(), values.unwrap_or_else(Value::null)))
     }

@@ -1,5 +1,7 @@
 //! Reads a test file.
 
+use std::{fs, io};
+
 use hectare_config::{Condition, ProviderName};
 use hectare_lang::{
     Attribute, Block, Body, BodyReader, Diagnostic, Diagnostics, Expr, Sources, Span, evaluate_constant, load_file,
@@ -7,12 +9,13 @@ use hectare_lang::{
 use hectare_model::{Address, Mode, PlanMode, PlanOptions, Refresh};
 use hectare_value::{Str, Value};
 
-use crate::commands::Context;
 use crate::failure::{Outcome, read_file};
 use crate::render::diagnostic::Quotable;
 
 #[derive(Default)]
 pub struct TestFile {
+    /// Its `variable` blocks.
+    pub declarations: Vec<Block>,
     pub variables: Vec<Attribute>,
     pub providers: Vec<TestProvider>,
     pub overrides: Vec<Override>,
@@ -67,27 +70,27 @@ pub struct Expected {
 }
 
 impl TestFile {
-    pub fn read_alone(context: Context, path: &str) -> Outcome<TestFile> {
+    /// With the sources that its mistakes point into.
+    pub fn read_alone(path: &str) -> (Outcome<TestFile>, Quotable) {
         let mut sources = Sources::default();
-        let file = TestFile::read(path, &mut sources);
-        context.ui.quote_from(Quotable { sources, secret: Default::default() });
-        file
+        (TestFile::read(path, &mut sources), Quotable { sources, secret: Default::default() })
     }
 
     pub fn read(path: &str, sources: &mut Sources) -> Outcome<TestFile> {
         let (body, mistakes) = load_file(sources, path, read_file(path)?);
-        let mut decoder = Decoder(mistakes);
+        let mut decoder = Decoder(mistakes, sources);
         let file = decoder.file(&body);
         Ok(decoder.0.into_result(file)?)
     }
 }
 
-struct Decoder(Diagnostics);
+struct Decoder<'a>(Diagnostics, &'a mut Sources);
 
-impl Decoder {
+impl Decoder<'_> {
     fn file(&mut self, body: &Body) -> TestFile {
         let mut reader = BodyReader::new(body);
         let mut file = TestFile {
+            declarations: reader.blocks("variable", &["name"]),
             variables: self.variables(&mut reader),
             overrides: self.overrides(&mut reader),
             ..TestFile::default()
@@ -172,7 +175,40 @@ impl Decoder {
         let provider = self.provider(block);
         let mut reader = BodyReader::new(&provider.body);
         self.choice(reader.attribute("override_during"), &["apply", "plan"]);
-        let mut mock = Mock { overrides: self.overrides(&mut reader), ..Mock::default() };
+        let mut mock = Mock::default();
+        for body in reader.attribute("source").map(|source| self.mock_files(source)).unwrap_or_default() {
+            self.mock_data(BodyReader::new(&body), &mut mock);
+        }
+        self.mock_data(reader, &mut mock);
+        TestProvider { name: provider.name, span: provider.span, body: Body::empty(block.header), mock: Some(mock) }
+    }
+
+    /// Those of the folder that `source` names.
+    fn mock_files(&mut self, source: &Attribute) -> Vec<Body> {
+        let Some(folder) = self.text(Some(source)) else { return Vec::new() };
+        let mut read = || {
+            let mut paths = Vec::new();
+            for entry in fs::read_dir(&folder)? {
+                paths.push(entry?.path().to_string_lossy().trim_start_matches("./").to_owned());
+            }
+            paths.retain(|path| path.ends_with(".tfmock.hcl") || path.ends_with(".tfmock.json"));
+            paths.sort();
+            let load = |path: &String| {
+                let (body, mistakes) = load_file(self.1, path, fs::read(path)?);
+                self.0.extend(mistakes);
+                Ok(body)
+            };
+            paths.iter().map(load).collect::<io::Result<_>>()
+        };
+        read().unwrap_or_else(|error| {
+            self.refuse(source.expr.span(), &format!("The mock files in {folder} cannot be read: {error}."));
+            Vec::new()
+        })
+    }
+
+    /// What comes later wins.
+    fn mock_data(&mut self, mut reader: BodyReader, mock: &mut Mock) {
+        mock.overrides.extend(self.overrides(&mut reader));
         for (kind, mode) in [("mock_resource", Mode::Managed), ("mock_data", Mode::Data)] {
             for block in reader.blocks(kind, &["type"]) {
                 let mut inner = BodyReader::new(&block.body);
@@ -184,7 +220,6 @@ impl Decoder {
             }
         }
         reader.finish(&mut self.0);
-        TestProvider { name: provider.name, span: provider.span, body: Body::empty(block.header), mock: Some(mock) }
     }
 
     fn provider_map(&mut self, map: &Expr) -> Vec<(ProviderName, ProviderName)> {

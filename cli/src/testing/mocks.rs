@@ -63,8 +63,12 @@ impl Understudy for Mocks {
             _ => return None,
         };
         let (kind, none) = ((call.addr.resource.mode, call.addr.resource.type_name.clone()), Value::null());
-        let overridden =
-            mocked.overrides.iter().rev().find(|(target, _)| names(target, &call.addr)).map(|(_, values)| values);
+        let overridden = mocked
+            .overrides
+            .iter()
+            .rev()
+            .find(|(target, _)| target.is_override_of(&call.addr))
+            .map(|(_, values)| values);
         let values = overridden.or(defaults.map(|defaults| defaults.get(&kind).unwrap_or(&none)))?;
         match (Double { addr: &call.addr, schema: schemas.get(&kind)?, values }).answer(&call.work) {
             Ok(reply) => done(reply),
@@ -75,16 +79,6 @@ impl Understudy for Mocks {
             }),
         }
     }
-}
-
-/// A target without keys stands for every instance, of its modules too.
-fn names(target: &Address, addr: &InstanceAddr) -> bool {
-    let module = if target.module.has_keys() || target.module.path() != addr.module.path() {
-        &target.module
-    } else {
-        &addr.module
-    };
-    Address { module: module.clone(), ..target.clone() }.contains(addr)
 }
 
 impl Double<'_> {

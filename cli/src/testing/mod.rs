@@ -2,7 +2,9 @@
 
 mod cast;
 mod file;
+mod junit;
 mod mocks;
+mod report;
 mod step;
 
 use std::collections::BTreeMap;
@@ -21,42 +23,36 @@ use crate::failure::{Outcome, cannot};
 use cast::Cast;
 use file::{RunBlock, TestFile};
 use mocks::Mocks;
+use report::{FileReport, Reporter, RunReport, Verdict};
 
 const SUFFIXES: [&str; 4] = [".tftest.hcl", ".tftest.json", ".tofutest.hcl", ".tofutest.json"];
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Verdict {
-    Pass,
-    Skip,
-    Fail,
-    /// The state may be anything now, so the file's later runs are skipped.
-    Error,
-}
-
 pub async fn test(context: Context<'_>) -> Outcome<u8> {
-    let mut verdicts = Vec::new();
-    let mut is_clean = true;
-    for path in test_files(context)? {
-        let mut session = Session::start(context, &path)?;
-        let of_file = session.run_all().await?;
-        is_clean &= session.clean_up().await?;
-        let worst = of_file.iter().max().copied().unwrap_or(Verdict::Pass);
-        context.ui.say(&format!("{path}... {}", worst.word()))?;
-        verdicts.extend(of_file);
+    let paths = test_files(context)?;
+    let files: Vec<_> = paths.iter().map(|path| (path.as_str(), TestFile::read_alone(path))).collect();
+    let reporter = Reporter::new(context);
+    reporter.found(files.iter().map(|(path, (file, _))| (*path, file.as_ref().ok())))?;
+    let mut reports = Vec::new();
+    for (path, (file, quotable)) in files {
+        reporter.file_begins(path)?;
+        context.ui.quote_from(quotable);
+        let mut session = Session::start(context, path)?;
+        let ran = match file {
+            Ok(file) => session.run_all(&file).await,
+            Err(failure) => session.reporter.blame_file(&mut session.report, failure.0),
+        };
+        // Even if nobody reads our output any more.
+        session.clean_up().await.and(ran)?;
+        reporter.file_ends(&session.report)?;
+        reports.push(session.report);
         if session.is_interrupted {
             break;
         }
     }
-    let count = |wanted: &[Verdict]| verdicts.iter().filter(|verdict| wanted.contains(verdict)).count();
-    let (passed, failed, skipped) =
-        (count(&[Verdict::Pass]), count(&[Verdict::Fail, Verdict::Error]), count(&[Verdict::Skip]));
-    let skipped = if skipped > 0 { format!(", {skipped} skipped") } else { String::new() };
-    let is_success = failed == 0 && is_clean;
-    context.ui.say(&format!(
-        "\n{} {passed} passed, {failed} failed{skipped}.",
-        if is_success { "Success!" } else { "Failure!" }
-    ))?;
-    Ok(u8::from(!is_success))
+    if let Some(path) = context.args.value("junit-xml") {
+        junit::write(&reports, path).map_err(|error| cannot("write", path, error))?;
+    }
+    reporter.conclude(&reports).map(|verdict| u8::from(verdict >= Verdict::Fail))
 }
 
 fn test_files(context: Context) -> Outcome<Vec<String>> {
@@ -88,6 +84,8 @@ fn test_files(context: Context) -> Outcome<Vec<String>> {
 struct Session<'a> {
     context: Context<'a>,
     path: &'a str,
+    reporter: Reporter<'a>,
+    report: FileReport<'a>,
     runner: Runner,
     mocks: Arc<Mocks>,
     /// The outputs of each run so far.
@@ -112,6 +110,8 @@ impl<'a> Session<'a> {
         Ok(Session {
             context,
             path,
+            reporter: Reporter::new(context),
+            report: FileReport { path, ..FileReport::default() },
             runner,
             mocks,
             results: BTreeMap::new(),
@@ -120,28 +120,18 @@ impl<'a> Session<'a> {
         })
     }
 
-    async fn run_all(&mut self) -> Outcome<Vec<Verdict>> {
-        let ui = self.context.ui;
-        ui.say(&format!("{}... in progress", self.path))?;
-        let file = match TestFile::read_alone(self.context, self.path) {
-            Ok(file) => file,
-            Err(failure) => {
-                ui.report(failure.0);
-                return Ok(vec![Verdict::Error]);
-            }
-        };
-        let mut verdicts: Vec<Verdict> = Vec::new();
+    async fn run_all(&mut self, file: &TestFile) -> Outcome {
         for (index, run) in file.runs.iter().enumerate() {
-            let (verdict, diagnostics) = match verdicts.contains(&Verdict::Error) {
-                true => (Verdict::Skip, Diagnostics::default()),
-                false => self.run_one(index, run).await.unwrap_or_else(|failure| (Verdict::Error, failure.0)),
-            };
-            ui.say(&format!("  run {:?}... {}", run.name, verdict.word()))?;
+            let (mut report, mut seen, mut diagnostics) = (RunReport::new(&run.name), None, Diagnostics::default());
+            if self.report.verdict() != Verdict::Error {
+                self.reporter.run_begins(self.path, &run.name)?;
+                let outcome = self.run_one(index, run, &mut seen).await;
+                (report.verdict, diagnostics) = outcome.unwrap_or_else(|failure| (Verdict::Error, failure.0));
+            }
             self.is_interrupted |= diagnostics.iter().any(|diagnostic| diagnostic.summary == "Interrupted");
-            ui.report(diagnostics);
-            verdicts.push(verdict);
+            self.reporter.run_ends(&mut self.report, report, seen, diagnostics)?;
         }
-        Ok(verdicts)
+        Ok(())
     }
 
     fn state_for(&self, run: &RunBlock) -> Outcome<TestState> {
@@ -157,13 +147,12 @@ impl<'a> Session<'a> {
         Ok(TestState { key, folder: Arc::new(folder), store })
     }
 
-    /// Whether all is gone. A state that still holds something is kept, and named.
-    async fn clean_up(&mut self) -> Outcome<bool> {
-        self.context.ui.say(&format!("{}... tearing down", self.path))?;
+    /// A state that still holds something afterwards is kept, and named.
+    async fn clean_up(&mut self) -> Outcome {
+        let mut told = self.reporter.teardown_begins(self.path);
         if self.is_interrupted {
             self.runner = Runner::start_quietly(self.context, self.mocks.clone())?;
         }
-        let mut is_clean = true;
         while let Some((state, cast)) = self.applied.pop() {
             self.context.ui.quote_from(cast.quotable.clone());
             let destroyed = async {
@@ -173,7 +162,6 @@ impl<'a> Session<'a> {
                 Outcome::Ok(self.apply(&cast, &state, Arc::new(plan)).await?.1.into_result(())?)
             };
             if let Err(mut failure) = destroyed.await {
-                is_clean = false;
                 let kept = Arc::into_inner(state.folder)
                     .map(tempfile::TempDir::keep)
                     .unwrap_or_default()
@@ -181,19 +169,9 @@ impl<'a> Session<'a> {
                 let detail =
                     format!("Objects that {} made could not be destroyed. They are in {}.", self.path, kept.display());
                 failure.0.push(Diagnostic::error("Objects left behind", detail));
-                self.context.ui.report(failure.0);
+                told = told.and(self.reporter.blame_file(&mut self.report, failure.0));
             }
         }
-        Ok(is_clean)
-    }
-}
-
-impl Verdict {
-    fn word(self) -> &'static str {
-        match self {
-            Verdict::Pass => "pass",
-            Verdict::Skip => "skip",
-            Verdict::Fail | Verdict::Error => "fail",
-        }
+        told
     }
 }

@@ -9,7 +9,8 @@ use hectare_value::{Marks, Type, Value, convert};
 
 use super::cast::Cast;
 use super::file::{Expected, RunBlock};
-use super::{Session, TestState, Verdict};
+use super::report::{Seen, Verdict};
+use super::{Session, TestState};
 use crate::failure::Outcome;
 use crate::install;
 
@@ -23,7 +24,13 @@ const CONDITION_FAILED: [&str; 5] = [
 ];
 
 impl Session<'_> {
-    pub(super) async fn run_one(&mut self, index: usize, outline: &RunBlock) -> Outcome<(Verdict, Diagnostics)> {
+    /// `seen` gets what `-verbose` shows, also if the run then fails.
+    pub(super) async fn run_one(
+        &mut self,
+        index: usize,
+        outline: &RunBlock,
+        seen: &mut Option<Seen>,
+    ) -> Outcome<(Verdict, Diagnostics)> {
         let (cast, run) = Cast::assemble(self.context, self.path, (index, outline), &self.results)?;
         let state = self.state_for(&run)?;
         let (plan, mut diagnostics) = self.plan(&cast, &state, run.options.clone()).await?;
@@ -41,6 +48,7 @@ impl Session<'_> {
             diagnostics.extend(found);
             applied = Some(state);
         }
+        *seen = Some(Seen { project: cast.project.clone(), plan: plan.clone(), applied: applied.clone() });
         let mut diagnostics = without_expected(diagnostics, &run.expected);
         if diagnostics.iter().any(|found| found.is_error() && found.summary != CHECK_FAILED) {
             return Err(diagnostics.into());
@@ -56,8 +64,8 @@ impl Session<'_> {
             planned: applied.is_none().then(|| plan.clone()),
             names: [("output".into(), outputs), ("run".into(), Value::object(self.results.clone()))].into(),
         };
-        let seen = applied.map_or_else(|| plan.prior.clone(), Arc::unwrap_or_clone);
-        diagnostics.extend(self.assert(&cast, &run, seen, evaluation).await?);
+        let state = applied.map_or_else(|| plan.prior.clone(), Arc::unwrap_or_clone);
+        diagnostics.extend(self.assert(&cast, &run, state, evaluation).await?);
         Ok((if diagnostics.has_errors() { Verdict::Fail } else { Verdict::Pass }, diagnostics))
     }
 

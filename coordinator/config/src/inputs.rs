@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use hectare_lang::{Attribute, BodyReader, Diagnostic, Diagnostics, Sources, Span};
+use hectare_lang::{Attribute, Block, BodyReader, Diagnostic, Diagnostics, Sources, Span};
 use hectare_lang::{evaluate_constant, load_file, parse_expression};
 use hectare_model::{InputValue, Variables};
 use hectare_value::{Str, Value};
 
-use crate::{Module, Variable};
+use crate::{Module, Variable, decode};
 
 /// Root variables are given raw, as their types are known only once the root module is read. In rising precedence:
 /// the environment, the [`automatic_variable_files`], then `-var` and `-var-file` in the order given.
@@ -38,6 +38,17 @@ pub fn automatic_variable_files(names: impl IntoIterator<Item = String>) -> Vec<
     let mut ranked: Vec<_> = names.into_iter().filter_map(|name| Some((rank(&name)?, name))).collect();
     ranked.sort();
     ranked.into_iter().map(|(_, name)| name).collect()
+}
+
+/// The `variable` blocks of a test file, as a module that has nothing else, and the values given for them.
+pub fn read_test_variables(
+    blocks: &[Block],
+    given: Vec<VariableSource>,
+    sources: &mut Sources,
+) -> Result<(Module, Variables), Diagnostics> {
+    let (module, mut diagnostics) = decode::blocks_alone(blocks, sources);
+    let values = read(given, &module, sources, &mut diagnostics);
+    diagnostics.into_result((module, values))
 }
 
 /// Text is read only if nothing later replaces it.

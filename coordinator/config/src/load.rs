@@ -71,7 +71,8 @@ pub fn load(
         values = inputs::read(loader.variables, &root, &mut loader.sources, &mut loader.diagnostics);
     }
     let Loader { sources, snapshot, settings, nodes, diagnostics, .. } = loader;
-    (Config { sources, snapshot: Arc::new(snapshot), modules: nodes, settings }, values, distinct(diagnostics))
+    let config = Config { sources, snapshot: Arc::new(snapshot), modules: nodes, settings, overrides: Vec::new() };
+    (config, values, distinct(diagnostics))
 }
 
 struct Loader<'a> {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hectare_lang::{Expr, Sources};
-use hectare_model::{ConfigSnapshot, ModulePath, Provider, ProviderConfig};
-use hectare_value::Str;
+use hectare_model::{Address, ConfigSnapshot, InstanceAddr, ModuleInstance, ModulePath, Provider, ProviderConfig};
+use hectare_value::{Str, Value};
 
 use crate::{Module, ProviderName, Settings};
 
@@ -15,6 +15,8 @@ pub struct Config {
     /// The root comes first, and a parent before its children.
     pub modules: Vec<ModuleNode>,
     pub settings: Settings,
+    /// What a test puts in place of a module instance's outputs, or of a remote state. The last that fits wins.
+    pub overrides: Vec<(Address, Value)>,
 }
 
 /// A position in `Config::modules`.
@@ -49,6 +51,16 @@ impl Config {
 
     pub fn find(&self, path: &ModulePath) -> Option<ModuleId> {
         path.0.iter().try_fold(0, |id: ModuleId, name| self.modules[id].children.get(name).copied())
+    }
+
+    pub fn module_override(&self, module: &ModuleInstance) -> Option<&Value> {
+        let fits = |target: &Address| target.module.0.len() == module.0.len() && target.contains_module(module);
+        self.overrides.iter().rev().find(|(target, _)| fits(target)).map(|(_, outputs)| outputs)
+    }
+
+    pub fn resource_override(&self, addr: &InstanceAddr) -> Option<&Value> {
+        let found = self.overrides.iter().rev().find(|(target, _)| target.is_override_of(addr));
+        found.map(|(_, values)| values)
     }
 
     /// Every provider that the configuration needs, but the built-in one, with its version constraints.

@@ -77,6 +77,14 @@ pub(crate) fn module(files: &[(Role, Body)], sources: &Sources, diagnostics: &mu
     decoder.module
 }
 
+/// Blocks from a file that is not a module's.
+pub(crate) fn blocks_alone(blocks: &[Block], sources: &Sources) -> (Module, Diagnostics) {
+    let (module, overridden_variables, diagnostics) = Default::default();
+    let mut decoder = Decoder { sources, module, overridden_variables, diagnostics };
+    blocks.iter().for_each(|block| decoder.top_level(block));
+    (decoder.module, decoder.diagnostics)
+}
+
 impl Decoder<'_> {
     fn top_level(&mut self, block: &Block) {
         let known = self.diagnostics.len();

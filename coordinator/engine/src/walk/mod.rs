@@ -219,6 +219,10 @@ impl<'a> Walk<'a> {
 }
 
 fn seal<'a>(pass: &'a dyn Pass, site: &'a Site<'a>, kind: &'a Kind) -> Sealing<'a> {
+    if let Some(outputs) = site.graph().config.module_override(&site.frame.addr) {
+        let value = if let Kind::Output(output) = kind { outputs.get(&output.name).cloned() } else { None };
+        return ready(Ok(value.map_or_else(Sealed::empty, Sealed::of))).boxed_local();
+    }
     match kind {
         Kind::Variable(variable) => values::variable(site, variable).boxed_local(),
         Kind::Validation(variable) => values::validation(site, variable).boxed_local(),

@@ -15,8 +15,14 @@ impl Instance<'_> {
         let argument = |name: &str| config.get(name).cloned().unwrap_or_else(Value::null);
         let backend = argument("backend").as_str().unwrap_or_default().to_owned();
         let workspace = argument("workspace").as_str().unwrap_or("default").to_owned();
-        let outcome = self.site.walk.job.port.read_remote_state(backend, argument("config"), workspace.clone()).await;
-        let Reply::Value(outputs) = self.accept(outcome)? else { return Err(Failed) };
+        let outputs = match self.site.graph().config.resource_override(&self.addr) {
+            Some(values) => values.get("outputs").cloned().unwrap_or_else(|| Value::object([])),
+            None => {
+                let read = self.site.walk.job.port.read_remote_state(backend, argument("config"), workspace.clone());
+                let Reply::Value(outputs) = self.accept(read.await)? else { return Err(Failed) };
+                outputs
+            }
+        };
         if outputs.is_null() {
             let detail = format!("No state is stored for the workspace {workspace:?} in the given backend.");
             return Err(self.fail(Diagnostic::error("Unable to find remote state", detail)));

@@ -223,6 +223,14 @@ impl Address {
                 .is_some_and(|step| step.name == last.name && (last.key == Key::None || last.key == step.key))
     }
 
+    /// As a test names a resource: with no keys on its modules, in every instance of them.
+    pub fn is_override_of(&self, instance: &InstanceAddr) -> bool {
+        let is_any_instance = !self.module.has_keys() && self.module.path() == instance.module.path();
+        self.resource.as_ref() == Some(&instance.resource)
+            && (is_any_instance || self.module == instance.module)
+            && (self.key == Key::None || self.key == instance.key)
+    }
+
     pub fn to_instance(&self) -> Option<InstanceAddr> {
         Some(InstanceAddr { module: self.module.clone(), resource: self.resource.clone()?, key: self.key.clone() })
     }
