@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode, Uri};
 use md5::{Digest, Md5};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
@@ -73,6 +73,7 @@ impl Client {
                 true => StoreError::Unavailable(cannot(&explain(&error))),
                 false => StoreError::Refused(cannot(&explain(&error))),
             })?;
+            head.uri = keeping_dots(&head.uri).unwrap_or(head.uri);
         }
         let response = self.transport.send(http::Request::from_parts(head, body)).await;
         let (head, body) = response.map_err(|why| StoreError::Unavailable(cannot(&why)))?.into_parts();
@@ -213,12 +214,24 @@ pub fn endpoint(text: &str, argument: &str) -> Result<String, String> {
 
 /// A URL's path cannot hold these parts, so such a name would stand for another object than it does for the peers.
 pub fn check_object_name(name: &str, argument: &str) -> Result<(), String> {
-    match name.split('/').any(|part| matches!(part, "" | "." | "..")) {
+    match name.split('/').any(|part| part.is_empty() || is_dots(part)) {
         true => {
             Err(format!("The {argument} must not start or end with a slash, or have a part that is empty, . or .."))
         }
         false => Ok(()),
     }
+}
+
+pub fn is_dots(part: &str) -> bool {
+    matches!(part, "." | "..")
+}
+
+/// Our HTTP client resolves the parts . and .. of a path, unless the slash after them is escaped. S3 unescapes a path
+/// before it checks the signature, so this comes after signing.
+fn keeping_dots(uri: &Uri) -> Option<Uri> {
+    let escaped = |part: &str| part.strip_suffix('/').filter(|it| is_dots(it)).map(|dots| format!("{dots}%2F"));
+    let path: String = uri.path().split_inclusive('/').map(|part| escaped(part).unwrap_or(part.into())).collect();
+    (path != uri.path()).then(|| uri.to_string().replacen(uri.path(), &path, 1).parse().ok())?
 }
 
 /// A customer's AES-256 key, from base64.

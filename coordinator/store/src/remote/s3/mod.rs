@@ -14,7 +14,7 @@ use bytes::Bytes;
 use self::bucket::Bucket;
 use self::dynamodb::Table;
 use self::session::Session;
-use super::client::{Headers, check_object_name, escape, headers, md5};
+use super::client::{Headers, check_object_name, escape, headers, is_dots, md5};
 use super::{Locking, Objects, Result, Service, Unlocking};
 use crate::lock_info::LockInfo;
 use crate::{BackendKind, DEFAULT_WORKSPACE, Settings, StoreError};
@@ -36,7 +36,9 @@ pub struct S3 {
 impl S3 {
     pub fn new(settings: &Settings) -> Result<S3, String> {
         let key = settings.required("key")?;
-        check_object_name(&key, "key")?;
+        if key.split('/').any(str::is_empty) || key.rsplit('/').next().is_some_and(is_dots) {
+            return Err("The key must not have an empty part, nor end with the part . or ..".into());
+        }
         let mut workspace_prefix =
             settings.given("workspace_key_prefix").and_then(|it| it.as_str()).unwrap_or("env:").to_owned();
         if !workspace_prefix.is_empty() {
@@ -114,6 +116,10 @@ impl Service for S3 {
     }
 
     async fn read(&self, workspace: &str) -> Result<Option<Bytes>> {
+        // The peers would drop these parts from the name, and then never find the workspace again.
+        if workspace != DEFAULT_WORKSPACE && self.key.split('/').any(is_dots) {
+            return Err(StoreError::Refused("A key with a part . or .. can have only the default workspace.".into()));
+        }
         let mut pauses = DIGEST_PAUSES.into_iter();
         loop {
             let state = self.bucket.get(&self.key(workspace)).await?;
