@@ -43,7 +43,7 @@ pub fn require_json(context: Context) -> Outcome {
 pub async fn completions(context: Context<'_>) -> Outcome {
     context.ui.print(&match &*context.args.operands[0] {
         "bash" => bash(),
-        "zsh" => format!("autoload -U +X bashcompinit && bashcompinit\n{}", bash()),
+        "zsh" => zsh(),
         "fish" => fish(),
         other => {
             return Err(failed(
@@ -69,15 +69,31 @@ fn continuations() -> Vec<(String, String)> {
     next.into_iter().rev().map(|(start, words)| (start, Vec::from_iter(words).join(" "))).collect()
 }
 
-fn bash() -> String {
-    let mut script = String::from("_hectare() {\n  local words\n  case \"${COMP_WORDS[*]:1:COMP_CWORD-1} \" in\n");
-    for (start, words) in continuations() {
+/// The arms of a `case` over the words so far, for bash and zsh.
+fn cases() -> String {
+    let arm = |(start, words): (String, String)| {
         let pattern = if start.is_empty() { "*".into() } else { format!("'{start} '*") };
-        put!(script, "    {pattern}) words='{words}' ;;\n");
-    }
-    script
-        + "  esac\n  COMPREPLY=($(compgen -W \"$words\" -- \"${COMP_WORDS[COMP_CWORD]}\"))\n}\n\
-           complete -o default -F _hectare hectare\n"
+        format!("    {pattern}) next='{words}' ;;\n")
+    };
+    continuations().into_iter().map(arm).collect()
+}
+
+fn bash() -> String {
+    format!(
+        "_hectare() {{\n  local next\n  case \"${{COMP_WORDS[*]:1:COMP_CWORD-1}} \" in\n{}  esac\n  \
+         COMPREPLY=($(compgen -W \"$next\" -- \"${{COMP_WORDS[COMP_CWORD]}}\"))\n}}\n\
+         complete -o default -F _hectare hectare\n",
+        cases()
+    )
+}
+
+fn zsh() -> String {
+    format!(
+        "_hectare() {{\n  local next\n  case \"${{words[2,CURRENT-1]}} \" in\n{}  esac\n  \
+         compadd -- ${{=next}} || _files\n}}\n\
+         (( $+functions[compdef] )) || {{ autoload -U compinit && compinit }}\ncompdef _hectare hectare\n",
+        cases()
+    )
 }
 
 fn fish() -> String {

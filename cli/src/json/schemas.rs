@@ -25,7 +25,18 @@ pub fn built_in_functions(functions: &[Function]) -> Value {
             "variadic_parameter": function.variadic.as_ref().map(parameter),
         }))
     };
-    let signatures = object(functions.iter().map(|function| (function.name, signature(function))));
+    let of = |name, ty| json!({"name": name, "type": ty});
+    let template = |first| json!({"return_type": "dynamic", "parameters": [first, of("vars", "dynamic")]});
+    // The evaluator has these itself, since they take expressions or evaluate some.
+    let special = [
+        ("can", json!({"return_type": "bool", "parameters": [of("expression", "dynamic")]})),
+        ("try", json!({"return_type": "dynamic", "variadic_parameter": of("expressions", "dynamic")})),
+        ("convert", json!({"return_type": "dynamic", "parameters": [of("value", "dynamic"), of("type", "dynamic")]})),
+        ("templatefile", template(of("path", "string"))),
+        ("templatestring", template(of("template", "string"))),
+    ];
+    let all = functions.iter().map(|function| (function.name, signature(function))).chain(special);
+    let signatures = object(all.flat_map(|(name, it)| [(format!("core::{name}"), it.clone()), (name.into(), it)]));
     json!({"format_version": "1.0", "function_signatures": signatures})
 }
 
