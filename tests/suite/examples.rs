@@ -1,6 +1,6 @@
-//! The examples run as their comments say.
+//! The examples run as their comments say. That of many accounts needs moto, and is among the tests of `s3`.
 
-use hectare_tests::{Folder, repository};
+use hectare_tests::{Folder, Ran, repository};
 use serde_json::json;
 
 fn example(name: &str) -> Folder {
@@ -11,6 +11,28 @@ fn example(name: &str) -> Folder {
 fn the_first_example_needs_no_provider() {
     let folder = example("start");
     let applied = folder.command(&["apply", "-auto-approve"]).env_remove("TF_CLI_CONFIG_FILE").output().unwrap();
-    hectare_tests::Ran::from(applied).succeeded();
+    Ran::from(applied).succeeded();
     assert_eq!(folder.json(&["output", "-json", "endpoints"]), json!({"api": "10.0.0.10:8080", "web": "10.0.1.10:80"}));
+}
+
+#[test]
+fn the_example_of_deferral_needs_the_flag_only_once() {
+    let folder = example("deferral");
+    assert!(folder.refused(&["plan"]).contains("-allow-deferral"));
+    assert!(folder.ok(&["plan", "-allow-deferral"]).contains("terraform_data.route[*]"));
+    folder.ok(&["apply", "-allow-deferral", "-auto-approve"]);
+    assert_eq!(folder.json(&["output", "-json", "routes"]), json!(["subnet-east", "subnet-west"]));
+    folder.ok(&["plan", "-detailed-exitcode"]);
+}
+
+#[test]
+fn the_wide_example_makes_each_object() {
+    let folder = example("wide");
+    folder.ok(&["apply", "-auto-approve", "-var=duration=1ms"]);
+    assert_eq!(folder.ok(&["output", "-raw", "made"]), "120");
+}
+
+#[test]
+fn the_examples_are_formatted() {
+    Folder::with_main("").ok(&["fmt", "-check", "-recursive", repository("examples").to_str().unwrap()]);
 }
