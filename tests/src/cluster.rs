@@ -75,6 +75,15 @@ impl Cluster {
         eventually("etcd answers", || self.etcdctl(&["endpoint", "health"]).code == Some(0));
     }
 
+    /// Replaces all that it holds.
+    pub fn restore_etcd(&mut self, backup: &std::path::Path) {
+        self.etcd = None;
+        std::fs::remove_dir_all(self.path("etcd")).expect("etcd's folder");
+        let [backup, folder] = [backup.into(), self.path("etcd")].map(|path| path.display().to_string());
+        self.etcdctl(&["snapshot", "restore", &backup, "--data-dir", &folder]).succeeded();
+        self.restart_etcd();
+    }
+
     /// Kills them, and starts them again in their folders.
     pub fn restart_workers(&mut self) {
         let count = self.workers.drain(..).count();

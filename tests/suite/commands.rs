@@ -1,10 +1,10 @@
 //! What the command line does that the recorded cases do not reach.
 
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use hectare_tests::fake::Cloud;
-use hectare_tests::{Folder, Ran, eventually};
+use hectare_tests::{Folder, Ran, eventually, repository};
 use serde_json::{Value, json};
 
 const ONE: &str = r#"resource "terraform_data" "a" {}"#;
@@ -173,4 +173,63 @@ fn recover_lists_the_unanswered_creates_and_settles_each_way() {
     assert!(folder.refused(&["recover", "-absent", "fake_thing.b"]).contains("not in doubt"));
     assert!(folder.apply().contains("1 added, 0 changed"));
     assert_eq!(cloud.objects(), ["a-1", "b-1"]);
+}
+
+#[test]
+fn each_shell_completes_commands_and_flags() {
+    let folder = Folder::with_main("");
+    let in_bash = "source ./script; offer() { COMP_WORDS=(hectare $@); COMP_CWORD=$#; _hectare; echo ${COMPREPLY[@]}; }
+                   offer state rep; offer state replace-provider -auto";
+    // Only a zsh on a terminal completes.
+    let in_zsh = r#"zmodload zsh/zpty; zpty typed zsh -f -i
+        zpty -w typed 'autoload -U compinit; compinit -uD; source ./script; hectare() { echo $2 $3 >offered; exit }'
+        zpty -w typed $'hectare state rep\t-auto\t'; zpty -r typed >/dev/null; cat offered"#;
+    let in_fish =
+        "source ./script; complete -C 'hectare state rep'; complete -C 'hectare state replace-provider -auto'";
+    for (shell, asking) in [("bash", in_bash), ("zsh", in_zsh), ("fish", in_fish)] {
+        folder.write("script", &folder.ok(&["completions", shell]));
+        let mut command = Command::new(shell);
+        command.args(["-c", asking]).env("HOME", folder.path()).current_dir(folder.path());
+        let offered = Ran::from(command.output().unwrap()).succeeded();
+        assert_eq!(offered.split_whitespace().collect::<Vec<_>>(), ["replace-provider", "-auto-approve"], "{shell}");
+    }
+}
+
+#[test]
+fn the_functions_signatures_agree_with_peer() {
+    let theirs = Command::new("tofu").args(["metadata", "functions", "-json"]).output().unwrap();
+    let theirs: Value = serde_json::from_str(&Ran::from(theirs).succeeded()).unwrap();
+    let ours = Folder::with_main("").json(&["metadata", "functions", "-json"]);
+    let shape = |signature: &Value| {
+        let parameters = signature["parameters"].as_array().into_iter().flatten().map(|it| it["type"].clone());
+        json!([parameters.collect::<Value>(), signature["variadic_parameter"]["type"], signature["return_type"]])
+    };
+    let functions = theirs["function_signatures"].as_object().unwrap().iter();
+    let differing: Vec<_> = functions
+        .map(|(name, signature)| (name, shape(signature), shape(&ours["function_signatures"][name])))
+        .filter(|(_, theirs, ours)| theirs != ours)
+        .map(|(name, theirs, ours)| format!("{name}: {theirs}, not {ours}"))
+        .collect();
+    assert_eq!(differing, [""; 0]);
+}
+
+#[test]
+fn the_reference_names_every_command_and_flag() {
+    let (folder, reference) = (Folder::with_main(""), repository("docs/commands.md"));
+    let reference = std::fs::read_to_string(reference).unwrap();
+    let listed = |help: String| -> Vec<String> {
+        help.lines().filter_map(|line| Some(line.strip_prefix("  ")?.split("  ").next()?.to_owned())).collect()
+    };
+    let commands = listed(folder.ok(&["-help"]));
+    assert!(commands.len() > 40, "{commands:?}");
+    for command in commands.iter().filter(|name| !name.starts_with('-')) {
+        assert!(reference.contains(&format!("`{command}")), "{command}");
+        let help = folder.ok(&command.split(' ').chain(["-help"]).collect::<Vec<_>>());
+        for flag in listed(help).iter().filter_map(|flag| flag.split('=').next()) {
+            assert!(
+                ["`", " ", "["].iter().any(|before| reference.contains(&format!("{before}{flag}"))),
+                "{command} {flag}"
+            );
+        }
+    }
 }

@@ -133,6 +133,18 @@ fn providers_and_lock_files_agree_with_peer() {
 }
 
 #[test]
+fn providers_lock_agrees_with_peer() {
+    let registry = Registry::start();
+    let lock_file = |engine| {
+        let runner = registry.runner(&needing(&registry.host), "");
+        runner.ok(engine, "providers lock");
+        assert_says(&runner.refused(engine, "providers lock -platform=plan9_mips"), "plan9_mips");
+        runner.folder.read(LOCK_FILE).split_once("provider \"").unwrap().1.to_owned()
+    };
+    assert_eq!(lock_file(HECTARE), lock_file("tofu"));
+}
+
+#[test]
 fn modules_agree_with_peer() {
     let registry = Registry::start();
     let main = format!(

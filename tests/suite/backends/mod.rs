@@ -2,6 +2,7 @@
 
 mod formats;
 mod installing;
+mod migrating;
 mod s3;
 mod stand_ins;
 mod terragrunt;
@@ -75,6 +76,9 @@ impl Runner {
         let home = runner.folder.path().display().to_string();
         runner.with(&[
             ("HOME", &home),
+            // Whatever is meant for another host comes here.
+            ("HTTP_PROXY", url),
+            ("HTTPS_PROXY", url),
             ("NO_PROXY", "127.0.0.1"),
             ("CHECKPOINT_DISABLE", "1"),
             ("AWS_EC2_METADATA_DISABLED", "true"),

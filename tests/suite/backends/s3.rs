@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use hectare_tests::repository;
 use serde_json::json;
 
 use super::*;
@@ -87,6 +88,15 @@ fn turns_under_dynamodb_with_peers() {
     take_turns(&MOTO, &MOTO.bucket("table", r#"dynamodb_table = "table""#), &[HECTARE, "terraform", "tofu"]);
 }
 
+/// Terragrunt makes such keys for a unit at or above the folder of its root file.
+#[test]
+fn a_key_with_dots_names_the_same_object_with_peers() {
+    let backend = MOTO.bucket("dots", "use_lockfile = true").replace("team/", "./team/../");
+    take_turns(&MOTO, &backend, &[HECTARE, "tofu", "terraform"]);
+    assert_eq!(MOTO.keys("dots"), ["./team/../main.tfstate"]);
+    assert_says(&Runner::new(&MOTO, &backend, "").refused(HECTARE, "workspace new a"), "only the default workspace");
+}
+
 #[test]
 fn workspaces_are_shared_with_peer() {
     let runner =
@@ -164,6 +174,51 @@ fn profiles_and_roles_choose_the_account() {
 }
 
 #[test]
+fn credentials_come_from_a_container_an_instance_a_process_or_sso() {
+    let role = [("RoleArn", "arn:aws:iam::222222222222:role/machine"), ("RoleSessionName", "test")];
+    let form = [&[("Action", "AssumeRole"), ("Version", "2011-06-15")], &role[..]].concat();
+    let assumed = text(MOTO.aws("sts", "POST", "/").form(&form));
+    let keys =
+        ["AccessKeyId", "SecretAccessKey", "SessionToken"].map(|name| (name, elements(&assumed, name).remove(0)));
+    let mut keys = serde_json::Value::from_iter(keys);
+    keys["Version"] = json!(1);
+    let issuer = Server::stand_in(&[]);
+    issuer.put("aws-keys", keys.to_string().into());
+
+    let backend = MOTO.bucket("machines", r#"allowed_account_ids = ["222222222222"]"#);
+    let backend = backend.replace("skip_metadata_api_check     = true", "");
+    let (container, sso) = (format!("{}/aws/container", issuer.url), format!("{}/aws/sso", issuer.url));
+    let runner = |variables: &[(&str, &str)]| {
+        let runner = Runner::new(&MOTO, &backend, COUNTED);
+        let profiles = "[profile process]\ncredential_process = cat keys.json\n[profile sso]\nsso_start_url = start\n\
+                        sso_region = us-east-1\nsso_account_id = 222222222222\nsso_role_name = machine\n";
+        let token = json!({"accessToken": SECRET, "expiresAt": "2099-01-01T00:00:00Z"});
+        runner.folder.write(".aws/config", profiles);
+        // Named by the SHA-1 of the start URL.
+        runner.folder.write(".aws/sso/cache/2b020927d3c6eb407223a1baa3d6ce3597a3f88d.json", &token.to_string());
+        runner.folder.write("keys.json", &keys.to_string());
+        let no_keys = [("AWS_ACCESS_KEY_ID", ""), ("AWS_SECRET_ACCESS_KEY", "")];
+        let endpoints = [("AWS_EC2_METADATA_SERVICE_ENDPOINT", &*issuer.url), ("AWS_SSO_ENDPOINT", &sso)];
+        runner.with(&no_keys).with(&endpoints).with(variables)
+    };
+    let of_container =
+        |token| [("AWS_CONTAINER_CREDENTIALS_FULL_URI", &*container), ("AWS_CONTAINER_AUTHORIZATION_TOKEN", token)];
+    for variables in [
+        &of_container(SECRET)[..],
+        &[("AWS_EC2_METADATA_DISABLED", "false")],
+        &[("AWS_PROFILE", "process")],
+        &[("AWS_PROFILE", "sso")],
+    ] {
+        runner(variables).ok(HECTARE, "plan");
+    }
+    assert_says(&runner(&[]).refused(HECTARE, "plan"), "there are no AWS credentials");
+    // The instance's role would be another identity.
+    let refusal =
+        runner(&of_container("wr0ng")).with(&[("AWS_EC2_METADATA_DISABLED", "false")]).refused(HECTARE, "plan");
+    assert!(!refusal.contains("wr0ng"), "{refusal}");
+}
+
+#[test]
 fn requests_are_signed_and_a_narrow_policy_is_explained() {
     let moto = Server::moto();
     let backend = moto.bucket("narrow", "use_lockfile = true\ndynamodb_table = \"narrow\"");
@@ -196,7 +251,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         ("assume_role={source_identity=\"s3cret\"}", "no argument \"assume_role.source_identity\""),
         ("encrypt=s3cret", "encrypt must be true or false"),
         ("secret_key=s3cret", "both an access_key and a secret_key"),
-        ("key=./main.tfstate", "The key must not"),
+        ("key=a//main.tfstate", "The key must not"),
         ("bucket=missing", "NoSuchBucket"),
     ] {
         let refusal = runner.refused(HECTARE, &format!("init -backend-config={argument}"));
@@ -233,4 +288,20 @@ fn states_move_in_and_out_and_can_be_read_by_others() {
     runner.set_backend("");
     runner.ok(HECTARE, "init -force-copy");
     runner.ok(HECTARE, "plan -detailed-exitcode -var=n=3");
+}
+
+#[test]
+fn the_example_of_many_accounts_reaches_each_and_retires_one() {
+    let providers = std::env::var("TF_CLI_CONFIG_FILE").unwrap();
+    let runner = Runner::new(&MOTO, "", "").with(&[("TF_CLI_CONFIG_FILE", &providers)]);
+    for name in ["main.tf", "hectare.hcl", "baseline/main.tf"] {
+        runner.folder.write(name, &std::fs::read_to_string(repository("examples/accounts").join(name)).unwrap());
+    }
+    let runner = runner.with(&[("TF_VAR_accounts", r#"{ dev = "333333333333", prod = "444444444444" }"#)]);
+    let applied = runner.ok(HECTARE, "apply -auto-approve");
+    for words in ["4 added", "iam::333333333333:role/audit-dev", "iam::444444444444:role/audit-prod"] {
+        assert_says(&applied, words);
+    }
+    let retired = runner.ok(HECTARE, r#"apply -auto-approve -var=retired=["dev"]"#);
+    assert_says(&retired, "0 added, 0 changed, 2 destroyed");
 }

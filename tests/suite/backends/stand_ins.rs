@@ -1,5 +1,9 @@
 //! The http, gcs and azurerm backends, against `tests/bin/stand-in`.
 
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+
 use super::*;
 
 fn http(server: &Server, name: &str) -> String {
@@ -111,7 +115,15 @@ fn azure_takes_each_kind_of_credential() {
     let runner = Runner::new(&server, &azurerm("c"), COUNTED).with(&identity).with(&[("ARM_ACCESS_KEY", "")]);
     let init =
         |arguments: &str| format!("init -reconfigure -backend-config={}", arguments.replace(' ', " -backend-config="));
+    let az = "#!/bin/sh\nprintf '{\"accessToken\": \"for %s.default\"}' \"$4\"\n";
+    runner.folder.write("az", az);
+    std::fs::set_permissions(runner.folder.path().join("az"), PermissionsExt::from_mode(0o755)).unwrap();
+    let (url, only_our_az) = (&server.url, runner.folder.path().display().to_string());
+    let runner = runner.with(&[("PATH", &only_our_az)]);
     for (turn, arguments) in [
+        &format!("use_azuread_auth=true use_msi=true msi_endpoint={url}/azure/identity"),
+        &format!("use_azuread_auth=true use_oidc=true oidc_request_url={url}/azure/oidc oidc_request_token=s3cret"),
+        "use_azuread_auth=true use_cli=true",
         "sas_token=?sv=2022-11-02&sig=s3cret",
         "use_azuread_auth=true client_secret=s3cret",
         "use_azuread_auth=true use_oidc=true oidc_token=s3cret",
@@ -130,6 +142,37 @@ fn azure_takes_each_kind_of_credential() {
         let refusal = runner.refused(HECTARE, &init(arguments));
         assert!(refusal.contains(words) && !refusal.contains("wr0ng"), "{refusal}");
     }
+}
+
+#[test]
+fn google_takes_the_machines_account_or_a_federated_one() {
+    let server = Server::stand_in(&[]);
+    let runner = Runner::new(&server, &gcs("b"), COUNTED).with(&[("GOOGLE_OAUTH_ACCESS_TOKEN", "")]);
+    assert_says(&runner.ok(HECTARE, "apply -auto-approve"), "1 added");
+    let federated = json!({
+        "type": "external_account", "audience": "pool", "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": format!("{}/google/sts", server.url), "credential_source": {"file": "subject"},
+    });
+    runner.folder.write("federated.json", &federated.to_string());
+    let runner = runner.with(&[("GOOGLE_APPLICATION_CREDENTIALS", "federated.json")]);
+    runner.folder.write("subject", SECRET);
+    runner.ok(HECTARE, "plan -detailed-exitcode");
+    runner.folder.write("subject", "wr0ng");
+    assert!(!runner.refused(HECTARE, "plan").contains("wr0ng"));
+}
+
+#[test]
+fn a_state_that_the_backend_refuses_is_saved_for_a_push() {
+    let server = Server::stand_in(&[]);
+    let address = |name: &str| format!("backend \"http\" {{ address = \"{}/http/{name}\" }}", server.url);
+    let runner = Runner::new(&server, &address("moved/a"), COUNTED);
+    assert_says(&runner.refused(HECTARE, "apply -auto-approve"), "hectare state push errored.tfstate");
+    let saved = runner.folder.path().join("errored.tfstate");
+    assert_eq!(saved.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    let mended = Runner::new(&server, &address("a"), COUNTED);
+    mended.ok(HECTARE, &format!("state push {}", saved.display()));
+    mended.ok(HECTARE, "plan -detailed-exitcode");
 }
 
 #[test]

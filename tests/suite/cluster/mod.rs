@@ -1,5 +1,6 @@
 //! Runs through a real coordinator, etcd and workers.
 
+mod backup;
 mod chaos;
 mod faults;
 mod files;
