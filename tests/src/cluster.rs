@@ -125,7 +125,7 @@ impl Cluster {
         self.coordinator_command_at(&self.address)
     }
 
-    fn coordinator_command_at(&self, address: &str) -> Command {
+    pub fn coordinator_command_at(&self, address: &str) -> Command {
         let mut command = Command::new(binary("hectare-coordinator"));
         command.args(["--listen", address, "--etcd", &self.etcd_url]).env("HECTARE_STATE_KEY", STATE_KEY);
         command.env("HECTARE_TOKEN", ADMIN_TOKEN).env("HECTARE_WORKER_TOKEN", WORKER_TOKEN);

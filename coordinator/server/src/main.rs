@@ -4,6 +4,7 @@ mod api;
 mod crew;
 mod monitor;
 mod options;
+mod relay;
 mod runs;
 mod states;
 mod storage;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use clap::Parser;
+use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
@@ -61,9 +63,14 @@ async fn run(options: Options) -> anyhow::Result<()> {
         _ = signals.recv() => return Ok(()),
     };
     monitor.has_lease();
+    if let Some(host) = &options.advertise {
+        candidate.advertise(&format!("{host}:{}", options.listen.port())).await?;
+    }
     let outcome = async {
+        let relay = options.advertise.as_ref().map(|_| relay::relay(&candidate, options.listen));
         let etcd = tokio::select! {
             etcd = candidate.campaign(secrets.keyring.clone()) => etcd?,
+            Some(error) = OptionFuture::from(relay) => return Err(error),
             _ = signals.recv() => return Ok(()),
         };
         let coordinator = Arc::new(take_office(etcd, &options, &secrets).await?);

@@ -24,6 +24,9 @@ pub struct Options {
     /// Where submitters, workers and browsers connect
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
     pub listen: SocketAddr,
+    /// This machine's name or address. With it, standbys listen too, and pass connections on to the leader
+    #[arg(long, value_name = "HOST")]
+    pub advertise: Option<String>,
     /// The certificate to serve TLS with, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,

@@ -5,6 +5,7 @@ mod chaos;
 mod faults;
 mod files;
 mod placement;
+mod relay;
 mod runs;
 mod security;
 mod states;

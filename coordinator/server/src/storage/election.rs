@@ -74,6 +74,28 @@ impl Candidate {
         let _ = timeout(RENEWAL_PERIOD, self.client.clone().lease_revoke(self.lease)).await;
     }
 
+    /// Tells the others where this one listens, for as long as it has its lease.
+    pub async fn advertise(&self, address: &str) -> anyhow::Result<()> {
+        let leased = etcd_client::PutOptions::new().with_lease(self.lease);
+        let put =
+            || async { self.client.clone().put(self.address_key(self.lease), address, Some(leased.clone())).await };
+        super::etcd::persist(put).await.map(drop).context("cannot store this coordinator's address")
+    }
+
+    /// None if this one leads.
+    pub async fn leaders_address(&self) -> anyhow::Result<Option<String>> {
+        let leader = self.client.clone().leader(format!("{}/leader", self.prefix)).await?;
+        let Some(lease) = leader.kv().map(|kv| kv.lease()).filter(|lease| *lease != self.lease) else {
+            return Ok(None);
+        };
+        let found = self.client.clone().get(self.address_key(lease), None).await?;
+        Ok(found.kvs().first().map(|kv| String::from_utf8_lossy(kv.value()).into()))
+    }
+
+    fn address_key(&self, lease: i64) -> String {
+        format!("{}/addresses/{lease:x}", self.prefix)
+    }
+
     /// Whether there was still a lease. The client renews it once in opening the stream, and tells if it is gone.
     async fn renew(&self) -> Result<bool, etcd_client::Error> {
         match self.client.clone().lease_keep_alive(self.lease).await {
