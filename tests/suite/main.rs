@@ -8,6 +8,7 @@ mod deferral;
 mod examples;
 mod interruption;
 mod mistakes;
+mod observing;
 mod ordering;
 mod provider_memory;
 mod providers;

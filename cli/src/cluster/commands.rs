@@ -1,11 +1,11 @@
 //! The commands that only a cluster has: `workers`, `runs`, `tokens`, `state history` and `state restore`.
 
+use hectare_cluster::json;
 use hectare_lang::Diagnostics;
 use hectare_model::State;
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{
-    self as wire, Empty, Grant, ReadStateRequest, Role, RunInfo, RunRef, Status, TokenInfo, TokenRef,
-    diagnostics_from_wire,
+    self as wire, Empty, Grant, ReadStateRequest, Role, RunRef, Status, TokenInfo, TokenRef, diagnostics_from_wire,
 };
 use hectare_proto::planfile;
 use hectare_store::commit;
@@ -21,23 +21,19 @@ use crate::project::Project;
 
 pub async fn workers(context: Context<'_>) -> Outcome {
     let listed = Client::connect().await?.connection.coordinator().list_workers(Empty {}).await?.into_inner();
-    let rows = listed
-        .workers
-        .iter()
-        .map(|it| json!({"name": it.name, "pool": it.pool, "status": it.status, "slots": it.slots, "tasks": it.tasks}));
-    table(context, &["name", "pool", "status", "slots", "tasks"], rows.collect())
+    table(context, &["name", "pool", "status", "slots", "tasks"], listed.workers.iter().map(json::worker).collect())
 }
 
 pub async fn runs(context: Context<'_>) -> Outcome {
     let listed = Client::connect().await?.connection.coordinator().list_runs(Empty {}).await?.into_inner();
     let columns = ["id", "state", "workspace", "operation", "status", "submitted_by", "submitted_at"];
-    table(context, &columns, listed.runs.iter().map(run_json).collect())
+    table(context, &columns, listed.runs.iter().map(json::run).collect())
 }
 
 pub async fn show_run(context: Context<'_>) -> Outcome {
     let (client, ui) = (Client::connect().await?, context.ui);
     let info = client.connection.coordinator().get_run(run_of(context)).await?.into_inner();
-    let described = run_json(&info);
+    let described = json::run(&info);
     if context.args.is_on("json") {
         return ui.print_json(&described);
     }
@@ -52,6 +48,9 @@ pub async fn show_run(context: Context<'_>) -> Outcome {
 /// Fails if the run did.
 pub async fn logs(context: Context<'_>) -> Outcome {
     let (ui, RunRef { id }) = (context.ui, run_of(context));
+    if !context.args.is_on("f") {
+        ui.show_every_step();
+    }
     let run = Followed::new(ui, Client::connect().await?, id);
     let mut run = if context.args.is_on("f") { run } else { run.until_now() };
     while let Some(update) = run.next().await? {
@@ -96,7 +95,7 @@ pub async fn tokens(context: Context<'_>) -> Outcome {
     let listed = Client::connect().await?.connection.coordinator().list_tokens(Empty {}).await?.into_inner();
     let row = |TokenInfo { grant, created_by, created_at }| {
         let grant: Grant = grant.unwrap_or_default();
-        let (role, created_at) = (grant.role().word(), time(created_at));
+        let (role, created_at) = (grant.role().word(), json::time(created_at));
         json!({"name": grant.name, "role": role, "states": grant.states, "pools": grant.pools, "created_by": created_by, "created_at": created_at})
     };
     table(
@@ -115,14 +114,10 @@ pub async fn revoke_token(context: Context<'_>) -> Outcome {
 pub async fn history(context: Context<'_>) -> Outcome {
     let cluster = cluster(context).await?;
     let listed = cluster.client.connection.coordinator().list_versions(cluster.state()).await?.into_inner();
-    let row = |wire::Version { serial, lineage, written_at, written_by, operation, bytes }| {
-        let written_at = time(written_at);
-        json!({"serial": serial, "lineage": lineage, "written_at": written_at, "written_by": written_by, "operation": operation, "bytes": bytes})
-    };
     table(
         context,
         &["serial", "written_at", "operation", "written_by", "bytes"],
-        listed.versions.into_iter().map(row).collect(),
+        listed.versions.iter().map(json::version).collect(),
     )
 }
 
@@ -154,24 +149,6 @@ async fn cluster(context: Context<'_>) -> Outcome<Cluster<'_>> {
 
 fn run_of(context: Context) -> RunRef {
     RunRef { id: context.args.operands[0].clone() }
-}
-
-fn run_json(run: &RunInfo) -> Json {
-    let state = run.state.clone().unwrap_or_default();
-    json!({
-        "id": run.id,
-        "state": state.name,
-        "workspace": state.workspace,
-        "operation": run.operation().word(),
-        "status": run.status().word(),
-        "submitted_by": run.submitted_by,
-        "submitted_at": time(run.submitted_at),
-        "approved_by": run.approved_by,
-        "cancelled_by": run.cancelled_by,
-        "finished_at": run.finished_at.map(time),
-        "tasks": run.tasks,
-        "changes": run.tally.map(hectare_model::Tally::from),
-    })
 }
 
 /// This folder need not hold the run's configuration, so places are named rather than quoted.
@@ -210,8 +187,4 @@ fn cell(value: &Json) -> String {
         }
         other => other.to_string(),
     }
-}
-
-fn time(seconds: i64) -> String {
-    jiff::Timestamp::from_second(seconds).unwrap_or_default().to_string()
 }

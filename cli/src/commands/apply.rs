@@ -12,7 +12,7 @@ use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{DeferralReason, Plan, PlanMode, PlanOptions, State, Tally, statefile};
 use hectare_run::Applied;
 
-use super::{Context, flags, plan};
+use super::{Context, flags, plan, report};
 use crate::engine::{self, Reviewer};
 use crate::failure::{Failure, Outcome, failed};
 use crate::project::{DEFAULT_WORKSPACE, Project};
@@ -22,13 +22,14 @@ use crate::{interrupt, json};
 
 pub async fn apply(context: Context<'_>) -> Outcome {
     match context.args.operand(0) {
-        Some(path) => apply_saved(context, path).await,
-        None => plan_and_apply(context, plan::options(context.args)?).await,
+        Some(path) => report::of(context, apply_saved(context, path)).await,
+        None => report::of(context, plan_and_apply(context, plan::options(context.args)?)).await,
     }
 }
 
 pub async fn destroy(context: Context<'_>) -> Outcome {
-    plan_and_apply(context, PlanOptions { mode: PlanMode::Destroy, ..plan::options(context.args)? }).await
+    let options = PlanOptions { mode: PlanMode::Destroy, ..plan::options(context.args)? };
+    report::of(context, plan_and_apply(context, options)).await
 }
 
 pub async fn refresh(context: Context<'_>) -> Outcome {

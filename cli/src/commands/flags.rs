@@ -30,6 +30,7 @@ groups! {
     }
     BACKUP { "backup=PATH" "Keep the old state in this file; - for none" }
     APPROVAL { "auto-approve" "Do not ask for approval" }
+    REPORT { "report=PATH" "Write the timeline to this HTML file" }
     POOL { "pool=NAME" "On a cluster, use the workers of this pool" }
     DETACH { "detach" "On a cluster, start the run and leave" }
     FOLLOW { "f" "Go on until the run ends" }

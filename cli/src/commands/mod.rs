@@ -11,6 +11,7 @@ mod init;
 pub mod plan;
 mod providers;
 mod query;
+mod report;
 mod show;
 mod state;
 mod validate;
@@ -78,9 +79,9 @@ commands! {
         "Check the configuration, without a state or variable values";
     "plan" "", Stream, plan::plan, [DETACH, POOL, PLAN, MODES, SELECTION, VARIABLES, STATE, LOCKING, INPUT, JSON],
         "Show what an apply would change";
-    "apply" "[PLAN]", Stream, apply::apply, [DETACH, POOL, APPROVAL, MODES, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
+    "apply" "[PLAN]", Stream, apply::apply, [REPORT, DETACH, POOL, APPROVAL, MODES, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
         "Make the changes of a saved plan, or of a new one";
-    "destroy" "", Stream, apply::destroy, [DETACH, POOL, APPROVAL, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
+    "destroy" "", Stream, apply::destroy, [REPORT, DETACH, POOL, APPROVAL, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
         "Destroy all that the state holds";
     "refresh" "", Stream, apply::refresh, [POOL, SELECTION, VARIABLES, STATE, STATE_OUT, LOCKING, INPUT, JSON],
         "Bring the state up to date with the remote objects";

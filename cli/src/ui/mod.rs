@@ -1,9 +1,10 @@
 //! The terminal: where output, diagnostics and questions go, as text or as the stream of JSON events.
 
+mod bar;
 mod progress;
 mod prompt;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::env;
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -11,13 +12,14 @@ use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::Event;
 use serde::Serialize;
 
-use self::progress::Progress;
+use self::progress::{Extras, Progress};
 pub use self::prompt::Echo;
 use crate::args::Args;
 use crate::commands::JsonOutput;
 use crate::failure::{Failure, Outcome, of_output};
 use crate::json;
 use crate::render::diagnostic::{self, Quotable};
+use crate::render::timeline::Timeline;
 use crate::render::{Colour, GREEN};
 
 pub type EventSink = Box<dyn FnMut(Vec<Event>) + Send>;
@@ -29,6 +31,7 @@ pub struct Ui {
     compact_warnings: bool,
     may_ask: bool,
     quotable: RefCell<Quotable>,
+    extras: Cell<Extras>,
     progress: OnceCell<Progress>,
 }
 
@@ -55,6 +58,7 @@ impl Ui {
             compact_warnings: false,
             may_ask: !matches!(env::var("TF_INPUT").as_deref(), Ok("0" | "false" | "FALSE" | "False" | "f" | "F")),
             quotable: RefCell::default(),
+            extras: Cell::default(),
             progress: OnceCell::new(),
         }
     }
@@ -70,6 +74,9 @@ impl Ui {
             JsonOutput::Stream => Format::Text,
             JsonOutput::Document => Format::Data,
         };
+        let is_screen = io::stdout().is_terminal() && env::var_os("TERM").is_some_and(|kind| kind != "dumb");
+        let bar = self.format == Format::Text && is_screen && !self.is_automated();
+        self.extras.set(Extras { bar, timeline: args.value("report").is_some() });
         if self.format == Format::Events { self.write(json::events::version) } else { Ok(()) }
     }
 
@@ -118,7 +125,17 @@ impl Ui {
 
     /// Shows a run's progress. It goes to stderr if stdout is for data.
     pub fn events(&self) -> EventSink {
-        self.progress.get_or_init(|| Progress::start(self.format, self.colour)).sink()
+        self.progress.get_or_init(|| Progress::start(self.format, self.colour, self.extras.get())).sink()
+    }
+
+    /// However large the run. Call it before `events`.
+    pub fn show_every_step(&self) {
+        self.extras.set(Extras { bar: false, ..self.extras.get() });
+    }
+
+    /// Of all runs so far, under `-report`.
+    pub fn take_timeline(&self) -> Timeline {
+        self.progress.get().map(Progress::take_timeline).unwrap_or_default()
     }
 
     /// The files that later diagnostics point into.

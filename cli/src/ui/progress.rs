@@ -1,4 +1,5 @@
-//! Prints a run's events on a thread of its own, with a reminder every ten seconds for each step that goes on.
+//! Prints a run's events on a thread of its own: a line for each, with a reminder every ten seconds for a step that goes
+//! on, or for a large run on a terminal, a bar.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -6,15 +7,17 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use hectare_model::{Activity, Event, Step, TaskId};
+use hectare_model::{Activity, Event, Headway, Stage, Step, TaskId};
 
+use super::bar::{self, Bar};
 use super::{EventSink, Format};
 use crate::json;
 use crate::render::Colour;
 use crate::render::progress::{self, Moment};
+use crate::render::timeline::Timeline;
 
 const REMINDER: Duration = Duration::from_secs(10);
-const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_millis(200);
 const QUEUED_BATCHES: usize = 1024;
 
 pub struct Progress(SyncSender<Message>);
@@ -23,12 +26,19 @@ enum Message {
     Events(Vec<Event>),
     /// Dropped once all that came before it is printed.
     CatchUp(SyncSender<()>),
+    TakeTimeline(SyncSender<Timeline>),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    pub bar: bool,
+    pub timeline: bool,
 }
 
 impl Progress {
-    pub fn start(format: Format, colour: Colour) -> Progress {
+    pub fn start(format: Format, colour: Colour, extras: Extras) -> Progress {
         let (sender, messages) = mpsc::sync_channel(QUEUED_BATCHES);
-        let reporter = Reporter { format, colour, running: BTreeMap::new(), pending: Vec::new() };
+        let reporter = Reporter::new(format, colour, extras);
         thread::spawn(move || reporter.serve(&messages));
         Progress(sender)
     }
@@ -38,11 +48,19 @@ impl Progress {
         Box::new(move |events| drop(sender.send(Message::Events(events))))
     }
 
+    /// Also takes the bar away, until the next tick.
     pub fn catch_up(&self) {
-        let (done, wait) = mpsc::sync_channel(0);
-        if self.0.send(Message::CatchUp(done)).is_ok() {
-            let _ = wait.recv();
-        }
+        self.ask(Message::CatchUp);
+    }
+
+    pub fn take_timeline(&self) -> Timeline {
+        self.ask(Message::TakeTimeline).unwrap_or_default()
+    }
+
+    fn ask<T>(&self, question: fn(SyncSender<T>) -> Message) -> Option<T> {
+        let (answer, answered) = mpsc::sync_channel(1);
+        self.0.send(question(answer)).ok()?;
+        answered.recv().ok()
     }
 }
 
@@ -51,6 +69,8 @@ struct Reporter {
     colour: Colour,
     running: BTreeMap<TaskId, Running>,
     pending: Vec<u8>,
+    bar: Option<Bar>,
+    timeline: Option<Timeline>,
 }
 
 struct Running {
@@ -60,6 +80,12 @@ struct Running {
 }
 
 impl Reporter {
+    fn new(format: Format, colour: Colour, extras: Extras) -> Reporter {
+        let (bar, timeline) =
+            (extras.bar.then(|| Bar::new(colour)), (extras.bar || extras.timeline).then(Timeline::default));
+        Reporter { format, colour, running: BTreeMap::new(), pending: Vec::new(), bar, timeline }
+    }
+
     fn serve(mut self, messages: &Receiver<Message>) {
         let mut last_tick = Instant::now();
         loop {
@@ -70,13 +96,24 @@ impl Reporter {
             let mut waiting = Vec::new();
             for message in first.into_iter().chain(messages.try_iter().take(QUEUED_BATCHES)) {
                 match message {
-                    Message::Events(events) => events.into_iter().for_each(|event| self.absorb(event, Instant::now())),
+                    Message::Events(events) => {
+                        let now = Instant::now();
+                        events.into_iter().for_each(|event| self.absorb(event, now));
+                    }
+                    Message::TakeTimeline(answer) => drop(answer.send(self.timeline.take().unwrap_or_default())),
                     Message::CatchUp(done) => waiting.push(done),
                 }
             }
-            if last_tick.elapsed() >= TICK {
+            let is_tick = last_tick.elapsed() >= TICK;
+            if is_tick || !waiting.is_empty() {
                 last_tick = Instant::now();
                 self.remind(last_tick);
+            }
+            if is_tick || !waiting.is_empty() || !self.pending.is_empty() {
+                self.erase_bar();
+                if waiting.is_empty() {
+                    self.draw_bar(Instant::now());
+                }
             }
             self.flush();
             drop(waiting);
@@ -84,26 +121,70 @@ impl Reporter {
     }
 
     fn absorb(&mut self, event: Event, now: Instant) {
-        let mut show = |step: &Step, moment| show(self.format, self.colour, step, moment, &mut self.pending);
+        self.timeline.iter_mut().for_each(|timeline| timeline.absorb(&event));
+        let has_bar = self.has_bar();
+        let mut show = |step: &Step, moment| {
+            if !has_bar || matches!(moment, Moment::Said(_)) {
+                show(self.format, self.colour, step, moment, &mut self.pending);
+            }
+        };
         match event {
             Event::Started(step) => {
-                show(&step, Moment::Started);
+                if step.activity != Activity::Refresh {
+                    show(&step, Moment::Started);
+                }
                 self.running.insert(step.task, Running { step, since: now, next_reminder: REMINDER });
             }
             Event::Finished { step, elapsed, succeeded } => {
+                // The line for a refresh has the object's id, which only its outcome tells.
+                if step.activity == Activity::Refresh {
+                    show(&step, Moment::Started);
+                }
                 show(&step, if succeeded { Moment::Completed(elapsed) } else { Moment::Failed(elapsed) });
                 self.running.remove(&step.task);
             }
             Event::Output { task, line } => {
                 self.running.get(&task).inspect(|running| show(&running.step, Moment::Said(&line)));
             }
-            Event::Progress(_) => {}
+            Event::Progress(headway) => self.advance(headway, now),
             Event::Notice(text) if self.format == Format::Events => drop(json::events::log(&text, &mut self.pending)),
             Event::Notice(text) => drop(writeln!(self.pending, "{text}")),
         }
     }
 
+    fn advance(&mut self, headway: Headway, now: Instant) {
+        let Some((bar, timeline)) = self.bar.as_mut().zip(self.timeline.as_ref()) else { return };
+        bar.advance(headway, now);
+        if headway.is_over && bar::is_large(&headway) {
+            self.pending.extend(bar::last_word(headway).bytes());
+            if headway.stage == Stage::Apply {
+                self.pending.extend(timeline.where_time_went(self.colour).bytes());
+            }
+        }
+    }
+
+    fn has_bar(&self) -> bool {
+        self.bar.as_ref().is_some_and(Bar::is_shown)
+    }
+
+    /// Before the lines that are pending, which take its place.
+    fn erase_bar(&mut self) {
+        if let Some(bar) = &mut self.bar {
+            self.pending.splice(0..0, bar.erase().bytes());
+        }
+    }
+
+    fn draw_bar(&mut self, now: Instant) {
+        if let Some(bar) = &mut self.bar {
+            let running = self.running.values().map(|running| (now - running.since, &running.step));
+            bar.draw(running, now, &mut self.pending);
+        }
+    }
+
     fn remind(&mut self, now: Instant) {
+        if self.has_bar() {
+            return;
+        }
         for Running { step, since, next_reminder } in self.running.values_mut() {
             if now - *since >= *next_reminder && !matches!(step.activity, Activity::Refresh | Activity::Import) {
                 show(self.format, self.colour, step, Moment::Continuing(*next_reminder), &mut self.pending);
@@ -150,7 +231,7 @@ mod tests {
             after: None,
         };
         let (format, colour, start) = (Format::Text, Colour::Off, Instant::now());
-        let mut reporter = Reporter { format, colour, running: BTreeMap::new(), pending: Vec::new() };
+        let mut reporter = Reporter::new(format, colour, Extras::default());
         reporter.absorb(Event::Started(step.clone()), start);
         [9, 10, 11, 21].into_iter().for_each(|seconds| reporter.remind(start + Duration::from_secs(seconds)));
         reporter.absorb(Event::Finished { step, elapsed: Duration::from_secs(65), succeeded: true }, start);

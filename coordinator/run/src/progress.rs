@@ -9,6 +9,9 @@ use hectare_model::{
 use hectare_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
+/// A refresh is announced only if it takes this long: most are over at once, and only its outcome has the object's id.
+const SLOW_REFRESH: Duration = Duration::from_secs(1);
+
 pub struct Progress {
     sink: Box<dyn FnMut(Vec<Event>) + Send>,
     events: Vec<Event>,
@@ -20,13 +23,15 @@ pub struct Progress {
     causes: FxHashMap<TaskId, TaskId>,
     headway: Option<Headway>,
     told_done: u64,
+    /// The refreshes that started before this have been announced.
+    told_until: Duration,
 }
 
 impl Progress {
     pub fn new(sink: Box<dyn FnMut(Vec<Event>) + Send>) -> Progress {
         let origin = (Instant::now(), UNIX_EPOCH.elapsed().unwrap_or_default());
-        let (events, running, waiting_for, causes, headway, told_done) = Default::default();
-        Progress { sink, events, running, waiting_for, origin, causes, headway, told_done }
+        let (events, running, waiting_for, causes, headway, told_done, told_until) = Default::default();
+        Progress { sink, events, running, waiting_for, origin, causes, headway, told_done, told_until }
     }
 
     pub fn begin(&mut self, stage: Stage, total: u64) {
@@ -36,6 +41,10 @@ impl Progress {
     }
 
     pub fn tick(&mut self) {
+        let newly_slow = self.told_until..self.now().saturating_sub(SLOW_REFRESH);
+        let is_due = |step: &&Step| step.activity == Activity::Refresh && newly_slow.contains(&step.started_at);
+        self.events.extend(self.running.values().filter(is_due).cloned().map(Event::Started));
+        self.told_until = newly_slow.end;
         if self.headway.is_some_and(|headway| headway.done != self.told_done) {
             self.tell_headway();
         }
@@ -67,7 +76,6 @@ impl Progress {
             started_at: self.now(),
             after: self.causes.get(&task.id).copied(),
         };
-        // Only the provider can tell the id of a stored object, so a refresh is announced with its outcome.
         if step.activity != Activity::Refresh {
             self.events.push(Event::Started(step.clone()));
         }
@@ -90,9 +98,6 @@ impl Progress {
         };
         step.label = value.and_then(label).or(step.label.filter(|_| step.activity == Activity::Import));
         step.worker = worker.into();
-        if step.activity == Activity::Refresh {
-            self.events.push(Event::Started(step.clone()));
-        }
         let succeeded =
             !outcome.has_errors() && !matches!(outcome.reply, Reply::Failed | Reply::Lost | Reply::NotStarted);
         self.events.push(Event::Finished { elapsed: self.now() - step.started_at, step, succeeded });
@@ -100,7 +105,8 @@ impl Progress {
     }
 
     pub fn unanswered(&mut self, task: TaskId) {
-        if let Some(step) = self.running.remove(&task).filter(|step| step.activity != Activity::Refresh) {
+        let was_announced = |step: &Step| step.activity != Activity::Refresh || step.started_at < self.told_until;
+        if let Some(step) = self.running.remove(&task).filter(was_announced) {
             self.events.push(Event::Finished { elapsed: self.now() - step.started_at, step, succeeded: false });
         }
     }

@@ -54,7 +54,7 @@ fn main() {
 }
 
 async fn run(options: Options) -> anyhow::Result<()> {
-    let (secrets, server) = (Secrets::from_environment()?, options.server()?);
+    let (secrets, tls) = (Secrets::from_environment()?, options.tls()?);
     let mut signals = termination_signals()?;
     let monitor = Monitor::default();
     options.telemetry.monitor(monitor.clone()).await?;
@@ -76,7 +76,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
         let coordinator = Arc::new(take_office(etcd, &options, &secrets).await?);
         monitor.leads(coordinator.clone());
         tokio::select! {
-            served = api::serve(server, options.listen, coordinator.clone()) => served,
+            served = api::serve(tls, options.listen, coordinator.clone()) => served,
             () = wind_down(&coordinator.runs, &mut signals) => Ok(()),
         }
     };

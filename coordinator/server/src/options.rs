@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::{Args, Parser, value_parser};
 use hectare_telemetry::Telemetry;
-use tonic::transport::{Certificate, Identity, Server, ServerTlsConfig};
+use tokio_rustls::TlsAcceptor;
 
 use crate::storage::Keyring;
 
@@ -101,10 +101,7 @@ pub struct Secrets {
 }
 
 impl Options {
-    pub fn server(&self) -> anyhow::Result<Server> {
-        let server = Server::builder()
-            .http2_keepalive_interval(Some(Duration::from_secs(10)))
-            .http2_keepalive_timeout(Some(Duration::from_secs(50)));
+    pub fn tls(&self) -> anyhow::Result<Option<TlsAcceptor>> {
         let Some((certificate, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else {
             ensure!(
                 self.listen.ip().is_loopback() || self.allow_plaintext,
@@ -112,13 +109,11 @@ impl Options {
                  hint: give --tls-cert and --tls-key, or --allow-plaintext if something else encrypts the traffic",
                 self.listen
             );
-            return Ok(server);
+            return Ok(None);
         };
-        let mut tls = ServerTlsConfig::new().identity(Identity::from_pem(read(certificate)?, read(key)?));
-        if let Some(authority) = &self.tls_client_ca {
-            tls = tls.client_ca_root(Certificate::from_pem(read(authority)?));
-        }
-        server.tls_config(tls).context("cannot use the TLS certificate and key")
+        let authority = self.tls_client_ca.as_deref().map(read).transpose()?;
+        let acceptor = crate::api::tls::acceptor(&read(certificate)?, &read(key)?, authority.as_deref());
+        acceptor.map(Some).context("cannot use the TLS certificate and key")
     }
 }
 

@@ -107,6 +107,10 @@ impl Caller {
         &self.grant.name
     }
 
+    pub fn role(&self) -> Role {
+        self.grant.role()
+    }
+
     /// For the record: the token's name, which is proven, and the user's, which is only claimed.
     pub fn signature(&self, user: &str) -> String {
         let user: String = user.chars().filter(|c| !c.is_control()).take(100).collect();

@@ -2,6 +2,7 @@
 
 pub mod chunks;
 mod connect;
+pub mod json;
 pub mod link;
 pub mod tree;
 

@@ -1,10 +1,13 @@
-//! Text for people: plans, states, values, progress and diagnostics, laid out as the peers lay them out.
+//! What people read: plans, states, values, progress and diagnostics laid out as the peers do, timelines, and the page.
 
 pub mod diagnostic;
 mod diff;
+pub mod numbers;
+pub mod page;
 pub mod plan;
 pub mod progress;
 pub mod state;
+pub mod timeline;
 pub mod value;
 
 use std::fmt::{self, Display, Formatter};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use hectare_model::{Activity, Step};
 
+use super::numbers::Seconds;
 use super::{BOLD, Colour};
 
 #[derive(Clone, Copy)]
@@ -56,6 +57,11 @@ impl Display for Line<'_> {
     }
 }
 
+/// `creating`.
+pub fn doing(activity: &Activity) -> &'static str {
+    words(activity).1
+}
+
 fn words(activity: &Activity) -> (&'static str, &'static str, &'static str) {
     match activity {
         Activity::Refresh => ("Refreshing state", "refreshing", "Refresh"),
@@ -67,19 +73,5 @@ fn words(activity: &Activity) -> (&'static str, &'static str, &'static str) {
         Activity::Open => ("Opening", "opening", "Opening"),
         Activity::Provision(_) => ("Provisioning", "provisioning", "Provisioning"),
         Activity::Invoke => ("Invoking", "invoking", "Invocation"),
-    }
-}
-
-/// `7s`, `1m5s`, `1h0m0s`.
-struct Seconds(Duration);
-
-impl Display for Seconds {
-    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let total = self.0.as_secs();
-        match (total / 3600, total / 60 % 60, total % 60) {
-            (0, 0, seconds) => write!(f, "{seconds}s"),
-            (0, minutes, seconds) => write!(f, "{minutes}m{seconds}s"),
-            (hours, minutes, seconds) => write!(f, "{hours}h{minutes}m{seconds}s"),
-        }
     }
 }

@@ -1,19 +1,36 @@
 //! Sends spans where the standard `OTEL_*` variables say.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use opentelemetry::KeyValue;
 use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::{SpanExporter, WithTonicConfig};
 use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracer, SdkTracerProvider};
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracer, SdkTracerProvider, SpanData};
 use tonic::transport::ClientTlsConfig;
 
 /// The SDK drops what its queue cannot hold, and its own default is a fraction of a second of a large run.
 const QUEUED_SPANS: usize = 1 << 16;
 
 static TRACING: OnceLock<(SdkTracerProvider, SdkTracer)> = OnceLock::new();
+static HAS_LOST_SPANS: AtomicBool = AtomicBool::new(false);
+
+/// The SDK tells of a failed export only in the log, and the command line has none.
+#[derive(Debug)]
+struct Watched(SpanExporter);
+
+impl opentelemetry_sdk::trace::SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        self.0.export(batch).await.inspect_err(|_| HAS_LOST_SPANS.store(true, Ordering::Relaxed))
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
+}
 
 /// Does nothing unless an endpoint or an exporter is named.
 pub fn start_tracing(service: &'static str) -> anyhow::Result<()> {
@@ -24,7 +41,7 @@ pub fn start_tracing(service: &'static str) -> anyhow::Result<()> {
         Some(_) => BatchConfigBuilder::default(),
         None => BatchConfigBuilder::default().with_max_queue_size(QUEUED_SPANS),
     };
-    let processor = BatchSpanProcessor::builder(exporter()?).with_batch_config(batches.build()).build();
+    let processor = BatchSpanProcessor::builder(Watched(exporter()?)).with_batch_config(batches.build()).build();
     let provider = SdkTracerProvider::builder().with_span_processor(processor).with_resource(resource(service)).build();
     let tracer = provider.tracer("hectare");
     let _ = TRACING.set((provider, tracer));
@@ -33,7 +50,9 @@ pub fn start_tracing(service: &'static str) -> anyhow::Result<()> {
 
 /// Waits up to five seconds for the collector to take the spans that have ended.
 pub fn finish_tracing() -> anyhow::Result<()> {
-    Ok(TRACING.get().map_or(Ok(()), |(provider, _)| provider.shutdown())?)
+    let has_finished = TRACING.get().is_none_or(|(provider, _)| provider.shutdown().is_ok());
+    ensure!(has_finished && !HAS_LOST_SPANS.load(Ordering::Relaxed), "the collector did not take all spans");
+    Ok(())
 }
 
 /// With tracing off, this one load is all that a span costs.

@@ -61,7 +61,7 @@ impl Telemetry {
             (Err(error), LogFormat::Json) => tracing::error!("{error:#}"),
         }
         if let Err(error) = finish_tracing() {
-            tracing::warn!("some spans were not sent: {error:#}");
+            tracing::warn!("{error:#}");
         }
         std::process::exit(outcome.is_err().into())
     }

@@ -7,7 +7,7 @@ mod files;
 mod placement;
 mod relay;
 mod runs;
-mod security;
+pub mod security;
 mod states;
 
 use hectare_tests::cluster::Cluster;

@@ -156,7 +156,7 @@ fn etcd_holds_no_secret_in_the_clear() {
     assert!(["swordfish", "local_file", token.trim()].iter().all(|secret| !dump.contains(secret)));
 }
 
-const CERTIFICATES: &str = r#"
+pub const CERTIFICATES: &str = r#"
     resource "tls_private_key" "key" {
       for_each    = toset(["ca", "leaf"])
       algorithm   = "ECDSA"

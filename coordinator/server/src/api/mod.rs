@@ -1,12 +1,16 @@
-//! The gRPC services. A call's token is checked before its message is read, and its role and scope before anything else.
+//! The gRPC services and the web page, on one port.
+//! A call's token is checked before its message is read, and its role and scope before anything else.
 
 mod coordinator;
 pub mod submission;
+pub mod tls;
+mod web;
 mod workers;
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use anyhow::Context;
 use futures::stream::BoxStream;
@@ -15,7 +19,8 @@ use hectare_proto::cluster::dispatch_server::DispatchServer;
 use hectare_proto::cluster::files_server::FilesServer;
 use hectare_proto::cluster::{LARGEST_MESSAGE, Role, StateRef};
 use hectare_store::StoreError;
-use tonic::service::InterceptorLayer;
+use tokio_rustls::TlsAcceptor;
+use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
@@ -34,15 +39,25 @@ struct Api {
     locks: Arc<Mutex<HashMap<String, coordinator::Borrowed>>>,
 }
 
-pub async fn serve(server: Server, address: SocketAddr, parts: Arc<Coordinator>) -> anyhow::Result<()> {
+pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Coordinator>) -> anyhow::Result<()> {
     let incoming = TcpIncoming::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     tracing::info!("leading, and listening on {}", incoming.local_addr()?);
     let api = Api { parts: parts.clone(), locks: Arc::default() };
-    let router = (server.layer(InterceptorLayer::new(move |request| authenticate(&parts, request))))
-        .add_service(CoordinatorServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
+    let services = Routes::new(CoordinatorServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
         .add_service(FilesServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
-        .add_service(DispatchServer::new(api).max_decoding_message_size(LARGEST_MESSAGE));
-    Ok(router.serve_with_incoming(incoming.with_nodelay(Some(true))).await?)
+        .add_service(DispatchServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE));
+    let guarded =
+        services.into_axum_router().layer(InterceptorLayer::new(move |request| authenticate(&parts, request)));
+    let routes = guarded.merge(web::routes(api)).fallback(web::not_found);
+    let mut server = Server::builder()
+        .accept_http1(true)
+        .http2_keepalive_interval(Some(Duration::from_secs(10)))
+        .http2_keepalive_timeout(Some(Duration::from_secs(50)));
+    let (router, incoming) = (server.add_routes(routes.into()), incoming.with_nodelay(Some(true)));
+    Ok(match tls {
+        Some(tls) => router.serve_with_incoming(tls::secure(incoming, tls)).await,
+        None => router.serve_with_incoming(incoming).await,
+    }?)
 }
 
 pub fn status(error: StoreError) -> Status {

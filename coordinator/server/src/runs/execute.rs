@@ -180,6 +180,7 @@ impl<'a> Execution<'a> {
                 self.apply(config, (plan, file), state).await
             }
             Work::Apply(plan, file) => {
+                self.live.publish(Kind::Planned(Planned { plan: file.clone(), ..Planned::default() }));
                 self.restore_files(plan).await?;
                 let state = self.read_state().await?;
                 self.apply(config, (plan.clone(), file.clone()), state).await

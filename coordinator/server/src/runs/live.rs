@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::Stream;
-use hectare_model::Event;
+use hectare_model::{Event, Headway};
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{Events, FollowRequest, RunInfo, StateRef, Status, Update};
 use hectare_run::Load;
@@ -24,6 +24,7 @@ pub struct LiveRun {
     pub id: String,
     pub state: StateRef,
     pub(super) loads: Mutex<Vec<Load>>,
+    headway: Mutex<Option<Headway>>,
     edition: u64,
     info: Mutex<RunInfo>,
     /// Its receivers are the followers.
@@ -69,6 +70,7 @@ impl LiveRun {
             id,
             state,
             loads: Mutex::default(),
+            headway: Mutex::default(),
             edition: rand::random(),
             info: Mutex::new(info),
             log: Default::default(),
@@ -143,7 +145,14 @@ impl LiveRun {
         self.events(vec![Event::Notice(text)]);
     }
 
+    pub fn headway(&self) -> Option<Headway> {
+        *lock(&self.headway)
+    }
+
     pub fn events(&self, events: Vec<Event>) {
+        if let Some(Event::Progress(headway)) = events.iter().rfind(|event| matches!(event, Event::Progress(_))) {
+            *lock(&self.headway) = Some(*headway);
+        }
         if self.log.borrow().bytes >= LARGEST_LOG {
             return;
         }

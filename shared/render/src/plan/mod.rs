@@ -1,5 +1,8 @@
 //! A plan as text: drift, the legend, each change with its reason, the totals and the outputs.
 
+mod parts;
+mod summary;
+
 use std::collections::HashMap;
 use std::io::{self, Write};
 
@@ -7,6 +10,7 @@ use hectare_lang::schema::Block;
 use hectare_model::*;
 use hectare_value::{Marks, Step, Value, quote};
 
+pub use self::parts::{Kind, Part, parts};
 use super::diff::{self, Diff, Edit, Printer, Symbol};
 use super::{BOLD, CYAN, Colour, GREEN, GREY, RED, YELLOW, put};
 
@@ -71,6 +75,7 @@ impl Page<'_> {
     fn whole(&mut self) -> io::Result<()> {
         let plan = self.plan;
         let changes: Vec<_> = plan.changes.iter().filter(|change| is_shown(change)).collect();
+        self.say(&summary::of(&changes, self.colour));
         let acts = !changes.is_empty() || !plan.invocations.is_empty();
         let outputs_change = plan.outputs.iter().any(|output| output.action != Action::NoOp);
         let refreshes = plan.inputs.options.mode == PlanMode::RefreshOnly;
@@ -183,20 +188,22 @@ impl Page<'_> {
         }
         let note = self.colour.paint(CYAN.bold(), "Note:");
         put!(self.printer.text, "\n{note} This is a partial plan; these are left for a later one:\n");
-        for DeferredChange { reason, change } in &plan.deferred {
-            self.title(&subject(change), "was deferred");
-            self.note(match reason {
-                DeferralReason::InstanceCountUnknown => "because the number of resource instances is unknown",
-                DeferralReason::ResourceConfigUnknown => "because the resource configuration is unknown",
-                DeferralReason::ProviderConfigUnknown => "because the provider configuration is unknown",
-                DeferralReason::AbsentPrereq => "because a prerequisite for this resource has not yet been created",
-                DeferralReason::DeferredPrereq => "because a prerequisite for this resource is deferred",
-                DeferralReason::InDoubt => "because a create was sent and never answered; run `hectare recover`",
-            });
-            self.body(change, &diff_of(plan, change, &change.after))?;
-        }
+        plan.deferred.iter().try_for_each(|deferred| self.deferred_change(deferred))?;
         self.say(&rule(self.colour));
         Ok(())
+    }
+
+    fn deferred_change(&mut self, DeferredChange { reason, change }: &DeferredChange) -> io::Result<()> {
+        self.title(&subject(change), "was deferred");
+        self.note(match reason {
+            DeferralReason::InstanceCountUnknown => "because the number of resource instances is unknown",
+            DeferralReason::ResourceConfigUnknown => "because the resource configuration is unknown",
+            DeferralReason::ProviderConfigUnknown => "because the provider configuration is unknown",
+            DeferralReason::AbsentPrereq => "because a prerequisite for this resource has not yet been created",
+            DeferralReason::DeferredPrereq => "because a prerequisite for this resource is deferred",
+            DeferralReason::InDoubt => "because a create was sent and never answered; run `hectare recover`",
+        });
+        self.body(change, &diff_of(self.plan, change, &change.after))
     }
 
     fn changes(&mut self, changes: &[&Change]) -> io::Result<()> {
@@ -207,9 +214,7 @@ impl Page<'_> {
             false => "\nHectare will perform the following actions:\n",
         });
         for change in changes {
-            self.heading(change);
-            let kept = if change.action == Action::Forget { &change.before } else { &change.after };
-            self.body(change, &diff_of(plan, change, kept))?;
+            self.change(change)?;
             self.triggered_actions(change);
         }
         put!(self.printer.text, "\n{} {}\n", self.colour.paint(BOLD, "Plan:"), summary(&totals(plan)));
@@ -218,6 +223,12 @@ impl Page<'_> {
             self.invocation(invocation);
         }
         Ok(())
+    }
+
+    fn change(&mut self, change: &Change) -> io::Result<()> {
+        self.heading(change);
+        let kept = if change.action == Action::Forget { &change.before } else { &change.after };
+        self.body(change, &diff_of(self.plan, change, kept))
     }
 
     fn legend(&mut self, changes: &[&Change]) {

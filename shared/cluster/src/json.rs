@@ -1,0 +1,35 @@
+//! Runs, workers and snapshots as JSON, the same from the command line and from the web page.
+
+use hectare_proto::cluster::{RunInfo, Version, WorkerInfo};
+use serde_json::{Value as Json, json};
+
+pub fn run(run: &RunInfo) -> Json {
+    let state = run.state.clone().unwrap_or_default();
+    json!({
+        "id": run.id,
+        "state": state.name,
+        "workspace": state.workspace,
+        "operation": run.operation().word(),
+        "status": run.status().word(),
+        "submitted_by": run.submitted_by,
+        "submitted_at": time(run.submitted_at),
+        "approved_by": run.approved_by,
+        "cancelled_by": run.cancelled_by,
+        "finished_at": run.finished_at.map(time),
+        "tasks": run.tasks,
+        "changes": run.tally.map(hectare_model::Tally::from),
+    })
+}
+
+pub fn worker(it: &WorkerInfo) -> Json {
+    json!({"name": it.name, "pool": it.pool, "status": it.status, "slots": it.slots, "tasks": it.tasks})
+}
+
+pub fn version(Version { serial, lineage, written_at, written_by, operation, bytes }: &Version) -> Json {
+    let written_at = time(*written_at);
+    json!({"serial": serial, "lineage": lineage, "written_at": written_at, "written_by": written_by, "operation": operation, "bytes": bytes})
+}
+
+pub fn time(seconds: i64) -> String {
+    jiff::Timestamp::from_second(seconds).unwrap_or_default().to_string()
+}

@@ -1,0 +1,86 @@
+// The coordinator's JSON, and the token that opens it. The token stays in this tab.
+
+/**
+ * @typedef {{name: string, role: "read" | "plan" | "apply" | "admin"}} Token
+ * @typedef {{stage: "plan" | "apply", done: number, total: ?number, seconds: number}} Progress
+ * @typedef {{added: number, changed: number, destroyed: number}} Changes
+ * @typedef {{id: string, state: string, workspace: string, operation: string, status: string, submitted_by: string,
+ *   submitted_at: string, approved_by: ?string, cancelled_by: ?string, finished_at: ?string, changes: ?Changes,
+ *   progress: ?Progress}} Run
+ * @typedef {{severity: string, summary: string, detail: string, address: ?string, place: ?string, hint: ?string}}
+ *   Diagnostic
+ * @typedef {Run & {edition: string, has_plan: boolean, diagnostics: Diagnostic[], messages: string[]}} RunInFull
+ * @typedef {{part: number, action: string, address: string}} Part
+ * @typedef {{summary: string, found: number, actions: [string, number][], modules: [string, number][], parts: Part[]}}
+ *   Plan
+ * @typedef {{name: string, pool: string, status: string, slots: number, tasks: number}} Worker
+ * @typedef {{serial: number, written_at: string, written_by: string, operation: string, bytes: number}} Version
+ * @typedef {{run: ?string, operation: string, who: string, since: string}} Lock
+ * @typedef {{state: string, workspace: string, version: ?Version, lock: ?Lock, in_doubt: string[]}} State
+ */
+
+/**
+ * What fills the page. `refresh` is called at once and then every second, for as long as it says that more may change.
+ * @typedef {{title: string, element: HTMLElement, refresh: () => Promise<boolean>}} View
+ */
+
+const TOKEN = "hectare-token";
+
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function hasToken() {
+  return sessionStorage.getItem(TOKEN) !== null;
+}
+
+/** @param {?string} token */
+export function setToken(token) {
+  if (token === null) sessionStorage.removeItem(TOKEN);
+  else sessionStorage.setItem(TOKEN, token);
+}
+
+/**
+ * @template Answer
+ * @param {string[]} path
+ * @param {Record<string, string>} query
+ * @returns {Promise<Answer>}
+ */
+export async function get(path, query = {}) {
+  return (await send("GET", path, query)).json();
+}
+
+/** @param {string[]} path */
+export async function post(path) {
+  await send("POST", path, {});
+}
+
+/** @param {string[]} path */
+export function link(...path) {
+  return `#/${path.map(encodeURIComponent).join("/")}`;
+}
+
+/** @param {{state: string, workspace: string}} place */
+export function nameOf({ state, workspace }) {
+  return workspace === "default" ? state : `${state}:${workspace}`;
+}
+
+/**
+ * @param {string} method
+ * @param {string[]} path
+ * @param {Record<string, string>} query
+ */
+async function send(method, path, query) {
+  const url = `api/v1/${path.map(encodeURIComponent).join("/")}?${new URLSearchParams(query)}`;
+  const response = await fetch(url, { method, headers: { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } });
+  if (response.ok) return response;
+  const said = await response.json().catch(() => ({ error: `the coordinator answered ${response.status}` }));
+  throw new Refusal(response.status, said.error);
+}

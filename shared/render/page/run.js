@@ -1,0 +1,164 @@
+// One run: its facts, approving and cancelling, and tabs for its plan, timeline and messages.
+
+import { get, link, nameOf, post } from "./api.js";
+import { badge, button, fill, h, moment, showing } from "./dom.js";
+import { planPanel } from "./plan.js";
+import { progressOf, took } from "./runs.js";
+import { timelinePanel } from "./timeline.js";
+
+/** @typedef {import("./api.js").RunInFull} Run */
+
+const OPEN_ERRORS = 3;
+const ROLES = ["read", "plan", "apply", "admin"];
+
+/**
+ * @param {string} id
+ * @param {string | undefined} chosenTab
+ * @param {import("./api.js").Token} token
+ * @returns {import("./api.js").View}
+ */
+export function runView(id, chosenTab, token) {
+  const [head, bar, problems, body, log] = [h("div"), h("div", { class: "wide" }), h("div"), h("div"), h("div")];
+  const tabs = h("nav", { class: "tabs", "aria-label": "Parts of the run" });
+  const timeline = timelinePanel();
+  let plan = planPanel(id);
+  /** @type {Record<string, HTMLElement>} */
+  const panels = { plan: plan.element, timeline: timeline.element, messages: log };
+  const showHead = showing(head, (/** @type {Run} */ run) => heading(run, token));
+  const showProblems = showing(problems, (/** @type {Run["diagnostics"]} */ all) => all.map(diagnostic));
+  const showLog = showing(log, (/** @type {string[]} */ lines) => [
+    lines.length ? h("pre", { class: "card" }, lines.join("\n")) : h("p", { class: "card empty" }, "No messages."),
+  ]);
+  let tab = Object.keys(panels).find((name) => name === chosenTab);
+  /** @type {Run | undefined} */
+  let run;
+  let edition = "";
+  let loading = Promise.resolve();
+
+  async function loadTimeline() {
+    for (let more = true; more; ) {
+      /** @type {import("./timeline.js").Chart & {edition: string}} */
+      const chart = await get(["runs", id, "timeline"], { edition, skip: String(timeline.length()) });
+      if (chart.edition !== edition) timeline.clear();
+      ({ edition, more } = chart);
+      timeline.extend(chart);
+    }
+  }
+
+  async function loadPanel() {
+    if (tab === "plan" && run?.has_plan) await plan.load();
+    if (tab !== "timeline") return;
+    // One after another, as each asks for what follows the last.
+    loading = loading.then(loadTimeline, loadTimeline);
+    await loading;
+  }
+
+  /** @param {string} name */
+  function select(name) {
+    tab = name;
+    const switcher = (/** @type {string} */ other) => {
+      const choose = () => {
+        history.replaceState(null, "", link("runs", id, other));
+        select(other);
+        return loadPanel();
+      };
+      return button(other, choose, { "aria-current": other === name && "page" });
+    };
+    fill(tabs, ...Object.keys(panels).map(switcher));
+    fill(body, panels[name]);
+  }
+
+  return {
+    title: `Run ${id}`,
+    element: h("div", {}, head, bar, problems, tabs, body),
+    async refresh() {
+      const before = run;
+      run = /** @type {Run} */ (await get(["runs", id]));
+      // A coordinator that takes the run over may plan it anew, and nobody must approve the plan that is gone.
+      if (before?.has_plan && before.edition !== run.edition) {
+        plan = planPanel(id);
+        panels.plan = plan.element;
+        if (tab === "plan") select(tab);
+      }
+      if (!body.firstChild) select(tab ?? (run.operation === "apply" && run.approved_by ? "timeline" : "plan"));
+      showHead({ ...run, progress: null, messages: [] });
+      fill(bar, run.progress && progressOf(run));
+      showProblems(run.diagnostics);
+      showLog(run.messages);
+      await loadPanel();
+      return run.finished_at === null;
+    },
+  };
+}
+
+/**
+ * @param {Run} run
+ * @param {import("./api.js").Token} token
+ */
+function heading(run, token) {
+  const may = (/** @type {string} */ role) => ROLES.indexOf(token.role) >= ROLES.indexOf(role);
+  const mayApprove = run.status === "awaiting-approval" && !run.approved_by && may("apply");
+  const mayCancel = !run.finished_at && may(["plan", "query"].includes(run.operation) ? "plan" : "apply");
+  const approve = () => confirmed(run, "approve", `Apply this plan to ${nameOf(run)}? There is no undo.`);
+  const cancel = () =>
+    confirmed(
+      run,
+      "cancel",
+      run.cancelled_by
+        ? "Ask the providers to stop what they are doing?"
+        : "Start nothing new? What is running will finish and be saved.",
+    );
+  /** @type {[string, import("./dom.js").Child][]} */
+  const facts = [
+    ["Run", h("code", {}, run.id)],
+    ["Submitted", moment(run.submitted_at)],
+    ["By", run.submitted_by],
+    ["Approved by", run.approved_by],
+    ["Cancelled by", run.cancelled_by],
+    ["Took", took(run)],
+    ["Changes", progressOf(run)],
+  ];
+  const known = facts.filter(([, value]) => value);
+  return [
+    h(
+      "div",
+      { class: "title" },
+      h("h1", {}, `${run.operation} `, h("a", { href: link("states", run.state, run.workspace) }, nameOf(run))),
+      h("span", { id: "status", role: "status" }, badge(run.status)),
+      h("span", { class: "spacer" }),
+      mayApprove && button("Approve", approve, { class: "primary" }),
+      mayCancel && button(run.cancelled_by ? "Stop providers" : "Cancel run", cancel, { class: "danger" }),
+    ),
+    h("dl", {}, ...known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)))),
+  ];
+}
+
+/**
+ * @param {Run} run
+ * @param {"approve" | "cancel"} action
+ * @param {string} question
+ */
+function confirmed(run, action, question) {
+  const refusal = h("p", { role: "alert" });
+  const dialog = h("dialog", { "aria-label": question }, h("p", {}, question), refusal);
+  const close = () => dialog.close();
+  const act = () => post(["runs", run.id, action]).then(close, (error) => fill(refusal, error.message));
+  dialog.append(button("Back", close), button(`Yes, ${action}`, act, { class: "primary" }));
+  dialog.addEventListener("close", () => dialog.remove());
+  document.body.append(dialog);
+  dialog.showModal();
+}
+
+/**
+ * @param {import("./api.js").Diagnostic} found
+ * @param {number} position
+ */
+function diagnostic({ severity, summary, detail, address, place, hint }, position) {
+  const where = [address, place].filter(Boolean).join(", ");
+  return h(
+    "details",
+    { class: "card diagnostic", "data-word": severity, open: severity === "error" && position < OPEN_ERRORS },
+    h("summary", {}, badge(severity), h("strong", {}, summary), where && h("code", {}, where)),
+    h("pre", {}, detail, hint && `\n\nhint: ${hint}`),
+  );
+}
