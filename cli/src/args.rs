@@ -136,6 +136,10 @@ fn read_flags(command: &Command, words: Vec<String>) -> Outcome<Args> {
             }
             (false, None | Some("1" | "t" | "T" | "true" | "True" | "TRUE")) => "true".into(),
             (false, Some("0" | "f" | "F" | "false" | "False" | "FALSE")) => "false".into(),
+            (false, Some("changed")) if name == "refresh" => "changed".into(),
+            (false, Some(other)) if name == "refresh" => {
+                return Err(invalid_value(name, other, "true, false or changed"));
+            }
             (false, Some(other)) => return Err(invalid_value(name, other, "true or false")),
         };
         args.flags.push((flag.name(), value));

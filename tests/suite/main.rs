@@ -15,3 +15,4 @@ mod providers;
 mod simulation;
 mod ssh;
 mod testing;
+mod trust;

@@ -57,7 +57,7 @@ groups! {
         "target-file=PATH" "The same, for each line of a file"
         "exclude=ADDRESS" "Not this, nor what depends on it"
         "exclude-file=PATH" "The same, for each line of a file"
-        "refresh" "With =false, do not read the remote objects first"
+        "refresh" "With =false, do not read the remote objects first; with =changed, only those whose inputs changed"
         "allow-deferral" "Leave what is not yet known for a later round"
         "parallelism=N" "Run at most N tasks at once"
     }

@@ -55,8 +55,16 @@ pub fn options(args: &Args) -> Outcome<PlanOptions> {
         args.at_most_one(&["target", "invoke", excluding])?;
         args.at_most_one(&["target-file", "invoke", excluding])?;
     }
-    if args.is_on("refresh-only") && args.is_off("refresh") {
-        return Err(failed("Incompatible options", "With -refresh=false, -refresh-only would have nothing to do."));
+    let refresh = match args.value("refresh") {
+        Some("false") => Refresh::Skip,
+        Some("changed") => Refresh::Changed,
+        _ => Refresh::All,
+    };
+    if let Some(given) = args.value("refresh").filter(|_| args.is_on("refresh-only") && refresh != Refresh::All) {
+        return Err(failed(
+            "Incompatible options",
+            format!("With -refresh={given}, -refresh-only would have nothing to do."),
+        ));
     }
     let mode = match () {
         () if args.is_on("destroy") => PlanMode::Destroy,
@@ -66,7 +74,7 @@ pub fn options(args: &Args) -> Outcome<PlanOptions> {
     let replace = args.values("replace").map(|text| managed_instance(text, "-replace"));
     Ok(PlanOptions {
         mode,
-        refresh: if args.is_off("refresh") { Refresh::Skip } else { Refresh::All },
+        refresh,
         targets: selection(args, "target")?,
         excludes: selection(args, "exclude")?,
         replace: replace.collect::<Outcome<_>>()?,

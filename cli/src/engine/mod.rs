@@ -1,6 +1,7 @@
 //! The seam between the commands and whatever carries out their work: this process, or a cluster.
 
 mod embedded;
+mod notebook;
 mod runner;
 
 use std::env;

@@ -1,5 +1,6 @@
 //! A run in this process, wired to its one worker.
 
+use super::notebook::LocalNotebook;
 use std::sync::{Arc, mpsc};
 use std::{env, thread};
 
@@ -31,7 +32,8 @@ pub trait Understudy: Send + Sync {
 
 impl Runner {
     pub fn start(context: Context) -> Outcome<Runner> {
-        Runner::start_with(context, context.ui.events(), None)
+        let runner = Runner::start_with(context, context.ui.events(), None)?;
+        Ok(Runner { run: runner.run.with_notebook(Arc::new(LocalNotebook::of(context.workdir))), ..runner })
     }
 
     /// For tests: it shows no progress, and offers each task to `understudy` first.

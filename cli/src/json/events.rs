@@ -15,7 +15,7 @@ use super::plan::{Importing, deferral_word, is_sensitive};
 use super::value::{self, Plain};
 use super::{Shown, state};
 use crate::render::diagnostic::Quotable;
-use crate::render::plan::{is_shown, summary, totals};
+use crate::render::plan::{is_shown, summary, totals, trust_note};
 use crate::render::progress::{Line, Moment};
 
 pub fn version(out: &mut dyn Write) -> io::Result<()> {
@@ -102,6 +102,9 @@ pub fn plan(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
     planned_changes(plan, out)?;
     if plan.errored {
         return Ok(());
+    }
+    if let Some(note) = trust_note(plan) {
+        log(&note, out)?;
     }
     let tally = totals(plan);
     change_summary("plan", &format!("Plan: {}", summary(&tally)), &tally, out)?;

@@ -53,6 +53,9 @@ impl Serialize for Document<'_> {
         map.serialize_entry("applyable", &(!plan.errored && plan.has_changes()))?;
         map.serialize_entry("complete", &plan.is_complete())?;
         map.serialize_entry("errored", &plan.errored)?;
+        if plan.inputs.options.refresh == Refresh::Changed {
+            map.serialize_entry("taken_on_trust", &plan.trusted)?;
+        }
         map.end()
     }
 }

@@ -10,9 +10,11 @@ use hectare_model::{Call, Configured, Outcome, ProviderRelease, ProviderSetup, R
 use hectare_value::Value;
 use rustc_hash::FxHashMap;
 
+use crate::Fingerprints;
 use crate::signal::{Admission, Window};
 
 pub struct Port {
+    pub fingerprints: Fingerprints,
     pub(crate) surroundings: Box<dyn Surroundings>,
     effects: RefCell<Vec<Effect>>,
     waiting: RefCell<FxHashMap<TaskId, oneshot::Sender<Outcome>>>,
@@ -61,6 +63,7 @@ pub struct RemoteStateRequest {
 impl Port {
     pub fn new(surroundings: Box<dyn Surroundings>) -> Rc<Port> {
         Rc::new(Port {
+            fingerprints: Fingerprints::default(),
             surroundings,
             effects: RefCell::default(),
             waiting: RefCell::default(),

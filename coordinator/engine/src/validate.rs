@@ -6,7 +6,7 @@ use futures::FutureExt;
 use hectare_config::{Config, ImportBlock, ImportBy};
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Call, Inputs, Mode, State};
+use hectare_model::{Call, Inputs, Key, Mode, ProviderSetup, Refresh, Reply, State};
 use hectare_model::{connection_mistake, provisioner_mistake};
 use hectare_value::{Marks, Value};
 
@@ -64,11 +64,8 @@ impl Pass for Validation {
             let scope = site.scope(&repeat);
             let config = scope.config(resource).await;
             let others = check_other_expressions(site, resource, &repeat).await;
-            let call =
-                Call::Validate { mode: block.name.mode, type_name: block.name.type_name.clone(), config: config? };
-            let _admission = job.port.admit(setup, 0).await;
-            let outcome = job.port.call(setup, call, 0).await;
-            site.report_findings(&repeat.key, Some(&resource.body), outcome.findings).and(expansion).and(others)?;
+            let verdict = ask_provider(site, resource, setup, config?).await;
+            verdict.and(expansion).and(others)?;
             let marks = if block.name.mode == Mode::Ephemeral { Marks::EPHEMERAL } else { Marks::NONE };
             Ok(Sealed::of(Value::dynamic().with_marks(marks)))
         }
@@ -98,6 +95,28 @@ impl Pass for Validation {
         }
         .boxed_local()
     }
+}
+
+async fn ask_provider(
+    site: &Site<'_>,
+    resource: &ResourceNode,
+    setup: &Arc<ProviderSetup>,
+    config: Value,
+) -> Attempt<()> {
+    let (port, name) = (site.walk.job.port, &resource.block.name);
+    let fingerprint = port.fingerprints.of(setup, (resource, &config), &resource.addr);
+    if site.walk.job.inputs.options.refresh == Refresh::Changed
+        && port.fingerprints.vouch_for(&resource.addr, fingerprint)
+    {
+        return Ok(());
+    }
+    let _admission = port.admit(setup, 0).await;
+    let outcome =
+        port.call(setup, Call::Validate { mode: name.mode, type_name: name.type_name.clone(), config }, 0).await;
+    if matches!(outcome.reply, Reply::Done) && outcome.findings.is_empty() {
+        port.fingerprints.remember(&resource.addr, fingerprint);
+    }
+    site.report_findings(&Key::Unknown, Some(&resource.body), outcome.findings)
 }
 
 async fn check_other_expressions(site: &Site<'_>, resource: &ResourceNode, repeat: &Repeat) -> Attempt<()> {

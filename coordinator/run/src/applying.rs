@@ -76,6 +76,7 @@ impl Run {
     ) -> Applied {
         let (plan, store) = (journal.plan.clone(), journal.store.clone());
         let _span = self.announce(Stage::Apply, crate::progress::total_of(&plan));
+        self.forget_what_changes(plan.clone()).await;
         let job = async move |port: std::rc::Rc<_>| {
             let applied = hectare_engine::apply(&port, config, &plan, variables, reached).await;
             ((applied.state, applied.tally, applied.records), applied.diagnostics)
@@ -95,6 +96,7 @@ impl Run {
         let written = persist(|| store.write(state.clone())).await;
         diagnostics
             .extend(written.as_ref().err().map(|cause| Diagnostic::error("Cannot save the state", cause.to_string())));
+        self.save_fingerprints().await;
         Applied { state, saved: written.is_ok(), tally, diagnostics }
     }
 }

@@ -47,6 +47,7 @@ pub fn plan(mut plan: wire::Plan) -> Read<Plan> {
         })?,
         invocations: each(plan.invocations, |invocation| tables.invocation(invocation))?,
         errored: plan.errored,
+        trusted: plan.trusted,
     })
 }
 

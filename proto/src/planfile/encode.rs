@@ -75,6 +75,7 @@ impl Encoder {
             invocations: each(&plan.invocations, |invocation| self.invocation(invocation))?,
             order: Some(order(&plan.order)),
             errored: plan.errored,
+            trusted: plan.trusted,
             ..Default::default()
         })
     }

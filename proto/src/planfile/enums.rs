@@ -31,7 +31,7 @@ macro_rules! numbered {
 
 numbered!(Mode, wire::resource_name::Mode: Managed, Data, Ephemeral, Action, List);
 numbered!(PlanMode, wire::inputs::Mode: Normal, Destroy, RefreshOnly);
-numbered!(Refresh, wire::inputs::Refresh: All, Skip);
+numbered!(Refresh, wire::inputs::Refresh: All, Skip, Changed);
 numbered!(CheckStatus, wire::check_result::Status: Pass, Unknown, Fail, Error);
 numbered!(Action, wire::Action: NoOp, Create, Read, Update, DeleteThenCreate, CreateThenDelete, Delete, Forget);
 numbered!(TriggerEvent, wire::invocation::Event:

@@ -60,6 +60,8 @@ pub enum Refresh {
     #[default]
     All,
     Skip,
+    /// Only the objects whose inputs differ from when they were last applied or found unchanged.
+    Changed,
 }
 
 /// Every source file of a configuration: enough to load it again, with the same spans, without a disk.

@@ -36,6 +36,8 @@ pub struct Plan {
     pub deferred: Vec<DeferredChange>,
     pub invocations: Vec<Invocation>,
     pub order: OperationGraph,
+    /// How many objects `Refresh::Changed` asked no provider about.
+    pub trusted: u64,
     /// Planning failed: this is as far as it came, and it cannot be applied.
     pub errored: bool,
 }

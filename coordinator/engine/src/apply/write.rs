@@ -133,7 +133,7 @@ impl Applier<'_> {
             ignore: ignored_changes(&instance.resource.block),
             planned: change.after.clone(),
             token: intent.as_ref().map(|intent| intent.ticket.token),
-            config,
+            config: config.clone(),
         };
         let call = instance.call(Work::Write(work)).await?;
 
@@ -147,6 +147,9 @@ impl Applier<'_> {
         let value = value.ok_or(Failed)?;
         if change.action != Action::Update {
             self.provision_created(instance, change, &value).await?;
+        }
+        if let Some(object) = self.current(change) {
+            self.job.port.fingerprints.remember(&change.addr, instance.fingerprint(&config, &object.data).await?);
         }
         instance.postconditions(&value).await.map(|()| value)
     }

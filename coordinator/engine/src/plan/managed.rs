@@ -63,10 +63,14 @@ impl Planner<'_> {
             (None, None) => Origin::Absent,
         };
         let secrets = config.marked_paths(Marks::SENSITIVE);
-        let goal = goal(instance, config, forced);
-        let work = Work::Plan(PlanWork { origin, refresh: self.refreshes(), goal });
-        let Reply::Planned(planned) = instance.ask(work).await? else { return Err(Failed) };
-
+        let trusted = match stored.filter(|_| forced.is_none() && matches!(origin, Origin::Stored(_))) {
+            Some(stored) => self.on_trust(instance, &config, stored).await?,
+            None => None,
+        };
+        let planned = match trusted {
+            Some(planned) => planned,
+            None => self.ask_for_plan(instance, origin, config, forced).await?,
+        };
         let mut change = self.propose(instance, &planned, forced)?;
         if change.action.is_replace() {
             change.configured_secrets = secrets;
@@ -75,7 +79,7 @@ impl Planner<'_> {
             import.map(|import| Box::new(Import { source: as_found(import.source, &planned), generated_config: None }));
         let deferral = planned.deferred.or(deferral_by_others(instance));
         if deferral.is_none() {
-            self.note_instance(instance, stored, *planned, change.action)?;
+            self.note_instance(instance, stored, planned, change.action)?;
         }
         check_may_be_destroyed(instance.site, &instance.resource.block, &change)?;
         instance.postconditions(&change.after).await?;
@@ -83,6 +87,21 @@ impl Planner<'_> {
             Some(reason) => self.decide_later(reason, change),
             None => self.decide_now(change),
         })
+    }
+
+    async fn ask_for_plan(
+        &self,
+        instance: &Instance<'_>,
+        origin: Origin,
+        config: Value,
+        forced: Option<Reason>,
+    ) -> Attempt<Planned> {
+        let work = PlanWork { origin, refresh: self.refreshes(), goal: goal(instance, config.clone(), forced) };
+        let Ok(Reply::Planned(planned)) = instance.ask(Work::Plan(work)).await else {
+            self.job.port.fingerprints.forget(&instance.addr);
+            return Err(Failed);
+        };
+        self.note_verdict(instance, &config, &planned).await.map(|()| *planned)
     }
 
     /// What a normal plan would make of an instance that is already refreshed. Before a destroy, the peers bring

@@ -11,8 +11,9 @@ mod outputs;
 mod refactoring;
 mod relevant;
 mod stored;
+mod trust;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -97,6 +98,14 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
         Vec::new()
     };
     drop(walk);
+    if planner.mode == PlanMode::Normal
+        && planner.refreshes()
+        && selection.filter.is_empty()
+        && !job.reports.has_errors()
+        && !job.port.is_stopped()
+    {
+        job.port.fingerprints.keep_confirmed();
+    }
     planner.finish(plan);
     if !job.reports.has_errors() {
         plan.relevant_attributes = relevant::attributes(job.graph, plan, module_outputs);
@@ -128,6 +137,7 @@ struct Planner<'a> {
     deferred: RefCell<Vec<DeferredChange>>,
     invocations: RefCell<Vec<Invocation>>,
     imports: RefCell<imports::Pending>,
+    trusted: Cell<u64>,
     /// For resources with action triggers: the deletions of instances that their block no longer has.
     deletions: RefCell<FxHashMap<ResourceAddr, Vec<usize>>>,
 }
@@ -189,6 +199,7 @@ impl<'a> Planner<'a> {
             deferred: RefCell::default(),
             invocations: RefCell::default(),
             imports: RefCell::default(),
+            trusted: Cell::new(0),
             deletions: RefCell::default(),
         }
     }
@@ -309,6 +320,7 @@ impl<'a> Planner<'a> {
         plan.invocations = self.invocations.into_inner();
         plan.invocations.sort_by(|a, b| actions::rank(a).cmp(&actions::rank(b)));
         plan.prior = self.prior.into_inner();
+        plan.trusted = self.trusted.get();
     }
 
     /// An object that a deferred one depends on must outlive this round.

@@ -189,6 +189,9 @@ impl<'p> Planner<'p> {
         site.report_findings_of(&stored.addr, outcome.findings)?;
         let Reply::Planned(planned) = outcome.reply else { return Err(Failed) };
 
+        if planned.drifted_from.is_some() {
+            self.job.port.fingerprints.forget(&stored.addr);
+        }
         let value = planned.refreshed.as_ref().map_or_else(Value::null, |object| object.value.clone());
         let change = match (fate, &planned.proposal) {
             (Fate::Deleted(reason), Some(proposal)) => {

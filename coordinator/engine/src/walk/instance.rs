@@ -11,7 +11,9 @@ use hectare_value::{Marks, Value};
 
 use super::{Repeat, Rule, Scope, Site, awaits_values};
 use crate::failure::{Attempt, Failed};
+use crate::fingerprints::Fingerprint;
 use crate::graph::ResourceNode;
+use crate::plan::ignored_changes;
 use crate::signal::Admission;
 
 pub struct Instance<'a> {
@@ -74,6 +76,13 @@ impl<'a> Instance<'a> {
     pub async fn call(&self, work: Work) -> Attempt<Call> {
         let meta = self.site.provider_meta(&self.setup).await?;
         Ok(Call::Instance(Box::new(InstanceCall { addr: self.addr.clone(), deposed: None, meta, work })))
+    }
+
+    /// Of all that a provider would be given to plan this instance from `stored`.
+    pub async fn fingerprint(&self, config: &Value, stored: &ObjectData) -> Attempt<Option<Fingerprint>> {
+        let meta = self.site.provider_meta(&self.setup).await?;
+        let rest = (&self.addr, stored, meta, ignored_changes(&self.resource.block));
+        Ok(self.site.walk.job.port.fingerprints.of(&self.setup, (self.resource, config), &rest))
     }
 
     /// For work that leaves nothing behind when it fails.

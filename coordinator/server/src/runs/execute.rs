@@ -135,7 +135,8 @@ impl<'a> Execution<'a> {
             loads: Box::new(move |loads| *crate::lock(&gauge.loads) = loads),
             parallelism: job.parallelism,
             pool: job.pool.clone(),
-        });
+        })
+        .with_notebook(runs.states.notebook(job.place.clone()));
         runs.crew.engage(Arc::new(Engagement::new(
             run.clone(),
             live.clone(),

@@ -1,6 +1,7 @@
 //! States in etcd. A state is a manifest that names its snapshot's chunks, and the journal that follows that manifest.
 
 mod lock;
+mod notebook;
 mod store;
 mod survey;
 
@@ -64,6 +65,10 @@ impl Place {
 
     fn journal(&self, generation: u64) -> String {
         format!("{}{generation:020}/", self.journals())
+    }
+
+    fn fingerprints(&self) -> String {
+        format!("fingerprints/{}/", self.path)
     }
 
     fn chunks(&self) -> String {

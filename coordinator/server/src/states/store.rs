@@ -124,7 +124,7 @@ impl EtcdStore {
     pub async fn delete(&self) -> Stored<()> {
         let (etcd, place, mut tenure) = (self.etcd(), &self.place, self.tenure().await?);
         tenure.head = None;
-        let folders = [place.history(), place.journals(), place.chunks()];
+        let folders = [place.history(), place.journals(), place.chunks(), place.fingerprints()];
         let write = folders.iter().fold(tenure.lock.fence(), |write, folder| write.delete_all(etcd, folder));
         etcd.commit(write.delete(etcd, &place.head())).await.map(drop)
     }

@@ -54,6 +54,13 @@ pub fn summary(tally: &Tally) -> String {
     format!("{imports}{added} to add, {changed} to change, {destroyed} to destroy{forgets}.{actions}")
 }
 
+/// What `-refresh=changed` left unread.
+pub fn trust_note(plan: &Plan) -> Option<String> {
+    let (count, objects) = (plan.trusted, if plan.trusted == 1 { "object" } else { "objects" });
+    (plan.inputs.options.refresh == Refresh::Changed)
+        .then(|| format!("Took {count} {objects} on trust: -refresh=changed does not look for drift in them."))
+}
+
 /// Dropping a data source from the state is no change to speak of.
 pub fn is_reported(change: &Change) -> bool {
     change.addr.resource.mode == Mode::Managed || change.action != Action::Delete
@@ -97,6 +104,9 @@ impl Page<'_> {
         if !(acts || outputs_change || drifted) && plan.deferred.is_empty() {
             self.no_changes();
         }
+        if let Some(note) = trust_note(plan) {
+            put!(self.printer.text, "\n{note}\n");
+        }
         Ok(())
     }
 
@@ -104,6 +114,9 @@ impl Page<'_> {
         let (style, start, headline, detail) = match self.plan.inputs.options.mode {
             _ if self.plan.errored => {
                 (RED, "Planning failed.", "Hectare encountered an error while generating this plan.", "")
+            }
+            PlanMode::Normal if self.plan.trusted > 0 => {
+                (GREEN, "No changes.", "The state matches the configuration.", "")
             }
             PlanMode::Normal => (
                 GREEN,

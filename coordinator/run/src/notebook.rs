@@ -1,0 +1,48 @@
+//! Carries the fingerprints that `-refresh=changed` goes by from one run to the next.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hectare_engine::Port;
+
+/// Where one state's fingerprints are kept. Losing them only costs a refresh, so neither call can fail.
+#[async_trait]
+pub trait Notebook: Send + Sync {
+    /// Empty if there are none.
+    async fn read(&self) -> Vec<u8>;
+    async fn write(&self, fingerprints: Vec<u8>);
+}
+
+impl crate::Run {
+    /// Without one, `-refresh=changed` takes nothing on trust.
+    pub fn with_notebook(self, notebook: Arc<dyn Notebook>) -> crate::Run {
+        crate::Run { notebook: Some(notebook), ..self }
+    }
+
+    pub(crate) async fn load_fingerprints(&self) {
+        let Some(notebook) = &self.notebook else { return };
+        let stored = notebook.read().await;
+        self.job(None, async move |port: Rc<Port>| (port.fingerprints.load(&stored), Default::default())).await;
+    }
+
+    /// A write that is cut off leaves the stored object as it was, and the real one perhaps not.
+    pub(crate) async fn forget_what_changes(&self, plan: Arc<hectare_model::Plan>) {
+        let forget = async move |port: Rc<Port>| {
+            let changing = plan.changes.iter().filter(|change| change.action != hectare_model::Action::NoOp);
+            (changing.for_each(|change| port.fingerprints.forget(&change.addr)), Default::default())
+        };
+        self.load_fingerprints().await;
+        self.job(None, forget).await;
+        self.save_fingerprints().await;
+    }
+
+    pub(crate) async fn save_fingerprints(&self) {
+        let Some(notebook) = &self.notebook else { return };
+        let (changes, _) =
+            self.job(None, async |port: Rc<Port>| (port.fingerprints.changes(), Default::default())).await;
+        if let Some(fingerprints) = changes.flatten() {
+            notebook.write(fingerprints).await;
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! One state's fingerprints for `-refresh=changed`. They are written without the lock, since plans take none.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hectare_proto::stored::Fingerprints;
+use hectare_run::Notebook;
+
+use super::{Place, States};
+use crate::storage::{Stored, Vault, Write};
+
+struct EtcdNotebook {
+    states: Arc<States>,
+    place: Place,
+}
+
+impl States {
+    pub fn notebook(self: &Arc<Self>, place: Place) -> Arc<dyn Notebook> {
+        Arc::new(EtcdNotebook { states: self.clone(), place })
+    }
+}
+
+#[async_trait]
+impl Notebook for EtcdNotebook {
+    async fn read(&self) -> Vec<u8> {
+        self.load().await.unwrap_or_default()
+    }
+
+    async fn write(&self, fingerprints: Vec<u8>) {
+        if let Err(error) = self.save(fingerprints).await {
+            tracing::warn!(%error, state = %self.place.state, "cannot store the fingerprints");
+            // The old ones may vouch for an object that has since been found to differ.
+            let etcd = &self.states.storage.etcd;
+            let _ = etcd.commit(Write::default().delete(etcd, &self.key())).await;
+        }
+    }
+}
+
+impl EtcdNotebook {
+    async fn load(&self) -> Stored<Vec<u8>> {
+        let (found, _) = self.states.storage.etcd.get::<Fingerprints>(&self.key()).await?;
+        self.chunks().load(&found.map(|found| found.value.chunks).unwrap_or_default()).await
+    }
+
+    async fn save(&self, fingerprints: Vec<u8>) -> Stored<()> {
+        self.states.check_room(2 * fingerprints.len() as u64).await?;
+        let (etcd, record) =
+            (&self.states.storage.etcd, Fingerprints { chunks: self.chunks().save(fingerprints.into()).await? });
+        etcd.commit(Write::default().put(etcd, &self.key(), &record)).await?;
+        self.chunks().keep_only(&record.chunks.into_iter().collect()).await
+    }
+
+    fn key(&self) -> String {
+        format!("{}list", self.place.fingerprints())
+    }
+
+    fn chunks(&self) -> Vault {
+        self.states.storage.snapshots.section(format!("{}chunks/", self.place.fingerprints()))
+    }
+}

@@ -1,0 +1,6 @@
+variable "size" { type = number }
+
+resource "terraform_data" "node" {
+  count = var.size
+  input = count.index
+}
