@@ -75,8 +75,8 @@ impl Run {
         reached: Option<State>,
     ) -> Applied {
         let (plan, store) = (journal.plan.clone(), journal.store.clone());
-        let _span = self.announce(Stage::Apply, crate::progress::total_of(&plan));
         self.forget_what_changes(plan.clone()).await;
+        let _span = self.announce(Stage::Apply, crate::progress::total_of(&plan));
         let job = async move |port: std::rc::Rc<_>| {
             let applied = hectare_engine::apply(&port, config, &plan, variables, reached).await;
             ((applied.state, applied.tally, applied.records), applied.diagnostics)

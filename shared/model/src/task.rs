@@ -72,7 +72,7 @@ pub enum Call {
     ValidateProvider(Value),
     /// Answered by `Done`.
     Validate { mode: Mode, type_name: Str, config: Value },
-    /// Validates the setup's configuration and configures a process with it. Answered by `Done`.
+    /// Starts a process, and validates and configures it if the setup has a configuration. Answered by `Done`.
     Configure,
     /// The arguments have the parameters' types and no marks. Answered by `Value`.
     Function { name: Str, arguments: Vec<Value> },

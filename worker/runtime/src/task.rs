@@ -104,7 +104,9 @@ async fn validate_provider(task: &Task, config: &Value, shift: &Shift, notes: &m
 /// Only this task repeats the provider's warnings about its configuration.
 async fn configure(task: &Task, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
     let catalog = shift.fleet.catalog(&task.setup, &mut notes.exchange).await?;
-    let Some(configured) = &task.setup.configured else { return Ok(Reply::Done) };
+    let Some(configured) = &task.setup.configured else {
+        return shift.fleet.lease(&task.setup, &mut notes.exchange).await.map(|_| Reply::Done);
+    };
     notes.secrets.note_under(&catalog.config, &configured.config);
     let lease = shift.fleet.lease(&task.setup, &mut notes.exchange).await?;
     notes.exchange.absorb(lease.configure(configured).await.iter().cloned())?;

@@ -29,7 +29,7 @@ impl Applier<'_> {
                 .get(&change.provider)
                 .ok_or_else(|| self.job.reports.fail(super::unusable()))?;
             let setup = Box::pin(walk.stored_provider(provider, &change.provider_key, &change.addr)).await?;
-            let _admission = self.job.port.admit(&setup, 0).await;
+            let _admission = self.job.port.admit(&setup, self.urgency_of_destroy(index)).await;
             Box::pin(self.destroy_object(&Site::detached(walk, &change.addr), &setup, index)).await
         };
         let _ = self.operations.finish(operation, destroyed.await);
@@ -66,7 +66,7 @@ impl Applier<'_> {
             meta: site.provider_meta(setup).await?,
             work,
         };
-        let outcome = self.job.port.call(setup, Call::Instance(Box::new(call)), 0).await;
+        let outcome = self.job.port.call(setup, Call::Instance(Box::new(call)), self.urgency_of_destroy(index)).await;
         let is_gone = matches!(outcome.reply, Reply::Applied(None)) && !outcome.has_errors();
         if is_gone {
             self.put_object(change, deposed.as_ref(), None);
@@ -81,6 +81,14 @@ impl Applier<'_> {
         if is_gone { self.invoke_as_planned(site, change, TriggerEvent::AfterDestroy).await } else { Err(Failed) }
     }
 
+    /// What waits for the new object of a replacement waits for this too.
+    fn urgency_of_destroy(&self, index: usize) -> u32 {
+        let (graph, change) = (self.job.graph, &self.plan.changes[index]);
+        let block =
+            (change.action == Action::DeleteThenCreate).then(|| graph.find_resource(&change.addr.config())).flatten();
+        self.operations.urgency(Operation::Destroy(index as u32)).max(block.map_or(0, |id| graph.nodes[id].urgency + 1))
+    }
+
     /// The destroy provisioners of its block, or of the `removed` block that took that block's place.
     async fn provision_doomed(&self, site: &Site<'_>, change: &Change) -> Attempt<()> {
         let graph = self.job.graph;
@@ -91,7 +99,7 @@ impl Applier<'_> {
         let (blocks, plans) = match site.id().and_then(|id| graph.resource(id)) {
             Some(resource) => (&resource.block.provisioners, &resource.provisioners),
             None => {
-                let Some(removal) = removal(&graph.config, &change.addr.config()) else { return Ok(()) };
+                let Some(removal) = removal(graph, &change.addr.config()) else { return Ok(()) };
                 compiled = compile_provisioners(&removal.provisioners, &mut mistakes);
                 (&removal.provisioners, &compiled)
             }

@@ -5,6 +5,7 @@ mod destroy;
 mod operations;
 mod provision;
 mod resume;
+mod warm;
 mod write;
 
 pub use provision::connection;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures::FutureExt;
-use futures::future::{Either, join, select};
+use futures::future::{Either, join3, select};
 use hectare_config::Config;
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics, Severity};
@@ -154,7 +155,9 @@ impl<'a> Applier<'a> {
             self.plan.changes.iter().filter(|change| change.import.is_some()).count() as u64;
         self.forget();
         let destroys = self.plan.changes.iter().enumerate().filter(|(_, change)| change.action.destroys());
-        let work = join(walk.run(self), all(destroys.map(|(index, _)| self.destroy(&walk, index)))).boxed_local();
+        let work =
+            join3(self.warm_providers(), walk.run(self), all(destroys.map(|(index, _)| self.destroy(&walk, index))))
+                .boxed_local();
         // What waits for a write that a failed cell never came to would wait for ever.
         if let Either::Right((_, work)) = select(work, self.job.port.stalled().boxed_local()).await {
             self.operations.abandon_the_rest();

@@ -20,6 +20,8 @@ struct Node {
     is_barrier: bool,
     waits_for: Cell<usize>,
     next: Vec<usize>,
+    /// The length of the longest chain of operations that waits for it.
+    urgency: u32,
     /// Whether all that it waits for succeeded.
     turn: Once<bool>,
 }
@@ -34,6 +36,7 @@ impl Operations {
             *nodes.get_mut(to as usize)?.waits_for.get_mut() += 1;
             nodes.get_mut(from as usize)?.next.push(to as usize);
         }
+        measure_urgency(&mut nodes);
         let count = |action: Action| u8::from(action.writes() || action == Action::Read) + u8::from(action.destroys());
         let operations = Operations {
             nodes,
@@ -51,6 +54,10 @@ impl Operations {
             Some(node) if !*self.nodes[*node].turn.wait().await => Err(Failed),
             _ => Ok(()),
         }
+    }
+
+    pub fn urgency(&self, operation: Operation) -> u32 {
+        self.by_operation.get(&operation).map_or(0, |node| self.nodes[*node].urgency)
     }
 
     pub fn finish<T>(&self, operation: Operation, result: Attempt<T>) -> Attempt<T> {
@@ -93,5 +100,22 @@ impl Operations {
             !succeeded || waits_for.get() == 0
         };
         self.nodes[id].next.iter().copied().filter(is_decided).collect()
+    }
+}
+
+fn measure_urgency(nodes: &mut [Node]) {
+    let mut waits_for: Vec<usize> = nodes.iter().map(|node| node.waits_for.get()).collect();
+    let mut order: Vec<usize> = (0..nodes.len()).filter(|id| waits_for[*id] == 0).collect();
+    let mut done = 0;
+    while let Some(&id) = order.get(done) {
+        for &next in &nodes[id].next {
+            waits_for[next] -= 1;
+            order.extend((waits_for[next] == 0).then_some(next));
+        }
+        done += 1;
+    }
+    for id in order.into_iter().rev() {
+        let behind = nodes[id].next.iter().map(|next| nodes[*next].urgency + u32::from(!nodes[*next].is_barrier));
+        nodes[id].urgency = behind.max().unwrap_or(0);
     }
 }

@@ -25,7 +25,12 @@ impl Graph {
         state: &State,
         reports: &Reports,
     ) -> Attempt<(Graph, Vec<NodeId>)> {
-        let modules = config.modules.iter().map(|_| ModuleGraph::default()).collect();
+        let modules = config.modules.iter().map(|node| {
+            // Of two that are about the same, the first counts.
+            let removals = node.module.removals.iter().rev().map(|removal| (removal.from.clone(), removal.clone()));
+            ModuleGraph { removals: removals.collect(), ..ModuleGraph::default() }
+        });
+        let modules = modules.collect();
         let mut graph =
             Graph { config, schemas, nodes: Vec::new(), modules, providers: BTreeMap::new(), order: Vec::new() };
         let config = graph.config.clone();

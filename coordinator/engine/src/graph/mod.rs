@@ -11,10 +11,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hectare_config::{
-    Check, Config, ImportBlock, Local, ModuleCall, ModuleId, Output, ProviderBlock, Provisioner, Resource, Variable,
+    Check, Config, ImportBlock, Local, ModuleCall, ModuleId, Output, ProviderBlock, Provisioner, Removed, Resource,
+    Variable,
 };
 use hectare_lang::{BodyPlan, Diagnostics, Expr, Span};
-use hectare_model::{ConfigResource, Key, Provider, ProviderConfig, ResourceName, ResourceSchema, Schemas};
+use hectare_model::{Address, ConfigResource, Key, Provider, ProviderConfig, ResourceName, ResourceSchema, Schemas};
 use hectare_value::Str;
 use rustc_hash::FxHashMap;
 
@@ -41,6 +42,8 @@ pub struct ModuleGraph {
     pub nodes: Vec<NodeId>,
     pub names: FxHashMap<Name, NodeId>,
     pub provider_meta: BTreeMap<Provider, BodyPlan>,
+    /// Its `removed` blocks, by what each is about.
+    pub removals: FxHashMap<Address, Arc<Removed>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -237,6 +240,13 @@ impl Kind {
             Kind::Resource(resource) => resource.block.check.is_some(),
             _ => false,
         }
+    }
+}
+
+impl ProviderNode {
+    /// `aws` or `aws.prod`, as `hectare.hcl` names it.
+    pub fn label(&self) -> String {
+        self.block.as_ref().map_or_else(|| self.addr.provider.name().to_owned(), |(block, _)| block.name.to_string())
     }
 }
 

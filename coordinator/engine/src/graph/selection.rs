@@ -1,7 +1,7 @@
 //! Which nodes a walk visits, and which of their instances: `-target` and `-exclude`.
 
 use hectare_model::{Address, ConfigResource, InstanceAddr, Key, Mode, PlanOptions};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dependencies::innermost_call;
 use super::{Graph, Kind, Node, NodeId, Via};
@@ -18,8 +18,9 @@ pub struct Selection {
 /// The addresses given to `-target` or to `-exclude`.
 #[derive(Default)]
 pub struct Filter {
-    /// By the block or module that each is about, so that a long list costs no more for each instance.
-    addresses: FxHashMap<Address, Vec<Address>>,
+    addresses: FxHashSet<Address>,
+    /// The blocks and modules that they are about, and whether one of them names all instances.
+    subjects: FxHashMap<Address, bool>,
     excludes: bool,
 }
 
@@ -74,10 +75,11 @@ impl Selection {
 
 impl Filter {
     pub fn of(options: &PlanOptions) -> Filter {
-        let mut filter = Filter { addresses: FxHashMap::default(), excludes: !options.excludes.is_empty() };
+        let mut filter = Filter { excludes: !options.excludes.is_empty(), ..Filter::default() };
         for address in options.targets.iter().chain(&options.invoke).chain(&options.excludes) {
             let block = block_address(&address.module.path().0, address.resource.as_ref());
-            filter.addresses.entry(block).or_default().push(address.clone());
+            *filter.subjects.entry(block).or_default() |= address.key == Key::None && !address.module.has_keys();
+            filter.addresses.insert(address.clone());
         }
         filter
     }
@@ -91,21 +93,37 @@ impl Filter {
     }
 
     pub fn admits(&self, addr: &InstanceAddr) -> bool {
-        self.is_empty() || self.about(&addr.config()).any(|address| address.contains(addr)) != self.excludes
+        self.is_empty() || names_for(addr).any(|name| self.addresses.contains(&name)) != self.excludes
     }
 
     fn touches(&self, block: &ConfigResource) -> bool {
         self.about(block).next().is_some()
     }
 
-    fn about(&self, block: &ConfigResource) -> impl Iterator<Item = &Address> {
-        let own = self.addresses.get(&block_address(&block.module.0, Some(&block.resource)));
-        own.into_iter().flatten().chain(self.about_module(&block.module.0))
+    /// For the block and each module around it that is named: whether it is named as a whole.
+    fn about(&self, block: &ConfigResource) -> impl Iterator<Item = bool> {
+        let own = self.subjects.get(&block_address(&block.module.0, Some(&block.resource)));
+        own.copied().into_iter().chain(self.about_module(&block.module.0))
     }
 
-    fn about_module(&self, path: &[hectare_value::Str]) -> impl Iterator<Item = &Address> {
-        (1..=path.len()).filter_map(|depth| self.addresses.get(&block_address(&path[..depth], None))).flatten()
+    fn about_module(&self, path: &[hectare_value::Str]) -> impl Iterator<Item = bool> {
+        (1..=path.len()).filter_map(|depth| self.subjects.get(&block_address(&path[..depth], None))).copied()
     }
+}
+
+/// Every address that contains the instance, so that a long list of targets costs no more for each.
+fn names_for(addr: &InstanceAddr) -> impl Iterator<Item = Address> {
+    let own = [addr.key.clone(), Key::None].map(|key| Address { key, ..addr.clone().into() });
+    let steps = &addr.module.0;
+    let modules = steps.iter().enumerate().flat_map(|(depth, step)| {
+        let outer = hectare_model::ModuleInstance(steps[..depth].into());
+        [step.key.clone(), Key::None].map(|key| Address {
+            module: outer.child(step.name.clone(), key),
+            resource: None,
+            key: Key::None,
+        })
+    });
+    own.into_iter().chain(modules)
 }
 
 fn block_address(path: &[hectare_value::Str], resource: Option<&hectare_model::ResourceName>) -> Address {
@@ -145,13 +163,12 @@ fn with_outputs(graph: &Graph, selection: Selection) -> Vec<NodeId> {
 }
 
 fn not_excluded(graph: &Graph, filter: &Filter) -> Selection {
-    let is_whole = |address: &Address| address.key == Key::None && !address.module.has_keys();
     // Dependents are left out even when only some instances are, since they may use just those.
     let (mut left_out, mut spreads) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
     for &id in &graph.order {
         let node = &graph.nodes[id];
         let block = graph.resource(id).map(|resource| &resource.addr).filter(|addr| addr.resource.mode != Mode::Action);
-        left_out[id] = block.is_some_and(|block| filter.about(block).any(is_whole))
+        left_out[id] = block.is_some_and(|block| filter.about(block).any(|is_whole| is_whole))
             || node.needs.iter().any(|need| spreads[need.node] && need.via != Via::Trigger);
         spreads[id] = left_out[id] || block.is_some_and(|block| filter.touches(block));
     }

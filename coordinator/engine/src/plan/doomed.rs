@@ -1,7 +1,7 @@
 //! Which objects a destroy takes. A target brings what depends on it; an exclusion spares what it depends on.
 
 use hectare_model::{ConfigResource, InstanceAddr, PlanMode, PlanOptions, ResourceAddr, State};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::graph::Filter;
 
@@ -37,31 +37,35 @@ enum Related {
 }
 
 fn with_dependents(filter: &Filter, state: &State) -> FxHashSet<InstanceAddr> {
-    let mut doomed: FxHashSet<_> =
-        state.instances().map(|(addr, ..)| addr).filter(|addr| filter.admits(addr)).collect();
-    // Stored dependencies are transitive when written, but a later targeted apply can leave them behind.
-    loop {
-        let taken: FxHashSet<Related> = doomed.iter().flat_map(names).collect();
-        let before = doomed.len();
-        for (addr, ..) in state.instances() {
-            if dependencies(state, &addr).any(|dependency| taken.contains(&dependency)) {
-                doomed.insert(addr);
-            }
-        }
-        if doomed.len() == before {
-            return doomed;
-        }
-    }
+    let (targeted, others) = state.instances().map(|(addr, ..)| addr).partition(|addr| filter.admits(addr));
+    spread(targeted, others, |addr| names(addr).into(), |addr| dependencies(state, addr).collect())
 }
 
 fn not_spared(filter: &Filter, state: &State) -> FxHashSet<InstanceAddr> {
-    let (mut doomed, mut spared): (Vec<_>, Vec<_>) =
-        state.instances().map(|(addr, ..)| addr).partition(|addr| filter.admits(addr));
-    while !spared.is_empty() {
-        let needed: FxHashSet<Related> = spared.iter().flat_map(|addr| dependencies(state, addr)).collect();
-        (spared, doomed) = doomed.into_iter().partition(|addr| names(addr).iter().any(|name| needed.contains(name)));
+    let (others, excluded) = state.instances().map(|(addr, ..)| addr).partition(|addr| filter.admits(addr));
+    let spared = spread(excluded, others, |addr| dependencies(state, addr).collect(), |addr| names(addr).into());
+    state.instances().map(|(addr, ..)| addr).filter(|addr| !spared.contains(addr)).collect()
+}
+
+/// `first`, and each of `others` that answers to what one already taken calls. One step would not do: stored
+/// dependencies are transitive when written, but a later targeted apply can leave them behind.
+fn spread(
+    first: Vec<InstanceAddr>,
+    others: Vec<InstanceAddr>,
+    calls: impl Fn(&InstanceAddr) -> Vec<Related>,
+    answers_to: impl Fn(&InstanceAddr) -> Vec<Related>,
+) -> FxHashSet<InstanceAddr> {
+    let mut listening: FxHashMap<Related, Vec<&InstanceAddr>> = FxHashMap::default();
+    for addr in &others {
+        answers_to(addr).into_iter().for_each(|name| listening.entry(name).or_default().push(addr));
     }
-    doomed.into_iter().collect()
+    let (mut taken, mut pending) = (FxHashSet::default(), Vec::from_iter(&first));
+    while let Some(addr) = pending.pop() {
+        if taken.insert(addr.clone()) {
+            pending.extend(calls(addr).iter().filter_map(|name| listening.remove(name)).flatten());
+        }
+    }
+    taken
 }
 
 fn names(addr: &InstanceAddr) -> [Related; 2] {

@@ -81,7 +81,7 @@ impl Planner<'_> {
             Standing::NoBlock => Some(Reason::DeleteBecauseNoResourceConfig),
             _ => Some(Reason::DeleteBecauseNoModule),
         };
-        let is_kept = || removal(&self.job.graph.config, &addr.config()).is_some_and(|removal| !removal.destroy);
+        let is_kept = || removal(self.job.graph, &addr.config()).is_some_and(|removal| !removal.destroy);
         match self.mode {
             PlanMode::RefreshOnly => Fate::Stays,
             PlanMode::Destroy if !self.doomed.contains(addr) => Fate::Stays,

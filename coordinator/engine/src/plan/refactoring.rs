@@ -7,7 +7,7 @@ use hectare_lang::Diagnostic;
 use hectare_model::{Address, ConfigResource, Key, ModuleInstance, ModulePath, ModuleStep};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::graph::Name;
+use crate::graph::{Graph, Name};
 use crate::walk::{Frame, Walk};
 
 /// The mistakes that show without a state.
@@ -98,13 +98,13 @@ fn source_exists(walk: &Walk, holder: &Rc<Frame>, moved: &Moved) -> Option<bool>
 }
 
 /// The `removed` block for a resource itself, or else for the innermost module around it.
-pub fn removal<'a>(config: &'a Config, block: &ConfigResource) -> Option<&'a Removed> {
+pub fn removal<'a>(graph: &'a Graph, block: &ConfigResource) -> Option<&'a Removed> {
     let names = &block.module.0[..];
     let find = |base: usize, end: usize, resource| {
-        let holder = &config.modules[config.find(&ModulePath(names[..base].into()))?].module;
+        let holder = &graph.modules[graph.config.find(&ModulePath(names[..base].into()))?];
         let steps = names[base..end].iter().map(|name| ModuleStep { name: name.clone(), key: Key::None });
         let from = Address { module: ModuleInstance(steps.collect()), resource, key: Key::None };
-        holder.removals.iter().find(|removal| removal.from == from).map(|removal| &**removal)
+        holder.removals.get(&from).map(|removal| &**removal)
     };
     let own = (0..=names.len()).find_map(|base| find(base, names.len(), Some(block.resource.clone())));
     own.or_else(|| (1..=names.len()).rev().find_map(|end| (0..end).find_map(|base| find(base, end, None))))

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use hectare_lang::Diagnostic;
 use hectare_model::{
-    Call, Decoded, DeferralReason, InstanceAddr, InstanceCall, Key, Mode, Outcome, ProviderConfig, ProviderSetup,
-    Reply, Work, contract,
+    Call, Decoded, DeferralReason, InstanceAddr, InstanceCall, Key, Mode, ObjectData, Outcome, ProviderConfig,
+    ProviderSetup, Reply, Work, contract,
 };
 use hectare_value::{Marks, Value};
 

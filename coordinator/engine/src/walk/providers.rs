@@ -47,10 +47,7 @@ async fn instance(
     let (setup, call) = if walk.is_validating() {
         (unconfigured.clone(), Some(Call::ValidateProvider(config)))
     } else {
-        let label = match &provider.block {
-            Some((block, _)) => block.name.to_string(),
-            None => provider.addr.provider.name().to_owned(),
-        };
+        let label = provider.label();
         let configured = Configured {
             addr: provider.addr.clone(),
             key: repeat.key.clone(),

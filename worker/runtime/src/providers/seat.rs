@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use futures::future::{OptionFuture, join};
 use hectare_plugin::{Answer, Exchange};
 use tokio::sync::Mutex;
 
@@ -42,13 +43,16 @@ impl Seat {
 
     pub async fn lease(&self, exchange: &mut Exchange) -> Answer<Lease> {
         let _door = self.door.lock().await;
-        if let Some(host) = self.occupant() {
-            if host.is_running() && !self.drain(&host).await {
-                return Ok(Lease::new(host));
-            }
-            host.retire().await;
+        let old = self.occupant();
+        if let Some(host) = &old
+            && host.is_running()
+            && !self.drain(host).await
+        {
+            return Ok(Lease::new(host.clone()));
         }
-        let host = Rc::new(self.release.start(exchange).await?);
+        // The new process starts while the old one ends. It is configured only after that.
+        let retiring = OptionFuture::from(old.as_ref().map(|host| host.retire()));
+        let host = Rc::new(join(retiring, self.release.start(exchange)).await.1?);
         self.occupant.replace(Some(host.clone()));
         Ok(Lease::new(host))
     }
