@@ -123,7 +123,7 @@ fn look_after_a_failure(browser: &Browser, folder: &Folder, cloud: &Cloud) {
     browser.await_text("does not fit the provider's own schema");
     browser.screenshot("failed");
     browser.activate("states");
-    browser.await_text("fake_thing.lost");
+    browser.await_text("<b>shop\tfake_thing.lost");
     browser.screenshot("states");
     browser.activate("<b>shop");
     browser.await_text("History of <b>shop");
