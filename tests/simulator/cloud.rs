@@ -1,6 +1,6 @@
 //! The fake cloud, and the provider that answers tasks from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hectare_lang::schema::{Attribute, Block};
@@ -16,6 +16,8 @@ pub struct Cloud {
     schema: Arc<ResourceSchema>,
     pub things: BTreeMap<String, Thing>,
     made: u64,
+    /// The provisioners that have run, each of which names its object.
+    provisioned: BTreeSet<String>,
 }
 
 pub struct Thing {
@@ -33,6 +35,7 @@ impl Cloud {
             schema: Arc::new(ResourceSchema { version: 0, block: Arc::new(block), identity: None }),
             things: BTreeMap::new(),
             made: 0,
+            provisioned: BTreeSet::new(),
         }
     }
 
@@ -52,6 +55,10 @@ impl Cloud {
                 self.things.remove(text(&prior.value, "id"));
                 Reply::Applied(None)
             }
+            Work::Provision { config, .. } if !self.provisioned.insert(text(config, "command").into()) => {
+                return Err(format!("a provisioner of {} was run twice", call.addr));
+            }
+            Work::Provision { .. } => Reply::Done,
             _ => Reply::Failed,
         })
     }
@@ -63,6 +70,15 @@ impl Cloud {
     pub fn is_stored(&self, state: &State, id: &str) -> bool {
         let stored = self.things.get(id).and_then(|thing| state.instance(&thing.addr));
         stored.is_some_and(|instance| instance.objects().any(|(_, object)| self.id(&object.data) == id))
+    }
+
+    /// In the end, no object may be left with only one of its two provisioners.
+    pub fn check_provisioning(&self) -> Verdict {
+        let has_run = |step, id| self.provisioned.contains(&format!("{step} {id}"));
+        match self.things.iter().find(|(id, _)| has_run(1, *id) != has_run(2, *id)) {
+            Some((_, thing)) => Err(format!("{} has had only one of its provisioners", thing.addr)),
+            None => Ok(()),
+        }
     }
 
     fn write(&mut self, addr: &InstanceAddr, work: &WriteWork, durable: &State) -> Verdict<Decoded> {
@@ -85,7 +101,10 @@ impl Cloud {
         let is_same = |thing: &Thing| {
             thing.addr == *addr && text(&thing.object.value, "trigger") == text(&work.config, "trigger")
         };
-        if self.things.values().any(is_same) {
+        // A tainted object may be replaced before it is destroyed.
+        let stored = durable.instance(addr).into_iter().flat_map(|instance| instance.objects());
+        let tainted: Vec<_> = stored.filter(|(_, it)| it.tainted).map(|(_, it)| self.id(&it.data)).collect();
+        if self.things.iter().any(|(id, thing)| is_same(thing) && !tainted.contains(id)) {
             return Err(format!("the create of {addr} was sent twice"));
         }
         if durable.doubts.get(addr).is_none_or(|intent| Some(intent.ticket.token) != work.token) {

@@ -21,6 +21,7 @@ struct Block {
     value: u32,
     trigger: u32,
     is_eager: bool,
+    has_provisioners: bool,
 }
 
 impl Estate {
@@ -32,6 +33,7 @@ impl Estate {
             value: 0,
             trigger: 0,
             is_eager: chance.gen_bool(0.25),
+            has_provisioners: chance.gen_bool(0.2),
         });
         Estate(blocks.collect())
     }
@@ -67,9 +69,11 @@ impl Block {
     fn text(&self, index: usize) -> String {
         let Block { count, account, value, trigger, is_eager, .. } = self;
         let parents = self.parent.map_or("\"\"".into(), |parent| format!("join(\" \", sim_thing.b{parent}[*].id)"));
+        let step = |number| format!("provisioner \"local-exec\" {{ command = \"{number} ${{self.id}}\" }}\n");
+        let provisioners = if self.has_provisioners { step(1) + &step(2) } else { String::new() };
         format!(
             "resource \"sim_thing\" \"b{index}\" {{\nprovider = {account}\ncount = {count}\nparents = {parents}\n\
-             value = {value}\ntrigger = {trigger}\nlifecycle {{ create_before_destroy = {is_eager} }}\n}}\n"
+             value = {value}\ntrigger = {trigger}\nlifecycle {{ create_before_destroy = {is_eager} }}\n{provisioners}}}\n"
         )
     }
 }

@@ -7,12 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use hectare_cluster::logbook::{Logbook, Witness};
 use hectare_config::Config;
-use hectare_engine::{Effect, Engine, Port, Surroundings};
+use hectare_engine::{Effect, Engine, Port, Reached, Surroundings};
 use hectare_lang::functions::FileKind;
 use hectare_model::{
-    Finding, Inputs, Made, Outcome, Plan, Provider, ProviderRelease, Receipt, Record, Reply, State, Task, TaskId,
-    Variables,
+    Deeds, Finding, Inputs, Made, Outcome, Plan, Provider, ProviderRelease, Receipt, Record, Reply, State, Task,
+    TaskId, Variables,
 };
 use hectare_scheduler::{Scheduler, Serves, WorkerId, WorkerInfo};
 use rand::rngs::StdRng;
@@ -30,6 +31,8 @@ pub struct World {
     cloud: Cloud,
     /// The snapshot with the journal replayed over it.
     durable: State,
+    /// Those of the present apply that are stored.
+    deeds: Deeds,
     now: u64,
     events: BTreeMap<(u64, u64), Event>,
     scheduled: u64,
@@ -47,8 +50,13 @@ pub enum Faults {
 #[derive(Default)]
 struct Worker {
     health: Health,
-    /// On its disk.
-    receipts: BTreeMap<(usize, TaskId), Receipt>,
+    logbook: Logbook,
+    /// All that is left of it once it is dead.
+    disk: BTreeMap<TaskId, Receipt>,
+    /// What its coordinator knows of its deeds.
+    witness: Witness,
+    /// That coordinator has stored those, so the next does not wait for it.
+    is_discharged: bool,
     writing: BTreeMap<TaskId, String>,
 }
 
@@ -75,17 +83,18 @@ enum Event {
 struct Coordinator {
     port: Rc<Port>,
     scheduler: Scheduler,
-    /// Tells its task ids from those of other coordinators.
-    term: usize,
+    /// Workers come to each coordinator as new incarnations, from this one on.
+    first_worker: usize,
 }
 
 impl World {
     pub fn new(seed: u64) -> World {
-        let (durable, now, events, scheduled, workers, faults) = Default::default();
+        let (durable, deeds, now, events, scheduled, workers, faults) = Default::default();
         World {
             chance: StdRng::seed_from_u64(!seed),
             cloud: Cloud::new(),
             durable,
+            deeds,
             now,
             events,
             scheduled,
@@ -111,7 +120,7 @@ impl World {
 
     /// Each coordinator that dies is followed by one that resumes the apply.
     pub fn apply(&mut self, config: &Arc<Config>, plan: Plan, faults: Faults) -> Verdict {
-        self.durable = plan.prior.clone();
+        (self.durable, self.deeds) = (plan.prior.clone(), Deeds::default());
         let (plan, first_worker) = (Rc::new(plan), self.workers.len());
         let mut reached = None;
         loop {
@@ -129,13 +138,13 @@ impl World {
                 };
             }
             self.collect_receipts(first_worker)?;
-            reached = Some(self.durable.clone());
+            reached = Some(Reached { state: self.durable.clone(), deeds: self.deeds.clone() });
         }
     }
 
     /// Lost workers come back with their receipts, and an operator settles what is left by looking in the cloud.
     pub fn heal(&mut self) -> Verdict {
-        let receipts: Vec<_> = self.workers.drain(..).flat_map(|worker| worker.receipts.into_values()).collect();
+        let receipts: Vec<_> = self.workers.drain(..).flat_map(|worker| worker.receipts()).collect();
         receipts.iter().for_each(|receipt| self.settle(receipt));
         for (addr, intent) in self.durable.doubts.clone() {
             let found = self.cloud.things.values().find(|thing| thing.token == Some(intent.ticket.token));
@@ -150,6 +159,7 @@ impl World {
         if stored != self.cloud.things.len() || !self.durable.doubts.is_empty() {
             return Err(format!("the state has {stored} objects and the cloud {}", self.cloud.things.len()));
         }
+        self.cloud.check_provisioning()?;
         self.check_nothing_is_lost()
     }
 
@@ -171,24 +181,23 @@ impl World {
     /// What a new leader does before it resumes.
     fn collect_receipts(&mut self, first_worker: usize) -> Verdict {
         for id in first_worker..self.workers.len() {
-            if self.workers[id].health == Health::Well {
-                let receipts: Vec<_> = self.workers[id].receipts.values().cloned().collect();
-                receipts.iter().for_each(|receipt| self.settle(receipt));
-                self.durable
-                    .settle_unsent(&id.to_string(), &receipts)
-                    .into_iter()
-                    .for_each(|record| self.durable.replay(record));
-                let is_unknown = |token| {
-                    receipts.iter().any(|receipt| receipt.token == token && matches!(receipt.made, Made::Unknown))
-                };
-                if self
-                    .durable
-                    .doubts
-                    .values()
-                    .any(|intent| intent.ticket.worker == id.to_string() && !is_unknown(intent.ticket.token))
-                {
-                    return Err("the death of a coordinator left an object in doubt".into());
-                }
+            let (worker, name) = (&self.workers[id], id.to_string());
+            if worker.health != Health::Well {
+                self.deeds.may_lack_some |= !worker.is_discharged;
+                continue;
+            }
+            let receipts = worker.receipts();
+            self.deeds.merge(worker.logbook.deeds().clone());
+            receipts.iter().for_each(|receipt| self.settle(receipt));
+            self.durable.settle_unsent(&name, &receipts).into_iter().for_each(|record| self.durable.replay(record));
+            let is_unknown = |token| receipts.iter().any(|it| it.token == token && matches!(it.made, Made::Unknown));
+            if self
+                .durable
+                .doubts
+                .values()
+                .any(|intent| intent.ticket.worker == name && !is_unknown(intent.ticket.token))
+            {
+                return Err("the death of a coordinator left an object in doubt".into());
             }
         }
         self.check_nothing_is_lost()
@@ -205,18 +214,18 @@ impl World {
         let parallelism = self.chance.r#gen::<bool>().then(|| self.chance.gen_range(1..4));
         let mut engine = Engine::new(&port, job);
         let mut coordinator =
-            Coordinator { port, scheduler: Scheduler::new(parallelism, None), term: self.workers.len() };
+            Coordinator { port, scheduler: Scheduler::new(parallelism, None), first_worker: self.workers.len() };
         (0..workers).for_each(|_| self.start_worker(&mut coordinator));
         for _ in 0..MOST_EVENTS {
             if let Some(result) = self.turn(&mut coordinator, &mut engine) {
-                return self.let_workers_finish(coordinator.term).map(|()| Some(result));
+                return self.let_workers_finish().map(|()| Some(result));
             }
             if faults == Faults::Some && self.chance.gen_bool(0.02) && !self.inject_fault(&mut coordinator) {
-                return self.let_workers_finish(coordinator.term).map(|()| None);
+                return self.let_workers_finish().map(|()| None);
             }
             let Some(((time, _), event)) = self.events.pop_first() else { break };
             self.now = time;
-            if let Some(event) = self.at_worker(event, coordinator.term, faults)? {
+            if let Some(event) = self.at_worker(event, faults)? {
                 self.at_coordinator(event, &mut coordinator)?;
             }
         }
@@ -239,6 +248,7 @@ impl World {
             }
             let dispatch = scheduler.dispatch();
             for (worker, tasks) in dispatch.tasks {
+                tasks.iter().for_each(|task| self.workers[worker.0 as usize].witness.begin(task));
                 tasks.into_iter().for_each(|task| self.soon(Event::Arrives(worker, task)));
             }
             dispatch.settled.into_iter().for_each(|(worker, tasks)| self.soon(Event::Forget(worker, tasks)));
@@ -251,7 +261,7 @@ impl World {
     }
 
     /// Gives back an event that is not a worker's.
-    fn at_worker(&mut self, event: Event, term: usize, faults: Faults) -> Verdict<Option<Event>> {
+    fn at_worker(&mut self, event: Event, faults: Faults) -> Verdict<Option<Event>> {
         let health = |id: WorkerId| self.workers[id.0 as usize].health;
         match event {
             Event::Arrives(id, task) if health(id) == Health::Well => self.begin(id, task)?,
@@ -268,14 +278,15 @@ impl World {
             Event::Ends(id, task, outcome) if health(id) != Health::Dead => {
                 let worker = &mut self.workers[id.0 as usize];
                 worker.writing.remove(&task.id);
-                worker.receipts.extend(Receipt::of(&task, &outcome).map(|receipt| ((term, task.id), receipt)));
+                worker.disk.extend(worker.logbook.end(&outcome).map(|receipt| (task.id, receipt.clone())));
                 let copies = if worker.health == Health::Well { self.chance.gen_range(1..3) } else { 0 };
                 (0..copies).for_each(|_| self.soon(Event::Reported(id, outcome.clone())));
             }
-            Event::Forget(id, tasks) => {
-                tasks.into_iter().for_each(|task| drop(self.workers[id.0 as usize].receipts.remove(&(term, task))))
+            Event::Forget(id, tasks) if health(id) == Health::Well => {
+                let Worker { logbook, disk, .. } = &mut self.workers[id.0 as usize];
+                tasks.into_iter().filter(|task| logbook.forget(*task)).for_each(|task| drop(disk.remove(&task)));
             }
-            Event::Arrives(..) | Event::Acts(..) | Event::Ends(..) => {}
+            Event::Arrives(..) | Event::Acts(..) | Event::Ends(..) | Event::Forget(..) => {}
             other => return Ok(Some(other)),
         }
         Ok(None)
@@ -295,6 +306,7 @@ impl World {
             }
             self.workers[id.0 as usize].writing.insert(task.id, account);
         }
+        self.workers[id.0 as usize].logbook.begin(&task);
         self.soon(Event::Acts(id, task));
         Ok(())
     }
@@ -302,6 +314,7 @@ impl World {
     fn at_coordinator(&mut self, event: Event, coordinator: &mut Coordinator) -> Verdict {
         match event {
             Event::Reported(id, outcome) if coordinator.scheduler.finished(id, &outcome).is_some() => {
+                self.workers[id.0 as usize].witness.end(&outcome);
                 coordinator.port.absorb(outcome)
             }
             Event::Written(records) => {
@@ -312,7 +325,12 @@ impl World {
                 self.soon(Event::Acknowledged);
             }
             Event::Acknowledged => coordinator.scheduler.appended(),
-            Event::LeaseEnds(id) => coordinator.scheduler.worker_lost(id),
+            Event::LeaseEnds(id) => {
+                let worker = &mut self.workers[id.0 as usize];
+                worker.is_discharged = true;
+                self.deeds.merge(worker.witness.deeds.clone());
+                coordinator.scheduler.worker_lost(id);
+            }
             _ => {}
         }
         Ok(())
@@ -321,7 +339,7 @@ impl World {
     /// False if it is the coordinator that dies.
     fn inject_fault(&mut self, coordinator: &mut Coordinator) -> bool {
         self.faults += 1;
-        let id = self.chance.gen_range(coordinator.term..self.workers.len());
+        let id = self.chance.gen_range(coordinator.first_worker..self.workers.len());
         let health = match self.chance.gen_range(0..4) {
             0 => return false,
             1 => Health::Dead,
@@ -330,8 +348,10 @@ impl World {
         };
         if self.workers[id].health == Health::Well {
             self.workers[id].health = health;
-            coordinator.scheduler.worker_draining(WorkerId(id as u32));
-            if health != Health::Well {
+            if health == Health::Well {
+                coordinator.scheduler.worker_draining(WorkerId(id as u32));
+            } else {
+                coordinator.scheduler.worker_unreachable(WorkerId(id as u32));
                 self.after(LEASE, Event::LeaseEnds(WorkerId(id as u32)));
             }
             self.start_worker(coordinator);
@@ -340,12 +360,12 @@ impl World {
     }
 
     /// What was on its way from the coordinator may or may not have arrived. What had started goes on to its end.
-    fn let_workers_finish(&mut self, term: usize) -> Verdict {
+    fn let_workers_finish(&mut self) -> Verdict {
         while let Some(((time, _), event)) = self.events.pop_first() {
             self.now = time;
             let is_dropped =
                 matches!(event, Event::Arrives(..) | Event::Forget(..) | Event::Written(_)) && self.chance.r#gen();
-            if !is_dropped && let Some(Event::Written(records)) = self.at_worker(event, term, Faults::None)? {
+            if !is_dropped && let Some(Event::Written(records)) = self.at_worker(event, Faults::None)? {
                 records.into_iter().for_each(|record| self.durable.replay(record));
             }
         }
@@ -373,6 +393,15 @@ impl World {
     fn after(&mut self, delay: u64, event: Event) {
         self.scheduled += 1;
         self.events.insert((self.now + delay, self.scheduled), event);
+    }
+}
+
+impl Worker {
+    fn receipts(&self) -> Vec<Receipt> {
+        match self.health {
+            Health::Dead => Logbook::recovered(self.disk.clone()).receipts().cloned().collect(),
+            _ => self.logbook.receipts().cloned().collect(),
+        }
     }
 }
 

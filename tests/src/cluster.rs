@@ -1,7 +1,7 @@
 //! A cluster on loopback: a real etcd, a coordinator and workers, each with a folder of its own.
 
 use std::fs::File;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -20,11 +20,11 @@ pub struct Cluster {
     /// What clients get in their environment, beside a token.
     pub settings: Vec<(&'static str, String)>,
     pub address: String,
-    etcd_url: String,
-    etcd: Option<Process>,
+    pub etcd_url: String,
+    pub etcd: Option<Process>,
     etcd_command: Command,
-    /// A second coordinator, and its address.
-    standby: Option<(Process, String)>,
+
+    pub standby: Option<Process>,
     folder: TempDir,
 }
 
@@ -40,16 +40,20 @@ impl Cluster {
     }
 
     pub fn only_etcd() -> Cluster {
+        Cluster::only_etcd_with(&[])
+    }
+
+    /// With more arguments for etcd.
+    pub fn only_etcd_with(arguments: &[&str]) -> Cluster {
         let folder = TempDir::new().expect("a temporary folder");
-        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
-        let [client, peer, address] = listeners.map(|listener| listener.local_addr().expect("an address").to_string());
+        let [client, peer, address] = free_addresses();
         let etcd_url = format!("http://{client}");
         let mut etcd_command = Command::new("etcd");
         etcd_command
             .arg("--data-dir")
             .arg(folder.path().join("etcd"))
             .args(["--listen-peer-urls", &format!("http://{peer}")]);
-        etcd_command.args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]);
+        etcd_command.args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]).args(arguments);
         let settings = vec![("HECTARE_COORDINATOR", format!("http://{address}"))];
         let (workers, coordinator, etcd, standby) = Default::default();
         let mut cluster =
@@ -60,9 +64,12 @@ impl Cluster {
 
     pub fn with_standby(workers: usize) -> Cluster {
         let mut cluster = Cluster::with_workers(0);
-        let other = TcpListener::bind("127.0.0.1:0").and_then(|it| it.local_addr()).expect("a free port").to_string();
+        let [other] = free_addresses();
         cluster.settings[0].1 += &format!(",http://{other}");
-        cluster.standby = Some((cluster.start_at(&other), other));
+        cluster.standby =
+            Some(Process::start(&mut cluster.coordinator_command_at(&other), cluster.path("standby.log")));
+        let candidates = || cluster.etcdctl(&["get", "--prefix", "--keys-only", "/hectare/leader/"]).succeeded();
+        eventually("the second stands by", || candidates().split_whitespace().count() == 2);
         (1..=workers).for_each(|number| cluster.start_worker(&format!("w{number}"), &[]));
         cluster
     }
@@ -84,41 +91,17 @@ impl Cluster {
         self.restart_etcd();
     }
 
-    /// Kills them, and starts them again in their folders.
-    pub fn restart_workers(&mut self) {
-        let count = self.workers.drain(..).count();
-        (1..=count).for_each(|number| self.start_worker(&format!("w{number}"), &[]));
-    }
-
-    /// Starts it again, to stand by.
-    pub fn kill_leader(&mut self) {
-        self.find_leader();
+    /// The only one. Its lease is revoked too, so that the next need not wait for that to run out.
+    pub fn kill_coordinator(&mut self) {
         self.coordinator = None;
-        self.coordinator = Some(self.start_at(&self.address));
-    }
-
-    /// Until the other leads.
-    pub fn pause_leader(&mut self) {
-        self.find_leader();
-        let (leader, (_, other)) = self.coordinator.as_ref().zip(self.standby.as_ref()).expect("two coordinators");
-        leader.signal("STOP");
-        eventually("the other leads", || TcpStream::connect(other).is_ok());
-        leader.signal("CONT");
-    }
-
-    /// Makes `coordinator` the one that leads.
-    fn find_leader(&mut self) {
-        let (leader, (standby, other)) =
-            self.coordinator.as_mut().zip(self.standby.as_mut()).expect("two coordinators");
-        eventually("one leads", || TcpStream::connect(&self.address).is_ok() != TcpStream::connect(&*other).is_ok());
-        if TcpStream::connect(&*other).is_ok() {
-            std::mem::swap(leader, standby);
-            std::mem::swap(&mut self.address, other);
+        for lease in self.etcdctl(&["lease", "list"]).succeeded().lines().skip(1) {
+            self.etcdctl(&["lease", "revoke", lease]);
         }
     }
 
-    fn start_at(&self, address: &str) -> Process {
-        Process::start(&mut self.coordinator_command_at(address), self.path(&format!("{address}.log")))
+    pub fn restart_coordinator(&mut self) {
+        self.kill_coordinator();
+        self.start_coordinator(&mut self.coordinator_command());
     }
 
     pub fn coordinator_command(&self) -> Command {
@@ -179,6 +162,11 @@ impl Cluster {
     pub fn log(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(&format!("{name}.log"))).unwrap_or_default()
     }
+}
+
+pub fn free_addresses<const N: usize>() -> [String; N] {
+    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
+    listeners.map(|listener| listener.local_addr().expect("an address").to_string())
 }
 
 impl Drop for Cluster {

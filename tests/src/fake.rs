@@ -122,3 +122,12 @@ pub fn peak(calls: &[Call]) -> usize {
     });
     running.max().unwrap_or(0) as usize
 }
+
+/// For each process, one call from the start of its first to the end of its last.
+pub fn lives(calls: Vec<Call>) -> Vec<Call> {
+    let mut lives = BTreeMap::<u32, Call>::new();
+    for call in calls {
+        lives.entry(call.pid).and_modify(|life| life.end = life.end.max(call.end)).or_insert(call);
+    }
+    lives.into_values().collect()
+}

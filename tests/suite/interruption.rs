@@ -1,7 +1,10 @@
-//! Stopping and killing an apply.
+//! An apply that is stopped or killed, or whose disk fills up.
 
 use std::process::{Child, Command, Stdio};
 
+use hectare_tests::cluster::Process;
+use hectare_tests::fake::Cloud;
+use hectare_tests::network::in_private_network;
 use hectare_tests::{Folder, Ran, binary, eventually, script};
 
 const SLOW: &str = r#"
@@ -48,6 +51,52 @@ fn a_killed_apply_leaves_no_provider_and_taints_what_it_was_provisioning() {
 #[test]
 fn killed_applies_lose_nothing_and_make_nothing_twice() {
     Ran::from(script("crash").arg(binary("hectare")).args(["--kills", "3"]).output().unwrap()).succeeded();
+}
+
+#[test]
+fn an_apply_waits_while_its_disk_is_full() {
+    in_private_network(|_| {
+        let (folder, disk) = (Folder::with_main(""), tempfile::TempDir::new().unwrap());
+        let cloud = Cloud(folder.path().join("cloud"));
+        hectare_tests::network::run(
+            Command::new("mount").args(["-t", "tmpfs", "-o", "size=1m", "none"]).arg(disk.path()),
+        );
+        // Each result is longer than what may be left of the journal's last page.
+        let things = crate::cluster::things(&cloud, "t", 25)
+            .replace("count =", "value = join(\"\", [for n in range(200) : sha256(\"${count.index} ${n}\")])\ncount =");
+        folder.write(
+            "main.tf",
+            &format!("terraform {{\nbackend \"local\" {{ path = {:?} }}\n}}\n{things}", disk.path().join("state")),
+        );
+        cloud.hold();
+        let mut apply = Process::start(&mut folder.command(&["apply", "-auto-approve"]), folder.path().join("log"));
+        eventually("the first objects are made", || cloud.objects().len() == 10);
+        std::fs::write(disk.path().join("filler"), vec![1; 1 << 20]).unwrap_err();
+        crate::cluster::assert_nothing_new_starts(&cloud);
+        std::fs::remove_file(disk.path().join("filler")).unwrap();
+        assert_eq!(apply.exit_code(), Some(0), "{}", folder.read("log"));
+        assert_eq!((cloud.objects().len(), folder.addresses().len()), (25, 25));
+    });
+}
+
+#[test]
+#[ignore = "makes 260,000 objects: tests/run --ignored"]
+fn an_apply_that_is_killed_after_its_journal_was_folded_loses_nothing() {
+    let folder =
+        Folder::with_main(&format!("resource \"terraform_data\" \"many\" {{ count = 260000 }}\n{SLOW}").replacen(
+            "provisioner",
+            "depends_on = [terraform_data.many]\nprovisioner",
+            1,
+        ));
+    let mut apply = Process::start(&mut folder.command(&["apply", "-auto-approve"]), folder.path().join("log"));
+    while !folder.path().join("started").exists() {
+        assert_eq!(apply.0.try_wait().unwrap(), None);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    drop(apply);
+    let folded = folder.read("terraform.tfstate").matches("index_key").count();
+    assert!((250_000..=260_000).contains(&folded), "{folded}");
+    assert_eq!(folder.addresses().len(), 260_001);
 }
 
 fn children(parent: u32, named: &str) -> Vec<String> {

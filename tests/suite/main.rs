@@ -10,6 +10,7 @@ mod interruption;
 mod mistakes;
 mod observing;
 mod ordering;
+mod panics;
 mod provider_memory;
 mod providers;
 mod simulation;

@@ -1,8 +1,6 @@
 //! Providers that leak are replaced, and many of them share a budget.
 
-use std::collections::BTreeMap;
-
-use hectare_tests::fake::{Call, Cloud, peak};
+use hectare_tests::fake::{Cloud, lives, peak};
 use hectare_tests::{Folder, Ran};
 
 #[test]
@@ -54,15 +52,6 @@ fn two_hundred_configurations_share_a_budget_of_a_gibibyte() {
     Ran::from(apply.wait_with_output().unwrap()).succeeded();
     assert_eq!(cloud.objects().len(), 200);
     assert!((512 << 20..1100 << 20).contains(&most), "{} MiB", most >> 20);
-}
-
-/// For each process, one call from the start of its first to the end of its last.
-fn lives(calls: Vec<Call>) -> Vec<Call> {
-    let mut lives = BTreeMap::<u32, Call>::new();
-    for call in calls {
-        lives.entry(call.pid).and_modify(|life| life.end = life.end.max(call.end)).or_insert(call);
-    }
-    lives.into_values().collect()
 }
 
 fn watch(mut process: std::process::Child, mut look: impl FnMut(u32)) -> std::process::Child {

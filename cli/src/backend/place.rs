@@ -9,7 +9,7 @@ use hectare_run::RemoteStates;
 use hectare_store::{Backend, BackendKind, LocalBackend, RemoteBackend, Settings, StoreError};
 use hectare_value::Value;
 
-use super::settings::{invalid, set};
+use super::settings::invalid;
 use crate::failure::Outcome;
 use crate::project::Workdir;
 
@@ -68,15 +68,10 @@ pub struct OtherStates;
 #[async_trait]
 impl RemoteStates for OtherStates {
     async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
-        let unknown = || {
-            format!(
-                "hectare reads states from the backends local, s3, http, gcs and azurerm, and not from {backend:?}."
-            )
-        };
-        let mut settings = Settings::new(BackendKind::named(backend).ok_or_else(unknown)?);
-        for (name, value) in config.unmark_deep().as_entries().into_iter().flatten() {
-            set(&mut settings, name, value)?;
+        if backend == crate::cluster::BACKEND {
+            return crate::cluster::read_state_of_cluster(config, workspace).await;
         }
+        let settings = Settings::of_remote_state(backend, config)?;
         // No journal is read, so no data folder is needed.
         let state = match Place::in_data_folder(&settings, Path::new(""))? {
             Place::Local(files) => async { files.store(workspace)?.read().await }.await,

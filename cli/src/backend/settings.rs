@@ -6,8 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use hectare_lang::{BodyReader, Diagnostic, Diagnostics, evaluate_constant, load_file, parse_expression};
 use hectare_store::{BackendKind, Settings};
-use hectare_value::Value;
-use hectare_value::json::encode_plain;
+
 use serde::Deserialize;
 use serde_json::{Map, json};
 
@@ -39,16 +38,10 @@ pub fn declared(project: &Project, workdir: &Workdir) -> Outcome<Option<Settings
         // The excerpt of a remote backend's argument could show a credential.
         let place = if kind == BackendKind::Local { argument.span() } else { block.span };
         if let Some(value) = diagnostics.keep(project.evaluate_early(&argument.expr, workdir)) {
-            diagnostics.keep(set(&mut settings, &argument.name, &value).map_err(|why| invalid(why).at(place)));
+            diagnostics.keep(settings.set_value(&argument.name, &value).map_err(|why| invalid(why).at(place)));
         }
     }
     Ok(diagnostics.into_result(Some(settings))?)
-}
-
-pub fn set(settings: &mut Settings, name: &str, value: &Value) -> Result<(), String> {
-    let json = Some(value).filter(|value| !value.contains_marks()).and_then(|value| encode_plain(value).ok());
-    let json = json.and_then(|json| serde_json::from_str(&json).ok());
-    settings.set(name, json.ok_or_else(|| format!("The {name} must be known, and not sensitive."))?)
 }
 
 /// One `-backend-config`: `name=value`, or a file of such settings.
@@ -61,13 +54,14 @@ pub fn override_with(settings: &mut Settings, given: &str, context: Context) -> 
         };
         let value =
             value.ok_or_else(|| invalid(format!("The value given for {name} is not a constant expression.")))?;
-        return Ok(set(settings, name, &value).map_err(invalid)?);
+        return Ok(settings.set_value(name, &value).map_err(invalid)?);
     }
     let mut sources = context.ui.quotable().sources;
     let (body, mut diagnostics) = load_file(&mut sources, given, read_file(given)?);
     for argument in BodyReader::new(&body).all_attributes(&mut diagnostics) {
         if let Some(value) = diagnostics.keep(evaluate_constant(&argument.expr)) {
-            diagnostics.keep(set(settings, &argument.name, &value).map_err(|why| invalid(why).at(argument.name_span)));
+            diagnostics
+                .keep(settings.set_value(&argument.name, &value).map_err(|why| invalid(why).at(argument.name_span)));
         }
     }
     if diagnostics.has_errors() {

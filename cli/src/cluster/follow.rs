@@ -4,11 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hectare_cluster::tree::{Depot, Mirror};
-use hectare_cluster::{describe, is_transient};
+use hectare_cluster::{Connection, describe, is_transient};
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Event, Plan};
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{Entry, Finished, FollowRequest, RunRef, Status, Update, diagnostics_from_wire};
+use hectare_proto::cluster::{
+    Entry, Finished, FollowRequest, Resupplying, RunRef, Secrets, Status, Update, diagnostics_from_wire,
+};
 use hectare_proto::planfile;
 use hectare_run::Applied;
 use tonic::{Code, Streaming};
@@ -17,8 +19,8 @@ use super::{Client, cluster_failed};
 use crate::failure::{Outcome, failed, sentence};
 use crate::ui::{EventSink, Ui};
 
-/// Long enough for another coordinator to take over.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Long enough for another coordinator to take over, or for the only one to be started again.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Followed<'a> {
     ui: &'a Ui,
@@ -27,6 +29,11 @@ pub struct Followed<'a> {
     stream: Option<Streaming<Update>>,
     events: EventSink,
     files: Option<Files>,
+    /// What a coordinator that takes the run over must be given again.
+    secrets: Secrets,
+    is_resupplied: bool,
+    /// What came while nobody was asking.
+    ending: Option<Finished>,
 }
 
 pub struct Files {
@@ -37,11 +44,25 @@ pub struct Files {
 impl<'a> Followed<'a> {
     pub(super) fn new(ui: &'a Ui, client: Client, id: String) -> Followed<'a> {
         let request = FollowRequest { id, ..FollowRequest::default() };
-        Followed { ui, client, request, stream: None, events: ui.events(), files: None }
+        Followed {
+            ui,
+            client,
+            request,
+            stream: None,
+            events: ui.events(),
+            files: None,
+            secrets: Secrets::default(),
+            is_resupplied: true,
+            ending: None,
+        }
     }
 
     pub fn returning(self, files: Files) -> Self {
         Followed { files: Some(files), ..self }
+    }
+
+    pub fn holding(self, secrets: Secrets) -> Self {
+        Followed { secrets, ..self }
     }
 
     pub fn until_now(mut self) -> Self {
@@ -55,7 +76,7 @@ impl<'a> Followed<'a> {
 
     /// What to do at each signal.
     pub fn canceller(&self) -> impl FnMut(u32) + use<> {
-        let (connection, run, mut notices) = (self.client.connection.clone(), self.reference(), self.ui.events());
+        let (client, run, mut notices) = (self.client.clone(), self.reference(), self.ui.events());
         move |signals| {
             let notice = match signals {
                 1 => {
@@ -64,8 +85,7 @@ impl<'a> Followed<'a> {
                 _ => "\nAsking providers to stop. Interrupt again to leave at once; the cluster saves what is done.",
             };
             notices(vec![Event::Notice(notice.into())]);
-            let (mut coordinator, run) = (connection.coordinator(), run.clone());
-            tokio::spawn(async move { coordinator.cancel(run).await });
+            tokio::spawn(cancel(client.clone(), run.clone()));
         }
     }
 
@@ -103,19 +123,48 @@ impl<'a> Followed<'a> {
 
     /// If the run is over already, its log says why.
     pub async fn approve(&mut self) -> Outcome {
-        match self.client.connection.coordinator().approve(self.reference()).await {
+        let run = self.reference();
+        match self
+            .client
+            .insist(|connection| {
+                let run = run.clone();
+                async move { connection.coordinator().approve(run).await }
+            })
+            .await
+        {
             Err(status) if status.code() != Code::FailedPrecondition => Err(status.into()),
             _ => Ok(()),
         }
     }
 
+    /// Keeps following while the user is asked, since a run without followers is cancelled.
+    pub async fn attend<T>(&mut self, asking: impl Future<Output = T>) -> T {
+        let listen = async {
+            while let Ok(Some(update)) = self.next().await {
+                if let Kind::Finished(finished) = update {
+                    self.ending = Some(finished);
+                    break;
+                }
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            answer = asking => answer,
+            never = listen => never,
+        }
+    }
+
     /// Whether the run knows. After a signal it has been told already, and a second time would stop its providers.
     pub async fn cancel(&self) -> bool {
-        crate::interrupt::happened() || self.client.connection.coordinator().cancel(self.reference()).await.is_ok()
+        crate::interrupt::happened() || cancel(self.client.clone(), self.reference()).await
     }
 
     /// The next update that is not events, which it shows on the way. None at the end of the log.
     pub async fn next(&mut self) -> Outcome<Option<Kind>> {
+        if let Some(finished) = self.ending.take() {
+            return Ok(Some(Kind::Finished(finished)));
+        }
         while let Some(update) = self.receive().await? {
             let seen = if update.edition == self.request.edition { self.request.skip } else { 0 };
             (self.request.edition, self.request.skip) = (update.edition, seen + 1);
@@ -138,6 +187,7 @@ impl<'a> Followed<'a> {
                 Err(status) if is_transient(&status) => status,
                 other => return Ok(other?),
             };
+            self.is_resupplied = self.secrets == Secrets::default();
             if self.stream.take().is_some() {
                 broken_since = None;
                 (self.events)(vec![Event::Notice("Lost the coordinator; trying to reach it again.".into())]);
@@ -146,15 +196,19 @@ impl<'a> Followed<'a> {
                 let hint = format!("the run may be going on: hectare runs logs -f {}", self.request.id);
                 return Err(cluster_failed(describe(status)).hint(hint));
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
-            if let Ok(connection) = self.client.dialer.connect().await {
-                self.files.iter_mut().for_each(|files| files.depot.connection = connection.clone());
-                self.client.connection = connection;
-            }
+            self.client.reconnect().await;
         }
     }
 
     async fn try_receive(&mut self) -> Result<Option<Update>, tonic::Status> {
+        if !self.is_resupplied {
+            let request = Resupplying { id: self.request.id.clone(), secrets: Some(self.secrets.clone()) };
+            match self.client.connection.coordinator().resupply(request).await {
+                Err(status) if is_transient(&status) => return Err(status),
+                // If it was refused, the run's log says what came of that.
+                _ => self.is_resupplied = true,
+            }
+        }
         let stream = match &mut self.stream {
             Some(stream) => stream,
             none => none.insert(self.client.connection.coordinator().follow(self.request.clone()).await?.into_inner()),
@@ -176,7 +230,12 @@ impl<'a> Followed<'a> {
             return Diagnostics::default();
         };
         let unreturned = |error| failed("Cannot bring the run's files back", sentence(format_args!("{error:#}"))).0;
-        depot.pull(mirror, changes).await.err().map(unreturned).unwrap_or_default()
+        Depot { connection: self.client.connection.clone(), ..depot.clone() }
+            .pull(mirror, changes)
+            .await
+            .err()
+            .map(unreturned)
+            .unwrap_or_default()
     }
 
     fn reference(&self) -> RunRef {
@@ -184,12 +243,39 @@ impl<'a> Followed<'a> {
     }
 }
 
+async fn cancel(mut client: Client, run: RunRef) -> bool {
+    let call = |connection: Connection| {
+        let run = run.clone();
+        async move { connection.coordinator().cancel(run).await }
+    };
+    client.insist(call).await.is_ok()
+}
+
+impl Client {
+    /// Makes the call until a leader answers it.
+    async fn insist<T, F: Future<Output = Result<T, tonic::Status>>>(
+        &mut self,
+        call: impl Fn(Connection) -> F,
+    ) -> Result<T, tonic::Status> {
+        let start = Instant::now();
+        loop {
+            match call(self.connection.clone()).await {
+                Err(status) if is_transient(&status) && start.elapsed() < PATIENCE => self.reconnect().await,
+                answer => return answer,
+            }
+        }
+    }
+
+    async fn reconnect(&mut self) {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        if let Ok(connection) = self.dialer.connect().await {
+            self.connection = connection;
+        }
+    }
+}
+
 fn ending(status: Status) -> Diagnostic {
     match status {
-        Status::Abandoned => {
-            Diagnostic::error("The run was cut off", "Its coordinator ended. What it had done is in the state.")
-                .hint("run it again; `hectare recover` lists any object in doubt")
-        }
         Status::Cancelled => Diagnostic::error("The run was cancelled", "What it had done is in the state."),
         _ => Diagnostic::error("The run failed", "`hectare runs logs` shows what is known of it."),
     }

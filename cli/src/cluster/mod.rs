@@ -22,12 +22,13 @@ use serde::{Deserialize, Serialize};
 use self::follow::Followed;
 pub use self::migrate::initialise;
 use self::store::RemoteBackend;
+pub use self::store::read_state_of_cluster;
 use crate::commands::Context;
 use crate::engine::{Engine, Reviewer, Work};
 use crate::failure::{Failure, Outcome, failed, sentence};
 use crate::project::Project;
 
-const BACKEND: &str = "etcd";
+pub const BACKEND: &str = "etcd";
 
 /// One state name on one cluster.
 pub struct Cluster<'a> {
@@ -101,8 +102,8 @@ impl<'a> Cluster<'a> {
         work: Work,
         read: impl AsyncFnOnce(&mut Followed) -> Outcome<T>,
     ) -> Outcome<T> {
-        let (id, files) = submit::submit(self, project, work).await?;
-        let mut run = Followed::new(self.context.ui, self.client.clone(), id).returning(files);
+        let (id, files, secrets) = submit::submit(self, project, work).await?;
+        let mut run = Followed::new(self.context.ui, self.client.clone(), id).returning(files).holding(secrets);
         let cancel = run.canceller();
         crate::interrupt::relay(read(&mut run), cancel).await
     }
@@ -139,7 +140,7 @@ impl Engine for Cluster<'_> {
         let read = async |run: &mut Followed| {
             let (plan, diagnostics) = run.plan().await?;
             let has_failed = plan.errored;
-            if let Err(refusal) = reviewer.review(&Arc::new(plan), diagnostics).await {
+            if let Err(refusal) = run.attend(reviewer.review(&Arc::new(plan), diagnostics)).await {
                 // Once the run has ended, the lock is free. Failing that, the coordinator cancels a run that nobody follows.
                 if has_failed || run.cancel().await {
                     let _ = run.end().await;
@@ -166,7 +167,7 @@ impl Engine for Cluster<'_> {
     }
 
     async fn detach(&self, project: &Project, work: Work) -> Outcome {
-        let (id, _) = submit::submit(self, project, work).await?;
+        let (id, ..) = submit::submit(self, project, work).await?;
         self.context.ui.say(&format!("Started the run {id}\nTo follow it: hectare runs logs -f {id}"))
     }
 }
@@ -176,7 +177,7 @@ impl Client {
         let dialer = Dialer::from_environment("HECTARE_TOKEN").map_err(cluster_failed)?;
         let dialer =
             dialer.ok_or_else(|| failed("No cluster", "This needs a cluster, and HECTARE_COORDINATOR is not set."))?;
-        Ok(Client { connection: dialer.connect().await.map_err(cluster_failed)?, dialer })
+        Ok(Client { connection: dialer.connect_patiently().await.map_err(cluster_failed)?, dialer })
     }
 }
 

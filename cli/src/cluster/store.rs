@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hectare_cluster::{Connection, describe, is_transient};
+use hectare_cluster::{Connection, Dialer, describe, is_transient};
 use hectare_model::{Record, State};
 use hectare_proto::cluster::{self as wire, LockRef, ReadStateRequest, StateRef, WriteStateRequest};
 use hectare_store::{Backend, LockRequest, Store, StoreError};
+use hectare_value::Value;
 use tokio::sync::Mutex;
 use tonic::{Code, Status, Streaming};
+
+use super::setting;
 
 pub struct RemoteBackend {
     pub connection: Connection,
@@ -95,6 +98,18 @@ pub async fn read(connection: &Connection, request: ReadStateRequest) -> Result<
     let state = connection.coordinator().read_state(request).await.map_err(error)?.into_inner().state;
     let unreadable = |cause| StoreError::Unreadable(format!("cannot read the state from the coordinator: {cause}"));
     state.map(|state| state.unpack().map_err(unreadable)).transpose()
+}
+
+/// For `terraform_remote_state` in a run on this machine.
+pub async fn read_state_of_cluster(config: &Value, workspace: &str) -> Result<Option<State>, String> {
+    const WHERE: &str = "HECTARE_REMOTE_STATE_COORDINATOR";
+    let name = config.get("name").and_then(Value::as_str).ok_or("config must give the state's name")?;
+    let found = setting("HECTARE_COORDINATOR").or(setting(WHERE)).zip(setting("HECTARE_TOKEN"));
+    let (urls, token) = found.ok_or(format!("A state in \"etcd\" is a cluster's: set {WHERE} and HECTARE_TOKEN."))?;
+    let connection = async { Dialer::new(&urls, &token)?.connect_patiently().await };
+    let request =
+        ReadStateRequest { state: Some(StateRef { name: name.into(), workspace: workspace.into() }), serial: None };
+    read(&connection.await.map_err(|error| format!("{error:#}"))?, request).await.map_err(|error| error.to_string())
 }
 
 fn error(status: Status) -> StoreError {

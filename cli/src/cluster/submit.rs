@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex};
 use globset::{Glob, GlobSet};
 use hectare_cluster::tree::{Depot, Layout, Mirror};
 use hectare_install::Mode;
-use hectare_model::{Inputs, Plan, PlanOptions, Provider, ProviderRelease, State};
-use hectare_proto::cluster::{Operation, Submission};
+use hectare_model::{Inputs, Plan, PlanOptions, Provider, ProviderRelease, State, Variables};
+use hectare_proto::cluster::{Operation, Secrets, Submission};
 use hectare_proto::planfile;
+use hectare_value::Str;
 
 use super::follow::Files;
 use super::{Cluster, cluster_failed, migrate, setting};
@@ -19,30 +20,30 @@ use crate::failure::{Outcome, cannot, failed, sentence};
 use crate::install;
 use crate::project::Project;
 
-/// Gives the run's id, and where its changes to files go.
-pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Outcome<(String, Files)> {
+/// Gives the run's id, and what following it takes.
+pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Outcome<(String, Files, Secrets)> {
     let Context { args, workdir, .. } = cluster.context;
     let mut submission = Submission {
         state: Some(cluster.state()),
         approved: args.is_on("auto-approve"),
         detached: args.is_on("detach"),
-        environment: forwarded_environment()?,
+
         parallelism: args.positive_number("parallelism")?.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
         pool: args.value("pool").map(String::from),
         user: lock_request(cluster.context, "")?.who,
         trace_context: hectare_telemetry::trace::carrier(),
         ..Submission::default()
     };
-    let request = match describe(work, &mut submission)? {
-        Some(options) => {
-            let inputs = project.inputs(workdir, options, providers(cluster, project).await?);
-            Plan { inputs, config: project.config.snapshot.clone(), ..Plan::default() }
-        }
-        None => {
-            Plan { inputs: Inputs { variables: project.variables.clone(), ..Inputs::default() }, ..Plan::default() }
-        }
-    };
-    submission.request = planfile::write(&request).map_err(cluster_failed)?.into();
+    let is_ephemeral = |name: &Str| project.config.root().module.variables.get(name).is_some_and(|it| it.ephemeral);
+    let (variables, lasting) = project.variables.clone().into_iter().partition(|(name, _)| is_ephemeral(name));
+    if let Some(options) = describe(work, &mut submission)? {
+        let inputs =
+            Inputs { variables: lasting, ..project.inputs(workdir, options, providers(cluster, project).await?) };
+        let request = Plan { inputs, config: project.config.snapshot.clone(), ..Plan::default() };
+        submission.request = planfile::write(&request).map_err(cluster_failed)?.into();
+    }
+    let secrets = secrets(variables)?;
+    submission.secrets = Some(secrets.clone());
 
     let (layout, connection) = (layout(cluster.context, project)?, &cluster.client.connection);
     let variable_files = args.values("var-file").filter_map(|path| Path::new(path).canonicalize().ok()).collect();
@@ -50,7 +51,7 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Out
     let mirror = Arc::new(Mutex::new(Mirror::original(layout.clone(), variable_files).map_err(unsendable)?));
     let depot = Depot { connection: connection.clone(), scope: cluster.name.clone() };
     submission.tree = Some(layout.with(depot.push(&mirror).await.map_err(unsendable)?));
-    Ok((connection.coordinator().submit(submission).await?.into_inner().id, Files { depot, mirror }))
+    Ok((connection.coordinator().submit(submission).await?.into_inner().id, Files { depot, mirror }, secrets))
 }
 
 /// Gives the options to plan with; none for a saved plan.
@@ -96,6 +97,15 @@ fn layout(context: Context, project: &Project) -> Outcome<Layout> {
     let folders = folders
         .map(|folder| folder.into_os_string().into_string().map_err(|it| cannot("send", it, "its name is not UTF-8")));
     Layout::new(context.workdir.root.clone(), folders.collect::<Outcome<Vec<_>>>()?).map_err(cluster_failed)
+}
+
+fn secrets(variables: Variables) -> Outcome<Secrets> {
+    let mut secrets = Secrets { environment: forwarded_environment()?, ..Secrets::default() };
+    if !variables.is_empty() {
+        let holder = Plan { inputs: Inputs { variables, ..Inputs::default() }, ..Plan::default() };
+        secrets.variables = planfile::write(&holder).map_err(cluster_failed)?.into();
+    }
+    Ok(secrets)
 }
 
 fn forwarded_environment() -> Outcome<HashMap<String, String>> {

@@ -1,10 +1,11 @@
 //! The configuration that a command works on, loaded with its variables from the folder or from a saved plan.
 
-mod host;
 pub mod sources;
 mod variables;
 mod workdir;
 
+use hectare_lang::functions::Phase;
+use hectare_run::EarlyHost;
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
@@ -15,7 +16,6 @@ use hectare_lang::{Diagnostics, Expr};
 use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, Variables};
 use hectare_value::Value;
 
-pub use self::host::EarlyHost;
 pub use self::variables::{automatic as automatic_variables, given as given_variables};
 pub use self::workdir::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
 use crate::commands::Context;
@@ -145,7 +145,7 @@ impl Project {
 
     /// The value of an expression that may use only variables and locals.
     pub fn evaluate_early(&self, expr: &Expr, workdir: &Workdir) -> Result<Value, Diagnostics> {
-        let host = EarlyHost::new(workdir);
+        let host = workdir.host(Phase::Validate);
         hectare_config::evaluate_early(expr, &self.config, &self.variables, &options(workdir, &host, Purpose::Run))
     }
 
@@ -162,7 +162,7 @@ impl Project {
         purpose: Purpose,
     ) -> (Project, Diagnostics) {
         let variable_files = variables::file_names(&given);
-        let host = EarlyHost::new(context.workdir);
+        let host = context.workdir.host(Phase::Validate);
         let (config, variables, diagnostics) =
             hectare_config::load(reader, given, options(context.workdir, &host, purpose));
         let sources = config.sources.clone();

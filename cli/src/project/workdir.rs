@@ -2,7 +2,11 @@
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::{env, fs};
+
+use hectare_lang::functions::Phase;
+use hectare_run::{DiskFiles, EarlyHost};
 
 use crate::failure::{Outcome, cannot, failed};
 
@@ -40,6 +44,11 @@ impl Workdir {
         };
         check_workspace_name(&workspace)?;
         Ok(Workdir { original, root: current_directory()?, home: setting("HOME"), data, workspace })
+    }
+
+    pub fn host(&self, phase: Phase) -> EarlyHost<'_> {
+        let files = Arc::new(DiskFiles { root: self.root.clone().into() });
+        EarlyHost { files, root: &self.root, home: self.home.as_deref(), phase }
     }
 
     pub fn forced_workspace() -> Option<String> {

@@ -6,19 +6,20 @@ use std::sync::Arc;
 use hectare_config::{
     Config, Module, Output, ProviderBlock, Repetition, Variable, VariableSource, read_test_variables,
 };
-use hectare_lang::functions::{CallError, Host};
+use hectare_lang::functions::{CallError, Host, Phase};
 use hectare_lang::{
     Attribute, BodyReader, Diagnostic, Diagnostics, Expr, Memo, Scope, Sources, Span, Traversal, evaluate,
     evaluate_constant, load_file,
 };
 use hectare_model::{Address, InputValue, ProviderConfig, Variables};
+use hectare_run::EarlyHost;
 use hectare_value::{Marks, Str, Value};
 
 use super::file::{Override, RunBlock, TestFile};
 use super::mocks::Mocked;
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};
-use crate::project::{EarlyHost, Project, automatic_variables, given_variables};
+use crate::project::{Project, automatic_variables, given_variables};
 use crate::render::diagnostic::Quotable;
 
 #[derive(Clone)]
@@ -62,8 +63,9 @@ impl Cast {
                 .get_mut(index)
                 .ok_or_else(|| failed("Test file changed", format!("{path} changed as it ran.")))?,
         );
-        let mut scope =
-            TestScope { variables, runs: Value::object(results.clone()), host: EarlyHost::for_tests(context.workdir) };
+        // A test's variables are evaluated once, so `uuid` and `timestamp` have values.
+        let host = context.workdir.host(Phase::Apply { timestamp: std::time::SystemTime::now() });
+        let mut scope = TestScope { variables, runs: Value::object(results.clone()), host };
         for layer in [&file.variables, &run.variables] {
             inputs.extend(scope.set(layer)?);
         }

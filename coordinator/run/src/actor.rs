@@ -10,12 +10,12 @@ use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message
 use hectare_engine::{Effect, Engine, Port};
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Finding, Order, Record, Report, Stage, TaskId};
-use hectare_scheduler::{Load, Scheduler, WorkerId, WorkerInfo};
+use hectare_scheduler::{Load, Scheduler, WorkerId, WorkerInfo, WorkerLoad};
 use tokio::sync::oneshot;
 
 use crate::journal::{Append, JournalTarget, JournalWriter};
 use crate::progress::Progress;
-use crate::surroundings::{World, read_remote_state};
+use crate::surroundings::{World, read_remote_state, remote_state_task};
 use crate::{RemoteStates, RunSetup};
 
 /// Evaluation recurses as deep as expressions, templates and modules may nest.
@@ -56,6 +56,8 @@ pub enum Command {
     Announce(Stage, u64),
     Joined(WorkerInfo, Box<dyn Fn(Order) + Send>),
     Draining(WorkerId),
+    Unreachable(WorkerId),
+    Weighed(WorkerId, WorkerLoad),
     Lost(WorkerId),
     Report(WorkerId, Report),
     Interrupt,
@@ -111,6 +113,13 @@ impl Handler<Command> for RunActor {
                 self.scheduler.worker_joined(worker);
             }
             Command::Draining(id) => self.scheduler.worker_draining(id),
+            Command::Weighed(id, load) => self.scheduler.worker_weighed(id, load),
+            Command::Unreachable(id) => {
+                self.scheduler.worker_unreachable(id);
+                if !self.scheduler.awaits(id) {
+                    self.released(id, Vec::new());
+                }
+            }
             Command::Lost(id) => {
                 self.workers.remove(&id);
                 self.scheduler.worker_lost(id);
@@ -203,6 +212,9 @@ impl RunActor {
                     self.scheduler.submit(ready.task, ready.urgency, ready.intent);
                 }
                 Effect::Record(record) => self.scheduler.record(record),
+                Effect::ReadRemoteState(request) if self.remote_states.is_for_workers(&request.backend) => {
+                    self.scheduler.submit(remote_state_task(request), u32::MAX, None)
+                }
                 Effect::ReadRemoteState(request) => {
                     let read = read_remote_state(self.remote_states.clone(), request).into_actor(self);
                     context.spawn(read.map(|outcome, run, context| {
@@ -300,7 +312,8 @@ impl RunActor {
         };
         let waiting = job.releasing.get_or_insert_with(|| {
             let used = self.scheduler.release().into_iter();
-            used.filter(|id| self.workers.get(id).map(|orders| orders(Order::Release)).is_some()).collect()
+            let told = used.filter(|id| self.workers.get(id).map(|orders| orders(Order::Release)).is_some());
+            told.filter(|id| self.scheduler.awaits(*id)).collect()
         });
         if waiting.is_empty()
             && let Some(job) = self.job.take()

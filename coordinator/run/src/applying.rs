@@ -1,5 +1,7 @@
 //! An apply from the store's side: refusing a stale plan, and storing the state that comes of it.
 
+use hectare_engine::Reached;
+use hectare_model::Revision;
 use std::sync::{Arc, Mutex};
 
 use hectare_config::Config;
@@ -36,9 +38,7 @@ impl Run {
                 diagnostics: refusal.into(),
             };
         }
-        let is_base =
-            is_snapshot(&current) && current.resources == plan.prior.resources && current.doubts == plan.prior.doubts;
-        let base = is_base.then(|| current.revision.clone());
+        let base = base_of(&plan, &current);
         self.carry_out(
             JournalTarget { store, plan, base: Arc::new(Mutex::new(base)) },
             config,
@@ -50,20 +50,21 @@ impl Run {
     }
 
     /// Finishes an apply that another coordinator began, and whose lock this one has taken over. No task of the first
-    /// may still be running, and `current` must be what the store holds after the workers' receipts were settled.
+    /// may still be running, and the state must be what the store holds after the workers' receipts were settled.
     pub async fn resume(
         &self,
         config: Arc<Config>,
         plan: Arc<Plan>,
         variables: Variables,
-        current: State,
+        Reached { state: current, deeds }: Reached,
         store: Arc<dyn Store>,
     ) -> Applied {
-        if current.revision == plan.prior.revision {
-            return self.apply(config, plan, variables, current, store).await;
-        }
-        let journal = JournalTarget { store, plan, base: Arc::new(Mutex::new(Some(current.revision.clone()))) };
-        self.carry_out(journal, config, variables, current.clone(), Some(current)).await
+        let (base, state) = match current.revision == plan.prior.revision {
+            true => (base_of(&plan, &current), plan.prior.clone()),
+            false => (Some(current.revision.clone()), current.clone()),
+        };
+        let journal = JournalTarget { store, plan, base: Arc::new(Mutex::new(base)) };
+        self.carry_out(journal, config, variables, current, Some(Reached { state, deeds })).await
     }
 
     async fn carry_out(
@@ -72,7 +73,7 @@ impl Run {
         config: Arc<Config>,
         variables: Variables,
         current: State,
-        reached: Option<State>,
+        reached: Option<Reached>,
     ) -> Applied {
         let (plan, store) = (journal.plan.clone(), journal.store.clone());
         self.forget_what_changes(plan.clone()).await;
@@ -99,6 +100,13 @@ impl Run {
         self.save_fingerprints().await;
         Applied { state, saved: written.is_ok(), tally, diagnostics }
     }
+}
+
+/// The stored snapshot's revision, if the plan's records can follow that.
+fn base_of(plan: &Plan, current: &State) -> Option<Revision> {
+    let is_base =
+        is_snapshot(current) && current.resources == plan.prior.resources && current.doubts == plan.prior.doubts;
+    is_base.then(|| current.revision.clone())
 }
 
 /// It is stored, and nothing but open intents follows it in the journal.

@@ -1,5 +1,6 @@
 //! What the engine needs of the world besides providers: files, other states, the clock and randomness.
 
+use hectare_model::{Call, ProviderRelease, ProviderSetup, SetupId, Task};
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use hectare_engine::{RemoteStateRequest, Surroundings};
-use hectare_lang::functions::FileKind;
+use hectare_lang::functions::{FileKind, Host, Phase};
 use hectare_model::{Finding, Outcome, Reply, State};
 use hectare_value::Value;
 use rand::RngCore;
@@ -24,6 +25,11 @@ pub trait Files: Send + Sync {
 pub trait RemoteStates: Send + Sync {
     /// `config` is that argument of `terraform_remote_state`: an object, a map or null, without marks.
     async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String>;
+
+    /// Whether a state in that backend is read by a worker instead, with the credentials that it has.
+    fn is_for_workers(&self, _backend: &str) -> bool {
+        false
+    }
 }
 
 /// The files of this machine, wherever they are.
@@ -79,10 +85,57 @@ impl Surroundings for World {
     }
 }
 
+/// What functions may use before a run starts, in module sources and backend blocks.
+pub struct EarlyHost<'a> {
+    pub files: Arc<dyn Files>,
+    pub root: &'a str,
+    pub home: Option<&'a str>,
+    pub phase: Phase,
+}
+
+impl Host for EarlyHost<'_> {
+    fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
+        self.files.read_file(path)
+    }
+
+    fn file_kind(&self, path: &str) -> io::Result<FileKind> {
+        self.files.file_kind(path)
+    }
+
+    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
+        self.files.list_files(directory)
+    }
+
+    fn cwd(&self) -> &str {
+        self.root
+    }
+
+    fn home(&self) -> Option<&str> {
+        self.home
+    }
+
+    fn now(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) {
+        rand::thread_rng().fill_bytes(bytes);
+    }
+
+    fn phase(&self) -> Phase {
+        self.phase
+    }
+}
+
+pub fn remote_state_task(RemoteStateRequest { id, backend, config, workspace }: RemoteStateRequest) -> Task {
+    // The engine counts its own setups up from zero.
+    let setup = ProviderSetup { id: SetupId(u32::MAX), release: ProviderRelease::builtin(), configured: None };
+    Task { id, setup: Arc::new(setup), call: Call::RemoteState { backend, config, workspace } }
+}
+
 pub async fn read_remote_state(states: Arc<dyn RemoteStates>, request: RemoteStateRequest) -> Outcome {
-    let outputs = |state: State| Value::object(state.outputs.into_iter().map(|(name, output)| (name, output.value)));
     let (reply, findings) = match states.read(&request.backend, &request.config, &request.workspace).await {
-        Ok(state) => (Reply::Value(state.map_or_else(Value::null, outputs)), Vec::new()),
+        Ok(state) => (Reply::Value(state.map_or_else(Value::null, State::into_outputs)), Vec::new()),
         Err(cause) => (Reply::Failed, vec![Finding::error("Cannot read the remote state", cause)]),
     };
     Outcome { id: request.id, reply, findings }

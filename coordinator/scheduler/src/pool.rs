@@ -1,12 +1,19 @@
 //! The workers of one run, and which of them a task goes to.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 
 use hectare_model::{Provider, SetupId};
 use hectare_value::Str;
+use rustc_hash::FxBuildHasher;
 
 use crate::DEFAULT_LIMIT;
 use crate::lane::{Lane, Reach};
+
+/// What a provider process is taken to need, until its worker has weighed it.
+const USUAL_PROVIDER_BYTES: u64 = 128 << 20;
+/// Differences in load finer than this part of a worker are noise.
+const LOAD_STEPS: u64 = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct WorkerId(pub u32);
@@ -29,6 +36,15 @@ pub enum Serves {
     Everything,
 }
 
+/// What a worker last said of itself. It counts the work of all runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct WorkerLoad {
+    pub tasks: usize,
+    pub memory_used: u64,
+    /// 0 if it is not known.
+    pub memory_limit: u64,
+}
+
 pub struct Pool {
     default: Option<String>,
     workers: BTreeMap<WorkerId, Worker>,
@@ -42,7 +58,9 @@ struct Worker {
     running: usize,
     is_draining: bool,
     is_used: bool,
-    /// The provider of each setup that it owns: a measure of its memory.
+    is_reachable: bool,
+    load: WorkerLoad,
+    /// The provider of each setup that it owns.
     owns: Vec<Provider>,
 }
 
@@ -52,13 +70,35 @@ impl Pool {
     }
 
     pub fn join(&mut self, info: WorkerInfo) {
-        let new = Worker { info, running: 0, is_draining: false, is_used: false, owns: Vec::new() };
+        let new = Worker {
+            info,
+            running: 0,
+            is_draining: false,
+            is_used: false,
+            is_reachable: true,
+            load: WorkerLoad::default(),
+            owns: Vec::new(),
+        };
         // One that comes back after its connection broke keeps the tasks that it has.
-        self.workers.entry(new.info.id).or_insert(new).is_draining = false;
+        let worker = self.workers.entry(new.info.id).or_insert(new);
+        (worker.is_draining, worker.is_reachable) = (false, true);
     }
 
     pub fn drain(&mut self, id: WorkerId) {
         self.workers.entry(id).and_modify(|worker| worker.is_draining = true);
+    }
+
+    pub fn lose_touch(&mut self, id: WorkerId) {
+        self.workers.entry(id).and_modify(|worker| (worker.is_draining, worker.is_reachable) = (true, false));
+    }
+
+    /// A home is worth waiting for, as it may have files to return.
+    pub fn is_awaited(&self, id: WorkerId) -> bool {
+        self.workers.get(&id).is_some_and(|worker| worker.is_reachable || self.homes.values().any(|home| *home == id))
+    }
+
+    pub fn weigh(&mut self, id: WorkerId, load: WorkerLoad) {
+        self.workers.entry(id).and_modify(|worker| worker.load = load);
     }
 
     pub fn leave(&mut self, id: WorkerId) {
@@ -159,7 +199,9 @@ impl Pool {
     fn least_loaded(&self, lane: &Lane) -> Option<WorkerId> {
         let started = |worker: &Worker| worker.owns.iter().filter(|provider| **provider == lane.provider).count();
         let is_first = self.workers.values().map(started).sum::<usize>() == 1;
-        let load = |worker: &&Worker| (!(is_first && started(worker) == 1), worker.owns.len(), worker.running);
+        // Runs that start together see the same loads, so each breaks ties in an order of its own.
+        let lot = |worker: &Worker| FxBuildHasher.hash_one(&worker.info.incarnation);
+        let load = |it: &&Worker| (!(is_first && started(it) == 1), it.burden(), it.owns.len(), it.running, lot(it));
         self.fitting(lane).min_by_key(load).map(|worker| worker.info.id)
     }
 
@@ -173,5 +215,17 @@ impl Pool {
         let id = self.least_loaded(lane)?;
         self.homes.insert(pool.clone(), id);
         Some(id)
+    }
+}
+
+impl Worker {
+    /// The parts of its slots and of its memory that would be taken with one more configuration, added up.
+    fn burden(&self) -> u64 {
+        let (configurations, load) = (self.owns.len() + 1, self.load);
+        let tasks = load.tasks.saturating_sub(self.running) + configurations * DEFAULT_LIMIT;
+        let memory =
+            load.memory_used.max(self.owns.len() as u64 * USUAL_PROVIDER_BYTES).saturating_add(USUAL_PROVIDER_BYTES);
+        let part = |used: u64, all: u64| used.saturating_mul(LOAD_STEPS).checked_div(all).unwrap_or(0);
+        part(tasks as u64, self.info.slots as u64).saturating_add(part(memory, load.memory_limit))
     }
 }

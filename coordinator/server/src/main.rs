@@ -77,7 +77,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
         monitor.leads(coordinator.clone());
         tokio::select! {
             served = api::serve(tls, options.listen, coordinator.clone()) => served,
-            () = wind_down(&coordinator.runs, &mut signals) => Ok(()),
+            () = wind_down(&coordinator.runs, &candidate, &mut signals) => Ok(()),
         }
     };
     let outcome = tokio::select! {
@@ -118,9 +118,13 @@ async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>, period: Duration) {
     }
 }
 
-/// Each signal is to every run what Ctrl-C is to one. Returns when the runs have saved their states.
-async fn wind_down(runs: &Runs, signals: &mut mpsc::UnboundedReceiver<()>) {
+/// Returns at the first signal if another coordinator will go on with the runs. Otherwise each signal is to every run
+/// what Ctrl-C is to one, and it returns when they have saved their states.
+async fn wind_down(runs: &Runs, candidate: &Candidate, signals: &mut mpsc::UnboundedReceiver<()>) {
     signals.recv().await;
+    if candidate.has_heir().await {
+        return tracing::info!("handing over to the next coordinator");
+    }
     loop {
         tracing::info!("cancelling every run, to shut down");
         tokio::select! {

@@ -41,7 +41,7 @@ pub struct Options {
     allow_plaintext: bool,
     #[command(flatten)]
     pub etcd: EtcdOptions,
-    /// Keep files, plans and logs here rather than in etcd: a folder that all coordinators share
+    /// Keep files, plans and logs here rather than in etcd: s3://BUCKET/PREFIX, or a folder that all coordinators share
     #[arg(long, value_name = "PLACE")]
     pub blobs: Option<String>,
     /// How many snapshots of each state to keep

@@ -1,5 +1,6 @@
-//! States, tallies and the results of queries on the wire.
+//! States, tallies, deeds and the results of queries on the wire.
 
+use hectare_model::{Deeds, Fate};
 use std::io::{self, BufWriter, Read};
 
 use hectare_model::{InstanceAddr, Listed, State, Tally, codec, statefile};
@@ -47,6 +48,24 @@ impl From<Tally> for wire::Tally {
 impl From<wire::Tally> for Tally {
     fn from(wire::Tally { added, changed, destroyed, imported, forgotten, invoked }: wire::Tally) -> Tally {
         Tally { added, changed, destroyed, imported, forgotten, invoked }
+    }
+}
+
+impl From<&Deeds> for wire::Deeds {
+    fn from(deeds: &Deeds) -> wire::Deeds {
+        let named = |wanted| {
+            deeds.fates.iter().filter(|(_, fate)| **fate == wanted).map(|(name, _)| name.to_string()).collect()
+        };
+        let [succeeded, failed, unanswered] = [Fate::Succeeded, Fate::Failed, Fate::Unanswered].map(named);
+        wire::Deeds { succeeded, failed, unanswered, may_lack_some: deeds.may_lack_some }
+    }
+}
+
+impl From<wire::Deeds> for Deeds {
+    fn from(wire::Deeds { succeeded, failed, unanswered, may_lack_some }: wire::Deeds) -> Deeds {
+        let lists = [(unanswered, Fate::Unanswered), (failed, Fate::Failed), (succeeded, Fate::Succeeded)];
+        let fates = lists.into_iter().flat_map(|(names, fate)| names.into_iter().map(move |name| (name.into(), fate)));
+        Deeds { fates: fates.collect(), may_lack_some }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::error::Error;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
 use hectare_proto::cluster::coordinator_client::CoordinatorClient;
@@ -17,6 +17,8 @@ use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity
 use tonic::{Code, Request, Status};
 
 const COORDINATOR: &str = "HECTARE_COORDINATOR";
+
+const ELECTION: Duration = Duration::from_secs(15);
 
 /// Knows where the coordinators are. Only the one that leads is listening.
 #[derive(Clone)]
@@ -52,6 +54,19 @@ impl Dialer {
         Ok(Dialer { endpoints: urls.split(',').map(endpoint).collect::<Result<_, _>>()?, token: Bearer(header) })
     }
 
+    /// Among several coordinators, this waits out an election.
+    pub async fn connect_patiently(&self) -> anyhow::Result<Connection> {
+        let start = Instant::now();
+        loop {
+            match self.connect().await {
+                Err(_) if self.endpoints.len() > 1 && start.elapsed() < ELECTION => {
+                    tokio::time::sleep(Duration::from_millis(300)).await
+                }
+                other => return other,
+            }
+        }
+    }
+
     /// Takes the first that answers. One that is paused accepts connections too, so among several each is asked.
     pub async fn connect(&self) -> anyhow::Result<Connection> {
         let mut attempts = JoinSet::new();
@@ -81,7 +96,7 @@ impl Connection {
     }
 
     /// A refusal is an answer too.
-    async fn answers(&self) -> bool {
+    pub async fn answers(&self) -> bool {
         let answer = tokio::time::timeout(Duration::from_secs(3), self.coordinator().ping(Empty {})).await;
         answer.is_ok_and(|answer| !answer.is_err_and(|status| is_transient(&status)))
     }
@@ -118,8 +133,8 @@ pub fn is_transient(status: &Status) -> bool {
 fn endpoint(url: &str) -> anyhow::Result<Endpoint> {
     let endpoint = Endpoint::from_shared(url.to_owned())?
         .connect_timeout(Duration::from_secs(5))
-        .http2_keep_alive_interval(Duration::from_secs(20))
-        .keep_alive_timeout(Duration::from_secs(40));
+        .http2_keep_alive_interval(Duration::from_secs(5))
+        .keep_alive_timeout(Duration::from_secs(15));
     match endpoint.uri().scheme_str() {
         Some("http") => Ok(endpoint),
         Some("https") => Ok(endpoint.tls_config(tls()?)?),

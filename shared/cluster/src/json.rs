@@ -16,6 +16,7 @@ pub fn run(run: &RunInfo) -> Json {
         "approved_by": run.approved_by,
         "cancelled_by": run.cancelled_by,
         "finished_at": run.finished_at.map(time),
+        "folder": run.folder,
         "tasks": run.tasks,
         "changes": run.tally.map(hectare_model::Tally::from),
     })

@@ -4,6 +4,7 @@ pub mod chunks;
 mod connect;
 pub mod json;
 pub mod link;
+pub mod logbook;
 pub mod tree;
 
 pub use connect::{Connection, Dialer, describe, is_transient};

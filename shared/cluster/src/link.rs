@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hectare_model::{Call, Order, ProviderSetup, SetupId, Task, TaskId};
-use hectare_proto::cluster::Frame;
 use hectare_proto::cluster::frame::Body;
+use hectare_proto::cluster::{Frame, Load};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedSender;
@@ -35,13 +35,14 @@ pub struct Ledger {
 impl Ledger {
     pub fn send(&mut self, run: &str, body: Body) {
         self.sent += 1;
-        let frame = Frame { sequence: self.sent, acknowledged: self.received, run: run.into(), body: Some(body) };
+        let frame =
+            Frame { sequence: self.sent, acknowledged: self.received, run: run.into(), body: Some(body), load: None };
         self.transmit(frame.clone());
         self.unacknowledged.push_back(frame);
     }
 
-    pub fn beat(&self) {
-        self.transmit(Frame { acknowledged: self.received, ..Frame::default() });
+    pub fn beat(&self, load: Option<Load>) {
+        self.transmit(Frame { acknowledged: self.received, load, ..Frame::default() });
     }
 
     /// Its run and body, unless it is a heartbeat or has been seen before.
@@ -154,7 +155,7 @@ mod tests {
         assert_eq!(arrived.map(|(run, _)| run).collect::<Vec<_>>(), ["b", "c"]);
 
         receiver.attach(back);
-        receiver.beat();
+        receiver.beat(None);
         assert!(sender.accept(answers.try_recv().unwrap()).is_none());
         assert_eq!(sender.backlog(), 0);
     }

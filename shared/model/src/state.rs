@@ -107,6 +107,11 @@ pub struct OutputState {
 }
 
 impl State {
+    /// What `terraform_remote_state` shows of it.
+    pub fn into_outputs(self) -> Value {
+        Value::object(self.outputs.into_iter().map(|(name, output)| (name, output.value)))
+    }
+
     pub fn instance(&self, addr: &InstanceAddr) -> Option<&InstanceState> {
         self.resources.get(&addr.resource_addr())?.instances.get(&addr.key)
     }

@@ -76,6 +76,8 @@ pub enum Call {
     Configure,
     /// The arguments have the parameters' types and no marks. Answered by `Value`.
     Function { name: Str, arguments: Vec<Value> },
+    /// For `terraform_remote_state`, where the worker has the credentials. Answered by `Value`: the outputs, or null.
+    RemoteState { backend: String, config: Value, workspace: String },
     /// Work on one instance.
     Instance(Box<InstanceCall>),
 }
@@ -102,11 +104,11 @@ pub enum Work {
     /// Validate and open an ephemeral resource, and renew it until `Release`. Answered by `Value` or `Deferred`.
     Open { config: Value, place: Span },
     /// Reports its output as `Progress`. Answered by `Done`.
-    Provision { provisioner: Str, config: Value, connection: Option<Value> },
+    Provision { deed: Str, provisioner: Str, config: Value, connection: Option<Value> },
     /// Validate and plan an action. Answered by `Done` or `Deferred`.
     PlanAction { config: Value },
     /// Reports its messages as `Progress`. Answered by `Done`.
-    Invoke { config: Value },
+    Invoke { deed: Str, config: Value },
     /// Validate and run a `list` block. Answered by `Listed`.
     List { config: Value, include_resource: bool, limit: i64 },
 }
@@ -178,6 +180,8 @@ pub struct WriteWork {
     pub planned: Value,
     /// The token of a create's intent, for its receipt.
     pub token: Option<u64>,
+    /// For a create that provisioners follow: the state does not tell whether that or the create itself taints it.
+    pub deed: Option<Str>,
 }
 
 impl Task {

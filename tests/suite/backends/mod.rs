@@ -1,5 +1,6 @@
 //! Remote backends, and taking over from the peers: the servers on loopback, and a folder that can reach no others.
 
+mod cluster;
 mod formats;
 mod installing;
 mod migrating;
@@ -25,7 +26,7 @@ output "n" { value = var.n }
 "#;
 
 /// Ends when its standard input closes, so also when the tests are killed.
-struct Server {
+pub struct Server {
     url: String,
     process: Child,
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::*;
 
 /// It takes seconds to start, so the tests share one, each with a bucket of its own.
-static MOTO: LazyLock<Server> = LazyLock::new(Server::moto);
+pub static MOTO: LazyLock<Server> = LazyLock::new(Server::moto);
 
 impl Server {
     fn moto() -> Server {
@@ -34,7 +34,7 @@ impl Server {
     }
 
     /// Makes a bucket and a table of this name, and returns the backend block.
-    fn bucket(&self, name: &str, arguments: &str) -> String {
+    pub fn bucket(&self, name: &str, arguments: &str) -> String {
         text(self.aws("s3", "PUT", &format!("/{name}")));
         let table = json!({
             "TableName": name, "BillingMode": "PAY_PER_REQUEST",
@@ -64,7 +64,7 @@ impl Server {
         text(request.header("content-type", "application/x-amz-json-1.0").body(arguments.to_string()))
     }
 
-    fn keys(&self, bucket: &str) -> Vec<String> {
+    pub fn keys(&self, bucket: &str) -> Vec<String> {
         elements(&text(self.aws("s3", "GET", &format!("/{bucket}?list-type=2"))), "Key")
     }
 }

@@ -1,6 +1,6 @@
-//! Workers and coordinators that leave, pause or die during an apply.
+//! Workers that leave, pause or die during an apply.
 
-use hectare_tests::cluster::{Cluster, Process};
+use hectare_tests::cluster::Cluster;
 use hectare_tests::eventually;
 use hectare_tests::fake::Cloud;
 
@@ -56,73 +56,16 @@ fn a_killed_worker_leaves_its_object_tainted_and_its_provisioner_unrepeated() {
 }
 
 #[test]
-fn the_next_coordinator_finishes_the_apply_with_no_object_in_doubt() {
-    let mut cluster = Cluster::with_workers(2);
+fn the_reads_of_a_silent_worker_move_before_its_lease_is_over() {
+    let cluster = Cluster::with_workers(2);
     let cloud = Cloud(cluster.path("cloud"));
-    let before = r#"
-        resource "terraform_data" "first" {
-          provisioner "local-exec" { command = "echo once >> note" }
-        }
-        resource "terraform_data" "last" {
-          depends_on = [fake_thing.many]
-          provisioner "local-exec" { command = "cp note copy" }
-        }
-        "#;
-    let many = things(&cloud, "t", 25).replace("count =", "depends_on = [terraform_data.first]\ncount =");
-    let folder = cluster.folder("resumed", &(many + before));
-    cloud.hold();
-    let mut submitter = Process::start(&mut folder.command(&["apply", "-auto-approve"]), cluster.path("submitter.log"));
-    eventually("the first objects are made", || cloud.objects().len() == 10);
-    cluster.coordinator = None;
-    cluster.start_coordinator(&mut cluster.coordinator_command());
-    assert!(folder.refused(&["state", "rm", "terraform_data.first"]).contains("locked"));
-    cloud.release();
-
-    assert_eq!(submitter.exit_code(), Some(0), "{}", cluster.log("submitter"));
-    assert_eq!((cloud.objects().len(), folder.addresses().len()), (25, 27));
-    assert_eq!(folder.read("copy"), "once\n");
-    assert_eq!(folder.run(&["plan", "-detailed-exitcode"]).code, Some(0));
-    assert_eq!(cluster.keys("changes/"), [""; 0]);
-}
-
-#[test]
-fn an_apply_with_a_forwarded_environment_stops_cleanly_with_its_coordinator() {
-    let mut cluster = Cluster::with_workers(1);
-    let cloud = Cloud(cluster.path("cloud"));
-    let mut folder = cluster.folder("abandoned", &things(&cloud, "t", 12));
-    folder.environment.extend([("HECTARE_FORWARD_ENV", "SECRET".into()), ("SECRET", "1".into())]);
-    cloud.hold();
-    let id = folder.detach(&["apply", "-auto-approve"]);
-    eventually("the first objects are made", || cloud.objects().len() == 10);
-    cluster.coordinator = None;
-    cloud.release();
-    cluster.start_coordinator(&mut cluster.coordinator_command());
-    folder.await_status(&id, "abandoned");
-    assert!(folder.apply().contains("2 added"));
-    assert_eq!(cloud.objects().len(), 12);
-}
-
-#[test]
-fn a_receipt_on_disk_settles_a_doubt_after_worker_and_coordinator_have_died() {
-    let mut cluster = Cluster::with_workers(1);
-    let cloud = Cloud(cluster.path("cloud"));
-    let folder = cluster.folder("late", &things(&cloud, "t", 1));
-    cloud.hold();
-    let id = folder.detach(&["apply", "-auto-approve"]);
-    eventually("the object is made", || cloud.objects().len() == 1);
-    cluster.coordinator = None;
-    cloud.release();
-    let home = cluster.path("w1/hectare-receipts").join(hectare_cluster::link::VERSION);
-    let files =
-        || home.read_dir().unwrap().flat_map(|run| run.unwrap().path().read_dir().into_iter().flatten().flatten());
-    eventually("the receipt is written", || {
-        files().filter(|file| file.metadata().is_ok_and(|it| it.len() > 0)).count() == 2
-    });
-    cluster.workers.clear();
-
-    cluster.start_coordinator(&mut cluster.coordinator_command());
-    cluster.start_worker("w1", &[]);
+    let main = things(&cloud, "t", 0).replace("read_ms  = 50", "read_ms = 1500") + "\ndata \"fake_echo\" \"slow\" {}";
+    let folder = cluster.folder("moved", &main);
+    let id = folder.detach(&["plan"]);
+    eventually("the read starts", || !cloud.calls_to("data").is_empty());
+    let reader = cloud.calls_to("data")[0].parent;
+    cluster.workers.iter().find(|worker| worker.0.id() == reader).unwrap().signal("STOP");
     folder.ok(&["runs", "logs", "-f", &id]);
-    assert_eq!((folder.addresses().len(), cloud.objects().len()), (1, 1));
-    eventually("the receipt is dropped", || files().count() == 0);
+    let log = cluster.log("coordinator");
+    assert!(!log[..log.find("run ended").unwrap()].contains("worker is gone"), "{log}");
 }

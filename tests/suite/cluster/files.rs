@@ -1,6 +1,7 @@
 //! A run's files and environment on workers that have only their own copies.
 
-use hectare_tests::cluster::Cluster;
+use hectare_tests::cluster::{Cluster, Process};
+use hectare_tests::network::{HUB, Network, in_private_network, run};
 use hectare_tests::{Ran, eventually};
 
 const CHAIN: &str = r#"
@@ -22,9 +23,23 @@ const CHAIN: &str = r#"
 
 #[test]
 fn written_files_reach_functions_other_workers_the_saved_plan_and_the_submitter() {
-    let mut cluster = Cluster::with_workers(1);
-    cluster.start_worker("w2", &["--pool", "other"]);
+    in_private_network(chain_across_hosts);
+}
+
+fn chain_across_hosts(mut network: Network) {
+    let mut cluster = Cluster::only_etcd();
+    cluster.address = format!("{HUB}:7420");
+    cluster.settings = vec![("HECTARE_COORDINATOR", format!("http://{}", cluster.address))];
+    cluster.start_coordinator(cluster.coordinator_command().arg("--allow-plaintext"));
     let folder = cluster.folder("chain", CHAIN);
+    let hosts = [("w1", "default"), ("w2", "other")].map(|(name, pool)| {
+        let host = network.add_host();
+        host.mount_own(&cluster.path(""), "256m");
+        host.mount_own(folder.path(), "1m");
+        let mut worker = host.adopt(cluster.worker_command(name).args(["--pool", pool]));
+        cluster.workers.push(Process::start(&mut worker, cluster.path(&format!("{name}.log"))));
+        host
+    });
     folder.write("hectare.hcl", "provider \"external\" { pool = \"other\" }\n");
     folder.write("source/index.txt", "hello");
     folder.write("doomed", "text");
@@ -36,7 +51,22 @@ fn written_files_reach_functions_other_workers_the_saved_plan_and_the_submitter(
     assert_eq!(folder.ok(&["output", "-raw", "seen"]), right);
     assert_eq!(format!("w2 {}", folder.read("sum")), right);
     assert!(folder.path().join("build/code.zip").exists() && !folder.path().join("doomed").exists());
-    eventually("the copies are removed", || cluster.path("w1/hectare-runs").read_dir().unwrap().count() == 0);
+    assert!(!cluster.path("w1").exists() && !cluster.path("w2").exists());
+    eventually("the copies are removed", || {
+        run(hosts[0].command("ls").arg(cluster.path("w1/hectare-runs"))).is_empty()
+    });
+}
+
+#[test]
+fn the_files_of_a_detached_run_can_be_pulled_into_any_folder() {
+    let cluster = Cluster::with_workers(1);
+    let main = "resource \"terraform_data\" \"a\" {\nprovisioner \"local-exec\" { command = \"mkdir out; mv old out/new\" }\n}";
+    let [folder, other] = [(); 2].map(|()| cluster.folder("detached", main));
+    [&folder, &other].iter().for_each(|folder| folder.write("old", "text"));
+    let id = folder.detach(&["apply", "-auto-approve"]);
+    folder.ok(&["runs", "logs", "-f", &id]);
+    assert!(other.ok(&["runs", "pull", &id]).contains("3 changes"));
+    assert_eq!([other.read("out/new"), other.read("old"), folder.read("old")], ["text", "", "text"]);
 }
 
 #[test]
@@ -80,8 +110,8 @@ fn a_second_submission_stores_only_what_changed() {
     let first = stored();
     folder.write("files/7", "changed");
     assert!(folder.ok(&["plan"]).contains("changed"));
-    // The file, the run's list of files and its log.
-    assert_eq!((first > 200, stored() - first), (true, 3));
+    // The file, the submission, the run's list of files and its log.
+    assert_eq!((first > 200, stored() - first), (true, 4));
     assert_eq!(cluster.keys("blobs/"), [""; 0]);
 }
 

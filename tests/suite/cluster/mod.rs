@@ -2,6 +2,7 @@
 
 mod backup;
 mod chaos;
+mod failover;
 mod faults;
 mod files;
 mod placement;
@@ -9,9 +10,13 @@ mod relay;
 mod runs;
 pub mod security;
 mod states;
+mod storage;
 
 use hectare_tests::cluster::Cluster;
 use hectare_tests::{Ran, binary, eventually};
+
+pub use placement::things;
+pub use storage::assert_nothing_new_starts;
 
 /// A resource whose provisioner notes its worker and waits until `open` is called. Others may depend on it.
 fn gate(cluster: &Cluster) -> String {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hectare_tests::cluster::Cluster;
-use hectare_tests::fake::{Cloud, peak};
+use hectare_tests::fake::{Cloud, lives, peak};
 
 #[test]
 fn each_configuration_writes_through_one_process_and_loses_no_update() {
@@ -43,6 +43,53 @@ fn each_configuration_writes_through_one_process_and_loses_no_update() {
         assert_eq!(cloud.members(account).len(), 6, "{account}");
     }
     assert_eq!(by_account.values().map(|calls| calls[0].parent).collect::<BTreeSet<_>>().len(), 4);
+}
+
+/// One object in each of so many configurations, whose processes take 40 MiB each.
+fn accounts(cloud: &Cloud, count: usize) -> String {
+    format!(
+        r#"locals {{ accounts = toset([for n in range({count}) : tostring(n)]) }}
+        provider "fake" {{
+          alias      = "each"
+          for_each   = local.accounts
+          cloud      = {:?}
+          ballast_mb = 40
+        }}
+        resource "fake_thing" "a" {{
+          for_each = local.accounts
+          provider = fake.each[each.key]
+          name     = each.key
+        }}"#,
+        cloud.0
+    )
+}
+
+#[test]
+fn a_workers_memory_bounds_its_providers() {
+    let mut cluster = Cluster::with_workers(0);
+    cluster.start_worker("w1", &["--memory", "250M"]);
+    let cloud = Cloud(cluster.path("cloud"));
+    cluster.folder("crowded", &accounts(&cloud, 12)).apply();
+    assert_eq!(cloud.objects().len(), 12);
+    let alive = lives(cloud.calls());
+    assert!(peak(&alive) * 40 <= 250, "{} at once", peak(&alive));
+}
+
+#[test]
+fn configurations_go_where_there_is_memory_and_no_other_run() {
+    let mut cluster = Cluster::with_workers(0);
+    cluster.start_worker("busy", &["--memory", "16G", "--slots", "64"]);
+    let (held, cloud) = (Cloud(cluster.path("held")), Cloud(cluster.path("cloud")));
+    let other = cluster.folder("other", &things(&held, "t", 60));
+    held.hold();
+    other.detach(&["apply", "-auto-approve", "-parallelism=60"]);
+    hectare_tests::eventually("the first worker is busy", || held.objects().len() == 60);
+    cluster.start_worker("small", &["--memory", "128M", "--slots", "64"]);
+    cluster.start_worker("free", &["--memory", "16G", "--slots", "64"]);
+    std::thread::sleep(2 * hectare_cluster::link::HEARTBEAT);
+    cluster.folder("balanced", &accounts(&cloud, 4)).apply();
+    let parents: Vec<_> = cloud.calls_to("create").iter().map(|call| call.parent).collect();
+    assert_eq!(parents, [cluster.workers[2].0.id(); 4]);
 }
 
 pub fn things(cloud: &Cloud, prefix: &str, count: usize) -> String {

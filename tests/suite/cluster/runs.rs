@@ -18,12 +18,15 @@ fn applies_on_one_state_take_turns() {
         )
     };
     let folders: Vec<_> =
-        (0..12).map(|number| cluster.folder(&format!("s{}", number % 3), &main(number % 3, number))).collect();
+        (0..50).map(|number| cluster.folder(&format!("s{}", number % 20), &main(number % 20, number))).collect();
     thread::scope(|scope| folders.iter().for_each(|folder| drop(scope.spawn(|| folder.apply()))));
-    for folder in &folders[..3] {
+    for (state, folder) in folders[..20].iter().enumerate() {
         assert_eq!(folder.addresses(), ["terraform_data.a"]);
         // One snapshot for each apply, after the empty one that the first began with.
-        assert_eq!(folder.json(&["state", "history", "-json"]).as_array().unwrap().len(), 5);
+        assert_eq!(
+            folder.json(&["state", "history", "-json"]).as_array().unwrap().len(),
+            1 + (state..50).step_by(20).count()
+        );
     }
 }
 
@@ -38,6 +41,9 @@ fn an_apply_outlives_its_submitter_and_holds_up_no_plan() {
 
     let id = folder.json(&["runs", "list", "-json"])[0]["id"].as_str().unwrap().to_owned();
     assert!(folder.ok(&["plan", "-out=saved"]).contains("tainted"));
+    thread::scope(|scope| {
+        (0..20).for_each(|_| drop(scope.spawn(|| assert!(folder.ok(&["plan"]).contains("tainted")))))
+    });
     let refusal = folder.refused(&["state", "rm", "terraform_data.gate"]);
     assert!(refusal.contains(&id) && refusal.contains("admin"), "{refusal}");
 

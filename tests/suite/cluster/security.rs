@@ -30,6 +30,7 @@ macro_rules! every_call {
             ("follow", Role::Read, code($api.follow(follow).await)),
             ("approve", Role::Apply, code($api.approve(run()).await)),
             ("cancel", Role::Apply, code($api.cancel(run()).await)),
+            ("resupply", Role::Apply, code($api.resupply(Resupplying { id: $run.clone(), secrets: None }).await)),
             ("get run", Role::Read, code($api.get_run(run()).await)),
             ("workspaces", Role::Read, code($api.list_workspaces(state()).await)),
             ("new workspace", Role::Apply, code($api.create_workspace(state()).await)),
@@ -190,11 +191,17 @@ pub const CERTIFICATES: &str = r#"
       }[each.key]
     }"#;
 
+/// The files of an authority, of a certificate for loopback and of its key, in a folder that must be kept.
+pub fn certificates() -> (Folder, [String; 3]) {
+    let folder = Folder::with_main(CERTIFICATES);
+    folder.apply();
+    let files = ["ca", "cert", "key"].map(|name| folder.path().join(name).to_str().unwrap().to_owned());
+    (folder, files)
+}
+
 #[test]
 fn mutual_tls_admits_only_clients_with_a_certificate() {
-    let certificates = Folder::with_main(CERTIFICATES);
-    certificates.apply();
-    let [ca, cert, key] = ["ca", "cert", "key"].map(|name| certificates.path().join(name).to_str().unwrap().to_owned());
+    let (_folder, [ca, cert, key]) = certificates();
     let mut cluster = Cluster::only_etcd();
     cluster.start_coordinator(cluster.coordinator_command().args([
         "--tls-cert",

@@ -75,7 +75,7 @@ impl<'a> Agent<'a> {
     fn retire(mut self, incarnation: String) {
         self.closing.detach_all();
         let orphans = self.postings.into_values().map(Posting::orphan).collect();
-        let estate = Estate { incarnation, orphans, receipts: Vec::new(), last_heard: self.last_heard };
+        let estate = Estate::of_incarnation(incarnation, orphans, self.last_heard);
         tokio::spawn(estate.hand_over(self.dialer));
     }
 
@@ -90,15 +90,15 @@ impl<'a> Agent<'a> {
         loop {
             monitor::set_ready(self.ledger.is_attached() && self.quiet_beats.is_none());
             let next = tokio::select! {
-                            // After a pause of the process, old frames are waiting, and must not pass for a sign of life.
-                            Some(news) = news.recv() => self.check_lease().map_or_else(|| self.hear(news), |end| Ok(Some(end)))?,
-                            Some(message) = outbox.recv() => {
-            self.pass_on(message);
-            None
-            }
-                            Some(()) = signals.recv() => self.drain(),
-                            _ = heartbeat.tick() => self.check_lease().or_else(|| self.beat()),
-                        };
+                // After a pause of the process, old frames are waiting, and must not pass for a sign of life.
+                Some(news) = news.recv() => self.check_lease().map_or_else(|| self.hear(news), |end| Ok(Some(end)))?,
+                Some(message) = outbox.recv() => {
+                    self.pass_on(message);
+                    None
+                }
+                Some(()) = signals.recv() => self.drain(),
+                _ = heartbeat.tick() => self.check_lease().or_else(|| self.beat()),
+            };
             if let Some(ending) = next {
                 return Ok(ending);
             }
@@ -116,6 +116,7 @@ impl<'a> Agent<'a> {
             News::Joined { connection, outgoing } => {
                 tracing::info!("joined the coordinator");
                 self.ledger.attach(outgoing);
+                self.ledger.beat(Some(self.premises.load()));
                 (self.connection, self.last_heard) = (Some(connection), Instant::now());
             }
             News::Frame(frame) => {
@@ -177,7 +178,7 @@ impl<'a> Agent<'a> {
 
     /// Tasks may be on their way until a while after the coordinator has heard of the drain.
     fn beat(&mut self) -> Option<Ending> {
-        self.ledger.beat();
+        self.ledger.beat(Some(self.premises.load()));
         while self.closing.try_join_next().is_some() {}
         let is_quiet = self.busy.is_alone() && self.ledger.backlog() == 0;
         self.quiet_beats = self.quiet_beats.map(|beats| if is_quiet { beats + 1 } else { 0 });

@@ -1,69 +1,123 @@
-//! Winds up an incarnation whose link has ended: its tasks finish while a coordinator waits for them, and its receipts
-//! are shown until they are settled.
+//! Winds up an incarnation whose link has ended: its tasks finish while a coordinator waits for them, their files are
+//! uploaded, and its receipts are shown until they are settled.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hectare_cluster::link::{LEASE, SILENCE};
-use hectare_cluster::{Dialer, describe};
-use hectare_proto::cluster::{Handover, HandoverAnswer};
+use hectare_cluster::tree::Depot;
+use hectare_cluster::{Connection, Dialer, describe};
+use hectare_proto::cluster::{Changes, Handover, HandoverAnswer};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::posting::Orphan;
 use crate::receipts::Receipts;
+use crate::workplace::FileCopy;
 
 const PAUSE: Duration = Duration::from_millis(300);
 
 pub struct Estate {
     /// Empty unless every create that it was sent has a receipt here, or is durable.
-    pub incarnation: String,
-    pub orphans: Vec<Orphan>,
-    /// Of the runs that have no task running.
-    pub receipts: Vec<Arc<Receipts>>,
+    incarnation: String,
+    orphans: Vec<Orphan>,
+    /// Of the runs whose tasks have ended, but whose files are on their way.
+    uploads: Vec<(Arc<Receipts>, JoinHandle<()>)>,
+    /// Of the other runs.
+    receipts: Vec<Arc<Receipts>>,
     /// When its lease began.
-    pub last_heard: Instant,
+    last_heard: Instant,
 }
 
 impl Estate {
+    pub fn of_incarnation(incarnation: String, orphans: Vec<Orphan>, last_heard: Instant) -> Estate {
+        Estate { incarnation, orphans, uploads: Vec::new(), receipts: Vec::new(), last_heard }
+    }
+
     pub fn of(receipts: Arc<Receipts>) -> Estate {
-        Estate { incarnation: String::new(), orphans: Vec::new(), receipts: vec![receipts], last_heard: Instant::now() }
+        Estate { receipts: vec![receipts], ..Estate::of_incarnation(String::new(), Vec::new(), Instant::now()) }
     }
 
     pub async fn hand_over(mut self, dialer: Dialer) {
         loop {
-            self.receipts.extend(self.orphans.extract_if(.., Orphan::has_ended).map(|orphan| orphan.receipts));
+            self.note_ends(&dialer);
             let (asked, left) = (Instant::now(), LEASE.saturating_sub(self.last_heard.elapsed()));
             if left.is_zero() {
                 self.orphans.iter().for_each(Orphan::stop);
             }
             let patience = if self.orphans.is_empty() { 10 * SILENCE } else { left.clamp(PAUSE, SILENCE) };
+            let mut is_awaited = self.is_busy();
             match timeout(patience, self.show(&dialer)).await {
-                Ok(Ok(answer)) => {
-                    if answer.may_go_on {
-                        self.last_heard = asked
-                    } else {
-                        self.orphans.iter().for_each(Orphan::stop)
-                    }
-                    let is_settled =
-                        |receipts: &mut Arc<Receipts>| answer.settled_runs.iter().any(|run| run == receipts.run());
-                    self.receipts.extract_if(.., is_settled).for_each(|receipts| receipts.forget_all());
-                    if self.orphans.is_empty() && self.receipts.is_empty() {
-                        return;
-                    }
+                Ok(Ok(answer)) => self.heed(answer, asked),
+                Ok(Err(error)) => {
+                    tracing::debug!("cannot hand over: {error:#}");
+                    is_awaited = true;
                 }
-                Ok(Err(error)) => tracing::debug!("cannot hand over: {error:#}"),
-                Err(_) => {}
+                Err(_) => continue,
             }
-            sleep(if self.orphans.is_empty() { 5 * PAUSE } else { PAUSE }).await;
+            if !is_awaited && self.receipts.is_empty() {
+                return;
+            }
+            sleep(if is_awaited { PAUSE } else { 5 * PAUSE }).await;
         }
     }
 
+    fn is_busy(&self) -> bool {
+        !self.orphans.is_empty() || !self.uploads.is_empty()
+    }
+
+    fn note_ends(&mut self, dialer: &Dialer) {
+        self.orphans.retain_mut(|orphan| {
+            let receipts = orphan.receipts.clone();
+            match orphan.try_end() {
+                None => return true,
+                Some(None) => self.receipts.push(receipts),
+                Some(Some(files)) => {
+                    self.uploads.push((receipts.clone(), tokio::spawn(upload(files, receipts, dialer.clone()))))
+                }
+            }
+            false
+        });
+        self.receipts
+            .extend(self.uploads.extract_if(.., |(_, upload)| upload.is_finished()).map(|(receipts, _)| receipts));
+    }
+
     async fn show(&self, dialer: &Dialer) -> anyhow::Result<HandoverAnswer> {
+        let busy = self.orphans.iter().map(|orphan| &orphan.receipts).chain(self.uploads.iter().map(|(it, _)| it));
         let handover = Handover {
             incarnation: self.incarnation.clone(),
-            busy_runs: self.orphans.iter().map(|orphan| orphan.receipts.run().into()).collect(),
+            busy_runs: busy.map(|receipts| receipts.run().into()).collect(),
             bundles: self.receipts.iter().map(|receipts| receipts.bundle()).collect(),
         };
         Ok(dialer.connect().await?.dispatch().hand_over(handover).await.map_err(describe)?.into_inner())
+    }
+
+    fn heed(&mut self, answer: HandoverAnswer, asked: Instant) {
+        if answer.may_go_on {
+            self.last_heard = asked
+        } else {
+            self.orphans.iter().for_each(Orphan::stop)
+        }
+        let is_among = |runs: &[String], receipts: &Receipts| runs.iter().any(|run| run == receipts.run());
+        self.receipts.iter().filter(|it| is_among(&answer.gathered_runs, it)).for_each(|it| it.forget_changes());
+        self.receipts.extract_if(.., |it| is_among(&answer.settled_runs, it)).for_each(|it| it.forget_all());
+    }
+}
+
+/// Tries for as long as it is the connection that fails. A coordinator refuses files that no run is waiting for.
+async fn upload(files: Arc<FileCopy>, receipts: Arc<Receipts>, dialer: Dialer) {
+    let push =
+        async |connection: Connection| Depot { connection, scope: receipts.run().into() }.push(&files.mirror).await;
+    loop {
+        if let Ok(connection) = dialer.connect().await {
+            match push(connection.clone()).await {
+                Ok(entries) => return receipts.note_changes(Changes { entries }),
+                Err(error) if connection.answers().await => {
+                    return tracing::info!(run = receipts.run(), "its files are not returned: {error:#}");
+                }
+                Err(_) => {}
+            }
+        }
+        sleep(PAUSE).await;
     }
 }

@@ -5,6 +5,7 @@ mod handover;
 mod monitor;
 mod posting;
 mod receipts;
+mod remote_state;
 mod stream;
 mod workplace;
 
@@ -59,6 +60,9 @@ struct Options {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
+    if std::env::args_os().nth(1).is_some_and(|first| first == remote_state::COMMAND) {
+        std::process::exit(remote_state::answer().await.is_err().into());
+    }
     let options = Options::parse();
     let telemetry = options.telemetry;
     telemetry.start("hectare-worker");
@@ -83,6 +87,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
         binaries: Arc::new(move |release| installer.binary(release).map_err(|error| error.to_string())),
         memory: Arc::new(options.memory.map_or_else(MemoryBudget::default, MemoryBudget::new)),
         slots: Arc::new(Semaphore::new(options.slots.into())),
+        slot_count: options.slots.into(),
     };
     options.telemetry.monitor(Monitor { slots: options.slots, free_slots: premises.slots.clone() }).await?;
     let Options { name, pool, slots, .. } = options;

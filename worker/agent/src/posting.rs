@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use hectare_cluster::link::{GRACE, Unpacker};
 use hectare_cluster::tree::Depot;
-use hectare_model::{Finding, Order, Outcome, Receipt, Reply, Report, Task, TaskId, Work, codec};
+use hectare_model::{Call, Finding, Order, Outcome, Reply, Report, Task, TaskId, Work, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Bundle, Changes, Entry, Opening};
 use hectare_telemetry::trace::{KeyValue, Span};
@@ -16,7 +16,8 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::receipts::Receipts;
-use crate::workplace::{Premises, Workplace};
+use crate::remote_state;
+use crate::workplace::{FileCopy, Premises, Workplace};
 
 /// Values nest, and are walked by recursion.
 const STACK_BYTES: usize = 64 << 20;
@@ -30,8 +31,8 @@ pub struct Posting {
 pub struct Orphan {
     pub receipts: Arc<Receipts>,
     stop: CancellationToken,
-    /// Dropped when the thread ends.
-    ended: oneshot::Receiver<()>,
+    /// Answered when the thread ends.
+    ended: oneshot::Receiver<Option<Arc<FileCopy>>>,
 }
 
 /// For the coordinator.
@@ -63,8 +64,6 @@ struct Shift {
 }
 
 struct Running {
-    /// Only a create is kept.
-    create: Option<Task>,
     may_write_files: bool,
     busy: Busy,
     _slot: Option<OwnedSemaphorePermit>,
@@ -84,17 +83,17 @@ impl Posting {
     ) -> std::io::Result<Posting> {
         let ((inbox, bodies), (alive, ended)) = (unbounded_channel(), oneshot::channel());
         let thread = std::thread::Builder::new().name(depot.scope.clone()).stack_size(STACK_BYTES);
-        let header = Bundle { run: depot.scope.clone(), state: opening.state.clone(), receipts: Vec::new() };
+        let header = Bundle { run: depot.scope.clone(), state: opening.state.clone(), ..Bundle::default() };
         let (receipts, stop) = (Arc::new(Receipts::new(&premises.receipts, header)), CancellationToken::new());
         let wires = Wires { bodies, messages, receipts: receipts.clone(), stop: stop.clone() };
         thread.spawn(move || {
             let describe = || ("work".into(), vec![KeyValue::new("hectare.run", depot.scope.clone())]);
             let span = Span::continuing(&opening.trace_context, describe);
             let (_inside, system) = (span.enter(), actix::System::new());
-            system.block_on(serve(opening, depot, premises, wires));
+            let files = system.block_on(serve(opening, depot, premises, wires));
             drop(span);
             // Dropping the system kills what is left. It may then wait long for a download, which nobody needs.
-            drop(alive);
+            let _ = alive.send(files);
         })?;
         Ok(Posting { inbox, orphan: Orphan { receipts, stop, ended } })
     }
@@ -124,8 +123,12 @@ impl Orphan {
         self.stop.cancel();
     }
 
-    pub fn has_ended(&mut self) -> bool {
-        self.ended.try_recv() == Err(oneshot::error::TryRecvError::Closed)
+    /// Once its tasks have ended, gives its files, if they may have changed.
+    pub fn try_end(&mut self) -> Option<Option<Arc<FileCopy>>> {
+        match self.ended.try_recv() {
+            Err(oneshot::error::TryRecvError::Empty) => None,
+            ended => Some(ended.ok().flatten()),
+        }
     }
 }
 
@@ -142,7 +145,7 @@ struct Wires {
     stop: CancellationToken,
 }
 
-async fn serve(opening: Opening, depot: Depot, premises: Arc<Premises>, wires: Wires) {
+async fn serve(opening: Opening, depot: Depot, premises: Arc<Premises>, wires: Wires) -> Option<Arc<FileCopy>> {
     let Wires { bodies, messages, receipts, stop } = wires;
     let ((reports, reported), (queue, queued)) = (unbounded_channel(), unbounded_channel());
     let run = depot.scope.clone();
@@ -162,6 +165,7 @@ async fn serve(opening: Opening, depot: Depot, premises: Arc<Premises>, wires: W
         () = until_closed => {}
         () = shift.report(reported) => {}
     }
+    shift.workplace.as_ref().ok()?.used_copy()
 }
 
 impl Shift {
@@ -230,14 +234,33 @@ impl Shift {
             if task.instance().is_some_and(|call| matches!(call.work, Work::Open { .. })) {
                 self.holding.replace(Some(busy.clone()));
             }
-            // Until its outcome comes, a create may or may not have happened.
-            let unanswered = Receipt::of(&task, &Outcome { id: task.id, reply: Reply::Lost, findings: Vec::new() });
-            let create = unanswered.map(|receipt| self.receipts.note(task.id, &receipt)).map(|()| task.clone());
-            let running = Running { create, may_write_files: may_write_files(&task), busy: busy.clone(), _slot: slot };
+            self.receipts.begin(&task);
+            let running = Running { may_write_files: may_write_files(&task), busy: busy.clone(), _slot: slot };
             self.running.borrow_mut().insert(task.id, running);
-            ready.push(task);
+            match task.call {
+                Call::RemoteState { backend, config, workspace } => {
+                    self.read_remote_state(task.id, (backend, config, workspace))
+                }
+                _ => ready.push(task),
+            }
         }
         self.order(Order::Tasks(ready));
+    }
+
+    fn read_remote_state(&self, id: TaskId, question: remote_state::Question) {
+        let Ok(workplace) = &self.workplace else { return };
+        let (command, stopped, reports) = (workplace.own_command(), self.stopped.clone(), self.reports.clone());
+        actix::spawn(async move {
+            let (reply, findings) =
+                match stopped.run_until_cancelled(async { remote_state::ask(command?, question).await }).await {
+                    Some(Ok(outputs)) => (Reply::Value(outputs), Vec::new()),
+                    Some(Err(cause)) => {
+                        (Reply::Failed, vec![Finding::error("Cannot read the remote state", format!("{cause:#}"))])
+                    }
+                    None => (Reply::NotStarted, Vec::new()),
+                };
+            reports.send(Report::Outcomes(vec![Outcome { id, reply, findings }]))
+        });
     }
 
     fn order(&self, order: Order) {
@@ -264,15 +287,8 @@ impl Shift {
     }
 
     async fn keep_receipts(&self, reports: &[Report]) {
-        let mut noted = Vec::new();
-        for outcome in reports.iter().flat_map(|it| if let Report::Outcomes(all) = it { all.as_slice() } else { &[] }) {
-            let running = self.running.borrow();
-            let create = running.get(&outcome.id).and_then(|running| running.create.as_ref());
-            if let Some(receipt) = create.and_then(|task| Receipt::of(task, outcome)) {
-                self.receipts.note(outcome.id, &receipt);
-                noted.push(outcome.id);
-            }
-        }
+        let outcomes = reports.iter().flat_map(|it| if let Report::Outcomes(all) = it { all.as_slice() } else { &[] });
+        let noted = self.receipts.end(outcomes);
         let receipts = self.receipts.clone();
         // With a full disk, sending the outcome is the best way left to keep it.
         if !noted.is_empty()
@@ -284,7 +300,7 @@ impl Shift {
 
     fn may_follow_writes(&self, report: &Report) -> bool {
         match report {
-            // The link has ended, and the files have nowhere to go.
+            // The link has ended, and the files go with the handover.
             _ if self.messages.is_closed() => false,
             Report::Outcomes(outcomes) => outcomes.iter().any(|outcome| self.may_have_written(outcome.id)),
             Report::Released(_) => !self.closed.is_cancelled(),
@@ -298,8 +314,12 @@ impl Shift {
 
     async fn return_files(&self) -> anyhow::Result<()> {
         let Ok(workplace) = &self.workplace else { return Ok(()) };
-        let entries = workplace.collect().await?;
+        let entries = tokio::select! {
+            entries = workplace.collect() => entries?,
+            () = self.messages.closed() => return Ok(()),
+        };
         if !entries.is_empty() {
+            self.receipts.note_changes(Changes { entries: entries.clone() });
             let body = Body::Files(Changes { entries });
             let _ = self.messages.send(Message { run: self.run.clone(), body, is_vital: true, _busy: Vec::new() });
         }
@@ -355,7 +375,9 @@ fn is_provisioner(task: &Task) -> bool {
 }
 
 fn may_read_files(task: &Task) -> bool {
-    !task.setup.release.provider.is_effect_free() || is_provisioner(task)
+    !task.setup.release.provider.is_effect_free()
+        || is_provisioner(task)
+        || matches!(task.call, Call::RemoteState { .. })
 }
 
 /// What other providers write is found when the run releases the worker.

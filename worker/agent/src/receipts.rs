@@ -1,26 +1,31 @@
-//! What one run's creates came to, kept in memory and on disk until the coordinator has made it durable.
+//! What one run did on this worker, kept until the coordinator has made it durable. Receipts are also on disk.
 //!
 //! A run's folder holds the file `state`, which names its state, and a file for each receipt.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use bytes::Bytes;
 use hectare_cluster::link::VERSION;
-use hectare_model::{Made, Receipt, TaskId, codec};
-use hectare_proto::cluster::Bundle;
+use hectare_cluster::logbook::Logbook;
+use hectare_model::{Outcome, Receipt, Task, TaskId, codec};
+use hectare_proto::cluster::{Bundle, Changes};
 use prost::Message;
 
 const HEADER: &str = "state";
 
 pub struct Receipts {
     folder: PathBuf,
-    /// With no receipts.
+    /// With only the run and its state.
     header: Bundle,
-    kept: Mutex<HashMap<String, Bytes>>,
+    kept: Mutex<Kept>,
+}
+
+#[derive(Default)]
+struct Kept {
+    logbook: Logbook,
+    changes: Vec<Changes>,
 }
 
 impl Receipts {
@@ -37,15 +42,18 @@ impl Receipts {
     pub fn left_in(home: &Path) -> io::Result<Vec<Receipts>> {
         let mut found = Vec::new();
         for folder in fs::read_dir(home)? {
-            let (folder, mut kept) = (folder?.path(), HashMap::new());
+            let (folder, mut receipts, mut header) = (folder?.path(), Vec::new(), None);
             for file in fs::read_dir(&folder)? {
-                let file = file?;
-                kept.insert(file.file_name().to_string_lossy().into_owned(), Bytes::from(fs::read(file.path())?));
+                let (name, contents) = file.and_then(|file| Ok((file.file_name(), fs::read(file.path())?)))?;
+                match name.to_string_lossy().parse() {
+                    Ok(task) => receipts.extend(codec::decode(&contents).map(|receipt| (TaskId(task), receipt))),
+                    Err(_) if name == HEADER => header = Bundle::decode(&contents[..]).ok(),
+                    Err(_) => {}
+                }
             }
-            let header = kept.remove(HEADER).and_then(|header| Bundle::decode(header).ok());
-            kept.retain(|_, encoded| codec::decode::<Receipt>(encoded).is_ok());
+            let kept = Mutex::new(Kept { logbook: Logbook::recovered(receipts), changes: Vec::new() });
             match header.filter(|header| header.state.is_some()) {
-                Some(header) => found.push(Receipts { folder, header, kept: Mutex::new(kept) }),
+                Some(header) => found.push(Receipts { folder, header, kept }),
                 None => fs::remove_dir_all(folder)?,
             }
         }
@@ -57,12 +65,18 @@ impl Receipts {
     }
 
     /// In memory only: after a crash, nothing is concluded from a receipt that is missing.
-    pub fn note(&self, task: TaskId, receipt: &Receipt) {
-        self.kept().insert(task.0.to_string(), codec::encode(receipt).expect("a receipt can be encoded").into());
+    pub fn begin(&self, task: &Task) {
+        self.kept().logbook.begin(task);
     }
 
-    /// Writes what was noted of these tasks to the disk. It blocks.
-    pub fn save(&self, tasks: &[TaskId]) -> io::Result<()> {
+    /// Gives what to `save`.
+    pub fn end<'a>(&self, outcomes: impl Iterator<Item = &'a Outcome>) -> Vec<(TaskId, Vec<u8>)> {
+        let logbook = &mut self.kept().logbook;
+        outcomes.filter_map(|outcome| Some((outcome.id, encode(logbook.end(outcome)?)))).collect()
+    }
+
+    /// It blocks.
+    pub fn save(&self, receipts: &[(TaskId, Vec<u8>)]) -> io::Result<()> {
         let write = |name: &str, contents: &[u8]| {
             let mut file = File::create(self.folder.join(name))?;
             file.write_all(contents).and_then(|()| file.sync_data())
@@ -71,41 +85,45 @@ impl Receipts {
             fs::create_dir_all(&self.folder)?;
             write(HEADER, &self.header.encode_to_vec())?;
         }
-        for name in tasks.iter().map(|task| task.0.to_string()) {
-            let encoded = self.kept().get(&name).cloned();
-            encoded.map_or(Ok(()), |encoded| write(&name, &encoded))?;
-        }
+        receipts.iter().try_for_each(|(task, encoded)| write(&task.0.to_string(), encoded))?;
         File::open(&self.folder)?.sync_all()
     }
 
-    /// That of an unanswered create stays, or the create would seem never to have been sent.
+    pub fn note_changes(&self, changes: Changes) {
+        self.kept().changes.push(changes);
+    }
+
+    pub fn forget_changes(&self) {
+        self.kept().changes.clear();
+    }
+
     pub fn forget(&self, tasks: &[TaskId]) {
-        let is_answer =
-            |encoded: &Bytes| codec::decode(encoded).is_ok_and(|it: Receipt| !matches!(it.made, Made::Unknown));
-        let mut kept = self.kept();
-        for name in tasks.iter().map(|task| task.0.to_string()) {
-            if kept.get(&name).is_some_and(is_answer) {
-                kept.remove(&name);
-                // A file that stays is only shown again, to no effect.
-                let _ = fs::remove_file(self.folder.join(name));
-            }
+        for task in tasks.iter().filter(|task| self.kept().logbook.forget(**task)) {
+            // A file that stays is only shown again, to no effect.
+            let _ = fs::remove_file(self.folder.join(task.0.to_string()));
         }
     }
 
     pub fn forget_all(&self) {
-        self.kept().clear();
+        *self.kept() = Kept::default();
         let _ = fs::remove_dir_all(&self.folder);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.kept().is_empty()
+        self.kept().logbook.receipts().next().is_none()
     }
 
     pub fn bundle(&self) -> Bundle {
-        Bundle { receipts: self.kept().values().cloned().collect(), ..self.header.clone() }
+        let Kept { logbook, changes } = &*self.kept();
+        let receipts = logbook.receipts().map(|receipt| encode(receipt).into()).collect();
+        Bundle { receipts, deeds: Some(logbook.deeds().into()), changes: changes.clone(), ..self.header.clone() }
     }
 
-    fn kept(&self) -> MutexGuard<'_, HashMap<String, Bytes>> {
+    fn kept(&self) -> MutexGuard<'_, Kept> {
         self.kept.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn encode(receipt: &Receipt) -> Vec<u8> {
+    codec::encode(receipt).expect("a receipt can be encoded")
 }

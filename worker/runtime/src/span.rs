@@ -16,6 +16,7 @@ fn action(call: &Call) -> &'static str {
         Call::Schema(_) => return "schema",
         Call::ValidateProvider(_) | Call::Validate { .. } => return "validate",
         Call::Configure => return "configure",
+        Call::RemoteState { .. } => return "read",
         Call::Function { .. } => return "function",
         Call::Instance(call) => &call.work,
     };

@@ -50,12 +50,14 @@ async fn perform(task: &Task, shift: &Shift, notes: &mut Notes) -> Answer<Reply>
         Call::Validate { mode, type_name, config } => {
             Job::begin(task, (*mode, type_name), shift, notes).await?.validate(config).await.map(|()| Reply::Done)
         }
+        // Whatever links this worker to its coordinator reads it.
+        Call::RemoteState { .. } => notes.exchange.refuse(Finding::error("No provider reads a remote state", "")),
         Call::Instance(call) => instance(task, call, shift, notes).await,
     }
 }
 
 async fn instance(task: &Task, call: &InstanceCall, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
-    if let Work::Provision { provisioner, config, connection } = &call.work {
+    if let Work::Provision { provisioner, config, connection, .. } = &call.work {
         let request = provision::Request { task: task.id, provisioner, config, connection: connection.as_ref() };
         return Box::pin(provision::run(request, shift, notes)).await;
     }
@@ -69,7 +71,7 @@ async fn instance(task: &Task, call: &InstanceCall, shift: &Shift, notes: &mut N
         Work::Read { config } => job.read_data(config).boxed_local(),
         Work::Open { config, place } => job.open(config, *place).boxed_local(),
         Work::PlanAction { config } => job.plan_action(config).boxed_local(),
-        Work::Invoke { config } => job.invoke(config).boxed_local(),
+        Work::Invoke { config, .. } => job.invoke(config).boxed_local(),
         Work::List { config, include_resource, limit } => {
             let listed = job.sibling(Mode::Managed)?;
             async move {

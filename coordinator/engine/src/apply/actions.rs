@@ -4,7 +4,7 @@ use hectare_lang::Span;
 use hectare_model::{
     Action, Call, Change, InstanceAddr, InstanceCall, Invocation, Key, Outcome, Reply, Trigger, TriggerEvent, Work,
 };
-use hectare_value::Step;
+use hectare_value::{Step, Str};
 
 use super::Applier;
 use crate::failure::{Attempt, Failed, diagnose};
@@ -21,7 +21,7 @@ impl Applier<'_> {
             if let Some(position) =
                 expansion.position(&addr.key).filter(|_| *addr == site.addr(&action.block.name, &addr.key))
             {
-                self.invoke(site, action, &expansion.instances[position], action.block.span).await?;
+                self.invoke(invocation, site, action, &expansion.instances[position], action.block.span).await?;
             }
         }
         Ok(Sealed { detail: Detail::Instances(Box::new(expansion), Vec::new()), ..Sealed::empty() })
@@ -48,7 +48,7 @@ impl Applier<'_> {
             let block = resource.block.lifecycle.action_triggers.get(trigger.block_index);
             let reference = block.and_then(|block| block.actions.get(trigger.list_index)).ok_or(Failed)?;
             let (action_site, action, repeat) = action_instance(site, reference, invocation.addr.key.clone())?;
-            Box::pin(self.invoke(&action_site, action, &repeat, reference.span)).await?;
+            Box::pin(self.invoke(invocation, &action_site, action, &repeat, reference.span)).await?;
         }
         Ok(())
     }
@@ -71,9 +71,7 @@ impl Applier<'_> {
                     .any(|it| self.changing.get_or_init(|| changing().collect()).contains(it))
         };
         let mut due = self.triggered_by(&change.addr).filter(|(_, it)| it.event == TriggerEvent::BeforeCreate);
-        change.action == Action::DeleteThenCreate
-            && !self.is_resumed
-            && due.all(|(invocation, _)| is_settled(invocation))
+        change.action == Action::DeleteThenCreate && due.all(|(invocation, _)| is_settled(invocation))
     }
 
     /// Around a destroy there may be nothing left to evaluate, so the configuration is the plan's.
@@ -83,21 +81,34 @@ impl Applier<'_> {
         {
             let provider = *self.job.graph.providers.get(&invocation.provider).ok_or(Failed)?;
             let setup = site.walk.stored_provider(provider, &Key::None, &invocation.addr).await?;
-            let work = Work::Invoke { config: invocation.config.clone() };
-            let call = InstanceCall { addr: invocation.addr.clone(), deposed: None, meta: None, work };
-            self.count_invocation(
-                site,
-                &invocation.addr,
-                None,
-                self.job.port.call(&setup, Call::Instance(Box::new(call)), 0).await,
-            )?;
+            let deed = deed_of(invocation);
+            let outcome = match self.already_run(&deed) {
+                Some(outcome) => outcome,
+                None => {
+                    let work = Work::Invoke { deed, config: invocation.config.clone() };
+                    let call = InstanceCall { addr: invocation.addr.clone(), deposed: None, meta: None, work };
+                    self.job.port.call(&setup, Call::Instance(Box::new(call)), 0).await
+                }
+            };
+            self.count_invocation(site, &invocation.addr, None, outcome)?;
         }
         Ok(())
     }
 
-    async fn invoke(&self, site: &Site<'_>, action: &ResourceNode, repeat: &Repeat, blamed: Span) -> Attempt<()> {
+    async fn invoke(
+        &self,
+        invocation: &Invocation,
+        site: &Site<'_>,
+        action: &ResourceNode,
+        repeat: &Repeat,
+        blamed: Span,
+    ) -> Attempt<()> {
+        let deed = deed_of(invocation);
+        if let Some(outcome) = self.already_run(&deed) {
+            return self.count_invocation(site, &invocation.addr, Some(blamed), outcome);
+        }
         let (instance, _admission) = Instance::admit(site, action, repeat).await?;
-        let call = instance.call(Work::Invoke { config: instance.config().await? }).await?;
+        let call = instance.call(Work::Invoke { deed, config: instance.config().await? }).await?;
         self.count_invocation(
             site,
             &instance.addr,
@@ -132,4 +143,9 @@ impl Applier<'_> {
         let end = invocations.partition_point(|it| it.trigger.as_ref().is_none_or(|it| it.resource <= *resource));
         invocations[start..end].iter().filter_map(|invocation| Some((invocation, invocation.trigger.as_ref()?)))
     }
+}
+
+fn deed_of(Invocation { addr, trigger, .. }: &Invocation) -> Str {
+    let cause = |it: &Trigger| format!(" for {} {}.{} {}", it.resource, it.block_index, it.list_index, it.event as u8);
+    format!("invoke {addr}{}", trigger.as_ref().map(cause).unwrap_or_default()).into()
 }

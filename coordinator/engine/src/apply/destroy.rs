@@ -10,7 +10,7 @@ use hectare_model::{
 };
 
 use super::Applier;
-use super::provision::provision;
+
 use crate::failure::{Attempt, Failed};
 use crate::graph::compile_provisioners;
 use crate::plan::removal;
@@ -30,7 +30,10 @@ impl Applier<'_> {
                 .ok_or_else(|| self.job.reports.fail(super::unusable()))?;
             let setup = Box::pin(walk.stored_provider(provider, &change.provider_key, &change.addr)).await?;
             let _admission = self.job.port.admit(&setup, self.urgency_of_destroy(index)).await;
-            Box::pin(self.destroy_object(&Site::detached(walk, &change.addr), &setup, index)).await
+            let site = Site::detached(walk, &change.addr);
+            Box::pin(self.destroy_object(&site, &setup, index)).await?;
+            self.tally.borrow_mut().destroyed += 1;
+            Box::pin(self.invoke_as_planned(&site, change, TriggerEvent::AfterDestroy)).await
         };
         let _ = self.operations.finish(operation, destroyed.await);
     }
@@ -70,7 +73,6 @@ impl Applier<'_> {
         let is_gone = matches!(outcome.reply, Reply::Applied(None)) && !outcome.has_errors();
         if is_gone {
             self.put_object(change, deposed.as_ref(), None);
-            self.tally.borrow_mut().destroyed += 1;
         } else if let Reply::Applied(Some(left)) = outcome.reply {
             // A deposed object is destroyed last anyway, and the peers drop its flag here.
             let create_before_destroy = object.create_before_destroy && deposed.is_none();
@@ -78,7 +80,7 @@ impl Applier<'_> {
             self.put_object(change, deposed.as_ref(), Some(Arc::new(left)));
         }
         site.report_findings_of(&change.addr, outcome.findings)?;
-        if is_gone { self.invoke_as_planned(site, change, TriggerEvent::AfterDestroy).await } else { Err(Failed) }
+        if is_gone { Ok(()) } else { Err(Failed) }
     }
 
     /// What waits for the new object of a replacement waits for this too.
@@ -105,7 +107,7 @@ impl Applier<'_> {
             }
         };
         scope.keep(mistakes.into_result(hectare_value::Value::null()))?;
-        provision(
+        self.provision(
             &scope,
             &change.addr,
             blocks.iter().zip(plans).filter(|(provisioner, _)| provisioner.when == When::Destroy),

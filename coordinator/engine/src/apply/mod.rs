@@ -8,7 +8,9 @@ mod resume;
 mod warm;
 mod write;
 
+use hectare_model::Deeds;
 pub use provision::connection;
+pub use resume::Reached;
 use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -42,30 +44,32 @@ pub struct Applied {
     pub diagnostics: Diagnostics,
 }
 
-/// The records that it makes follow `plan.prior`. `variables` gives the ephemeral ones again. `reached` is the state that an
-/// earlier attempt at this plan came to, if there was one; the records then follow that.
+/// The records that it makes follow `plan.prior`. `variables` gives the ephemeral ones again. `reached` is what an
+/// earlier attempt at this plan came to, if there was one; the records then follow its state.
 pub async fn apply(
     port: &Port,
     config: Arc<Config>,
     plan: &Plan,
     variables: Variables,
-    reached: Option<State>,
+    reached: Option<Reached>,
 ) -> Applied {
     let (reports, providers) = (Reports::default(), Providers::new(port, &plan.inputs.providers));
     let is_resumed = reached.is_some();
-    let (state, tally) = (RefCell::new(reached.unwrap_or_else(|| plan.prior.clone())), RefCell::default());
+    let Reached { state, deeds } =
+        reached.unwrap_or_else(|| Reached { state: plan.prior.clone(), deeds: Deeds::default() });
+    let (state, tally) = (RefCell::new(state), RefCell::default());
     let records_before = port.records();
     let applied = async {
         let inputs = with_ephemeral_variables(&config, plan, variables, &reports)?;
         let (graph, _) = Graph::build(config, plan.schemas.clone(), &plan.prior, &Reports::default())
             .map_err(|Failed| reports.fail(unusable()))?;
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
-        if is_resumed && !plan.invocations.is_empty() {
+        if deeds.may_lack_some && !plan.invocations.is_empty() {
             let detail =
-                "Nothing records which of its actions have run, and none may run twice. What it made is in the state.";
+                "A worker is gone that may have run its actions, and none may run twice. What it made is in the state.";
             return Err(reports.fail(Diagnostic::error("Cannot resume this apply", detail).hint("plan again")));
         }
-        Applier { is_resumed, ..Applier::new(job, plan, &state, &tally)? }.run().await;
+        Applier { is_resumed, deeds, ..Applier::new(job, plan, &state, &tally)? }.run().await;
         Attempt::Ok(())
     };
     let _ = applied.await;
@@ -83,6 +87,8 @@ struct Applier<'a> {
     job: Job<'a>,
     plan: &'a Plan,
     is_resumed: bool,
+    /// Those of earlier attempts.
+    deeds: Deeds,
     lineage: Lineage,
     /// By node: `create_before_destroy`. As in the peers, it spreads only from blocks that this plan writes.
     eager: Vec<bool>,
@@ -129,6 +135,7 @@ impl<'a> Applier<'a> {
             job,
             plan,
             is_resumed: false,
+            deeds: Deeds::default(),
             changing: Default::default(),
             lineage: Lineage::of(job.graph, &[]),
             changes: current.map(|(index, change)| (&change.addr, index)).collect(),

@@ -2,44 +2,56 @@
 
 use std::collections::BTreeMap;
 
-use hectare_config::Provisioner;
+use hectare_config::{Provisioner, When};
 use hectare_lang::{Diagnostic, Severity};
 use hectare_model::{Call, InstanceAddr, InstanceCall, Provider, Reply, Work};
-use hectare_value::Value;
+use hectare_value::{Str, Value};
 
+use super::Applier;
 use crate::failure::{Attempt, Failed, diagnose};
 use crate::graph::ProvisionerPlan;
 use crate::walk::Scope;
 
-pub async fn provision<'a>(
-    scope: &Scope<'_>,
-    addr: &InstanceAddr,
-    provisioners: impl Iterator<Item = (&'a Provisioner, &'a ProvisionerPlan)>,
-) -> Attempt<()> {
-    let job = scope.site.walk.job;
-    for (provisioner, plan) in provisioners {
-        let setup = job.providers.get(&Provider::builtin()).map_err(|missing| scope.fail(missing))?;
-        let config = scope.body(&plan.body).await?;
-        let work = Work::Provision {
-            provisioner: provisioner.kind.clone(),
-            config,
-            connection: connection(scope, plan).await?,
-        };
-        let call = InstanceCall { addr: addr.clone(), deposed: None, meta: None, work };
-        let outcome = job.port.call(setup, Call::Instance(Box::new(call)), scope.site.urgency()).await;
-        let may_continue = provisioner.continue_on_failure && !matches!(outcome.reply, Reply::NotStarted | Reply::Lost);
-        let succeeded = matches!(outcome.reply, Reply::Done) && !outcome.has_errors();
-        for finding in outcome.findings {
-            let severity = if may_continue { Severity::Warning } else { finding.severity };
-            scope
-                .site
-                .report(&addr.key, Diagnostic { severity, ..diagnose(finding).at(provisioner.span).address(addr) });
+impl Applier<'_> {
+    pub(super) async fn provision<'a>(
+        &self,
+        scope: &Scope<'_>,
+        addr: &InstanceAddr,
+        provisioners: impl Iterator<Item = (&'a Provisioner, &'a ProvisionerPlan)>,
+    ) -> Attempt<()> {
+        let job = scope.site.walk.job;
+        for (index, (provisioner, plan)) in provisioners.enumerate() {
+            let when = if provisioner.when == When::Create { "after" } else { "before" };
+            let deed = Str::from(format!("provisioner {index} {when} {addr}"));
+            let earlier = self.already_run(&deed);
+            let setup = job.providers.get(&Provider::builtin()).map_err(|missing| scope.fail(missing))?;
+            let config = scope.body(&plan.body).await?;
+            let work = Work::Provision {
+                deed,
+                provisioner: provisioner.kind.clone(),
+                config,
+                connection: connection(scope, plan).await?,
+            };
+            let call = InstanceCall { addr: addr.clone(), deposed: None, meta: None, work };
+            let outcome = match earlier {
+                Some(outcome) => outcome,
+                None => job.port.call(setup, Call::Instance(Box::new(call)), scope.site.urgency()).await,
+            };
+            let may_continue =
+                provisioner.continue_on_failure && !matches!(outcome.reply, Reply::NotStarted | Reply::Lost);
+            let succeeded = matches!(outcome.reply, Reply::Done) && !outcome.has_errors();
+            for finding in outcome.findings {
+                let severity = if may_continue { Severity::Warning } else { finding.severity };
+                scope
+                    .site
+                    .report(&addr.key, Diagnostic { severity, ..diagnose(finding).at(provisioner.span).address(addr) });
+            }
+            if !succeeded && !may_continue {
+                return Err(Failed);
+            }
         }
-        if !succeeded && !may_continue {
-            return Err(Failed);
-        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// The resource's `connection` arguments, with the provisioner's own laid over them.

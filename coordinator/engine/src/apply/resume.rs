@@ -1,5 +1,7 @@
 //! Taking up an apply that was cut off: the state that it came to says which operations are done.
 
+use hectare_model::{Deeds, Fate, Finding, InstanceAddr, Outcome, State, TaskId};
+use hectare_value::Str;
 use std::sync::Arc;
 
 use hectare_lang::Diagnostic;
@@ -12,8 +14,26 @@ use super::Applier;
 use crate::failure::{Attempt, Failed};
 use crate::walk::{Instance, Site};
 
+/// What earlier attempts at a plan came to.
+pub struct Reached {
+    pub state: State,
+    pub deeds: Deeds,
+}
+
 impl Applier<'_> {
-    /// The object's value, if the earlier attempt wrote it. An update that was cut off is simply sent again.
+    /// The outcome that a provisioner or an action had in an earlier attempt, if that started it.
+    pub(super) fn already_run(&self, deed: &str) -> Option<Outcome> {
+        let before = |what| vec![Finding::error(what, "That was before another coordinator took the run over.")];
+        let (reply, findings) = match self.deeds.fates.get(deed)? {
+            Fate::Succeeded => (Reply::Done, Vec::new()),
+            Fate::Failed => (Reply::Failed, before("It was run, and failed")),
+            Fate::Unanswered => (Reply::Lost, before("It was started, and never answered")),
+        };
+        Some(Outcome { id: TaskId(0), reply, findings })
+    }
+
+    /// The object's value, if the earlier attempt wrote it; its provisioners may still be due. An update that was cut off
+    /// is simply sent again.
     pub(super) fn already_written(&self, instance: &Instance, index: usize) -> Attempt<Option<Value>> {
         if !self.is_resumed {
             return Ok(None);
@@ -31,13 +51,16 @@ impl Applier<'_> {
                 || before.and_then(|it| it.current.as_ref()) != Some(*object)
         };
         let Some(object) = now.current.as_ref().filter(is_new) else { return Ok(None) };
-        if object.tainted {
+        let was_whole = || self.deeds.fates.get(&creation(&change.addr)) == Some(&Fate::Succeeded);
+        if object.tainted && (self.deeds.may_lack_some || !was_whole()) {
             let detail = "It was made, but with an error or without all its provisioners, so it is tainted.";
             return Err(
                 instance.fail(Diagnostic::error("Creation was cut off", detail).hint("the next apply replaces it"))
             );
         }
         self.deposed.borrow_mut().extend(deposed.map(|key| (index, key.clone())));
+        let mut tally = self.tally.borrow_mut();
+        *(if change.action == Action::Update { &mut tally.changed } else { &mut tally.added }) += 1;
         let value = object.data.decode(&instance.resource.schema);
         value.map(Some).map_err(|cause| instance.fail(Diagnostic::error("Cannot read an object in the state", cause)))
     }
@@ -71,4 +94,8 @@ impl Applier<'_> {
         }
         Ok(planned.refreshed.is_none())
     }
+}
+
+pub(super) fn creation(addr: &InstanceAddr) -> Str {
+    format!("create {addr}").into()
 }

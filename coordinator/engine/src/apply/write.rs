@@ -11,7 +11,7 @@ use hectare_model::{
 use hectare_value::{Marks, Value};
 
 use super::Applier;
-use super::provision::provision;
+use super::resume::creation;
 use crate::failure::{Attempt, Failed};
 use crate::graph::ResourceNode;
 use crate::plan::{data_instance, ignored_changes};
@@ -123,6 +123,9 @@ impl Applier<'_> {
         let change = &self.plan.changes[index];
         instance.preconditions().await?;
         if let Some(value) = self.already_written(instance, index)? {
+            if self.current(change).is_some_and(|object| object.tainted) {
+                self.provision_created(instance, change, &value).await?;
+            }
             return instance.postconditions(&value).await.map(|()| value);
         }
         let config = known(instance, instance.config().await?)?;
@@ -133,6 +136,7 @@ impl Applier<'_> {
             ignore: ignored_changes(&instance.resource.block),
             planned: change.after.clone(),
             token: intent.as_ref().map(|intent| intent.ticket.token),
+            deed: (prior.is_none() && has_provisioners(instance.resource)).then(|| creation(&change.addr)),
             config: config.clone(),
         };
         let call = instance.call(Work::Write(work)).await?;
@@ -223,7 +227,7 @@ impl Applier<'_> {
             return Ok(());
         }
         let provisioners = instance.resource.provisioners().filter(|(provisioner, _)| provisioner.when == When::Create);
-        Box::pin(provision(&instance.scope().with_self(value.clone()), &instance.addr, provisioners)).await?;
+        Box::pin(self.provision(&instance.scope().with_self(value.clone()), &instance.addr, provisioners)).await?;
         self.put_object(
             change,
             None,

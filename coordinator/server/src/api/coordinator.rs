@@ -79,6 +79,7 @@ impl Coordinator for Api {
         if info.approved_by.is_none() {
             self.unfinished(&info)?.approve(caller.name()).map_err(refusal)?;
             tracing::info!(target: "audit", by = caller.name(), run = id, "run approved");
+            self.parts.runs.archive.note_approval(&id, caller.name()).await.map_err(status)?;
         }
         done()
     }
@@ -87,6 +88,17 @@ impl Coordinator for Api {
         let (caller, RunRef { id }) = open(request)?;
         self.unfinished(&self.run_info(&caller, &id, |info| role_for(info.operation()))?)?.cancel(caller.name());
         tracing::info!(target: "audit", by = caller.name(), run = id, "run cancelled");
+        done()
+    }
+
+    async fn resupply(&self, request: Request<wire::Resupplying>) -> Reply<Empty> {
+        let (caller, wire::Resupplying { id, secrets }) = open(request)?;
+        let info = self.run_info(&caller, &id, |info| role_for(info.operation()))?;
+        let live = self.unfinished(&info)?;
+        if self.parts.runs.archive.submitter_of(&id).is_none_or(|token| token != caller.name()) {
+            return Err(Status::permission_denied("only the token that submitted a run can resupply it"));
+        }
+        live.resupply(secrets.unwrap_or_default());
         done()
     }
 

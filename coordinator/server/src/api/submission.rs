@@ -1,10 +1,11 @@
 //! Checks a submission, and makes a job of it.
 
+use hectare_model::Plan;
 use std::sync::Arc;
 
 use hectare_cluster::tree::{Layout, check_size};
 use hectare_proto::cluster::entry::Kind;
-use hectare_proto::cluster::{DEFAULT_POOL, Operation, Role, Submission, Tree};
+use hectare_proto::cluster::{Operation, Role, Secrets, Submission, Tree};
 use hectare_proto::planfile;
 use tonic::Status;
 
@@ -17,15 +18,19 @@ pub(super) fn role_for(operation: Operation) -> Role {
     if matches!(operation, Operation::Plan | Operation::Query) { Role::Plan } else { Role::Apply }
 }
 
-pub fn job(submitter: Arc<Caller>, submission: Submission) -> Result<Job, Status> {
+pub fn job(submitter: Arc<Caller>, mut submission: Submission) -> Result<Job, Status> {
     let place = place(&submitter, role_for(submission.operation()), submission.state.clone())?;
     submission.pool.iter().try_for_each(|pool| submitter.require_pool(pool))?;
-    let (work, request) = (work(&submission)?, read_plan(&submission.request)?);
+    let (work, secrets) = (work(&submission)?, submission.secrets.take().unwrap_or_default());
+    let mut request = if let Work::Apply(..) = work { Plan::default() } else { read_plan(&submission.request)? };
     let inputs = if let Work::Apply(plan, _) = &work { &plan.inputs } else { &request.inputs };
     if inputs.workspace != place.state.workspace {
         return Err(invalid(format!("the plan is for the workspace {:?}", inputs.workspace)));
     }
-    let tree = submission.tree.unwrap_or_default();
+    if !secrets.variables.is_empty() {
+        request.inputs.variables.extend(read_plan(&secrets.variables)?.inputs.variables);
+    }
+    let tree = submission.tree.take().unwrap_or_default();
     Ok(Job {
         place,
         is_approved: matches!(work, Work::Apply(..) | Work::Import(..))
@@ -35,13 +40,11 @@ pub fn job(submitter: Arc<Caller>, submission: Submission) -> Result<Job, Status
         inputs: request.inputs,
         layout: layout(&tree).map_err(invalid)?,
         tree,
-        environment: submission.environment,
-        parallelism: submission.parallelism.map(|limit| limit.max(1) as usize),
-        pool: submission.pool.filter(|pool| pool != DEFAULT_POOL),
+        has_secrets: secrets != Secrets::default(),
+        environment: secrets.environment,
         signature: submitter.signature(&submission.user),
         submitter,
-        is_detached: submission.detached,
-        trace_context: submission.trace_context,
+        submission,
     })
 }
 
@@ -58,7 +61,7 @@ fn work(submission: &Submission) -> Result<Work, Status> {
     })
 }
 
-fn read_plan(file: &[u8]) -> Result<hectare_model::Plan, Status> {
+fn read_plan(file: &[u8]) -> Result<Plan, Status> {
     planfile::read(file).map_err(|error| invalid(format!("the coordinator cannot read the submission: {error}")))
 }
 

@@ -10,14 +10,16 @@ use hectare_model::{Receipt, codec};
 use hectare_proto::cluster::dispatch_server::Dispatch;
 use hectare_proto::cluster::files_server::Files;
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Bundle, ChunkNames, Chunks, Empty, Frame, Handover, HandoverAnswer, Role};
+use hectare_proto::cluster::{
+    Bundle, ChunkNames, Chunks, Empty, Frame, Handover, HandoverAnswer, Operation, Role, Status as RunStatus,
+};
 use hectare_store::{LockRequest, Store};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Replies, Reply, invalid, open, place, status};
-use crate::crew::tour;
-use crate::states::check_name;
+use crate::crew::{Legacy, tour};
+use crate::states::{Place, check_name};
 use crate::storage::compute;
 use crate::tokens::Caller;
 
@@ -56,26 +58,21 @@ impl Dispatch for Api {
         let (caller, Handover { incarnation, busy_runs, bundles }) = open(request)?;
         caller.require(Role::Worker)?;
         let (veterans, mut late) = (&self.parts.crew.veterans, Vec::new());
-        for Bundle { run, state, receipts } in bundles {
-            let receipts: Vec<Receipt> =
-                receipts.iter().map(|it| codec::decode(it)).collect::<Result<_, _>>().map_err(invalid)?;
-            let place = place(&caller, Role::Worker, state)?;
-            if !veterans.offer(&run, &receipts) {
-                late.push((run, place, receipts));
-            }
+        let runs_to_settle = busy_runs.len() + bundles.len();
+        for bundle in bundles {
+            let (run, place) = (bundle.run.clone(), place(&caller, Role::Worker, bundle.state.clone())?);
+            let unwanted = veterans.offer((&run, &place.state.name), legacy(&incarnation, bundle)?);
+            late.extend(unwanted.map(|legacy| (run, place, legacy)));
         }
-        let mut answer = HandoverAnswer { may_go_on: veterans.hear(&incarnation, busy_runs), settled_runs: Vec::new() };
-        for (run, place, receipts) in late {
-            let idle = Vec::from_iter((!incarnation.is_empty()).then(|| tour(&incarnation, &run)));
-            // If a run has the state, the worker asks again.
-            let store = self.parts.states.store(place, "a worker with late results");
-            let request =
-                LockRequest { operation: "settle".into(), who: caller.signature(""), timeout: Duration::ZERO };
-            if store.lock(&request).await.is_ok()
-                && store.settle(&receipts, &idle).await.and(store.unlock().await).is_ok()
-            {
-                answer.settled_runs.push(run);
+        let mut answer = HandoverAnswer { may_go_on: veterans.hear(&incarnation, busy_runs), ..Default::default() };
+        for (run, place, legacy) in late {
+            if self.settle_late(&caller, &run, place, legacy).await {
+                answer.settled_runs.push(run.clone());
             }
+            answer.gathered_runs.push(run);
+        }
+        if answer.settled_runs.len() == runs_to_settle {
+            veterans.part_from(&incarnation);
         }
         Ok(Response::new(answer))
     }
@@ -85,7 +82,7 @@ impl Dispatch for Api {
 impl Files for Api {
     async fn find_missing(&self, request: Request<ChunkNames>) -> Reply<ChunkNames> {
         let (caller, ChunkNames { scope, hashes }) = open(request)?;
-        let state = self.state_of(&caller, Role::Plan, &scope)?;
+        let state = self.state_to_add_to(&caller, &scope)?;
         check_batch(&hashes, 32)?;
         let hashes = self.parts.runs.archive.missing(&state, &hashes).await.map_err(status)?;
         Ok(Response::new(ChunkNames { scope, hashes }))
@@ -93,7 +90,7 @@ impl Files for Api {
 
     async fn put(&self, request: Request<Chunks>) -> Reply<Empty> {
         let (caller, Chunks { scope, chunks }) = open(request)?;
-        let state = self.state_of(&caller, Role::Plan, &scope)?;
+        let state = self.state_to_add_to(&caller, &scope)?;
         check_batch(&chunks, LARGEST_CHUNK)?;
         let named = compute(|| Ok(chunks.into_iter().map(|chunk| (chunks::hash(&chunk), chunk)).collect()));
         self.parts.runs.archive.put(&state, named.await.map_err(status)?).await.map_err(status)?;
@@ -110,6 +107,33 @@ impl Files for Api {
 }
 
 impl Api {
+    /// Whether the receipts are needed no longer. While any run has the state, the worker must ask again.
+    async fn settle_late(&self, caller: &Caller, run: &str, place: Place, legacy: Legacy) -> bool {
+        let info = self.parts.runs.info(run).ok();
+        match info.map(|info| (info.finished_at, info.status() == RunStatus::Succeeded, info.operation())) {
+            // The next leader may yet need them, also if the run has no lock at this moment.
+            Some((None, ..)) => return false,
+            Some((_, true, _) | (.., Operation::Plan | Operation::Query)) => return true,
+            _ => {}
+        }
+        let store = self.parts.states.store(place, "a worker with late results");
+        let request = LockRequest { operation: "settle".into(), who: caller.signature(""), timeout: Duration::ZERO };
+        let receipts: Vec<_> = legacy.receipts.into_values().collect();
+        store.lock(&request).await.is_ok()
+            && store.settle(&receipts, &legacy.idle).await.and(store.unlock().await).is_ok()
+    }
+
+    /// The last leader's workers may add to a run that is waiting for them. Only they have been told its id.
+    fn state_to_add_to(&self, caller: &Arc<Caller>, scope: &str) -> Result<String, Status> {
+        let awaited = self
+            .parts
+            .crew
+            .veterans
+            .awaited_for(scope)
+            .filter(|state| caller.is_worker() && caller.covers_state(state));
+        awaited.map_or_else(|| self.state_of(caller, Role::Plan, scope), Ok)
+    }
+
     /// A submitter names a state, and needs `role` on it. A worker names a run that has given it work.
     fn state_of(&self, caller: &Arc<Caller>, role: Role, scope: &str) -> Result<String, Status> {
         if !caller.is_worker() {
@@ -117,9 +141,20 @@ impl Api {
             return check_name("state", scope).map(|()| scope.into()).map_err(invalid);
         }
         let run = self.parts.crew.engagement(scope).filter(|run| run.employs(caller));
-        run.map(|run| run.files.state_name.clone())
+        run.map(|run| run.trail.files.state_name.clone())
             .ok_or_else(|| Status::permission_denied("that run has given this worker no work"))
     }
+}
+
+fn legacy(incarnation: &str, Bundle { run, receipts, deeds, changes, .. }: Bundle) -> Result<Legacy, Status> {
+    let receipts = receipts.iter().map(|encoded| codec::decode(encoded).map(|it: Receipt| (it.token, it)));
+    let tour = (!incarnation.is_empty()).then(|| tour(incarnation, &run));
+    Ok(Legacy {
+        receipts: receipts.collect::<Result<_, _>>().map_err(invalid)?,
+        deeds: deeds.unwrap_or_default().into(),
+        changes: tour.clone().map(|tour| (tour, changes)).into_iter().collect(),
+        idle: tour.into_iter().collect(),
+    })
 }
 
 fn check_batch(items: &[bytes::Bytes], longest: usize) -> Result<(), Status> {

@@ -4,24 +4,25 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use hectare_cluster::link::Packer;
+use hectare_cluster::logbook::Witness;
 use hectare_lang::Diagnostic;
 use hectare_model::{Order, Report, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Changes, Closing, DEFAULT_POOL, Entry, Opening};
-use hectare_run::{Run, Serves, WorkerId, WorkerInfo};
+use hectare_run::{Run, Serves, WorkerId, WorkerInfo, WorkerLoad};
 use hectare_telemetry::trace::{self, Carrier};
 
 use super::Worker;
 use super::link::Deliver;
 use super::strays::Strays;
 use crate::lock;
-use crate::runs::{LiveRun, RunFiles};
+use crate::runs::Trail;
+use crate::storage::Stored;
 use crate::tokens::Caller;
 
 pub struct Engagement {
     run: Run,
-    live: Arc<LiveRun>,
-    pub files: Arc<RunFiles>,
+    pub trail: Arc<Trail>,
     submitter: Arc<Caller>,
     environment: HashMap<String, String>,
     trace_context: Carrier,
@@ -33,6 +34,7 @@ pub struct Engagement {
 struct Posting {
     worker: Arc<Worker>,
     packer: Packer,
+    witness: Witness,
     /// How many of the run's changes to files; none until it has been given the tree.
     changes: Option<usize>,
 }
@@ -40,16 +42,14 @@ struct Posting {
 impl Engagement {
     pub fn new(
         run: Run,
-        live: Arc<LiveRun>,
-        files: Arc<RunFiles>,
+        trail: Arc<Trail>,
         submitter: Arc<Caller>,
         environment: HashMap<String, String>,
     ) -> Engagement {
-        let strays = Mutex::new(Strays::new(files.layout()));
+        let strays = Mutex::new(Strays::new(trail.files.layout()));
         Engagement {
             run,
-            live,
-            files,
+            trail,
             submitter,
             environment,
             trace_context: trace::carrier(),
@@ -59,7 +59,7 @@ impl Engagement {
     }
 
     pub fn id(&self) -> &str {
-        &self.live.id
+        &self.trail.live.id
     }
 
     /// About the tasks since the last call.
@@ -75,12 +75,17 @@ impl Engagement {
     }
 
     /// A run never learns of a worker that its token, or the worker's, keeps from it.
-    pub(super) fn offer(self: &Arc<Self>, worker: &Arc<Worker>) {
+    pub(super) fn offer(self: &Arc<Self>, worker: &Arc<Worker>, load: WorkerLoad) {
         let (id, hello) = (worker.id, &worker.hello);
-        if !self.submitter.covers_pool(&hello.pool) || !worker.token.covers_state(&self.live.state.name) {
+        if !self.submitter.covers_pool(&hello.pool) || !worker.token.covers_state(&self.trail.live.state.name) {
             return;
         }
-        let posting = || Posting { worker: worker.clone(), packer: Packer::default(), changes: None };
+        let posting = || Posting {
+            worker: worker.clone(),
+            packer: Packer::default(),
+            witness: Witness::default(),
+            changes: None,
+        };
         lock(&self.postings).entry(id.0).or_insert_with(posting);
         let serves = Serves::Pool(Some(hello.pool.clone()).filter(|pool| pool != DEFAULT_POOL));
         let info = WorkerInfo {
@@ -97,18 +102,21 @@ impl Engagement {
             }
         };
         self.run.worker_joined(info, Box::new(orders));
+        self.run.worker_weighed(id, load);
     }
 
-    pub(super) fn withdraw(&self, id: WorkerId) {
+    /// Only if the run knows of the worker.
+    pub(super) fn tell(&self, id: WorkerId, news: impl FnOnce(&Run)) {
         if lock(&self.postings).contains_key(&id.0) {
-            self.run.worker_draining(id);
+            news(&self.run);
         }
     }
 
-    pub(super) fn lose(&self, id: WorkerId) {
-        if lock(&self.postings).remove(&id.0).is_some() {
-            self.run.worker_lost(id);
-        }
+    /// Gives the work of storing its deeds, which it can no longer show to another leader.
+    pub(super) fn lose(&self, id: WorkerId) -> Option<impl Future<Output = Stored<()>> + use<>> {
+        let (deeds, trail) = (lock(&self.postings).remove(&id.0)?.witness.deeds, self.trail.clone());
+        self.run.worker_lost(id);
+        (!deeds.is_empty()).then_some(async move { trail.note(&deeds).await })
     }
 
     pub(super) fn close(&self, closing: Closing) {
@@ -121,15 +129,17 @@ impl Engagement {
     pub(super) fn report(&self, id: WorkerId, encoded: &[u8]) -> anyhow::Result<u64> {
         let worker = self.employed(id)?;
         let report = codec::decode(encoded)?;
-        let finished = if let Report::Outcomes(outcomes) = &report { outcomes.len() as u64 } else { 0 };
-        self.live.count_tasks(&worker.hello.name, finished);
+        let outcomes = if let Report::Outcomes(outcomes) = &report { outcomes.as_slice() } else { &[] };
+        lock(&self.postings).entry(id.0).and_modify(|it| outcomes.iter().for_each(|outcome| it.witness.end(outcome)));
+        let finished = outcomes.len() as u64;
+        self.trail.live.count_tasks(&worker.hello.name, finished);
         self.run.report(id, report);
         Ok(finished)
     }
 
     pub(super) fn change_files(&self, id: WorkerId, changes: Vec<Entry>) -> anyhow::Result<()> {
-        self.employed(id)?;
-        self.files.change(Some(id), changes)
+        let tour = super::tour(&self.employed(id)?.hello.incarnation, self.id());
+        self.trail.files.accept(id, tour, changes)
     }
 
     fn employed(&self, id: WorkerId) -> anyhow::Result<Arc<Worker>> {
@@ -149,23 +159,26 @@ impl Engagement {
         let Some(posting) = postings.get_mut(&id.0) else { return };
         let (news, seen) = match posting.changes {
             None => {
-                let (tree, seen) = self.files.tree();
+                let (tree, seen) = self.trail.files.tree();
                 (
                     Some(Body::Open(Opening {
                         tree: Some(tree),
                         environment: self.environment.clone(),
-                        state: Some(self.live.state.clone()),
+                        state: Some(self.trail.live.state.clone()),
                         trace_context: self.trace_context.clone(),
                     })),
                     seen,
                 )
             }
             Some(seen) => {
-                let (entries, seen) = self.files.changes_since(seen, Some(id));
+                let (entries, seen) = self.trail.files.changes_since(seen, Some(id));
                 ((!entries.is_empty()).then_some(Body::Files(Changes { entries })), seen)
             }
         };
         posting.changes = Some(seen);
+        if let Order::Tasks(tasks) = &order {
+            tasks.iter().for_each(|task| posting.witness.begin(task));
+        }
         let parcel = codec::encode(&posting.packer.pack(order)).expect("an order holds nothing that cannot be encoded");
         news.into_iter().chain([Body::Order(parcel.into())]).for_each(|body| self.deliver(posting, body));
     }

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message, SpawnHandle, StreamHandler};
 use hectare_cluster::link::{GRACE, HEARTBEAT, LEASE, Ledger, SILENCE};
-use hectare_proto::cluster::Frame;
 use hectare_proto::cluster::frame::Body;
-use hectare_run::WorkerId;
+use hectare_proto::cluster::{self as wire, Frame};
+use hectare_run::{WorkerId, WorkerLoad};
 use tokio::sync::mpsc::UnboundedSender;
 use tonic::{Status, Streaming};
 
@@ -65,7 +65,7 @@ impl Link {
     fn tick(&mut self, context: &mut Context<Self>) {
         match self.incoming {
             Some(_) if self.since.elapsed() > SILENCE || self.token.is_revoked() => self.detach(context),
-            Some(_) => self.ledger.beat(),
+            Some(_) => self.ledger.beat(None),
             None if self.since.elapsed() > LEASE + GRACE + HEARTBEAT => context.stop(),
             None => {}
         }
@@ -123,6 +123,11 @@ impl StreamHandler<Result<Frame, Status>> for Link {
             return;
         }
         self.since = Instant::now();
+        if let Some(wire::Load { tasks, memory_used, memory_limit }) = frame.load {
+            self.crew.update(self.id, |member| {
+                member.load = WorkerLoad { tasks: tasks as usize, memory_used, memory_limit }
+            });
+        }
         let Some((run, body)) = self.ledger.accept(frame) else { return };
         if let Err(error) = self.hear(&run, body, context) {
             // What it said may have been an outcome that a run is waiting for, so it must not resume.

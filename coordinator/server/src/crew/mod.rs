@@ -11,12 +11,14 @@ use std::sync::{Arc, Mutex};
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle};
 pub use engagement::Engagement;
+use futures::future::try_join_all;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Closing, Frame, Hello, Welcome, WorkerInfo};
-use hectare_run::WorkerId;
+use hectare_run::{WorkerId, WorkerLoad};
 use link::{Attach, Link};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tonic::{Status, Streaming};
+pub use veterans::Legacy;
 use veterans::Veterans;
 
 use crate::lock;
@@ -42,6 +44,7 @@ struct Member {
     is_reachable: bool,
     is_draining: bool,
     may_resume: bool,
+    load: WorkerLoad,
     tasks: u64,
 }
 
@@ -83,8 +86,14 @@ impl Crew {
         }
         let worker = known.map(|member| member.worker.clone()).unwrap_or_else(|| self.enrol(hello, token));
         worker.link.do_send(Attach { incoming: frames, outgoing: stream });
-        let new =
-            || Member { worker: worker.clone(), is_reachable: false, is_draining: false, may_resume: true, tasks: 0 };
+        let new = || Member {
+            worker: worker.clone(),
+            is_reachable: false,
+            is_draining: false,
+            may_resume: true,
+            load: WorkerLoad::default(),
+            tasks: 0,
+        };
         roster.workers.entry(worker.id.0).or_insert_with(new);
         Ok(outgoing)
     }
@@ -92,7 +101,11 @@ impl Crew {
     /// Offers the run every worker that it may use, now and as they come.
     pub fn engage(&self, run: Arc<Engagement>) {
         let mut roster = lock(&self.roster);
-        roster.workers.values().filter(|member| member.is_ready()).for_each(|member| run.offer(&member.worker));
+        roster
+            .workers
+            .values()
+            .filter(|member| member.is_ready())
+            .for_each(|member| run.offer(&member.worker, member.load));
         roster.runs.insert(run.id().into(), run);
     }
 
@@ -128,24 +141,35 @@ impl Crew {
         Arc::new(Worker { id, hello, token, link: Link::start_in_arbiter(&self.arbiter, |_| link) })
     }
 
-    /// Tells the runs if that changes whether the worker takes tasks.
+    /// Tells the runs what that changes for them.
     fn update(&self, id: WorkerId, change: impl FnOnce(&mut Member)) {
         let Roster { workers, runs } = &mut *lock(&self.roster);
         let Some(member) = workers.get_mut(&id.0) else { return };
-        let was_ready = member.is_ready();
+        let (was_ready, was_reachable, old_load) = (member.is_ready(), member.is_reachable, member.load);
         change(member);
-        match (was_ready, member.is_ready()) {
-            (false, true) => runs.values().for_each(|run| run.offer(&member.worker)),
-            (true, false) => runs.values().for_each(|run| run.withdraw(id)),
-            _ => {}
+        for run in runs.values() {
+            match (was_ready, member.is_ready()) {
+                _ if was_reachable && !member.is_reachable => run.tell(id, |run| run.worker_unreachable(id)),
+                (false, true) => run.offer(&member.worker, member.load),
+                (true, false) => run.tell(id, |run| run.worker_draining(id)),
+                _ if member.load != old_load => run.tell(id, |run| run.worker_weighed(id, member.load)),
+                _ => {}
+            }
         }
     }
 
     /// The worker can no longer be running anything.
     fn strike(&self, id: WorkerId) {
         let mut roster = lock(&self.roster);
-        roster.workers.remove(&id.0).iter().for_each(|gone| self.veterans.discharge(&gone.worker.hello.incarnation));
-        roster.runs.values().for_each(|run| run.lose(id));
+        let Some(gone) = roster.workers.remove(&id.0) else { return };
+        let notes: Vec<_> = roster.runs.values().filter_map(|run| run.lose(id)).collect();
+        let veterans = self.veterans.clone();
+        // While it is on record, the next leader knows that it may lack some of its deeds.
+        tokio::spawn(async move {
+            if try_join_all(notes).await.is_ok() {
+                veterans.discharge(&gone.worker.hello.incarnation);
+            }
+        });
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use hectare_cluster::link::{GRACE, HEARTBEAT, LEASE};
-use hectare_model::Receipt;
+use hectare_model::{Deeds, Receipt};
+use hectare_proto::cluster::Changes;
 
 use crate::lock;
 use crate::storage::{Etcd, Stored, Write, escape, unescape};
@@ -15,26 +16,42 @@ const PREFIX: &str = "workers/";
 pub struct Veterans {
     etcd: Arc<Etcd>,
     by_incarnation: Mutex<HashMap<String, Veteran>>,
-    /// By token, for each run that is waiting to go on.
-    receipts: Mutex<HashMap<String, HashMap<u64, Receipt>>>,
+    /// For each run that is waiting to go on: its state's name, and what has been shown so far.
+    awaited: Mutex<HashMap<String, (String, Legacy)>>,
+}
+
+/// What workers have kept of one run.
+#[derive(Default)]
+pub struct Legacy {
+    /// By token.
+    pub receipts: HashMap<u64, Receipt>,
+    pub deeds: Deeds,
+    /// By tour.
+    pub changes: HashMap<String, Vec<Changes>>,
+    /// The tours that have no task running, and have shown all of their receipts.
+    pub idle: Vec<String>,
 }
 
 struct Veteran {
     heard: Instant,
     /// None until it has been heard from.
     busy_runs: Option<Vec<String>>,
+    has_more_to_show: bool,
     is_on_record: bool,
 }
 
 impl Veterans {
     pub(super) async fn open(etcd: Arc<Etcd>) -> Stored<Arc<Veterans>> {
-        let veteran = || Veteran { heard: Instant::now(), busy_runs: None, is_on_record: true };
+        let veteran = || Veteran { heard: Instant::now(), busy_runs: None, has_more_to_show: true, is_on_record: true };
         let listed = etcd.list::<()>(PREFIX, 0).await?;
         let by_incarnation = listed.iter().map(|found| (unescape(&found.key[PREFIX.len()..]), veteran())).collect();
-        let veterans =
-            Arc::new(Veterans { etcd, by_incarnation: Mutex::new(by_incarnation), receipts: Mutex::default() });
-        tokio::spawn(veterans.clone().discharge_the_silent());
-        Ok(veterans)
+        Ok(Arc::new(Veterans { etcd, by_incarnation: Mutex::new(by_incarnation), awaited: Mutex::default() }))
+    }
+
+    /// Workers can be heard from now on, so their leases count from here. Every `expect` comes before this.
+    pub fn begin(self: &Arc<Self>) {
+        lock(&self.by_incarnation).values_mut().for_each(|veteran| veteran.heard = Instant::now());
+        tokio::spawn(self.clone().discharge_in_time());
     }
 
     /// Before a worker gets any task, so that the next leader knows to wait for it.
@@ -48,15 +65,24 @@ impl Veterans {
         tokio::spawn(async move { etcd.commit(Write::default().delete(&etcd, &key)).await });
     }
 
-    /// From now on, the run's receipts are kept for `wait`.
-    pub fn expect(&self, run: &str) {
-        lock(&self.receipts).insert(run.into(), HashMap::new());
+    /// From now on and until `release`, what is shown of the run is kept for `wait`.
+    pub fn expect(&self, run: &str, state: &str) {
+        lock(&self.awaited).insert(run.into(), (state.into(), Legacy::default()));
     }
 
-    /// Whether a run is waiting for them. Call it before `hear`, which may end the wait.
-    pub fn offer(&self, run: &str, receipts: &[Receipt]) -> bool {
-        let mut waiting = lock(&self.receipts);
-        waiting.get_mut(run).map(|kept| kept.extend(receipts.iter().map(|it| (it.token, it.clone())))).is_some()
+    /// The name of its state, if the run is waiting.
+    pub fn awaited_for(&self, run: &str) -> Option<String> {
+        lock(&self.awaited).get(run).map(|(state, _)| state.clone())
+    }
+
+    /// Gives it back unless a run on that state is waiting for it. Call it before `hear`, which may end the wait.
+    pub fn offer(&self, (run, state): (&str, &str), shown: Legacy) -> Option<Legacy> {
+        let mut awaited = lock(&self.awaited);
+        let Some((_, kept)) = awaited.get_mut(run).filter(|(its, _)| its == state) else { return Some(shown) };
+        kept.receipts.extend(shown.receipts);
+        kept.deeds.merge(shown.deeds);
+        kept.changes.extend(shown.changes);
+        None
     }
 
     /// Whether it still has its lease.
@@ -67,23 +93,38 @@ impl Veterans {
         true
     }
 
-    /// Until no task of the run can be running. Gives its receipts, and the tours that have shown all of theirs.
-    pub async fn wait(&self, run: &str) -> (Vec<Receipt>, Vec<String>) {
+    /// It will not be heard from again, so no later leader should wait for it.
+    pub fn part_from(&self, incarnation: &str) {
+        lock(&self.by_incarnation).entry(incarnation.into()).and_modify(|veteran| veteran.has_more_to_show = false);
+    }
+
+    /// Until no task of the run can be running.
+    pub async fn wait(&self, run: &str) -> Legacy {
         while !lock(&self.by_incarnation).values().all(|veteran| veteran.has_lapsed() || veteran.is_done_with(run)) {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         let veterans = lock(&self.by_incarnation);
-        let idle =
-            veterans.iter().filter(|(_, veteran)| veteran.is_done_with(run)).map(|(name, _)| super::tour(name, run));
-        (lock(&self.receipts).remove(run).unwrap_or_default().into_values().collect(), idle.collect())
+        let mut legacy = lock(&self.awaited).get_mut(run).map(|(_, kept)| std::mem::take(kept)).unwrap_or_default();
+        let idle = veterans.iter().filter(|(_, veteran)| veteran.is_done_with(run));
+        legacy.idle = idle.map(|(name, _)| super::tour(name, run)).collect();
+        legacy.deeds.may_lack_some |= legacy.idle.len() < veterans.len();
+        legacy
     }
 
-    async fn discharge_the_silent(self: Arc<Self>) {
+    /// What `wait` gave is durable, or will never be.
+    pub fn release(&self, run: &str) {
+        lock(&self.awaited).remove(run);
+    }
+
+    /// None goes while a run is waiting: were this leader to die, the next must learn as much as it would have.
+    async fn discharge_in_time(self: Arc<Self>) {
         while lock(&self.by_incarnation).values().any(|veteran| veteran.is_on_record) {
-            tokio::time::sleep(HEARTBEAT).await;
+            tokio::time::sleep(HEARTBEAT / 10).await;
+            if !lock(&self.awaited).is_empty() {
+                continue;
+            }
             for (incarnation, veteran) in lock(&self.by_incarnation).iter_mut() {
-                let has_nothing_left = veteran.has_lapsed() && std::mem::take(&mut veteran.is_on_record);
-                if has_nothing_left {
+                if (veteran.has_lapsed() || !veteran.has_more_to_show) && std::mem::take(&mut veteran.is_on_record) {
                     self.discharge(incarnation);
                 }
             }

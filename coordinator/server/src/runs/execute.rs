@@ -1,63 +1,36 @@
 //! One run from the queue to its end: lock, load, plan, approval, apply.
 
-use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use hectare_cluster::tree::Layout;
+use futures::future::join_all;
+
 use hectare_config::{Config, LoadOptions, Purpose, SnapshotReader, VariableSource};
+use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics, Sources};
-use hectare_model::{ConfigSnapshot, Inputs, InstanceAddr, Plan, State};
+use hectare_model::{Deeds, InstanceAddr, Plan, State};
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{
-    self as wire, Closing, Finished, Listing, Operation, Planned, RunInfo, Status, Submission, Tree,
-    diagnostics_to_wire,
+    self as wire, Closing, DEFAULT_POOL, Finished, Listing, Planned, RunInfo, Status, diagnostics_to_wire,
 };
 use hectare_proto::planfile;
 use hectare_proto::stored::Holdings;
-use hectare_run::{Applied, Run, RunSetup};
+use hectare_run::{Applied, EarlyHost, Reached, Run, RunSetup};
 use hectare_store::{LockRequest, Store, commit};
-use hectare_telemetry::trace::Carrier;
+
 use tokio::sync::SemaphorePermit;
 
 use super::files::Neighbours;
-use super::takeover::{Heritage, WithFiles};
-use super::{LiveRun, RunFiles, Runs};
+use super::takeover::{Heritage, cut_off};
+use super::trail::WithFiles;
+use super::{Job, LiveRun, RunFiles, Runs, Trail, Work};
 use crate::crew::Engagement;
-use crate::states::{EtcdStore, Place};
-use crate::tokens::Caller;
+use crate::states::EtcdStore;
 
 const LONGEST_WAIT_FOR_APPROVAL: Duration = Duration::from_secs(24 * 3600);
-
-/// A submission, checked. Its variables and environment may be secret, so it is only ever in memory.
-pub struct Job {
-    pub place: Place,
-    pub work: Work,
-    pub config: Arc<ConfigSnapshot>,
-    pub inputs: Inputs,
-    pub layout: Layout,
-    pub tree: Tree,
-    pub environment: HashMap<String, String>,
-    pub parallelism: Option<usize>,
-    pub pool: Option<String>,
-    pub submitter: Arc<Caller>,
-    pub signature: String,
-    pub is_approved: bool,
-    pub is_detached: bool,
-    pub trace_context: Carrier,
-}
-
-pub enum Work {
-    Plan,
-    PlanAndApply,
-    /// With its file.
-    Apply(Arc<Plan>, Bytes),
-    Import(InstanceAddr, String),
-    Query,
-}
 
 /// The run cannot go on. Its diagnostics say why, unless it was cancelled.
 struct Halt;
@@ -71,27 +44,20 @@ struct Execution<'a> {
     run: Run,
     store: Arc<EtcdStore>,
     files: Arc<RunFiles>,
+    trail: Arc<Trail>,
     sources: Sources,
     /// Those not yet published.
     diagnostics: Diagnostics,
     published_changes: usize,
     plan_timestamp: Option<u64>,
     result: Finished,
-}
-
-impl Work {
-    pub fn operation(&self) -> Operation {
-        match self {
-            Work::Plan => Operation::Plan,
-            Work::PlanAndApply | Work::Apply(..) => Operation::Apply,
-            Work::Import(..) => Operation::Import,
-            Work::Query => Operation::Query,
-        }
-    }
+    /// Its workers hold no result that the state lacks.
+    is_settled: bool,
+    is_abandoned: bool,
 }
 
 pub(super) async fn execute(job: Job, runs: &Arc<Runs>, live: &Arc<LiveRun>, heritage: Option<Heritage>) {
-    let mut execution = Execution::begin(&job, runs, live);
+    let mut execution = Execution::begin(&job, runs, live, heritage.as_ref());
     let run = execution.run.clone();
     let outcome = tokio::select! {
         outcome = AssertUnwindSafe(execution.perform(heritage)).catch_unwind() => outcome,
@@ -105,21 +71,18 @@ pub(super) async fn execute(job: Job, runs: &Arc<Runs>, live: &Arc<LiveRun>, her
 /// Passes cancellations on, and cancels a run whose submitter is gone.
 async fn heed_wishes(job: &Job, runs: &Runs, live: &LiveRun, run: &Run) -> std::convert::Infallible {
     tokio::select! {
-        () = live.deserted(), if !job.is_detached => live.cancel("the coordinator, as the submitter was gone"),
+        () = live.deserted(), if !job.submission.detached => live.cancel("the coordinator, as the submitter was gone"),
         () = live.cancelled(1) => {}
     }
     run.interrupt();
-    if live.info().status() == Status::Applying {
-        // So that no other coordinator resumes it.
-        let _ = runs.archive.commit_to_apply(live, None).await;
-    }
+    let _ = runs.archive.give_up_failover(live).await;
     live.cancelled(2).await;
     run.interrupt();
     std::future::pending().await
 }
 
 impl<'a> Execution<'a> {
-    fn begin(job: &'a Job, runs: &'a Arc<Runs>, live: &'a Arc<LiveRun>) -> Execution<'a> {
+    fn begin(job: &'a Job, runs: &'a Arc<Runs>, live: &'a Arc<LiveRun>, heritage: Option<&Heritage>) -> Execution<'a> {
         let (name, submitter) = (&live.state.name, job.submitter.clone());
         let tree = (job.layout.clone(), job.tree.entries.as_slice());
         let files = Arc::new(RunFiles::new(name.clone(), tree, runs.archive.vault(name), runs.runtime.clone()));
@@ -133,18 +96,15 @@ impl<'a> Execution<'a> {
             }),
             events: Box::new(move |events| log.events(events)),
             loads: Box::new(move |loads| *crate::lock(&gauge.loads) = loads),
-            parallelism: job.parallelism,
-            pool: job.pool.clone(),
+            parallelism: job.submission.parallelism.map(|limit| limit as usize),
+            pool: job.submission.pool.clone().filter(|pool| pool != DEFAULT_POOL),
         })
         .with_notebook(runs.states.notebook(job.place.clone()));
-        runs.crew.engage(Arc::new(Engagement::new(
-            run.clone(),
-            live.clone(),
-            files.clone(),
-            submitter,
-            job.environment.clone(),
-        )));
-        let store = runs.states.store(job.place.clone(), &live.lock_id());
+        let entries = heritage.map_or(0, |heritage| heritage.entries);
+        let trail = Arc::new(Trail::new(runs.clone(), live.clone(), files.clone(), entries));
+        runs.crew.engage(Arc::new(Engagement::new(run.clone(), trail.clone(), submitter, job.environment.clone())));
+        let store =
+            heritage.map_or_else(|| runs.states.store(job.place.clone(), &live.lock_id()), |it| it.store.clone());
         let (sources, diagnostics, published_changes, plan_timestamp, result) = Default::default();
         Execution {
             job,
@@ -153,6 +113,9 @@ impl<'a> Execution<'a> {
             run,
             store,
             files,
+            trail,
+            is_settled: true,
+            is_abandoned: false,
             sources,
             diagnostics,
             published_changes,
@@ -197,7 +160,11 @@ impl<'a> Execution<'a> {
         }
         let operation = self.job.work.operation().word();
         let request = LockRequest { operation, who: self.job.signature.clone(), timeout: Duration::MAX };
-        let locked = self.unless_cancelled(self.store.lock(&request)).await?;
+        let in_turn = async {
+            join_all(self.runs.ahead_of(self.live).iter().map(|earlier| earlier.completed())).await;
+            self.store.lock(&request).await
+        };
+        let locked = self.unless_cancelled(in_turn).await?;
         self.check("Cannot lock the state", locked)
     }
 
@@ -218,7 +185,12 @@ impl<'a> Execution<'a> {
             purpose: if matches!(self.job.work, Work::Query) { Purpose::Query } else { Purpose::Run },
             workspace: &inputs.workspace,
             original_directory: &inputs.original_directory,
-            host: &super::files::EarlyHost { files: &self.files, inputs },
+            host: &EarlyHost {
+                files: self.files.clone(),
+                root: &inputs.root_directory,
+                home: inputs.home_directory.as_deref(),
+                phase: Phase::Validate,
+            },
         };
         let variables = vec![VariableSource::Values(inputs.variables.clone())];
         let (config, _, diagnostics) = hectare_config::load(&mut SnapshotReader(snapshot), variables, options);
@@ -241,7 +213,7 @@ impl<'a> Execution<'a> {
         self.plan_timestamp = Some(plan.timestamp);
         if is_usable && matches!(self.job.work, Work::PlanAndApply) && !self.live.is_approved() {
             // Before the plan is out, so that an approval can never come too early.
-            self.set_status(Status::AwaitingApproval);
+            self.commit_to(Status::AwaitingApproval, Some(file.clone())).await?;
         }
         let diagnostics = diagnostics_to_wire(diagnostics, &self.sources);
         self.live.publish(Kind::Planned(Planned { plan: file.clone(), diagnostics, files: self.new_changes() }));
@@ -249,7 +221,7 @@ impl<'a> Execution<'a> {
     }
 
     async fn approval(&mut self, plan: &Plan) -> Step {
-        if self.job.is_detached && !plan.has_changes() {
+        if self.job.submission.detached && !plan.has_changes() {
             return Ok(());
         }
         let approved =
@@ -261,47 +233,70 @@ impl<'a> Execution<'a> {
         // A plan's file holds the state and the changes, compressed; the journal is less compact, and so is etcd.
         let room = self.runs.states.check_room(8 * file.len() as u64).await;
         self.check("Cannot start the apply", room)?;
-        self.set_status(Status::Applying);
         // A stale plan is about to be refused, which resuming it would not do.
-        let again = self.resubmission(&plan, file).filter(|_| plan.prior.revision == current.revision);
-        let noted = self.runs.archive.commit_to_apply(self.live, again.map(|it| (self.job.submitter.name(), it))).await;
-        self.check("Cannot start the apply", noted)?;
+        if plan.prior.revision == current.revision {
+            let is_stored =
+                matches!(self.job.work, Work::Apply(..)) || self.live.info().status() == Status::AwaitingApproval;
+            self.commit_to(Status::Applying, (!is_stored).then_some(file)).await?;
+        }
+        self.is_settled = false;
         let applied = self.run.apply(config, plan, self.job.inputs.variables.clone(), current, self.journal()).await;
         self.conclude(applied)
     }
 
-    async fn resume(&mut self, Heritage { store, changes }: Heritage) -> Step {
-        self.store = store;
-        let gathered = self.runs.gather(self.live, &self.store).await;
-        self.check("Cannot store the workers' results", gathered)?;
+    /// Stores what another coordinator needs to go on from here: the files so far, and the plan unless it has that.
+    async fn commit_to(&mut self, status: Status, plan: Option<Bytes>) -> Step {
+        let (archive, info) = (&self.runs.archive, RunInfo { status: status.into(), ..self.live.info() });
+        let stored = async {
+            self.trail.note(&Deeds::default()).await?;
+            archive.advance(self.live, info, plan.map(|plan| (self.job, plan))).await
+        };
+        let stored = stored.await;
+        self.check("Cannot start the apply", stored).map(|()| self.set_status(status))
+    }
+
+    async fn resume(&mut self, heritage: Heritage) -> Step {
+        let obstacle = heritage.obstacle;
+        let gathered = self.gather(heritage).await;
+        self.runs.crew.veterans.release(&self.live.id);
+        let deeds = self.check("Cannot store the workers' results", gathered)?;
+        if let Some(cause) = obstacle {
+            self.is_abandoned = true;
+            return self.absorb(cut_off(cause).into());
+        }
         let Work::Apply(plan, file) = &self.job.work else { return Err(Halt) };
+        self.plan_timestamp = Some(plan.timestamp);
         self.live.publish(Kind::Planned(Planned { plan: file.clone(), ..Planned::default() }));
-        self.check("Cannot restore the run's files", self.files.change(None, changes))?;
-        let (_turn, config, current) = (self.turn().await?, self.load()?, self.read_state().await?);
-        let variables = plan.inputs.variables.clone();
-        let applied = self.run.resume(config, plan.clone(), variables, current, self.journal()).await;
+        let has_begun = self.live.info().status() == Status::Applying;
+        if !has_begun {
+            self.approval(plan).await?;
+        }
+        let (_turn, config, state) = (self.turn().await?, self.load()?, self.read_state().await?);
+        if !has_begun {
+            return self.apply(config, (plan.clone(), file.clone()), state).await;
+        }
+        self.is_settled = false;
+        let (variables, reached) = (self.job.inputs.variables.clone(), Reached { state, deeds });
+        let applied = self.run.resume(config, plan.clone(), variables, reached, self.journal()).await;
         self.conclude(applied)
     }
 
-    /// None if the apply needs what is never stored.
-    fn resubmission(&self, plan: &Plan, file: Bytes) -> Option<Submission> {
-        (plan.apply_time_variables.is_empty() && self.job.environment.is_empty()).then_some(())?;
-        Some(Submission {
-            state: Some(self.live.state.clone()),
-            operation: Operation::Apply.into(),
-            request: planfile::write(&Plan::default()).ok()?.into(),
-            saved_plan: file,
-            tree: Some(self.files.tree().0),
-            parallelism: self.job.parallelism.map(|limit| limit as u32),
-            pool: self.job.pool.clone(),
-            trace_context: self.job.trace_context.clone(),
-            ..Submission::default()
-        })
+    /// Waits for the last leader's workers, and stores what they did. Gives the deeds of all earlier attempts.
+    async fn gather(&self, Heritage { mut progress, .. }: Heritage) -> anyhow::Result<Deeds> {
+        let mut legacy = self.runs.crew.veterans.wait(&self.live.id).await;
+        if self.live.info().status() != Status::Applying {
+            legacy.deeds = Deeds::default();
+        }
+        let mut deeds = Deeds::from(progress.deeds.take().unwrap_or_default());
+        self.files.inherit(progress, legacy.changes)?;
+        self.trail.note(&legacy.deeds).await?;
+        self.store.settle(&Vec::from_iter(legacy.receipts.into_values()), &legacy.idle).await?;
+        deeds.merge(legacy.deeds);
+        Ok(deeds)
     }
 
     fn journal(&self) -> Arc<dyn Store> {
-        let (store, runs, live, files) = (self.store.clone(), self.runs.clone(), self.live.clone(), self.files.clone());
-        Arc::new(WithFiles { store, runs, live, files, noted_changes: self.published_changes.into() })
+        Arc::new(WithFiles(self.store.clone(), self.trail.clone()))
     }
 
     fn conclude(&mut self, applied: Applied) -> Step {
@@ -312,6 +307,12 @@ impl<'a> Execution<'a> {
         };
         let shown = wire::State::pack(if applied.saved { &outputs } else { &applied.state });
         (self.result.tally, self.result.unsaved) = (Some(applied.tally.into()), !applied.saved);
+        if !applied.saved {
+            let detail = "The workers keep the result of every create, and deliver it once etcd takes writes again. \
+                          The next refresh finds what became of updates and destroys.";
+            self.diagnostics.push(Diagnostic::warning("Results are waiting for etcd", detail));
+        }
+        self.is_settled = applied.saved && applied.state.doubts.is_empty();
         let outcome = self.absorb(applied.diagnostics);
         self.result.state = Some(self.check("Cannot encode the state", shown)?);
         if applied.saved { outcome } else { Err(Halt) }
@@ -353,25 +354,21 @@ impl<'a> Execution<'a> {
         let status = match outcome {
             Ok(()) => Status::Succeeded,
             Err(Halt) if self.live.is_cancelled() => Status::Cancelled,
+            Err(Halt) if self.is_abandoned => Status::Abandoned,
             Err(Halt) => Status::Failed,
         };
-        let (tally, is_saved) = (self.result.tally, self.result.state.is_some() && !self.result.unsaved);
+        let tally = self.result.tally;
         let info = RunInfo { status: status.into(), finished_at: Some(crate::now()), tally, ..self.live.info() };
         let (files, diagnostics) = (self.new_changes(), diagnostics_to_wire(self.diagnostics, &self.sources));
         let finished = Kind::Finished(Finished { status: status.into(), diagnostics, files, ..self.result });
         let holdings =
             Holdings { submitted: self.job.tree.entries.clone(), written: self.files.changes_since(0, None).0 };
         let log = self.live.log_ending_with(finished.clone());
-        let archived = self.runs.archive.finish(info.clone(), log, holdings, self.plan_timestamp).await;
-        if let Err(error) = &archived {
-            tracing::warn!(%error, run = self.live.id, "cannot archive the run");
-        }
-        self.runs.crew.dismiss(&self.live.id, Closing { saved: is_saved && archived.is_ok() });
+        self.runs.record_end(&info, log, &holdings, self.plan_timestamp).await;
+        self.runs.crew.dismiss(&self.live.id, Closing { saved: self.is_settled });
         let _ = self.store.unlock().await;
         tracing::info!(target: "audit", run = self.live.id, status = status.word(), "run ended");
-        self.live.describe(|shown| *shown = info);
-        self.live.publish(finished);
-        self.live.complete();
+        self.live.end(info, finished);
     }
 
     fn new_changes(&mut self) -> Vec<wire::Entry> {

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use hectare_cluster::tree::{Layout, Listing};
-use hectare_lang::functions::{FileKind, Host, Phase};
-use hectare_model::{Inputs, State, statefile};
+use hectare_lang::functions::FileKind;
+use hectare_model::{State, statefile};
 use hectare_proto::cluster::entry::Kind;
-use hectare_proto::cluster::{Entry, Role, StateRef, Tree};
+use hectare_proto::cluster::{Changes, Entry, Role, StateRef, Tree};
+use hectare_proto::stored::Progress;
 use hectare_run::{Files, RemoteStates, WorkerId};
 use hectare_store::Store;
 use hectare_value::Value;
@@ -36,6 +36,8 @@ struct Evolving {
     listing: Listing,
     /// Each with the worker that made it.
     changes: Vec<(Option<WorkerId>, Entry)>,
+    /// How many batches of those have come from each tour.
+    batches: HashMap<String, u64>,
 }
 
 /// Every instance of a block may read the same file.
@@ -50,7 +52,7 @@ impl RunFiles {
     pub fn new(state_name: String, (layout, entries): (Layout, &[Entry]), vault: Vault, runtime: Handle) -> RunFiles {
         let mut listing = Listing::new(layout);
         listing.change(entries);
-        let tree = Mutex::new(Evolving { listing, changes: Vec::new() });
+        let tree = Mutex::new(Evolving { listing, changes: Vec::new(), batches: HashMap::new() });
         RunFiles { state_name, vault, runtime, tree, cache: Mutex::default() }
     }
 
@@ -64,35 +66,48 @@ impl RunFiles {
         (tree.listing.layout.with(tree.listing.entries()), tree.changes.len())
     }
 
-    pub fn change(&self, author: Option<WorkerId>, changes: Vec<Entry>) -> anyhow::Result<()> {
+    pub fn accept(&self, author: WorkerId, tour: String, changes: Vec<Entry>) -> anyhow::Result<()> {
         let mut tree = lock(&self.tree);
-        tree.listing.layout.check(&changes)?;
-        tree.listing.change(&changes);
-        tree.changes.extend(changes.into_iter().map(|entry| (author, entry)));
+        tree.change(Some(author), changes)?;
+        *tree.batches.entry(tour).or_default() += 1;
         Ok(())
+    }
+
+    /// Takes up what an earlier leader stored, and then the batches that its workers have shown and it did not store.
+    pub fn inherit(&self, stored: Progress, shown: HashMap<String, Vec<Changes>>) -> anyhow::Result<()> {
+        let mut tree = lock(&self.tree);
+        tree.change(None, stored.changes)?;
+        tree.batches = stored.batches;
+        for (tour, batches) in shown {
+            let known = tree.batches.get(&tour).copied().unwrap_or(0);
+            tree.batches.insert(tour, known.max(batches.len() as u64));
+            batches.into_iter().skip(known as usize).try_for_each(|batch| tree.change(None, batch.entries))?;
+        }
+        Ok(())
+    }
+
+    /// The changes after the first `seen`, and how many there are now.
+    pub fn progress_since(&self, seen: usize) -> (Progress, usize) {
+        let tree = lock(&self.tree);
+        let changes = tree.changes_since(seen, None);
+        let batches = if changes.is_empty() { HashMap::new() } else { tree.batches.clone() };
+        (Progress { changes, batches, deeds: None }, tree.changes.len())
     }
 
     /// Adds those that lie where the tree has nothing.
     pub fn fill_in(&self, mut entries: Vec<Entry>) -> anyhow::Result<()> {
-        let tree = lock(&self.tree);
+        let mut tree = lock(&self.tree);
         let listing = &tree.listing;
         entries.retain(|entry| {
             entry.kind.is_some() && !listing.contains(&entry.path) && listing.layout.area_of(&entry.path).is_some()
         });
-        drop(tree);
-        self.change(None, entries)
+        tree.change(None, entries)
     }
 
     /// What the changes after the first `seen` come to, less the reader's own, and how many there are now.
     pub fn changes_since(&self, seen: usize, reader: Option<WorkerId>) -> (Vec<Entry>, usize) {
         let tree = lock(&self.tree);
-        let latest: BTreeMap<_, _> = tree.changes[seen..].iter().map(|change| (&change.1.path, change)).collect();
-        let news = latest.into_values().filter(|(author, _)| reader.is_none() || *author != reader);
-        let (mut deletions, writes): (Vec<_>, Vec<_>) =
-            news.map(|(_, entry)| entry.clone()).partition(|entry| entry.kind.is_none());
-        // A folder's contents go before it does.
-        deletions.reverse();
-        ([deletions, writes].concat(), tree.changes.len())
+        (tree.changes_since(seen, reader), tree.changes.len())
     }
 
     fn contents(&self, chunks: Vec<Bytes>) -> io::Result<Vec<u8>> {
@@ -108,6 +123,25 @@ impl RunFiles {
             cache.contents.insert(chunks, contents.clone());
         }
         Ok(contents)
+    }
+}
+
+impl Evolving {
+    fn change(&mut self, author: Option<WorkerId>, changes: Vec<Entry>) -> anyhow::Result<()> {
+        self.listing.layout.check(&changes)?;
+        self.listing.change(&changes);
+        self.changes.extend(changes.into_iter().map(|entry| (author, entry)));
+        Ok(())
+    }
+
+    fn changes_since(&self, seen: usize, reader: Option<WorkerId>) -> Vec<Entry> {
+        let latest: BTreeMap<_, _> = self.changes[seen..].iter().map(|change| (&change.1.path, change)).collect();
+        let news = latest.into_values().filter(|(author, _)| reader.is_none() || *author != reader);
+        let (mut deletions, writes): (Vec<_>, Vec<_>) =
+            news.map(|(_, entry)| entry.clone()).partition(|entry| entry.kind.is_none());
+        // A folder's contents go before it does.
+        deletions.reverse();
+        [deletions, writes].concat()
     }
 }
 
@@ -140,15 +174,17 @@ impl RemoteStates for Neighbours {
         let setting = |name| config.get(name).and_then(Value::as_str);
         match backend {
             "etcd" => self.on_cluster(setting("name").ok_or("config must give the state's name")?, workspace).await,
-            "local" if workspace == DEFAULT_WORKSPACE => self.in_tree(setting("path").unwrap_or("terraform.tfstate")),
-            "local" => self.in_tree(&format!(
+            _ if workspace == DEFAULT_WORKSPACE => self.in_tree(setting("path").unwrap_or("terraform.tfstate")),
+            _ => self.in_tree(&format!(
                 "{}/{workspace}/terraform.tfstate",
                 setting("workspace_dir").unwrap_or("terraform.tfstate.d")
             )),
-            _ => Err(format!(
-                "on a cluster, a remote state must have the backend \"etcd\" or \"local\", not {backend:?}"
-            )),
         }
+    }
+
+    /// A backend's settings can name files, programs and hosts, and those of the coordinator are not the run's to use.
+    fn is_for_workers(&self, backend: &str) -> bool {
+        !matches!(backend, "etcd" | "local")
     }
 }
 
@@ -167,45 +203,5 @@ impl Neighbours {
             Ok(Err(statefile::StateFileError::Empty)) => Ok(None),
             other => other.map_err(|error| unreadable(&error))?.map(Some).map_err(|error| unreadable(&error)),
         }
-    }
-}
-
-/// What functions in modules' sources see.
-pub(super) struct EarlyHost<'a> {
-    pub files: &'a RunFiles,
-    pub inputs: &'a Inputs,
-}
-
-impl Host for EarlyHost<'_> {
-    fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
-        self.files.read_file(path)
-    }
-
-    fn file_kind(&self, path: &str) -> io::Result<FileKind> {
-        self.files.file_kind(path)
-    }
-
-    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
-        self.files.list_files(directory)
-    }
-
-    fn cwd(&self) -> &str {
-        &self.inputs.root_directory
-    }
-
-    fn home(&self) -> Option<&str> {
-        self.inputs.home_directory.as_deref()
-    }
-
-    fn now(&self) -> SystemTime {
-        SystemTime::now()
-    }
-
-    fn fill_random(&self, bytes: &mut [u8]) {
-        rand::Rng::fill(&mut rand::thread_rng(), bytes);
-    }
-
-    fn phase(&self) -> Phase {
-        Phase::Validate
     }
 }

@@ -7,10 +7,11 @@ use bytes::Bytes;
 use futures::Stream;
 use hectare_model::{Event, Headway};
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{Events, FollowRequest, RunInfo, StateRef, Status, Update};
+use hectare_proto::cluster::{Events, FollowRequest, RunInfo, Secrets, StateRef, Status, Update};
 use hectare_run::Load;
 use prost::Message;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::Job;
 use crate::lock;
@@ -30,6 +31,8 @@ pub struct LiveRun {
     /// Its receivers are the followers.
     log: watch::Sender<Log>,
     wishes: watch::Sender<Wishes>,
+    secrets: watch::Sender<Option<Secrets>>,
+    ended: CancellationToken,
 }
 
 #[derive(Default)]
@@ -57,6 +60,7 @@ impl LiveRun {
             operation: job.work.operation().into(),
             submitted_by: job.signature.clone(),
             submitted_at: crate::now(),
+            folder: job.tree.root.clone(),
             approved_by: job.is_approved.then(|| job.signature.clone()),
             ..RunInfo::default()
         };
@@ -64,7 +68,8 @@ impl LiveRun {
     }
 
     pub fn of(info: RunInfo) -> LiveRun {
-        let wishes = watch::Sender::new(Wishes { is_approved: info.approved_by.is_some(), cancellations: 0 });
+        let cancellations = info.cancelled_by.is_some().into();
+        let wishes = watch::Sender::new(Wishes { is_approved: info.approved_by.is_some(), cancellations });
         let (id, state) = (info.id.clone(), info.state.clone().unwrap_or_default());
         LiveRun {
             id,
@@ -75,6 +80,8 @@ impl LiveRun {
             info: Mutex::new(info),
             log: Default::default(),
             wishes,
+            secrets: Default::default(),
+            ended: CancellationToken::new(),
         }
     }
 
@@ -130,6 +137,19 @@ impl LiveRun {
         let _ = self.wishes.subscribe().wait_for(|wishes| wishes.cancellations >= times).await;
     }
 
+    pub fn resupply(&self, secrets: Secrets) {
+        self.secrets.send_replace(Some(secrets));
+    }
+
+    /// None if its submitter does not come back with them.
+    pub async fn resupplied(&self) -> Option<Secrets> {
+        let mut secrets = self.secrets.subscribe();
+        tokio::select! {
+            given = tokio::time::timeout(2 * ABSENCE, secrets.wait_for(Option::is_some)) => given.ok()?.ok()?.clone(),
+            () = self.cancelled(1) => None,
+        }
+    }
+
     /// Returns if the run has been without followers for a while, unless it is approved.
     pub async fn deserted(&self) {
         let mut last_seen = Instant::now();
@@ -178,12 +198,19 @@ impl LiveRun {
         [self.log.borrow().updates.as_slice(), &[self.encode(last)]].concat().concat().into()
     }
 
+    pub fn end(&self, info: RunInfo, last: Kind) {
+        self.describe(|shown| *shown = info);
+        self.publish(last);
+        self.complete();
+    }
+
     pub fn complete(&self) {
         self.log.send_modify(|log| log.is_complete = true);
+        self.ended.cancel();
     }
 
     pub async fn completed(&self) {
-        let _ = self.log.subscribe().wait_for(|log| log.is_complete).await;
+        self.ended.cancelled().await;
     }
 
     pub fn follow(&self, request: &FollowRequest) -> impl Stream<Item = Update> + use<> {

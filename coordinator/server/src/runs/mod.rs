@@ -3,28 +3,33 @@
 mod archive;
 mod execute;
 mod files;
+mod job;
 mod live;
 mod measure;
 mod takeover;
+mod trail;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 pub use archive::Archive;
-pub use execute::{Job, Work};
+use bytes::Bytes;
 pub use files::RunFiles;
 use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
-use hectare_proto::cluster::{FollowRequest, RunInfo, Update};
+use hectare_proto::cluster::{FollowRequest, Operation, RunInfo, Update};
+use hectare_proto::stored::Holdings;
 use hectare_run::Load;
 use hectare_telemetry::trace::Span;
+pub use job::{Job, Work};
 pub use live::LiveRun;
 use measure::{attributes, note_end};
 use takeover::Heritage;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tonic::Status;
+pub use trail::Trail;
 
 use crate::api::status;
 use crate::crew::Crew;
@@ -64,7 +69,7 @@ impl Runs {
         // Apart from the call, which ends wherever it is if its caller goes away.
         let start = async move {
             let started =
-                self.archive.begin(&live, &job.tree).await.map_err(status).and_then(|()| self.spawn(job, &live, None));
+                self.archive.begin(&live, &job).await.map_err(status).and_then(|()| self.spawn(job, &live, None));
             if started.is_err() {
                 lock(&self.live).remove(&live.id);
                 self.archive.forget(&live.id);
@@ -122,6 +127,25 @@ impl Runs {
         }
     }
 
+    /// Those that will want the state's lock before this one.
+    fn ahead_of(&self, run: &LiveRun) -> Vec<Arc<LiveRun>> {
+        let live = lock(&self.live);
+        let earlier = live.range(..run.id.clone()).map(|(_, other)| other).filter(|other| other.state == run.state);
+        earlier
+            .filter(|other| matches!(other.info().operation(), Operation::Apply | Operation::Import))
+            .cloned()
+            .collect()
+    }
+
+    /// Nobody may hear that a run is over while another coordinator could still take it up. If etcd stays out of reach,
+    /// this one loses its lease, and that is what happens.
+    async fn record_end(&self, info: &RunInfo, log: Bytes, holdings: &Holdings, plan_timestamp: Option<u64>) {
+        while let Err(error) = self.archive.finish(info.clone(), log.clone(), holdings, plan_timestamp).await {
+            tracing::warn!(%error, run = info.id, "cannot record the run's end");
+            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        }
+    }
+
     fn admit(&self, job: &Job) -> Result<Arc<LiveRun>, Status> {
         let (mut runs, limit) = (lock(&self.live), usize::from(self.limits.max_queued_runs));
         if self.is_closed.load(Ordering::Relaxed) {
@@ -142,7 +166,7 @@ impl Runs {
         let (runs, live) = (self.clone(), live.clone());
         let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
         let carry_out = move || {
-            let span = Span::continuing(&job.trace_context, || ("run".into(), attributes(&live.info())));
+            let span = Span::continuing(&job.submission.trace_context, || ("run".into(), attributes(&live.info())));
             let _inside = span.enter();
             actix::System::new().block_on(execute::execute(job, &runs, &live, heritage));
             note_end(&live.info(), &span);

@@ -1,58 +1,70 @@
-//! Finishing the applies that the last leader left, and storing what the next one would need for that.
+//! Taking up the runs that the last leader left. One that had a plan to apply goes on with it; any other starts again.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use async_trait::async_trait;
-use hectare_model::{Record, State};
+use anyhow::Context;
+use hectare_lang::{Diagnostic, Sources};
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{Entry, Finished, RunInfo, Status};
-use hectare_proto::stored::{Holdings, Resumption};
-use hectare_store::{LockRequest, Store, StoreError};
+use hectare_proto::cluster::{Finished, RunInfo, Status, Submission, diagnostics_to_wire};
+use hectare_proto::stored::{Holdings, Progress, Resumption};
+use hectare_store::{LockRequest, Store};
 
-use super::{Job, LiveRun, RunFiles, Runs};
+use super::{Job, LiveRun, Runs};
 use crate::api::submission;
 use crate::lock;
 use crate::states::{EtcdStore, Place};
-use crate::storage::Stored;
-use crate::tokens::Tokens;
+use crate::tokens::{Caller, Tokens};
 
-/// What a resumed run starts with.
+const NO_SECRETS: &str =
+    "it needs ephemeral variables or a forwarded environment, and its submitter is not there to give them";
+
+/// What a run with a plan is resumed with.
 pub(super) struct Heritage {
     /// Locked.
     pub store: Arc<EtcdStore>,
-    pub changes: Vec<Entry>,
+    pub progress: Progress,
+    pub entries: u64,
+    /// Why it can only collect what was done, and end.
+    pub obstacle: Option<&'static str>,
+}
+
+struct Recalled {
+    submitter: Arc<Caller>,
+    submission: Submission,
+    needs_secrets: bool,
+    progress: Progress,
+    entries: u64,
 }
 
 impl Runs {
-    /// Returns once each of those applies holds its lock again.
+    /// Returns once each run that had a plan holds its lock again.
     pub async fn take_over(self: &Arc<Self>, tokens: &Tokens) -> anyhow::Result<()> {
+        let mut taken = Vec::new();
         for (info, resumption) in self.archive.interrupted() {
             let live = Arc::new(LiveRun::of(info.clone()));
-            let store = self.states.store(Place::new(live.state.clone())?, &live.lock_id());
-            let request =
-                LockRequest { operation: "apply".into(), who: info.submitted_by.clone(), timeout: Duration::ZERO };
-            // A record can be out of date, and its state be another run's by now. The newest comes first.
-            let is_its = store.lock(&request).await.is_ok() && self.states.was_holding(&live.lock_id());
-            self.crew.veterans.expect(&live.id);
+            let had_plan = matches!(info.status(), Status::AwaitingApproval | Status::Applying);
+            let store = if had_plan { self.lock_again(&live).await? } else { None };
+            live.notice("Another coordinator has taken the run over.".into());
             lock(&self.live).insert(live.id.clone(), live.clone());
-            live.notice("Another coordinator has taken over, and waits for the tasks that were running.".into());
-            match self.recall(&info, resumption.filter(|_| is_its), tokens).await {
-                Ok((job, changes)) => self.spawn(job, &live, Some(Heritage { store, changes }))?,
-                Err(cause) => {
-                    live.notice(format!("It cannot finish the run: {cause:#}."));
-                    tokio::spawn(self.clone().abandon(live, store));
-                }
-            }
+            let recalled = self.recall(&info, resumption.filter(|_| store.is_some() == had_plan), tokens).await;
+            taken.push(self.clone().take_up(live, store, recalled));
         }
+        self.states.clear_inherited_locks().await?;
+        self.crew.veterans.begin();
+        taken.into_iter().for_each(|run| drop(tokio::spawn(run)));
         Ok(())
     }
 
-    /// Waits for the last leader's workers, and stores what they made.
-    pub(super) async fn gather(&self, live: &LiveRun, store: &EtcdStore) -> Stored<()> {
-        let (receipts, idle) = self.crew.veterans.wait(&live.id).await;
-        store.settle(&receipts, &idle).await
+    /// None if the lock was no longer the run's.
+    async fn lock_again(&self, live: &LiveRun) -> anyhow::Result<Option<Arc<EtcdStore>>> {
+        if !self.states.was_holding(&live.lock_id()) {
+            return Ok(None);
+        }
+        let (info, store) = (live.info(), self.states.store(Place::new(live.state.clone())?, &live.lock_id()));
+        store.lock(&LockRequest { operation: "apply".into(), who: info.submitted_by, timeout: Duration::ZERO }).await?;
+        self.crew.veterans.expect(&live.id, &live.state.name);
+        Ok(Some(store))
     }
 
     async fn recall(
@@ -60,66 +72,72 @@ impl Runs {
         info: &RunInfo,
         resumption: Option<Resumption>,
         tokens: &Tokens,
-    ) -> anyhow::Result<(Job, Vec<Entry>)> {
-        use anyhow::Context;
-        let resumption =
-            resumption.context("it was cancelled, or needs ephemeral variables or a forwarded environment")?;
+    ) -> anyhow::Result<Recalled> {
+        let resumption = resumption.context("it was being cancelled, or there was no room to keep its files")?;
         let submitter = tokens.named(&resumption.token).context("its token has been revoked")?;
-        let (submission, changes) = self.archive.recall(info, &resumption).await?;
-        Ok((submission::job(submitter, submission).map_err(hectare_cluster::describe)?, changes))
+        let (submission, progress, entries) = self.archive.recall(info, &resumption).await?;
+        Ok(Recalled { submitter, submission, needs_secrets: resumption.needs_secrets, progress, entries })
     }
 
-    async fn abandon(self: Arc<Self>, live: Arc<LiveRun>, store: Arc<EtcdStore>) {
-        let gathered = self.gather(&live, &store).await.and(store.unlock().await);
-        live.describe(|info| (info.status, info.finished_at) = (Status::Abandoned.into(), Some(crate::now())));
-        let finished = Kind::Finished(Finished { status: Status::Abandoned.into(), ..Finished::default() });
-        let log = live.log_ending_with(finished.clone());
-        if let Err(error) = self.archive.finish(live.info(), log, Holdings::default(), None).await.and(gathered) {
-            tracing::warn!(%error, run = live.id, "cannot close an abandoned run");
+    async fn take_up(
+        self: Arc<Self>,
+        live: Arc<LiveRun>,
+        store: Option<Arc<EtcdStore>>,
+        recalled: anyhow::Result<Recalled>,
+    ) {
+        let spawned = async {
+            let (job, heritage) = self.prepare(&live, store.clone(), recalled?).await?;
+            self.spawn(job, &live, heritage).map_err(hectare_cluster::describe)
+        };
+        if let Err(cause) = spawned.await {
+            self.abandon(&live, store, &format!("{cause:#}")).await;
         }
-        live.publish(finished);
-        live.complete();
+    }
+
+    async fn prepare(
+        &self,
+        live: &LiveRun,
+        store: Option<Arc<EtcdStore>>,
+        recalled: Recalled,
+    ) -> anyhow::Result<(Job, Option<Heritage>)> {
+        let Recalled { submitter, mut submission, needs_secrets, progress, entries } = recalled;
+        if needs_secrets && !submission.detached {
+            submission.secrets = live.resupplied().await;
+        }
+        let obstacle = (needs_secrets && submission.secrets.is_none()).then_some(NO_SECRETS);
+        if store.is_none() {
+            anyhow::ensure!(obstacle.is_none(), NO_SECRETS);
+            self.archive.forget_progress(&live.id).await?;
+        }
+        let job = tokio::task::spawn_blocking(|| submission::job(submitter, submission)).await?;
+        Ok((
+            job.map_err(hectare_cluster::describe)?,
+            store.map(|store| Heritage { store, progress, entries, obstacle }),
+        ))
+    }
+
+    async fn abandon(&self, live: &LiveRun, store: Option<Arc<EtcdStore>>, cause: &str) {
+        if let Some(store) = &store {
+            let legacy = self.crew.veterans.wait(&live.id).await;
+            // Failing this, the workers show their receipts again.
+            let _ = store.settle(&Vec::from_iter(legacy.receipts.into_values()), &legacy.idle).await;
+            self.crew.veterans.release(&live.id);
+        }
+        let status = if live.is_cancelled() { Status::Cancelled } else { Status::Abandoned }.into();
+        let info = RunInfo { status, finished_at: Some(crate::now()), ..live.info() };
+        let diagnostics = diagnostics_to_wire(cut_off(cause).into(), &Sources::default());
+        let finished = Kind::Finished(Finished { status, diagnostics, ..Finished::default() });
+        self.record_end(&info, live.log_ending_with(finished.clone()), &Holdings::default(), None).await;
+        if let Some(store) = store {
+            let _ = store.unlock().await;
+        }
+        live.end(info, finished);
         lock(&self.live).remove(&live.id);
     }
 }
 
-/// A run's store. Before a result goes into the journal, the changes to files that came with it are stored.
-pub(super) struct WithFiles {
-    pub store: Arc<EtcdStore>,
-    pub runs: Arc<Runs>,
-    pub live: Arc<LiveRun>,
-    pub files: Arc<RunFiles>,
-    pub noted_changes: AtomicUsize,
-}
-
-#[async_trait]
-impl Store for WithFiles {
-    async fn read(&self) -> Stored<Option<State>> {
-        self.store.read().await
-    }
-
-    async fn lock(&self, request: &LockRequest) -> Stored<()> {
-        self.store.lock(request).await
-    }
-
-    async fn unlock(&self) -> Stored<()> {
-        self.store.unlock().await
-    }
-
-    async fn append(&self, records: Vec<Record>) -> Stored<()> {
-        let (changes, position) = self.files.changes_since(self.noted_changes.load(Ordering::Relaxed), None);
-        if !changes.is_empty() {
-            match self.runs.archive.note_changes(&self.live, position, changes).await {
-                // With no room for blobs, the run gives up its failover rather than its journal.
-                Err(StoreError::Refused(_)) => self.runs.archive.commit_to_apply(&self.live, None).await?,
-                other => other?,
-            }
-            self.noted_changes.store(position, Ordering::Relaxed);
-        }
-        self.store.append(records).await
-    }
-
-    async fn write(&self, state: Arc<State>) -> Stored<()> {
-        self.store.write(state).await
-    }
+pub(super) fn cut_off(cause: &str) -> Diagnostic {
+    let detail =
+        format!("Its coordinator ended, and the next cannot finish it: {cause}. What it had done is in the state.");
+    Diagnostic::error("The run was cut off", detail).hint("run it again; `hectare recover` lists any object in doubt")
 }

@@ -11,14 +11,14 @@ use tokio::sync::OwnedMutexGuard;
 
 use super::Place;
 use crate::lock;
-use crate::storage::{Etcd, Stored, Write};
+use crate::storage::{Etcd, Found, Stored, Write};
 
 pub(super) struct Locks {
     etcd: Arc<Etcd>,
     /// By key.
     queues: Mutex<HashMap<String, Weak<Queue>>>,
-    /// The ids of those that the last leader left.
-    pub inherited: Vec<String>,
+    /// Those that the last leader left.
+    inherited: Vec<Found<Lock>>,
     runtime: Handle,
 }
 
@@ -42,11 +42,21 @@ pub(super) struct Held {
 }
 
 impl Locks {
-    /// Clears the locks that the last leader left. Its applies take theirs again before anyone else is served.
     pub async fn inherit(etcd: Arc<Etcd>) -> Stored<Locks> {
-        let inherited = etcd.list::<Lock>("locks/", 0).await?.into_iter().map(|left| left.value.id).collect();
-        etcd.commit(Write::default().delete_all(&etcd, "locks/")).await?;
+        let inherited = etcd.list("locks/", 0).await?;
         Ok(Locks { etcd, queues: Mutex::default(), inherited, runtime: Handle::current() })
+    }
+
+    pub fn was_holding(&self, holder: &str) -> bool {
+        self.inherited.iter().any(|left| left.value.id == holder)
+    }
+
+    /// Removes those that nobody has taken again. Nobody else may have been served yet.
+    pub async fn clear_inherited(&self) -> Stored<()> {
+        for left in self.inherited.iter().filter(|left| lock(&self.queue(&left.key).holder).is_none()) {
+            self.etcd.commit(Write::default().delete(&self.etcd, &left.key)).await?;
+        }
+        Ok(())
     }
 
     pub async fn acquire(&self, place: &Place, mut record: Lock, patience: Duration) -> Stored<Held> {

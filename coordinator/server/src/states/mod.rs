@@ -89,7 +89,11 @@ impl States {
 
     /// Whether it held a lock when this coordinator began to lead.
     pub fn was_holding(&self, holder: &str) -> bool {
-        self.locks.inherited.iter().any(|id| id == holder)
+        self.locks.was_holding(holder)
+    }
+
+    pub async fn clear_inherited_locks(&self) -> Stored<()> {
+        self.locks.clear_inherited().await
     }
 
     /// Who holds the lock, in words.

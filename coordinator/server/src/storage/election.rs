@@ -1,11 +1,16 @@
 //! Becoming and staying the one coordinator that leads.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
-use etcd_client::{Certificate, Client, Compare, CompareOp, ConnectOptions, Identity, TlsOptions};
-use tokio::time::{sleep, timeout};
+use etcd_client::{
+    Certificate, Client, Compare, CompareOp, ConnectOptions, GetOptions, Identity, SortOrder, SortTarget, TlsOptions,
+};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use hectare_cluster::link::VERSION;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Etcd, Keyring};
 use crate::options::{EtcdOptions, read};
@@ -22,18 +27,23 @@ pub struct Candidate {
 
 impl Candidate {
     pub async fn connect(options: &EtcdOptions) -> anyhow::Result<Candidate> {
-        let settings = connect_options(options)?;
+        let password = || std::env::var("HECTARE_ETCD_PASSWORD").context("--etcd-user needs HECTARE_ETCD_PASSWORD");
+        let login = options.user.clone().map(|user| password().map(|password| (user, password))).transpose()?;
+        // One client for all attempts: in a new one, a member that is down always answers before the others can.
+        let client =
+            Client::connect(&options.endpoints, Some(connect_options(options)?)).await.context("cannot use --etcd")?;
         let attempt = || async {
-            let mut client = Client::connect(&options.endpoints, Some(settings.clone())).await?;
-            let lease = client.lease_grant(LEASE.as_secs() as i64, None).await?.id();
-            Ok((client, lease))
+            client.clone().update_user(login.clone()).await?;
+            client.clone().lease_grant(LEASE.as_secs() as i64, None).await
         };
-        let (client, lease) = loop {
-            match timeout(LEASE / 2, attempt()).await {
-                Ok(Ok(connected)) => break connected,
+        let lease = loop {
+            let cause = match timeout(LEASE / 2, attempt()).await {
+                Ok(Ok(granted)) => break granted.id(),
                 Ok(Err(error)) if !super::etcd::is_transient(&error) => return Err(error).context("etcd refused"),
-                _ => tracing::warn!("waiting for etcd at {}", options.endpoints.join(" or ")),
-            }
+                Ok(Err(error)) => super::etcd::describe(&error),
+                Err(_) => "no answer".into(),
+            };
+            tracing::warn!("waiting for etcd at {}: {cause}", options.endpoints.join(" or "));
             sleep(RENEWAL_PERIOD).await;
         };
         Ok(Candidate { client, lease, prefix: options.prefix.trim_end_matches('/').into(), quota: options.quota })
@@ -42,9 +52,9 @@ impl Candidate {
     /// Waits for as long as another leads. A lease is not mutual exclusion, so every write checks the election's key.
     pub async fn campaign(&self, keyring: Arc<Keyring>) -> anyhow::Result<Etcd> {
         tracing::info!("waiting to lead");
-        let election = format!("{}/leader", self.prefix);
+
         let won = loop {
-            match self.client.clone().campaign(election.as_str(), "", self.lease).await {
+            match self.client.clone().campaign(self.election(), VERSION, self.lease).await {
                 Err(error) if super::etcd::is_transient(&error) => sleep(RENEWAL_PERIOD).await,
                 other => break other.context("cannot hold an election in etcd")?,
             }
@@ -56,17 +66,33 @@ impl Candidate {
 
     /// Returns when the lease has run out, or may have: another could be leading by then.
     pub async fn keep_lease(&self) {
-        let mut renewed = Instant::now();
-        while renewed.elapsed() < LEASE {
-            let asked = Instant::now();
-            match timeout(LEASE / 4, super::etcd::persist(|| self.renew())).await {
-                Ok(Ok(true)) => renewed = asked,
-                Ok(Ok(false)) => return,
-                Ok(Err(error)) => tracing::warn!(%error, "cannot renew the lease"),
-                Err(_) => tracing::warn!("etcd has not renewed the lease"),
+        let (mut renewed, mut next, mut attempts) = (Instant::now(), Instant::now(), FuturesUnordered::new());
+        // A member that is cut off answers nothing, so no attempt waits for the one before.
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(renewed + LEASE) => return,
+                Some((asked, answer)) = attempts.next() => match answer {
+                    Ok(Ok(true)) => renewed = renewed.max(asked),
+                    Ok(Ok(false)) => return,
+                    Ok(Err(error)) => tracing::debug!(%error, "cannot renew the lease"),
+                    Err(_) => tracing::debug!("a member of etcd has not renewed the lease"),
+                },
+                () = sleep_until(next) => {
+                    let (asked, is_overdue) = (Instant::now(), renewed.elapsed() > 2 * RENEWAL_PERIOD);
+                    next = asked + if is_overdue { RENEWAL_PERIOD / 4 } else { RENEWAL_PERIOD };
+                    attempts.push(async move { (asked, timeout(LEASE, self.renew()).await) });
+                }
             }
-            tokio::time::sleep_until((asked + RENEWAL_PERIOD).into()).await;
         }
+    }
+
+    /// Whether the next to lead is waiting, and has this version, as the workers must.
+    pub async fn has_heir(&self) -> bool {
+        let in_line = GetOptions::new().with_prefix().with_sort(SortTarget::Create, SortOrder::Ascend);
+        let ask = || async { self.client.clone().get(self.election() + "/", Some(in_line.clone())).await };
+        let Ok(Ok(answer)) = timeout(LEASE / 2, super::etcd::persist(ask)).await else { return false };
+        answer.kvs().get(1).is_some_and(|next| next.value() == VERSION.as_bytes())
     }
 
     /// Lets the next one lead at once.
@@ -84,12 +110,16 @@ impl Candidate {
 
     /// None if this one leads.
     pub async fn leaders_address(&self) -> anyhow::Result<Option<String>> {
-        let leader = self.client.clone().leader(format!("{}/leader", self.prefix)).await?;
+        let leader = self.client.clone().leader(self.election()).await?;
         let Some(lease) = leader.kv().map(|kv| kv.lease()).filter(|lease| *lease != self.lease) else {
             return Ok(None);
         };
         let found = self.client.clone().get(self.address_key(lease), None).await?;
         Ok(found.kvs().first().map(|kv| String::from_utf8_lossy(kv.value()).into()))
+    }
+
+    fn election(&self) -> String {
+        format!("{}/leader", self.prefix)
     }
 
     fn address_key(&self, lease: i64) -> String {
@@ -108,12 +138,10 @@ impl Candidate {
 fn connect_options(options: &EtcdOptions) -> anyhow::Result<ConnectOptions> {
     let mut settings = ConnectOptions::new()
         .with_connect_timeout(Duration::from_secs(2))
-        .with_keep_alive(Duration::from_secs(10), Duration::from_secs(10))
-        .with_require_leader(true);
-    if let Some(user) = &options.user {
-        let password = std::env::var("HECTARE_ETCD_PASSWORD").context("--etcd-user needs HECTARE_ETCD_PASSWORD")?;
-        settings = settings.with_user(user, password).with_auto_token_refresh(true);
-    }
+        // etcd hangs up on a client that pings more often than every five seconds.
+        .with_keep_alive(Duration::from_secs(6), Duration::from_secs(4))
+        .with_require_leader(true)
+        .with_auto_token_refresh(options.user.is_some());
     if options.endpoints.iter().any(|url| url.starts_with("https://")) {
         let mut tls = match &options.ca {
             Some(authority) => TlsOptions::new().ca_certificate(Certificate::from_pem(read(authority)?)),

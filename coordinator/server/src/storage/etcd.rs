@@ -20,7 +20,9 @@ const MOST_BYTES: usize = 1200 << 10;
 const PAGE: i64 = 256;
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The client picks a member at random for each call, so with one down the first few attempts follow at once.
-const PAUSES_MS: [u64; 13] = [0, 0, 0, 0, 0, 10, 20, 50, 100, 200, 400, 800, 1600];
+const FIRST_PAUSES_MS: [u64; 10] = [0, 0, 0, 0, 0, 10, 20, 50, 100, 200];
+const PAUSE_MS: u64 = 300;
+/// Longer than the lease, so that no run fails for an outage that its coordinator survives.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Etcd {
@@ -216,7 +218,8 @@ impl Shelf for Etcd {
 /// Tries again if a member is down or the cluster is electing: the client goes on to another.
 pub(super) async fn persist<T, F: Future<Output = Result<T, etcd_client::Error>>>(call: impl Fn() -> F) -> Stored<T> {
     let (mut cause, start) = (String::new(), Instant::now());
-    for pause in PAUSES_MS.into_iter().take_while(|_| start.elapsed() < PATIENCE) {
+    let pauses = FIRST_PAUSES_MS.into_iter().chain(std::iter::repeat(PAUSE_MS));
+    for pause in pauses.take_while(|_| start.elapsed() < PATIENCE) {
         if pause > 0 {
             tokio::time::sleep(Duration::from_millis(pause)).await;
         }
@@ -239,7 +242,7 @@ pub(super) fn is_transient(error: &etcd_client::Error) -> bool {
     }
 }
 
-fn describe(error: &etcd_client::Error) -> String {
+pub(super) fn describe(error: &etcd_client::Error) -> String {
     match error {
         etcd_client::Error::GRpcStatus(status) => status.message().to_owned(),
         other => other.to_string(),

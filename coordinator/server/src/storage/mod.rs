@@ -1,5 +1,6 @@
 //! All that the coordinator stores, encrypted: records in etcd, and chunks in etcd or in a blob store.
 
+mod bucket;
 mod election;
 mod etcd;
 mod keyring;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use anyhow::Context;
 pub use election::Candidate;
 pub use etcd::{Etcd, Found, Write};
+use futures::future::OptionFuture;
 use hectare_store::StoreError;
 pub use keyring::Keyring;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -36,7 +38,7 @@ impl Storage {
     pub async fn open(etcd: Etcd, blobs: Option<&str>) -> anyhow::Result<Storage> {
         let etcd = Arc::new(etcd);
         let naming_key = naming_key(&etcd).await?;
-        let elsewhere = blobs.map(shelf::open).transpose().context("cannot use --blobs")?;
+        let elsewhere = OptionFuture::from(blobs.map(shelf::open)).await.transpose().context("cannot use --blobs")?;
         if etcd.keyring.has_old_keys() {
             for shelf in elsewhere.iter().cloned().chain([etcd.clone() as Arc<dyn Shelf>]) {
                 let count =

@@ -1,4 +1,4 @@
-//! A place for sealed values by name: etcd, or a folder.
+//! A place for sealed values by name: etcd, a folder, or a bucket.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_store::StoreError;
 
+use super::bucket::Bucket;
 use super::{Keyring, Stored, compute};
 
 /// Names are parts joined by slashes, and no part needs escaping.
@@ -21,12 +22,15 @@ pub trait Shelf: Send + Sync {
     async fn remove(&self, keys: &[String]) -> Stored<()>;
 }
 
-pub(super) fn open(place: &str) -> anyhow::Result<Arc<dyn Shelf>> {
-    if let Some((scheme, _)) = place.split_once("://") {
-        anyhow::bail!("{scheme}:// is not supported; give a folder");
+pub(super) async fn open(place: &str) -> anyhow::Result<Arc<dyn Shelf>> {
+    match place.split_once("://") {
+        Some(("s3", place)) => Ok(Arc::new(Bucket::open(place).await?)),
+        Some((scheme, _)) => anyhow::bail!("{scheme}:// is not supported; give a folder, or s3://BUCKET/PREFIX"),
+        None => {
+            std::fs::create_dir_all(place)?;
+            Ok(Arc::new(Folder(Path::new(place).canonicalize()?)))
+        }
     }
-    std::fs::create_dir_all(place)?;
-    Ok(Arc::new(Folder(Path::new(place).canonicalize()?)))
 }
 
 /// Seals anew all that an old key sealed, and counts it. Nothing else may be writing. It can be cut off and repeated.
@@ -41,6 +45,11 @@ pub(super) async fn reseal(shelf: &dyn Shelf, keyring: &Keyring) -> Stored<usize
         shelf.put(fresh).await?;
     }
     Ok(count)
+}
+
+/// Only blobs are kept outside etcd, and their place may hold other things beside them.
+pub(super) fn within_blobs(prefix: &str) -> &str {
+    if prefix.is_empty() { "blobs/" } else { prefix }
 }
 
 struct Folder(PathBuf);
@@ -93,8 +102,7 @@ impl Shelf for Folder {
     }
 
     async fn keys(&self, prefix: &str) -> Stored<Vec<String>> {
-        // Only blobs are kept here, and the folder may hold other things beside them.
-        let prefix = if prefix.is_empty() { "blobs/" } else { prefix }.to_owned();
+        let prefix = within_blobs(prefix).to_owned();
         self.with(move |base| {
             let mut keys = Vec::new();
             let start = base.join(prefix);

@@ -1,6 +1,7 @@
 //! A backend's arguments: checked against those that hectare implements, and completed from the environment.
 
 mod arguments;
+mod values;
 
 use std::collections::BTreeMap;
 use std::env;

@@ -73,6 +73,14 @@ pub fn chunks_of(entries: &[Entry]) -> impl Iterator<Item = &bytes::Bytes> {
     })
 }
 
+/// What lies below one root, moved to below another. All else stays where it is.
+pub fn rebase(entry: Entry, old_root: &str, new_root: &str) -> Entry {
+    match is_within(&entry.path, old_root) {
+        true => Entry { path: format!("{new_root}{}", &entry.path[old_root.len()..]), ..entry },
+        false => entry,
+    }
+}
+
 pub fn check_size(entries: usize, bytes: u64) -> anyhow::Result<()> {
     let hint = "name what the run does not need in .terraformignore";
     ensure!(entries <= MOST_ENTRIES, "the run's files pass the limit of {MOST_ENTRIES} in number; {hint}");

@@ -27,6 +27,11 @@ impl MemoryBudget {
         MemoryBudget { limit: bytes, used: AtomicU64::new(0), waiting: AtomicUsize::new(0), last_admission }
     }
 
+    /// The bytes in use, and the limit.
+    pub fn usage(&self) -> (u64, u64) {
+        (self.used.load(Relaxed), self.limit)
+    }
+
     /// The estimate may change during the wait.
     pub(super) async fn admit(self: &Arc<Self>, estimate: impl Fn() -> u64) -> Share {
         let arrival = Instant::now();

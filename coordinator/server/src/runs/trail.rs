@@ -1,0 +1,78 @@
+//! What a run leaves for the next leader beside its journal: changes to files, and the deeds of workers that are gone.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hectare_model::{Deeds, Record, State};
+use hectare_store::{LockRequest, Store, StoreError};
+use tokio::sync::Mutex;
+
+use super::{LiveRun, RunFiles, Runs};
+use crate::states::EtcdStore;
+use crate::storage::Stored;
+
+pub struct Trail {
+    runs: Arc<Runs>,
+    pub live: Arc<LiveRun>,
+    pub files: Arc<RunFiles>,
+    noted: Mutex<Noted>,
+}
+
+struct Noted {
+    changes: usize,
+    entries: u64,
+}
+
+/// A run's store. Before a result goes into the journal, the changes to files that came with it are stored.
+pub(super) struct WithFiles(pub Arc<EtcdStore>, pub Arc<Trail>);
+
+impl Trail {
+    /// Earlier leaders have written `entries`.
+    pub(super) fn new(runs: Arc<Runs>, live: Arc<LiveRun>, files: Arc<RunFiles>, entries: u64) -> Trail {
+        Trail { runs, live, files, noted: Mutex::new(Noted { changes: 0, entries }) }
+    }
+
+    /// Stores those, and the changes to files since the last call.
+    pub async fn note(&self, deeds: &Deeds) -> Stored<()> {
+        let mut noted = self.noted.lock().await;
+        let (mut progress, changes) = self.files.progress_since(noted.changes);
+        if progress.changes.is_empty() && deeds.is_empty() {
+            return Ok(());
+        }
+        progress.deeds = Some(deeds.into());
+        // Every attempt has its own number, so one that arrives late cannot replace a later one.
+        noted.entries += 1;
+        match self.runs.archive.note_progress(&self.live, noted.entries, &progress).await {
+            // With no room for blobs, the run gives up its failover rather than its journal.
+            Err(StoreError::Refused(_)) => self.runs.archive.give_up_failover(&self.live).await?,
+            other => other?,
+        }
+        noted.changes = changes;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Store for WithFiles {
+    async fn read(&self) -> Stored<Option<State>> {
+        self.0.read().await
+    }
+
+    async fn lock(&self, request: &LockRequest) -> Stored<()> {
+        self.0.lock(request).await
+    }
+
+    async fn unlock(&self) -> Stored<()> {
+        self.0.unlock().await
+    }
+
+    async fn append(&self, records: Vec<Record>) -> Stored<()> {
+        self.1.note(&Deeds::default()).await?;
+        self.0.append(records).await
+    }
+
+    async fn write(&self, state: Arc<State>) -> Stored<()> {
+        self.1.note(&Deeds::default()).await?;
+        self.0.write(state).await
+    }
+}

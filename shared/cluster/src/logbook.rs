@@ -1,0 +1,76 @@
+//! What a worker remembers of one run's tasks, for a coordinator that never got their outcomes. It does no I/O.
+
+use std::collections::BTreeMap;
+
+use hectare_model::{Deeds, Fate, Made, Outcome, Receipt, Reply, Task, TaskId};
+use hectare_value::Str;
+use rustc_hash::FxHashMap;
+
+/// Every create that was begun has a receipt here until its result is durable.
+#[derive(Default)]
+pub struct Logbook {
+    creating: FxHashMap<TaskId, Task>,
+    receipts: BTreeMap<TaskId, Receipt>,
+    witness: Witness,
+}
+
+/// Follows the deeds among tasks.
+#[derive(Default)]
+pub struct Witness {
+    running: FxHashMap<TaskId, Str>,
+    pub deeds: Deeds,
+}
+
+impl Logbook {
+    /// From the receipts that an earlier process saved. They need not be all that it had.
+    pub fn recovered(receipts: impl IntoIterator<Item = (TaskId, Receipt)>) -> Logbook {
+        Logbook { receipts: receipts.into_iter().collect(), ..Logbook::default() }
+    }
+
+    /// Before the task starts. Until its outcome comes, a create may or may not have happened.
+    pub fn begin(&mut self, task: &Task) {
+        self.witness.begin(task);
+        if let Some(receipt) = Receipt::of(task, &Outcome { id: task.id, reply: Reply::Lost, findings: Vec::new() }) {
+            self.receipts.insert(task.id, receipt);
+            self.creating.insert(task.id, task.clone());
+        }
+    }
+
+    /// Gives the receipt to save before the outcome is sent, if the task was a create.
+    pub fn end(&mut self, outcome: &Outcome) -> Option<&Receipt> {
+        self.witness.end(outcome);
+        let receipt = Receipt::of(&self.creating.remove(&outcome.id)?, outcome)?;
+        Some(self.receipts.entry(outcome.id).insert_entry(receipt).into_mut())
+    }
+
+    /// Whether the receipt is gone. That of an unanswered create stays, or it would seem never to have been sent.
+    pub fn forget(&mut self, task: TaskId) -> bool {
+        let is_answered = self.receipts.get(&task).is_some_and(|receipt| !matches!(receipt.made, Made::Unknown));
+        is_answered && self.receipts.remove(&task).is_some()
+    }
+
+    pub fn receipts(&self) -> impl Iterator<Item = &Receipt> {
+        self.receipts.values()
+    }
+
+    pub fn deeds(&self) -> &Deeds {
+        &self.witness.deeds
+    }
+}
+
+impl Witness {
+    pub fn begin(&mut self, task: &Task) {
+        if let Some(deed) = task.deed() {
+            self.deeds.fates.insert(deed.clone(), Fate::Unanswered);
+            self.running.insert(task.id, deed.clone());
+        }
+    }
+
+    pub fn end(&mut self, outcome: &Outcome) {
+        let Some(deed) = self.running.remove(&outcome.id) else { return };
+        match Fate::of(outcome) {
+            Some(fate) => self.deeds.fates.insert(deed, fate),
+            None => self.deeds.fates.remove(&deed),
+        };
+    }
+}
