@@ -348,10 +348,13 @@ impl World {
         };
         if self.workers[id].health == Health::Well {
             self.workers[id].health = health;
-            if health == Health::Well {
+            // One that drains can be gone before its silence is noticed.
+            if health == Health::Well || self.chance.gen_bool(0.3) {
                 coordinator.scheduler.worker_draining(WorkerId(id as u32));
             } else {
                 coordinator.scheduler.worker_unreachable(WorkerId(id as u32));
+            }
+            if health != Health::Well {
                 self.after(LEASE, Event::LeaseEnds(WorkerId(id as u32)));
             }
             self.start_worker(coordinator);

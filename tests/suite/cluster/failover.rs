@@ -117,6 +117,29 @@ fn provisioners_and_their_files_outlast_two_leaders() {
 }
 
 #[test]
+fn a_resumed_apply_makes_each_update_and_replacement_that_is_left() {
+    let mut cluster = Cluster::with_workers(1);
+    let cloud = Cloud(cluster.path("cloud"));
+    let main = |value: &str| {
+        let replaced =
+            format!("resource \"fake_thing\" \"replaced\" {{\ncount = 12\nname = \"{value}${{count.index}}\"\n}}");
+        let updated = format!("value = sensitive(\"<{value} é>\")\ncount =");
+        things(&cloud, "t", 12).replace("count =", &updated) + "\n" + &replaced
+    };
+    let folder = cluster.folder("changed", &main("old"));
+    folder.apply();
+    folder.write("main.tf", &main("new"));
+    cloud.hold();
+    let mut submitter = Process::start(&mut folder.command(&["apply", "-auto-approve"]), cluster.path("submitter.log"));
+    eventually("the first writes are sent", || cloud.calls_to("update").len() + cloud.calls_to("delete").len() == 10);
+    cluster.restart_coordinator();
+    cloud.release();
+    assert_eq!(submitter.exit_code(), Some(0), "{}", cluster.log("submitter"));
+    assert!(cluster.log("submitter").contains("12 added, 12 changed, 12 destroyed"), "{}", cluster.log("submitter"));
+    assert_eq!((cloud.objects().len(), folder.run(&["plan", "-detailed-exitcode"]).code), (24, Some(0)));
+}
+
+#[test]
 fn a_provisioner_that_fails_with_no_leader_fails_the_resumed_apply() {
     let mut cluster = Cluster::with_workers(1);
     let folder = cluster.folder("failing", &gate(&cluster).replace("done\"", "done; false\""));

@@ -5,6 +5,7 @@ mod chaos;
 mod failover;
 mod faults;
 mod files;
+mod formats;
 mod placement;
 mod relay;
 mod runs;

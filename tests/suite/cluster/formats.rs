@@ -1,0 +1,63 @@
+//! What earlier coordinators left in etcd must always open. `tests/formats/README.md` says what it holds.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hectare_tests::cluster::Cluster;
+use hectare_tests::network::run;
+use hectare_tests::repository;
+
+#[test]
+fn every_etcd_opens_and_its_runs_go_on() {
+    let versions: Vec<_> =
+        fs::read_dir(repository("tests/formats/etcd")).unwrap().map(|it| it.unwrap().path()).collect();
+    assert!(!versions.is_empty());
+    for version in versions {
+        let mut cluster = Cluster::only_etcd();
+        load(&cluster, serde_json::from_slice(&fs::read(version.join("keys.json")).unwrap()).unwrap());
+        cluster.restart_coordinator();
+        cluster.start_worker("w1", &[]);
+        check_finished(&cluster, fs::read_to_string(version.join("reader-token")).unwrap());
+        check_doubtful(&cluster);
+        check_interrupted(&cluster);
+    }
+}
+
+fn load(cluster: &Cluster, keys: BTreeMap<String, String>) {
+    for (key, value) in keys {
+        fs::write(cluster.path("value"), BASE64_STANDARD.decode(value).unwrap()).unwrap();
+        let value = File::open(cluster.path("value")).unwrap();
+        run(Command::new("etcdctl").args(["--endpoints", &cluster.etcd_url, "put", &key]).stdin(value));
+    }
+}
+
+fn check_finished(cluster: &Cluster, token: String) {
+    let mut folder = cluster.folder("team/finished", "");
+    assert!(folder.ok(&["workspace", "list"]).contains("staging"));
+    assert_eq!(folder.ok(&["output", "-raw", "text"]), "second");
+    folder.ok(&["state", "restore", &folder.json(&["state", "history", "-json"])[1]["serial"].to_string()]);
+
+    folder.environment.push(("HECTARE_TOKEN", token));
+    assert_eq!(folder.ok(&["output", "-raw", "text"]), "first");
+    let runs = folder.json(&["runs", "list", "-json"]);
+    assert_eq!((runs.as_array().unwrap().len(), &runs[0]["changes"]["changed"]), (2, &1.into()));
+    assert!(folder.ok(&["runs", "logs", runs[0]["id"].as_str().unwrap()]).contains("\"first\" -> \"second\""));
+}
+
+fn check_doubtful(cluster: &Cluster) {
+    let folder = cluster.folder("doubtful", "");
+    assert_eq!(folder.addresses(), ["fake_thing.a"]);
+    let doubt = &folder.json(&["recover", "-json"])[0];
+    assert_eq!((&doubt["address"], &doubt["sent"]["name"]), (&"fake_thing.b".into(), &"b".into()));
+}
+
+fn check_interrupted(cluster: &Cluster) {
+    let folder = cluster.folder("interrupted", "");
+    let runs = folder.json(&["runs", "list", "-json"]);
+    let [queued, applying] = [0, 1].map(|at| runs[at]["id"].as_str().unwrap());
+    [applying, queued].iter().for_each(|id| drop(folder.ok(&["runs", "logs", "-f", id])));
+    folder.ok(&["runs", "pull", applying]);
+    assert_eq!((folder.read("steps"), folder.ok(&["output", "-raw", "text"])), ("one\ntwo\n".into(), "queued".into()));
+}
