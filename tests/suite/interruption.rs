@@ -54,6 +54,21 @@ fn killed_applies_lose_nothing_and_make_nothing_twice() {
 }
 
 #[test]
+fn a_doubt_shows_arguments_that_the_plan_did_not_know_but_no_secret() {
+    let folder = Folder::with_main(
+        r#"resource "fake_thing" "a" { name = "a" }
+           resource "fake_thing" "b" {
+             name  = "after-${fake_thing.a.id}"
+             value = sensitive(fake_thing.a.id)
+             fault = "create_crash_after"
+           }"#,
+    );
+    folder.refused(&["apply", "-auto-approve"]);
+    let sent = &folder.json(&["recover", "-json"])[0]["sent"];
+    assert_eq!((sent["name"].as_str(), sent["value"].as_str()), (Some("after-a-1"), None));
+}
+
+#[test]
 fn an_apply_waits_while_its_disk_is_full() {
     in_private_network(|_| {
         let (folder, disk) = (Folder::with_main(""), tempfile::TempDir::new().unwrap());

@@ -8,7 +8,7 @@ use hectare_model::{
     Action, Change, Decoded, InstanceState, Intent, Mode, Object, Operation, Outcome, PlanMode, Record, Reply, Ticket,
     Work, WriteWork,
 };
-use hectare_value::{Marks, Value};
+use hectare_value::{Marks, Str, Value};
 
 use super::Applier;
 use super::resume::creation;
@@ -130,7 +130,7 @@ impl Applier<'_> {
         }
         let config = known(instance, instance.config().await?)?;
         let prior = self.current(change).filter(|_| change.action == Action::Update);
-        let intent = self.intent(instance, change);
+        let intent = self.intent(instance, change, &config);
         let work = WriteWork {
             prior: prior.as_ref().map(|object| Decoded { value: change.before.clone(), data: object.data.clone() }),
             ignore: ignored_changes(&instance.resource.block),
@@ -237,7 +237,7 @@ impl Applier<'_> {
     }
 
     /// Only a create needs one: a refresh finds out what became of anything else.
-    fn intent(&self, instance: &Instance, change: &Change) -> Option<Intent> {
+    fn intent(&self, instance: &Instance, change: &Change, config: &Value) -> Option<Intent> {
         let id = instance
             .site
             .id()
@@ -254,7 +254,7 @@ impl Applier<'_> {
         Some(Intent {
             provider: change.provider.clone(),
             provider_key: change.provider_key.clone(),
-            sent: change.after.transform(hide),
+            sent: completed(&change.after, config).transform(hide),
             ticket,
         })
     }
@@ -264,6 +264,16 @@ impl Applier<'_> {
         self.job.port.surroundings.fill_random(&mut bytes);
         u64::from_le_bytes(bytes)
     }
+}
+
+/// With the plain arguments that have become known since the plan. What the plan marks stays as it is.
+fn completed(planned: &Value, config: &Value) -> Value {
+    let Some(attributes) = planned.as_entries() else { return planned.clone() };
+    let latest = |(name, value): (&Str, &Value)| {
+        let given = config.get(name).filter(|_| matches!(value, Value::Unknown(_)) && value.ty().is_primitive());
+        (name.clone(), given.unwrap_or(value).clone())
+    };
+    Value::object(attributes.into_iter().map(latest))
 }
 
 fn has_provisioners(resource: &ResourceNode) -> bool {

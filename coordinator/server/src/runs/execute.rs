@@ -11,7 +11,7 @@ use futures::future::join_all;
 use hectare_config::{Config, LoadOptions, Purpose, SnapshotReader, VariableSource};
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics, Sources};
-use hectare_model::{Deeds, InstanceAddr, Plan, State};
+use hectare_model::{Action, Deeds, InstanceAddr, Plan, State};
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{
     self as wire, Closing, DEFAULT_POOL, Finished, Listing, Planned, RunInfo, Status, diagnostics_to_wire,
@@ -230,8 +230,7 @@ impl<'a> Execution<'a> {
     }
 
     async fn apply(&mut self, config: Arc<Config>, (plan, file): (Arc<Plan>, Bytes), current: State) -> Step {
-        // A plan's file holds the state and the changes, compressed; the journal is less compact, and so is etcd.
-        let room = self.runs.states.check_room(8 * file.len() as u64).await;
+        let room = self.runs.states.check_room(room_needed(&plan, file.len() as u64)).await;
         self.check("Cannot start the apply", room)?;
         // A stale plan is about to be refused, which resuming it would not do.
         if plan.prior.revision == current.revision {
@@ -402,4 +401,12 @@ impl<'a> Execution<'a> {
         self.diagnostics.push(Diagnostic::error(summary, detail));
         Err(Halt)
     }
+}
+
+/// A plan's file holds the state, compressed, and an apply writes two snapshots. What it changes also goes into the
+/// journal, which is less compact.
+fn room_needed(plan: &Plan, file_bytes: u64) -> u64 {
+    let changes = plan.changes.iter().filter(|change| change.action != Action::NoOp).count() as u64;
+    let objects = changes.max(plan.prior.instances().count() as u64).max(1);
+    2 * file_bytes + 6 * file_bytes * changes / objects
 }
