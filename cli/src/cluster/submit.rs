@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use globset::{Glob, GlobSet};
+use hectare_cluster::is_transient;
 use hectare_cluster::tree::{Depot, Layout, Mirror};
 use hectare_install::Mode;
 use hectare_model::{Inputs, Plan, PlanOptions, Provider, ProviderRelease, State, Variables};
@@ -16,7 +17,7 @@ use super::follow::Files;
 use super::{Cluster, cluster_failed, migrate, setting};
 use crate::commands::Context;
 use crate::engine::{Work, lock_request};
-use crate::failure::{Outcome, cannot, failed, sentence};
+use crate::failure::{Failure, Outcome, cannot, failed, sentence};
 use crate::install;
 use crate::project::Project;
 
@@ -51,7 +52,15 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Out
     let mirror = Arc::new(Mutex::new(Mirror::original(layout.clone(), variable_files).map_err(unsendable)?));
     let depot = Depot { connection: connection.clone(), scope: cluster.name.clone() };
     submission.tree = Some(layout.with(depot.push(&mirror).await.map_err(unsendable)?));
-    Ok((connection.coordinator().submit(submission).await?.into_inner().id, Files { depot, mirror }, secrets))
+    let unanswered = |status: tonic::Status| match is_transient(&status) {
+        true => Failure::from(status).hint("the run may have been accepted all the same: see `hectare runs list`"),
+        false => status.into(),
+    };
+    Ok((
+        connection.coordinator().submit(submission).await.map_err(unanswered)?.into_inner().id,
+        Files { depot, mirror },
+        secrets,
+    ))
 }
 
 /// Gives the options to plan with; none for a saved plan.

@@ -1,10 +1,10 @@
-//! An etcd that is full, out of reach, or guarded.
+//! An etcd that is full, out of reach or guarded, and a worker's disk that is full.
 
 use std::process::Command;
 
 use hectare_tests::cluster::{Cluster, Process};
 use hectare_tests::fake::Cloud;
-use hectare_tests::network::run;
+use hectare_tests::network::{in_private_network, run};
 use hectare_tests::{Folder, Ran, eventually};
 
 use super::placement::things;
@@ -86,6 +86,24 @@ fn an_apply_outlasts_an_etcd_that_is_gone_for_longer_than_the_lease() {
     cluster.restart_etcd();
     assert_eq!(submitter.exit_code(), Some(0), "{}", cluster.log("submitter"));
     assert_eq!((cloud.objects().len(), folder.addresses().len()), (25, 25));
+}
+
+#[test]
+fn a_worker_with_a_full_disk_delivers_its_results_and_fails_what_needs_files() {
+    in_private_network(|_| {
+        let mut cluster = Cluster::only_etcd();
+        std::fs::create_dir(cluster.path("w1")).unwrap();
+        run(Command::new("mount").args(["-t", "tmpfs", "-o", "size=1m", "none"]).arg(cluster.path("w1")));
+        let (folder, cloud, mut submitter) = held_apply(&mut cluster);
+        std::fs::write(cluster.path("w1/filler"), vec![1; 1 << 20]).unwrap_err();
+        cloud.release();
+        assert_eq!(submitter.exit_code(), Some(0), "{}", cluster.log("submitter"));
+        assert!(cluster.log("w1").contains("cannot write receipts") && folder.addresses().len() == 25);
+        folder.write("large", &"x".repeat(100_000));
+        assert!(folder.refused(&["plan"]).contains("No space left"));
+        cluster.workers.clear();
+        run(Command::new("umount").arg("--lazy").arg(cluster.path("w1")));
+    });
 }
 
 #[test]

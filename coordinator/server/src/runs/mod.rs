@@ -12,6 +12,7 @@ mod trail;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 pub use archive::Archive;
 use bytes::Bytes;
@@ -37,6 +38,8 @@ use crate::lock;
 use crate::options::RunLimits;
 use crate::states::States;
 use crate::storage::{Storage, Stored};
+
+const PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Runs {
     pub archive: Archive,
@@ -71,8 +74,11 @@ impl Runs {
             let started =
                 self.archive.begin(&live, &job).await.map_err(status).and_then(|()| self.spawn(job, &live, None));
             if started.is_err() {
+                // A write that failed may have left a record all the same, which the next leader would take up.
+                while self.archive.forget(&live.id).await.is_err() {
+                    tokio::time::sleep(PAUSE).await;
+                }
                 lock(&self.live).remove(&live.id);
-                self.archive.forget(&live.id);
                 live.complete();
             }
             started.map(|()| live.info())
@@ -123,7 +129,7 @@ impl Runs {
         join_all(runs.iter().map(|run| run.completed())).await;
         if !runs.is_empty() {
             // Their last updates are on the way to their followers.
-            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            tokio::time::sleep(PAUSE).await;
         }
     }
 
@@ -142,7 +148,7 @@ impl Runs {
     async fn record_end(&self, info: &RunInfo, log: Bytes, holdings: &Holdings, plan_timestamp: Option<u64>) {
         while let Err(error) = self.archive.finish(info.clone(), log.clone(), holdings, plan_timestamp).await {
             tracing::warn!(%error, run = info.id, "cannot record the run's end");
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            tokio::time::sleep(PAUSE).await;
         }
     }
 
