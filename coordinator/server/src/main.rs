@@ -10,6 +10,8 @@ mod states;
 mod storage;
 mod tokens;
 
+use std::ffi::CString;
+use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -90,10 +92,20 @@ async fn run(options: Options) -> anyhow::Result<()> {
 
 /// Drops every run and connection at once, as a crash would, and stands for election anew. Returns only if it cannot.
 fn start_again() -> anyhow::Error {
-    use std::os::unix::process::CommandExt;
     tracing::error!("the lease in etcd ran out, so another coordinator may lead now; starting again");
-    let exec = |program| std::process::Command::new(program).args(std::env::args_os().skip(1)).exec();
-    anyhow::Error::from(std::env::current_exe().map_or_else(|error| error, exec)).context("cannot start again")
+    let Err(error) = replace_process();
+    anyhow::Error::from(error).context("cannot start again")
+}
+
+/// `Command::exec` would first stop ignoring SIGPIPE, which then kills the process if another thread writes to a
+/// broken connection.
+fn replace_process() -> std::io::Result<std::convert::Infallible> {
+    let program = CString::new(std::env::current_exe()?.into_os_string().into_vec())?;
+    let arguments = std::env::args_os().map(|it| CString::new(it.into_vec())).collect::<Result<Vec<_>, _>>()?;
+    let pointers: Vec<_> = arguments.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect();
+    // SAFETY: the strings outlive the call, and their list ends with a null pointer.
+    unsafe { libc::execv(program.as_ptr(), pointers.as_ptr()) };
+    Err(std::io::Error::last_os_error())
 }
 
 async fn take_office(etcd: Etcd, options: &Options, secrets: &Secrets) -> anyhow::Result<Coordinator> {
