@@ -75,12 +75,19 @@ async fn run(options: Options) -> anyhow::Result<()> {
             Some(error) = OptionFuture::from(relay) => return Err(error),
             _ = signals.recv() => return Ok(()),
         };
-        let coordinator = Arc::new(take_office(etcd, &options, &secrets).await?);
-        monitor.leads(coordinator.clone());
+        let leading = async {
+            let coordinator = Arc::new(take_office(etcd.clone(), &options, &secrets).await?);
+            monitor.leads(coordinator.clone());
+            tokio::select! {
+                served = api::serve(tls, options.listen, coordinator.clone()) => served,
+                () = wind_down(&coordinator.runs, &candidate, &mut signals) => Ok(()),
+            }
+        };
         tokio::select! {
-            served = api::serve(tls, options.listen, coordinator.clone()) => served,
-            () = wind_down(&coordinator.runs, &candidate, &mut signals) => Ok(()),
+            outcome = leading => if outcome.is_ok() || etcd.is_leading().await { return outcome },
+            () = etcd.deposed() => {}
         }
+        Err(start_again())
     };
     let outcome = tokio::select! {
         outcome = outcome => outcome,
@@ -92,7 +99,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
 
 /// Drops every run and connection at once, as a crash would, and stands for election anew. Returns only if it cannot.
 fn start_again() -> anyhow::Error {
-    tracing::error!("the lease in etcd ran out, so another coordinator may lead now; starting again");
+    tracing::error!("its lease or its key in etcd is gone, so another coordinator may lead now; starting again");
     let Err(error) = replace_process();
     anyhow::Error::from(error).context("cannot start again")
 }
@@ -108,7 +115,7 @@ fn replace_process() -> std::io::Result<std::convert::Infallible> {
     Err(std::io::Error::last_os_error())
 }
 
-async fn take_office(etcd: Etcd, options: &Options, secrets: &Secrets) -> anyhow::Result<Coordinator> {
+async fn take_office(etcd: Arc<Etcd>, options: &Options, secrets: &Secrets) -> anyhow::Result<Coordinator> {
     let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
     let states = States::open(storage.clone(), options.history.into()).await?;
     let (crew, tokens) = (Crew::open(storage.etcd.clone()).await?, Tokens::open(storage.etcd.clone(), secrets).await?);

@@ -215,6 +215,14 @@ fn runs_that_wait_for_an_answer_a_lock_or_a_worker_go_on_under_the_next_leader()
 }
 
 #[test]
+fn a_leader_whose_key_is_gone_stands_for_election_again() {
+    let cluster = Cluster::with_workers(1);
+    cluster.etcdctl(&["del", "--prefix", "/hectare/leader/"]).succeeded();
+    eventually("it leads again", || cluster.log("coordinator").matches("listening").count() == 2);
+    assert!(cluster.folder("again", "resource \"terraform_data\" \"a\" {}").apply().contains("1 added"));
+}
+
+#[test]
 fn a_leader_that_is_told_to_stop_hands_its_apply_to_the_standby() {
     let mut cluster = Cluster::with_standby(2);
     let cloud = Cloud(cluster.path("cloud"));

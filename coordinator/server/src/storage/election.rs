@@ -50,18 +50,21 @@ impl Candidate {
     }
 
     /// Waits for as long as another leads. A lease is not mutual exclusion, so every write checks the election's key.
-    pub async fn campaign(&self, keyring: Arc<Keyring>) -> anyhow::Result<Etcd> {
+    pub async fn campaign(&self, keyring: Arc<Keyring>) -> anyhow::Result<Arc<Etcd>> {
         tracing::info!("waiting to lead");
 
         let won = loop {
             match self.client.clone().campaign(self.election(), VERSION, self.lease).await {
-                Err(error) if super::etcd::is_transient(&error) => sleep(RENEWAL_PERIOD).await,
+                Err(error) if super::etcd::is_transient(&error) => {
+                    tracing::warn!("the election must be tried again: {}", super::etcd::describe(&error));
+                    sleep(RENEWAL_PERIOD / 4).await;
+                }
                 other => break other.context("cannot hold an election in etcd")?,
             }
         };
         let leader = won.leader().context("etcd named no leader")?;
         let still_leading = Compare::create_revision(leader.key(), CompareOp::Equal, leader.rev());
-        Ok(Etcd::new(self.client.clone(), format!("{}/v1/", self.prefix), still_leading, keyring, self.quota))
+        Ok(Arc::new(Etcd::new(self.client.clone(), format!("{}/v1/", self.prefix), still_leading, keyring, self.quota)))
     }
 
     /// Returns when the lease has run out, or may have: another could be leading by then.

@@ -87,6 +87,19 @@ impl Etcd {
         }
     }
 
+    /// Unless etcd says otherwise.
+    pub async fn is_leading(&self) -> bool {
+        !matches!(self.commit(Write::default()).await, Err(StoreError::Refused(_)))
+    }
+
+    /// Returns once the election's key is gone. That can be while the lease lasts: a member that was cut off during an
+    /// earlier attempt at the campaign deletes the key when it comes back.
+    pub async fn deposed(&self) {
+        while self.is_leading().await {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
     pub async fn revision(&self) -> Stored<i64> {
         Ok(self.get::<()>("no such key").await?.1)
     }
@@ -236,7 +249,8 @@ pub(super) async fn persist<T, F: Future<Output = Result<T, etcd_client::Error>>
 pub(super) fn is_transient(error: &etcd_client::Error) -> bool {
     match error {
         etcd_client::Error::GRpcStatus(status) => {
-            hectare_cluster::is_transient(status) || status.code() == Code::DeadlineExceeded
+            // etcd gives no code to a dropped proposal, nor to any error of an election.
+            hectare_cluster::is_transient(status) || matches!(status.code(), Code::DeadlineExceeded | Code::Unknown)
         }
         other => matches!(other, etcd_client::Error::TransportError(_) | etcd_client::Error::IoError(_)),
     }

@@ -35,8 +35,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    pub async fn open(etcd: Etcd, blobs: Option<&str>) -> anyhow::Result<Storage> {
-        let etcd = Arc::new(etcd);
+    pub async fn open(etcd: Arc<Etcd>, blobs: Option<&str>) -> anyhow::Result<Storage> {
         let naming_key = naming_key(&etcd).await?;
         let elsewhere = OptionFuture::from(blobs.map(shelf::open)).await.transpose().context("cannot use --blobs")?;
         if etcd.keyring.has_old_keys() {
