@@ -10,7 +10,8 @@ FROM ${BUILDER_IMAGE} AS build
 # A folder of the context with the three programs, to take in place of compiling them.
 ARG BINARIES=""
 ARG PROFILE=release
-RUN [ -n "$BINARIES" ] || { apt-get update && apt-get install -y --no-install-recommends protobuf-compiler; }
+RUN [ -n "$BINARIES" ] \
+    || { apt-get update && apt-get install -y --no-install-recommends protobuf-compiler libprotobuf-dev; }
 WORKDIR /source
 COPY . .
 RUN set -e; \
