@@ -9,7 +9,7 @@ use std::time::Duration;
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, System, WrapFuture};
 use hectare_engine::{Effect, Engine, Port};
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Finding, Order, Record, Report, Stage, TaskId};
+use hectare_model::{Finding, Order, Outcome, Record, Report, Stage, TaskId};
 use hectare_scheduler::{Load, Scheduler, WorkerId, WorkerInfo, WorkerLoad};
 use tokio::sync::oneshot;
 
@@ -31,6 +31,11 @@ pub struct RunActor {
     progress: Progress,
     loads: Box<dyn FnMut(Vec<Load>) + Send>,
     job: Option<Job>,
+    /// Outcomes wait here until the mailbox is empty, so that the busier the run is, the more each turn takes in.
+    arrived: Vec<(WorkerId, Vec<Outcome>)>,
+    /// The receipts that workers can drop. They are told at the next tick.
+    settled: BTreeMap<WorkerId, Vec<TaskId>>,
+    is_ticking: bool,
 }
 
 struct Job {
@@ -91,6 +96,14 @@ impl Handler<Command> for RunActor {
     type Result = ();
 
     fn handle(&mut self, command: Command, context: &mut Context<Self>) {
+        if let Command::Report(worker, Report::Outcomes(outcomes)) = command {
+            if self.arrived.is_empty() {
+                context.spawn(actix::fut::ready(()).map(|(), run: &mut RunActor, context| run.turn(context)));
+            }
+            return self.arrived.push((worker, outcomes));
+        }
+        // What a worker said before it was lost or released counts first.
+        self.absorb(context);
         match command {
             // Dropping a second job answers it with an error.
             Command::Start { .. } if self.job.is_some() => {}
@@ -125,7 +138,9 @@ impl Handler<Command> for RunActor {
                 self.scheduler.worker_lost(id);
                 self.released(id, Vec::new());
             }
-            Command::Report(id, report) => self.absorb(id, report, context),
+            Command::Report(_, Report::Outcomes(_)) => {}
+            Command::Report(_, Report::Progress(task, line)) => self.progress.output(task, line),
+            Command::Report(id, Report::Released(findings)) => self.released(id, findings),
             Command::Interrupt if self.port.is_stopped() => {
                 self.workers.values().for_each(|orders| orders(Order::Stop))
             }
@@ -145,34 +160,37 @@ impl RunActor {
             progress: Progress::new(setup.events),
             loads: setup.loads,
             job: None,
+            arrived: Vec::new(),
+            settled: BTreeMap::new(),
+            is_ticking: false,
         }
     }
 
-    fn absorb(&mut self, worker: WorkerId, report: Report, context: &mut Context<Self>) {
-        match report {
-            Report::Outcomes(outcomes) => {
-                let mut answered = Vec::with_capacity(outcomes.len());
-                for outcome in outcomes {
-                    if let Some(task) = self.scheduler.finished(worker, &outcome) {
-                        let cause = self.progress.finished(&task, &outcome, self.scheduler.worker_name(worker));
-                        answered.push((outcome, cause));
-                    }
-                }
-                // The freed slots are filled first, so that providers work while the engine does.
-                self.dispatch();
-                // One at a time, which tells what each new task was waiting for: the critical path is made of that.
-                for (outcome, cause) in answered {
-                    self.port.absorb(outcome);
-                    self.advance_engine();
-                    self.take_effects(cause, context);
+    fn absorb(&mut self, context: &mut Context<Self>) {
+        let mut answered = Vec::new();
+        for (worker, outcomes) in std::mem::take(&mut self.arrived) {
+            for outcome in outcomes {
+                if let Some(task) = self.scheduler.finished(worker, &outcome) {
+                    let cause = self.progress.finished(&task, &outcome, self.scheduler.worker_name(worker));
+                    answered.push((outcome, cause));
                 }
             }
-            Report::Progress(task, line) => self.progress.output(task, line),
-            Report::Released(findings) => self.released(worker, findings),
+        }
+        if answered.is_empty() {
+            return;
+        }
+        // The freed slots are filled first, so that providers work while the engine does.
+        self.dispatch();
+        // One at a time, which tells what each new task was waiting for: the critical path is made of that.
+        for (outcome, cause) in answered {
+            self.port.absorb(outcome);
+            self.advance_engine();
+            self.take_effects(cause, context);
         }
     }
 
     fn turn(&mut self, context: &mut Context<Self>) {
+        self.absorb(context);
         loop {
             if self.job.as_ref().is_some_and(|job| job.engine.is_some()) {
                 self.port.set_window(self.scheduler.window());
@@ -236,7 +254,7 @@ impl RunActor {
             }
         }
         for (worker, tasks) in dispatch.settled {
-            self.workers.get(&worker).into_iter().zip([tasks]).for_each(|(orders, tasks)| orders(Order::Forget(tasks)));
+            self.settled.entry(worker).or_default().extend(tasks);
         }
         let has_outcomes = !dispatch.outcomes.is_empty();
         for outcome in dispatch.outcomes {
@@ -275,7 +293,12 @@ impl RunActor {
 
     /// Ticks only while there is a job, since a timer would keep the actor alive.
     fn tick(&mut self, context: &mut Context<Self>) {
+        if std::mem::replace(&mut self.is_ticking, true) {
+            return;
+        }
         context.run_later(TICK, |run, context| {
+            run.is_ticking = false;
+            run.send_settled();
             if run.job.as_ref().is_some_and(|job| job.engine.is_some()) {
                 run.progress.waiting_for(run.scheduler.wanting());
                 run.progress.tick();
@@ -289,6 +312,14 @@ impl RunActor {
         });
     }
 
+    fn send_settled(&mut self) {
+        for (worker, tasks) in std::mem::take(&mut self.settled) {
+            if let Some(orders) = self.workers.get(&worker) {
+                orders(Order::Forget(tasks));
+            }
+        }
+    }
+
     fn stop_work(&mut self) {
         self.port.stop();
         self.scheduler.stop();
@@ -296,7 +327,9 @@ impl RunActor {
 
     fn released(&mut self, worker: WorkerId, findings: Vec<Finding>) {
         let Some(job) = self.job.as_mut() else { return };
-        job.releasing.iter_mut().for_each(|waiting| waiting.retain(|id| *id != worker));
+        if let Some(waiting) = &mut job.releasing {
+            waiting.remove(&worker);
+        }
         let diagnose = |found: Finding| Diagnostic {
             severity: found.severity,
             ..Diagnostic::error(found.summary, found.detail).at(found.place)
@@ -318,6 +351,7 @@ impl RunActor {
         if waiting.is_empty()
             && let Some(job) = self.job.take()
         {
+            self.send_settled();
             self.progress.end();
             (self.loads)(Vec::new());
             let _ = job.end.send(job.diagnostics);

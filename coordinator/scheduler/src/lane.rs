@@ -17,6 +17,7 @@ pub struct Lane {
     /// Over all workers. Without one, each worker that serves it takes the default.
     pub limit: Option<usize>,
     pub queue: BinaryHeap<Queued>,
+    pub running: usize,
     /// Each worker that has served it, with how many of its tasks are there now.
     pub on: BTreeMap<WorkerId, usize>,
 }
@@ -70,12 +71,19 @@ impl Lane {
             pool: placement.pool,
             reach,
             queue: BinaryHeap::new(),
+            running: 0,
             on: BTreeMap::new(),
         }
     }
 
-    pub fn running(&self) -> usize {
-        self.on.values().sum()
+    pub fn occupy(&mut self, worker: WorkerId) {
+        *self.on.entry(worker).or_default() += 1;
+        self.running += 1;
+    }
+
+    pub fn vacate(&mut self, worker: WorkerId) {
+        self.on.entry(worker).and_modify(|running| *running = running.saturating_sub(1));
+        self.running = self.running.saturating_sub(1);
     }
 
     pub fn running_on(&self, worker: WorkerId) -> usize {

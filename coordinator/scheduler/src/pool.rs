@@ -9,6 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::DEFAULT_LIMIT;
 use crate::lane::{Lane, Reach};
+use crate::vacancies::Vacancies;
 
 /// What a provider process is taken to need, until its worker has weighed it.
 const USUAL_PROVIDER_BYTES: u64 = 128 << 20;
@@ -48,6 +49,7 @@ pub struct WorkerLoad {
 pub struct Pool {
     default: Option<String>,
     workers: BTreeMap<WorkerId, Worker>,
+    vacancies: Vacancies,
     owners: BTreeMap<SetupId, WorkerId>,
     /// By pool. It lasts for the whole run, as what one job leaves on a host the next may need.
     homes: BTreeMap<Option<String>, WorkerId>,
@@ -66,7 +68,13 @@ struct Worker {
 
 impl Pool {
     pub fn new(default: Option<String>) -> Pool {
-        Pool { default, workers: BTreeMap::new(), owners: BTreeMap::new(), homes: BTreeMap::new() }
+        Pool {
+            default,
+            workers: BTreeMap::new(),
+            vacancies: Vacancies::default(),
+            owners: BTreeMap::new(),
+            homes: BTreeMap::new(),
+        }
     }
 
     pub fn join(&mut self, info: WorkerInfo) {
@@ -80,16 +88,16 @@ impl Pool {
             owns: Vec::new(),
         };
         // One that comes back after its connection broke keeps the tasks that it has.
-        let worker = self.workers.entry(new.info.id).or_insert(new);
-        (worker.is_draining, worker.is_reachable) = (false, true);
+        let id = self.workers.entry(new.info.id).or_insert(new).info.id;
+        self.change(id, |worker| (worker.is_draining, worker.is_reachable) = (false, true));
     }
 
     pub fn drain(&mut self, id: WorkerId) {
-        self.workers.entry(id).and_modify(|worker| worker.is_draining = true);
+        self.change(id, |worker| worker.is_draining = true);
     }
 
     pub fn lose_touch(&mut self, id: WorkerId) {
-        self.workers.entry(id).and_modify(|worker| (worker.is_draining, worker.is_reachable) = (true, false));
+        self.change(id, |worker| (worker.is_draining, worker.is_reachable) = (true, false));
     }
 
     /// A home is worth waiting for, as it may have files to return.
@@ -98,10 +106,11 @@ impl Pool {
     }
 
     pub fn weigh(&mut self, id: WorkerId, load: WorkerLoad) {
-        self.workers.entry(id).and_modify(|worker| worker.load = load);
+        self.change(id, |worker| worker.load = load);
     }
 
     pub fn leave(&mut self, id: WorkerId) {
+        self.drain(id);
         self.workers.remove(&id);
     }
 
@@ -118,11 +127,11 @@ impl Pool {
     }
 
     pub fn occupy(&mut self, id: WorkerId) {
-        self.workers.entry(id).and_modify(|worker| (worker.running, worker.is_used) = (worker.running + 1, true));
+        self.change(id, |worker| (worker.running, worker.is_used) = (worker.running + 1, true));
     }
 
     pub fn vacate(&mut self, id: WorkerId) {
-        self.workers.entry(id).and_modify(|worker| worker.running = worker.running.saturating_sub(1));
+        self.change(id, |worker| worker.running = worker.running.saturating_sub(1));
     }
 
     pub fn release(&mut self) -> Vec<WorkerId> {
@@ -149,31 +158,32 @@ impl Pool {
             Reach::Home => Some(self.home(lane)?),
             Reach::Owner | Reach::OwnerFirst => Some(self.owner(lane)?),
         };
-        let has_room = |worker: &&Worker| {
-            worker.running < worker.info.slots && each.is_none_or(|limit| lane.running_on(worker.info.id) < limit)
-        };
-        let own = first.and_then(|id| self.workers.get(&id)).filter(has_room).map(|worker| worker.info.id);
-        let others = self.fitting(lane).filter(has_room);
+        let is_below_limit = |id: &WorkerId| each.is_none_or(|limit| lane.running_on(*id) < limit);
+        let has_slot = |id: &WorkerId| self.workers.get(id).is_some_and(Worker::has_free_slot);
+        let own = first.filter(has_slot).filter(is_below_limit);
+        let is_saturated = each.is_some_and(|limit| lane.running >= limit.saturating_mul(self.workers.len()));
+        let mut others = self.vacancies.of(self.pool_of(lane)).take_while(|_| !is_saturated).filter(is_below_limit);
         match lane.reach {
             Reach::Owner | Reach::Home => own,
             Reach::OwnerFirst if own.is_some_and(|id| lane.running_on(id) < DEFAULT_LIMIT) => own,
-            Reach::OwnerFirst => {
-                // Another process is worth starting only for more than one round of work.
-                let is_backed_up = lane.queue.len() > DEFAULT_LIMIT;
-                let serving = others.map(|worker| worker.info.id).filter(|id| is_backed_up || lane.on.contains_key(id));
-                serving.min_by_key(|id| lane.running_on(*id)).or(own)
-            }
-            Reach::Anywhere => others.min_by_key(|worker| worker.running).map(|worker| worker.info.id),
+            // Another process is worth starting only for more than one round of work.
+            Reach::OwnerFirst => others.find(|id| lane.queue.len() > DEFAULT_LIMIT || lane.on.contains_key(id)).or(own),
+            Reach::Anywhere => others.next(),
+        }
+    }
+
+    fn change(&mut self, id: WorkerId, change: impl FnOnce(&mut Worker)) {
+        let Some(worker) = self.workers.get_mut(&id) else { return };
+        self.vacancies.remove(&worker.info.serves, worker.running, id);
+        change(worker);
+        if !worker.is_draining && worker.has_free_slot() {
+            self.vacancies.add(&worker.info.serves, worker.running, id);
         }
     }
 
     fn fitting<'a>(&'a self, lane: &'a Lane) -> impl Iterator<Item = &'a Worker> {
         let pool = self.pool_of(lane);
-        self.workers.values().filter(move |worker| match &worker.info.serves {
-            _ if worker.is_draining => false,
-            Serves::Pool(own) => own == pool,
-            Serves::Everything => true,
-        })
+        self.workers.values().filter(move |worker| !worker.is_draining && worker.info.serves.includes(pool))
     }
 
     fn owner(&mut self, lane: &Lane) -> Option<WorkerId> {
@@ -218,7 +228,20 @@ impl Pool {
     }
 }
 
+impl Serves {
+    pub(crate) fn includes(&self, pool: &Option<String>) -> bool {
+        match self {
+            Serves::Pool(own) => own == pool,
+            Serves::Everything => true,
+        }
+    }
+}
+
 impl Worker {
+    fn has_free_slot(&self) -> bool {
+        self.running < self.info.slots
+    }
+
     /// The parts of its slots and of its memory that would be taken with one more configuration, added up.
     fn burden(&self) -> u64 {
         let (configurations, load) = (self.owns.len() + 1, self.load);
