@@ -7,6 +7,7 @@ mod conformance;
 mod deferral;
 mod examples;
 mod interruption;
+mod linear;
 mod mistakes;
 mod observing;
 mod ordering;

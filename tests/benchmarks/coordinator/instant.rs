@@ -26,7 +26,8 @@ pub async fn work(dialer: Dialer, name: String, slots: usize) {
     outgoing.send(Frame { body: Some(Body::Hello(hello)), ..Frame::default() }).unwrap();
     let mut dispatch = dialer.connect().await.unwrap().dispatch();
     let mut frames = dispatch.join(UnboundedReceiverStream::new(to_send)).await.unwrap().into_inner();
-    let (mut ledger, mut unpacker, mut heartbeat) = (Ledger::default(), Unpacker::default(), tokio::time::interval(HEARTBEAT));
+    let (mut ledger, mut unpacker, mut heartbeat) =
+        (Ledger::default(), Unpacker::default(), tokio::time::interval(HEARTBEAT));
     ledger.attach(outgoing);
     loop {
         let frame = tokio::select! {
@@ -59,7 +60,8 @@ fn answer(task: Task) -> Outcome {
         Call::Instance(call) => match call.work {
             Work::Plan(PlanWork { goal: Goal::Match(desired), .. }) => {
                 let (identity, replace_paths, private) = Default::default();
-                let proposal = Proposal { effect: Effect::Create, after: desired.config, identity, replace_paths, private };
+                let proposal =
+                    Proposal { effect: Effect::Create, after: desired.config, identity, replace_paths, private };
                 Reply::Planned(Box::new(Planned { proposal: Some(proposal), ..Planned::default() }))
             }
             Work::Write(work) => Reply::Applied(Some(Box::new(Decoded::from_value(work.config, &THING).unwrap()))),

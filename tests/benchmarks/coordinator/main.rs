@@ -33,7 +33,10 @@ fn measure(workers: usize) {
     }
     let main = format!("resource \"fake_thing\" \"t\" {{\n count = {OBJECTS}\n name = \"t${{count.index}}\"\n}}\n");
     let folder = cluster.folder("large", &main);
-    folder.write("hectare.hcl", &format!("provider \"fake\" {{\n spread = true\n reads = {SLOTS}\n writes = {SLOTS}\n}}\n"));
+    folder.write(
+        "hectare.hcl",
+        &format!("provider \"fake\" {{\n spread = true\n reads = {SLOTS}\n writes = {SLOTS}\n}}\n"),
+    );
     eventually("all have joined", || folder.json(&["workers", "-json"]).as_array().unwrap().len() == workers);
 
     for (command, expected) in [(["plan", "-out=saved"], "to add"), (["apply", "saved"], "added")] {
