@@ -77,7 +77,9 @@ impl Ledger {
 
     fn transmit(&self, frame: Frame) {
         // A broken stream shows on its reading side.
-        let _ = self.stream.as_ref().map(|stream| stream.send(frame));
+        if let Some(stream) = &self.stream {
+            let _ = stream.send(frame);
+        }
     }
 }
 
