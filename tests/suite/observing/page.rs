@@ -57,7 +57,7 @@ fn walk_the_critical_path(browser: &Browser) {
 
 #[test]
 fn a_run_is_reviewed_approved_and_followed() {
-    let cluster = Cluster::with_workers(2);
+    let mut cluster = Cluster::with_workers(2);
     let cloud = Cloud(cluster.path("cloud"));
     let folder = cluster.folder("<b>shop", &(provider(&cloud) + ESTATE));
     let id = folder.detach(&["apply"]);
@@ -79,6 +79,12 @@ fn a_run_is_reviewed_approved_and_followed() {
     assert!(browser.text().contains(&format!("# fake_thing.database[\"{MARKUP}\"] will be created")));
     browser.screenshot("change");
     assert_nothing_leaked_or_ran(&browser);
+
+    // The next leader's plan takes the place of the one that was on show.
+    cluster.coordinator = None;
+    browser.await_text("Cannot reach the coordinator");
+    cluster.start_coordinator(&mut cluster.coordinator_command());
+    browser.await_text("1 to 11 of 11");
 
     cloud.hold();
     browser.activate("Approve");
