@@ -74,6 +74,10 @@ fn is_wanted() -> anyhow::Result<bool> {
 }
 
 fn exporter() -> anyhow::Result<SpanExporter> {
+    if let Some(name) = ["CERTIFICATE", "CLIENT_CERTIFICATE", "CLIENT_KEY"].iter().find(|it| otlp_setting(it).is_some())
+    {
+        bail!("OTEL_EXPORTER_OTLP_{name} is not built; SSL_CERT_FILE names an authority to trust");
+    }
     match otlp_setting("PROTOCOL").as_deref() {
         None | Some("http/protobuf") => Ok(SpanExporter::builder().with_http().build()?),
         Some("grpc") => {

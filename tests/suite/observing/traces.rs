@@ -158,6 +158,7 @@ fn tracing_that_is_off_or_broken_fails_no_command() {
         ("OTEL_TRACES_SAMPLER", "always_off", None),
         ("OTEL_TRACES_EXPORTER", "zipkin", Some("only otlp is built")),
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "http/json", Some("\"http/json\" is not built")),
+        ("OTEL_EXPORTER_OTLP_CLIENT_KEY", "key.pem", Some("CLIENT_KEY is not built")),
         ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", &nobody, Some("Cannot send traces")),
     ] {
         let mut folder = Folder::with_main("");
