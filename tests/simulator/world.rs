@@ -213,8 +213,11 @@ impl World {
         let port = Port::new(Box::new(Seeded(RefCell::new(StdRng::seed_from_u64(self.chance.r#gen())))));
         let parallelism = self.chance.r#gen::<bool>().then(|| self.chance.gen_range(1..4));
         let mut engine = Engine::new(&port, job);
-        let mut coordinator =
-            Coordinator { port, scheduler: Scheduler::new(parallelism, None), first_worker: self.workers.len() };
+        let mut coordinator = Coordinator {
+            port,
+            scheduler: Scheduler::new(parallelism, "default".into()),
+            first_worker: self.workers.len(),
+        };
         (0..workers).for_each(|_| self.start_worker(&mut coordinator));
         for _ in 0..MOST_EVENTS {
             if let Some(result) = self.turn(&mut coordinator, &mut engine) {
@@ -383,7 +386,7 @@ impl World {
             id,
             name: name.as_str().into(),
             incarnation: name.into(),
-            serves: Serves::Pool(None),
+            serves: Serves::Pool("default".into()),
             slots,
         });
     }

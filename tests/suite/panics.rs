@@ -64,7 +64,7 @@ fn apply_until_it_panics(events: fn(Vec<Event>)) -> State {
 
 fn start(folder: &std::path::Path, events: fn(Vec<Event>)) -> Run {
     let (files, remote_states, events, loads) = (Arc::new(Mine), Arc::new(Mine), Box::new(events), Box::new(drop));
-    let run = Run::start(RunSetup { files, remote_states, events, loads, parallelism: None, pool: None });
+    let run = Run::start(RunSetup { files, remote_states, events, loads, parallelism: None, pool: "default".into() });
     let (id, listener) = (WorkerId(0), run.clone());
     let session = Session::start(SessionSetup {
         directory: folder.into(),

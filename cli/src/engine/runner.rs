@@ -48,7 +48,7 @@ impl Runner {
             events,
             loads: Box::new(drop),
             parallelism: context.args.positive_number("parallelism")?,
-            pool: None,
+            pool: hectare_proto::cluster::DEFAULT_POOL.into(),
         });
         let (listener, stand_in, eavesdropper) = (run.clone(), run.clone(), understudy.clone());
         let session = start_worker(SessionSetup {

@@ -6,7 +6,7 @@ use crate::lane::Reach;
 /// The tasks of one lane.
 #[derive(Clone, Debug)]
 pub struct Load {
-    pub pool: Option<String>,
+    pub pool: String,
     /// Another worker could start these.
     pub waiting: usize,
     /// These wait for a limit, or for the one worker that may run them.
@@ -24,7 +24,7 @@ impl Scheduler {
                 None => lane.limit.map_or(usize::MAX, |limit| limit.saturating_sub(running)),
             };
             let waiting = queued.min(room);
-            Load { pool: self.pool.pool_of(lane).clone(), waiting, throttled: queued - waiting, running }
+            Load { pool: self.pool.pool_of(lane).to_owned(), waiting, throttled: queued - waiting, running }
         });
         loads.collect()
     }

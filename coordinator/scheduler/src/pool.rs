@@ -31,8 +31,7 @@ pub struct WorkerInfo {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Serves {
-    /// Only the work of this pool, or with none, only the work that names none.
-    Pool(Option<String>),
+    Pool(String),
     /// The one worker of an embedded run.
     Everything,
 }
@@ -47,12 +46,12 @@ pub struct WorkerLoad {
 }
 
 pub struct Pool {
-    default: Option<String>,
+    default: String,
     workers: BTreeMap<WorkerId, Worker>,
     vacancies: Vacancies,
     owners: BTreeMap<SetupId, WorkerId>,
     /// By pool. It lasts for the whole run, as what one job leaves on a host the next may need.
-    homes: BTreeMap<Option<String>, WorkerId>,
+    homes: BTreeMap<String, WorkerId>,
 }
 
 struct Worker {
@@ -67,7 +66,7 @@ struct Worker {
 }
 
 impl Pool {
-    pub fn new(default: Option<String>) -> Pool {
+    pub fn new(default: String) -> Pool {
         Pool {
             default,
             workers: BTreeMap::new(),
@@ -143,8 +142,8 @@ impl Pool {
             .collect()
     }
 
-    pub fn pool_of<'a>(&'a self, lane: &'a Lane) -> &'a Option<String> {
-        if lane.pool.is_some() { &lane.pool } else { &self.default }
+    pub fn pool_of<'a>(&'a self, lane: &'a Lane) -> &'a str {
+        lane.pool.as_ref().unwrap_or(&self.default)
     }
 
     pub fn has_worker_for(&self, lane: &Lane) -> bool {
@@ -223,13 +222,13 @@ impl Pool {
             _ => {}
         }
         let id = self.least_loaded(lane)?;
-        self.homes.insert(pool.clone(), id);
+        self.homes.insert(pool.to_owned(), id);
         Some(id)
     }
 }
 
 impl Serves {
-    pub(crate) fn includes(&self, pool: &Option<String>) -> bool {
+    pub(crate) fn includes(&self, pool: &str) -> bool {
         match self {
             Serves::Pool(own) => own == pool,
             Serves::Everything => true,

@@ -22,7 +22,7 @@ impl Vacancies {
         }
     }
 
-    pub fn of<'a>(&'a self, pool: &'a Option<String>) -> impl Iterator<Item = WorkerId> {
+    pub fn of<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = WorkerId> {
         self.0.iter().filter(|(serves, _)| serves.includes(pool)).flat_map(|(_, workers)| workers).map(|(_, id)| *id)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use hectare_proto::cluster::{DEFAULT_POOL, Status};
+use hectare_proto::cluster::Status;
 use hectare_run::Load;
 use hectare_telemetry::Monitored;
 use hectare_telemetry::metrics::{JOURNAL_APPENDS, RUNS, Scrape};
@@ -41,15 +41,14 @@ impl Monitor {
 
     fn measure_pools(&self, coordinator: &Coordinator, scrape: &mut Scrape) {
         let (workers, loads) = (coordinator.crew.list(), coordinator.runs.loads());
-        let pool_of = |load: &Load| load.pool.clone().unwrap_or_else(|| DEFAULT_POOL.into());
         let mut pools = lock(&self.0.pools);
         if pools.len() > REMEMBERED_POOLS {
             pools.clear();
         }
-        pools.extend(workers.iter().map(|worker| worker.pool.clone()).chain(loads.iter().map(pool_of)));
+        pools.extend(workers.iter().map(|worker| &worker.pool).chain(loads.iter().map(|load| &load.pool)).cloned());
         let idle = || pools.iter().map(|pool| ([pool.clone()], 0));
         let mut tasks = |name, help, count: fn(&Load) -> usize| {
-            let counts = loads.iter().map(|load| ([pool_of(load)], count(load) as u64));
+            let counts = loads.iter().map(|load| ([load.pool.clone()], count(load) as u64));
             scrape.gauges(name, help, ["pool"], idle().chain(counts));
         };
         tasks("tasks_waiting", "Ready tasks that another worker could start", |load| load.waiting);

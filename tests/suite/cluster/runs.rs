@@ -104,3 +104,12 @@ fn a_run_says_which_pool_it_waits_for() {
     folder.ok(&["runs", "logs", "-f", &id]);
     assert_eq!(folder.run_info(&id)["tasks"].as_object().unwrap().keys().collect::<Vec<_>>(), ["w2"]);
 }
+
+#[test]
+fn a_provider_can_be_tied_to_the_default_pool_by_name() {
+    let cluster = Cluster::with_workers(1);
+    let folder = cluster.folder("tied", "resource \"fake_thing\" \"a\" { name = \"a\" }");
+    folder.write("hectare.hcl", "provider \"fake\" { pool = \"default\" }\n");
+    let id = folder.detach(&["apply", "-auto-approve"]);
+    folder.await_status(&id, "succeeded");
+}

@@ -89,3 +89,25 @@ fn an_apply_is_refused_when_etcd_is_nearly_full() {
     assert!(folder.refused(&["apply", "-auto-approve"]).contains("too little room"));
     assert_eq!(folder.ok(&["state", "pull"]), "");
 }
+
+#[test]
+#[ignore = "needs 10 GiB of memory: tests/run --ignored"]
+fn a_state_of_a_gigabyte_fits_under_the_default_limits() {
+    // Like real objects, each is mostly what its neighbours hold, with about a tenth that does not compress.
+    let main = r#"
+        variable "first" { default = "old" }
+        locals { policy = join(",", formatlist("arn:aws:s3:::BUCKET/reports/folder-%d/*", range(100))) }
+        resource "terraform_data" "many" {
+          count            = 100000
+          input            = replace(local.policy, "BUCKET", "bucket-${count.index}")
+          triggers_replace = [for n in range(8) : sha512("${count.index == 0 ? var.first : count.index}-${n}")]
+        }"#;
+    let cluster = Cluster::with_workers(1);
+    let folder = cluster.folder("huge", main);
+    let apply = |first: &str| folder.ok(&["runs", "logs", "-f", &folder.detach(&["apply", "-auto-approve", first])]);
+    assert!(apply("-var=first=old").contains("100000 added"));
+    let chunks = cluster.keys("chunks/").len();
+    assert!(apply("-var=first=new").contains("1 added, 0 changed, 1 destroyed"));
+    assert!(cluster.keys("chunks/").len() < chunks + 10);
+    assert!(folder.ok(&["state", "pull"]).len() > 1_000_000_000);
+}

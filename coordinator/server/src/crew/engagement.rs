@@ -8,7 +8,7 @@ use hectare_cluster::logbook::Witness;
 use hectare_lang::Diagnostic;
 use hectare_model::{Order, Report, codec};
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Changes, Closing, DEFAULT_POOL, Entry, Opening};
+use hectare_proto::cluster::{Changes, Closing, Entry, Opening};
 use hectare_run::{Run, Serves, WorkerId, WorkerInfo, WorkerLoad};
 use hectare_telemetry::trace::{self, Carrier};
 
@@ -87,12 +87,11 @@ impl Engagement {
             changes: None,
         };
         lock(&self.postings).entry(id.0).or_insert_with(posting);
-        let serves = Serves::Pool(Some(hello.pool.clone()).filter(|pool| pool != DEFAULT_POOL));
         let info = WorkerInfo {
             id,
             name: hello.name.as_str().into(),
             incarnation: super::tour(&hello.incarnation, self.id()).into(),
-            serves,
+            serves: Serves::Pool(hello.pool.clone()),
             slots: hello.slots as usize,
         };
         let engagement = Arc::downgrade(self);

@@ -99,7 +99,7 @@ impl<'a> Execution<'a> {
             events: Box::new(move |events| log.events(events)),
             loads: Box::new(move |loads| *crate::lock(&gauge.loads) = loads),
             parallelism: job.submission.parallelism.map(|limit| limit as usize),
-            pool: job.submission.pool.clone().filter(|pool| pool != DEFAULT_POOL),
+            pool: job.submission.pool.clone().unwrap_or_else(|| DEFAULT_POOL.into()),
         })
         .with_notebook(runs.states.notebook(job.place.clone()));
         let entries = heritage.map_or(0, |heritage| heritage.entries);
