@@ -95,7 +95,7 @@ fn an_apply_waits_while_its_disk_is_full() {
 }
 
 #[test]
-#[ignore = "makes 260,000 objects: tests/run --ignored"]
+#[ignore = "makes 260,000 objects: see docs/testing.md"]
 fn an_apply_that_is_killed_after_its_journal_was_folded_loses_nothing() {
     let folder =
         Folder::with_main(&format!("resource \"terraform_data\" \"many\" {{ count = 260000 }}\n{SLOW}").replacen(

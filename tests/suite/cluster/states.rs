@@ -91,7 +91,7 @@ fn an_apply_is_refused_when_etcd_is_nearly_full() {
 }
 
 #[test]
-#[ignore = "needs 10 GiB of memory: tests/run --ignored"]
+#[ignore = "needs 10 GiB of memory: see docs/testing.md"]
 fn a_state_of_a_gigabyte_fits_under_the_default_limits() {
     // Like real objects, each is mostly what its neighbours hold, with about a tenth that does not compress.
     let main = r#"

@@ -60,7 +60,7 @@ fn an_apply_waits_while_etcd_is_full() {
 }
 
 #[test]
-#[ignore = "takes two minutes: tests/run --ignored"]
+#[ignore = "takes two minutes: see docs/testing.md"]
 fn an_apply_that_gives_up_on_a_full_etcd_leaves_its_results_with_the_workers() {
     let mut cluster = small_etcd();
     let (folder, cloud, mut submitter) = held_apply(&mut cluster);
