@@ -1,12 +1,28 @@
 //! Cost grows linearly with the estate. Work is counted in instructions, which no other load on the machine changes.
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use hectare_tests::{Folder, Ran, binary, fake, repository};
 
-const SIZES: [usize; 3] = [20, 120, 600];
-/// How much more an object may cost in the larger estate. Sorted maps make it a little more than 1.
-const GROWTH_ALLOWED: f64 = 1.1;
+const SIZES: [usize; 2] = [120, 600];
+/// How much more an object may cost in the larger estate. Sorted maps add a few per cent, and so can the way in which
+/// outcomes happen to be batched.
+const GROWTH_ALLOWED: f64 = 1.15;
+
+/// valgrind takes longer to read a debug build's symbols than to run it.
+static STRIPPED: LazyLock<PathBuf> = LazyLock::new(|| {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("hectare");
+    assert!(Command::new("strip").arg("-o").arg(&path).arg(binary("hectare")).status().unwrap().success());
+    path
+});
+
+/// What every run costs, whatever its size.
+static FIXED: LazyLock<Counts> = LazyLock::new(|| life(&Folder::with_main("resource \"terraform_data\" \"n\" {}")));
+
+const COMMANDS: [&str; 2] = ["apply", "destroy"];
+type Counts = [f64; COMMANDS.len()];
 
 #[test]
 fn one_wide_block() {
@@ -58,8 +74,8 @@ fn a_configuration_that_is_itself_quadratic_is_noticed() {
             }}"#
         ))
     };
-    let growth = growth(&SIZES.map(scanning), "apply");
-    assert!(growth > GROWTH_ALLOWED, "{growth:.2}");
+    let [apply, _] = growth(scanning);
+    assert!(apply > GROWTH_ALLOWED, "{apply:.2}");
 }
 
 fn check_shape(name: &str) {
@@ -77,26 +93,25 @@ fn check_shape(name: &str) {
 }
 
 fn check(estate: impl Fn(usize) -> Folder) {
-    let folders = SIZES.map(estate);
-    for command in ["apply", "destroy"] {
-        let growth = growth(&folders, command);
-        assert!(
-            growth < GROWTH_ALLOWED,
-            "in the larger estate, {command} costs {growth:.2} times as much for each object"
-        );
+    for (command, growth) in COMMANDS.into_iter().zip(growth(estate)) {
+        println!("in the larger estate, {command} costs {growth:.2} times as much for each object");
+        assert!(growth < GROWTH_ALLOWED);
     }
 }
 
-/// Compares the cost of each added object, so that what every run costs drops out.
-fn growth(folders: &[Folder; 3], command: &str) -> f64 {
-    let counts = folders.each_ref().map(|folder| instructions(folder, &[command, "-auto-approve"]));
-    let each = |step: usize| (counts[step + 1] - counts[step]) / (SIZES[step + 1] - SIZES[step]) as f64;
-    each(1) / each(0)
+fn growth(estate: impl Fn(usize) -> Folder) -> Counts {
+    let counts = SIZES.map(|size| life(&estate(size)));
+    let each = |estate: usize, command: usize| (counts[estate][command] - FIXED[command]) / SIZES[estate] as f64;
+    std::array::from_fn(|command| each(1, command) / each(0, command))
+}
+
+fn life(folder: &Folder) -> Counts {
+    COMMANDS.map(|command| instructions(folder, &[command, "-auto-approve"]))
 }
 
 fn instructions(folder: &Folder, arguments: &[&str]) -> f64 {
     let mut valgrind = Command::new("valgrind");
-    valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=counts"]).arg(binary("hectare"));
+    valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=counts"]).arg(&*STRIPPED);
     valgrind.args(arguments).current_dir(folder.path()).envs(fake::environment());
     Ran::from(valgrind.output().expect("valgrind starts")).succeeded();
     folder.read("counts").rsplit("summary:").next().and_then(|total| total.trim().parse().ok()).expect("a total")
