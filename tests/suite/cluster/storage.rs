@@ -66,10 +66,12 @@ fn an_apply_that_gives_up_on_a_full_etcd_leaves_its_results_with_the_workers() {
     let (folder, cloud, mut submitter) = held_apply(&mut cluster);
     fill(&cluster);
     cloud.release();
-    assert_eq!(submitter.0.wait().unwrap().code(), Some(1));
-    assert!(cluster.log("submitter").contains("workers keep"), "{}", cluster.log("submitter"));
-    assert!(folder.read("errored.tfstate").contains("t9-1"));
+    // The apply tries for a minute to write its journal, and for another to write its state.
+    std::thread::sleep(std::time::Duration::from_secs(60));
+    eventually("the submitter is told", || cluster.log("submitter").contains("workers keep"));
     make_room(&cluster);
+    assert_eq!(submitter.exit_code(), Some(1), "{}", cluster.log("submitter"));
+    assert!(folder.read("errored.tfstate").contains("t9-1"));
     eventually("the worker delivers", || folder.addresses().len() == 10);
     cluster.restart_coordinator();
     assert!(folder.apply().contains("15 added"));

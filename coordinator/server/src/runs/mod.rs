@@ -144,10 +144,17 @@ impl Runs {
     }
 
     /// Nobody may hear that a run is over while another coordinator could still take it up. If etcd stays out of reach,
-    /// this one loses its lease, and that is what happens.
+    /// this one loses its lease, and that is what happens. An etcd past its quota refuses even a fenced deletion.
     async fn record_end(&self, info: &RunInfo, log: Bytes, holdings: &Holdings, plan_timestamp: Option<u64>) {
+        let mut untold = self.find_live(&info.id);
         while let Err(error) = self.archive.finish(info.clone(), log.clone(), holdings, plan_timestamp).await {
             tracing::warn!(%error, run = info.id, "cannot record the run's end");
+            if let Some(live) = untold.take() {
+                live.notice(format!(
+                    "The run has stopped, and waits until its end can be recorded ({error}). \
+                     Until then the workers keep the result of every create that the state lacks."
+                ));
+            }
             tokio::time::sleep(PAUSE).await;
         }
     }
