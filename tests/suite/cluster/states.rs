@@ -105,9 +105,9 @@ fn a_state_of_a_gigabyte_fits_under_the_default_limits() {
     let cluster = Cluster::with_workers(1);
     let folder = cluster.folder("huge", main);
     let apply = |first: &str| folder.ok(&["runs", "logs", "-f", &folder.detach(&["apply", "-auto-approve", first])]);
-    assert!(apply("-var=first=old").contains("100000 added"));
+    assert!(apply("-var=first=old").contains("100000 to add"));
     let chunks = cluster.keys("chunks/").len();
-    assert!(apply("-var=first=new").contains("1 added, 0 changed, 1 destroyed"));
+    assert!(apply("-var=first=new").contains("1 to add, 0 to change, 1 to destroy"));
     assert!(cluster.keys("chunks/").len() < chunks + 10);
     assert!(folder.ok(&["state", "pull"]).len() > 1_000_000_000);
 }
