@@ -3,7 +3,7 @@
 
     for size in 100 1000 10000; do tests/bin/race --estate wide --size $size ENGINE...; done | tests/benchmarks/plot.py
 
-A point is the sum of the phases. A size at which an engine passed the cap has no point.
+A point is the sum of the phases. Where an engine passed the cap it is hollow, and a lower bound.
 """
 
 import math
@@ -16,10 +16,12 @@ LEFT, RIGHT, TOP, BOTTOM = 70, 600, 40, 340
 COLOURS = ["#1b7f4b", "#b8860b", "#6f42c1", "#555555"]
 
 Curves = dict[str, dict[int, float]]
+Capped = set[tuple[str, int]]
 
 
-def read(lines: Iterable[str]) -> tuple[Curves, str]:
+def read(lines: Iterable[str]) -> tuple[Curves, Capped, str]:
     curves: Curves = defaultdict(lambda: defaultdict(float))
+    capped: Capped = set()
     engines: list[str] = []
     estate, phases = "", {}
     for line in lines:
@@ -32,9 +34,11 @@ def read(lines: Iterable[str]) -> tuple[Curves, str]:
         estate, size = cells[0].split()
         phases[cells[1]] = True
         for engine, cell in zip(engines, cells[2:-1]):
-            curves[engine][int(size)] += float(cell.split()[0]) if cell[0].isdigit() else math.inf
-    finite = {engine: {size: time for size, time in curve.items() if time < math.inf} for engine, curve in curves.items()}
-    return finite, f"{estate}: {' + '.join(phases)}"
+            if cell.startswith(">"):
+                capped.add((engine, int(size)))
+            if cell != "not reached":
+                curves[engine][int(size)] += float(cell.removeprefix(">").split()[0])
+    return curves, capped, f"{estate}: {' + '.join(phases)}"
 
 
 def decades(values: list[float]) -> range:
@@ -45,7 +49,7 @@ def place(value: float, axis: range, start: int, end: int) -> int:
     return round(start + (end - start) * (math.log10(value) - axis[0]) / max(1, len(axis) - 1))
 
 
-def draw(curves: Curves, title: str) -> Iterable[str]:
+def draw(curves: Curves, capped: Capped, title: str) -> Iterable[str]:
     sizes = decades([size for curve in curves.values() for size in curve])
     times = decades([time for curve in curves.values() for time in curve.values()])
     yield '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 390" font-family="sans-serif" font-size="13">'
@@ -60,7 +64,8 @@ def draw(curves: Curves, title: str) -> Iterable[str]:
     for rank, ((engine, curve), colour) in enumerate(zip(curves.items(), COLOURS)):
         points = [(place(size, sizes, LEFT, RIGHT), place(time, times, BOTTOM, TOP)) for size, time in sorted(curve.items())]
         yield f'<polyline points="{" ".join(f"{x},{y}" for x, y in points)}" fill="none" stroke="{colour}" stroke-width="2"/>'
-        yield "".join(f'<circle cx="{x}" cy="{y}" r="3" fill="{colour}"/>' for x, y in points)
+        for size, (x, y) in zip(sorted(curve), points):
+            yield f'<circle cx="{x}" cy="{y}" r="4" stroke="{colour}" fill="{"white" if (engine, size) in capped else colour}"/>'
         yield f'<text x="{RIGHT + 20}" y="{TOP + 12 + 20 * rank}" fill="{colour}">&#9679; {escape(engine)}</text>'
     yield "</svg>"
 
