@@ -1,7 +1,6 @@
 //! A cluster on loopback: a real etcd, a coordinator and workers, each with a folder of its own.
 
 use std::fs::File;
-use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
@@ -165,8 +164,7 @@ impl Cluster {
 }
 
 pub fn free_addresses<const N: usize>() -> [String; N] {
-    let listeners = [(); N].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port"));
-    listeners.map(|listener| listener.local_addr().expect("an address").to_string())
+    [(); N].map(|()| crate::free_address())
 }
 
 impl Drop for Cluster {

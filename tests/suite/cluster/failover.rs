@@ -102,11 +102,16 @@ fn provisioners_and_their_files_outlast_two_leaders() {
 
     // The second ends while there is no leader, and the third under a leader that did not start it.
     eventually("the second starts", || cluster.path("second").exists());
+    let veterans = cluster.keys("workers/");
     cluster.kill_coordinator();
     std::fs::write(cluster.path("second-open"), "").unwrap();
     eventually("the second ends", || cluster.path("done").exists());
     cluster.restart_coordinator();
     eventually("the third starts", || cluster.path("third").exists());
+    // Until then the next leader would take them for silent workers, and leave the object tainted.
+    eventually("the first leader's workers are struck off", || {
+        cluster.keys("workers/").iter().all(|key| !veterans.contains(key))
+    });
     cluster.restart_coordinator();
     std::fs::write(cluster.path("third-open"), "").unwrap();
 
