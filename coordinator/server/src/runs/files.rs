@@ -1,26 +1,20 @@
-//! What a run may read on the coordinator: its own tree, and the states that its submitter may read.
+//! What a run may read on the coordinator: its own tree.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use hectare_cluster::tree::{Layout, Listing};
 use hectare_lang::functions::FileKind;
-use hectare_model::{State, statefile};
 use hectare_proto::cluster::entry::Kind;
-use hectare_proto::cluster::{Changes, Entry, Role, StateRef, Tree};
+use hectare_proto::cluster::{Changes, Entry, Tree};
 use hectare_proto::stored::Progress;
-use hectare_run::{Files, RemoteStates, WorkerId};
-use hectare_store::Store;
-use hectare_value::Value;
+use hectare_run::{Files, WorkerId};
 use tokio::runtime::Handle;
 
 use crate::lock;
-use crate::states::{DEFAULT_WORKSPACE, Place, States};
 use crate::storage::Vault;
-use crate::tokens::Caller;
 
 const CACHE_BYTES: usize = 64 << 20;
 
@@ -158,50 +152,5 @@ impl Files for RunFiles {
 
     fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
         lock(&self.tree).listing.files_below(directory)
-    }
-}
-
-/// Serves `terraform_remote_state`.
-pub(super) struct Neighbours {
-    pub states: Arc<States>,
-    pub files: Arc<RunFiles>,
-    pub submitter: Arc<Caller>,
-}
-
-#[async_trait]
-impl RemoteStates for Neighbours {
-    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
-        let setting = |name| config.get(name).and_then(Value::as_str);
-        match backend {
-            "etcd" => self.on_cluster(setting("name").ok_or("config must give the state's name")?, workspace).await,
-            _ if workspace == DEFAULT_WORKSPACE => self.in_tree(setting("path").unwrap_or("terraform.tfstate")),
-            _ => self.in_tree(&format!(
-                "{}/{workspace}/terraform.tfstate",
-                setting("workspace_dir").unwrap_or("terraform.tfstate.d")
-            )),
-        }
-    }
-
-    /// A backend's settings can name files, programs and hosts, and those of the coordinator are not the run's to use.
-    fn is_for_workers(&self, backend: &str) -> bool {
-        !matches!(backend, "etcd" | "local")
-    }
-}
-
-impl Neighbours {
-    async fn on_cluster(&self, name: &str, workspace: &str) -> Result<Option<State>, String> {
-        self.submitter.require_on(Role::Read, name).map_err(|denial| denial.message().to_owned())?;
-        let place = Place::new(StateRef { name: name.into(), workspace: workspace.into() });
-        let read = async { self.states.store(place?, "").read().await };
-        read.await.map_err(|error| error.to_string())
-    }
-
-    fn in_tree(&self, path: &str) -> Result<Option<State>, String> {
-        let unreadable = |cause: &dyn std::fmt::Display| format!("cannot read {path}: {cause}");
-        match self.files.read_file(path).map(|file| statefile::read(&file)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Ok(Err(statefile::StateFileError::Empty)) => Ok(None),
-            other => other.map_err(|error| unreadable(&error))?.map(Some).map_err(|error| unreadable(&error)),
-        }
     }
 }

@@ -6,6 +6,7 @@ mod files;
 mod job;
 mod live;
 mod measure;
+mod neighbours;
 mod takeover;
 mod trail;
 

@@ -25,7 +25,7 @@ use hectare_store::{LockRequest, Store, commit};
 
 use tokio::sync::SemaphorePermit;
 
-use super::files::Neighbours;
+use super::neighbours::Neighbours;
 use super::takeover::Heritage;
 use super::trail::WithFiles;
 use super::{Job, LiveRun, RunFiles, Runs, Trail, Work};
