@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use hectare_config::{Config, LoadOptions, Purpose, SnapshotReader};
-use hectare_lang::functions::{FileKind, Host, Phase};
+use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
 use hectare_model::{ConfigSnapshot, ModulePath};
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -90,7 +90,7 @@ impl Host for Nowhere {
         Err(io::ErrorKind::NotFound.into())
     }
 
-    fn list_files(&self, _: &str) -> io::Result<Vec<String>> {
+    fn list_files(&self, _: &str, _: &Pattern) -> io::Result<Vec<String>> {
         Ok(Vec::new())
     }
 

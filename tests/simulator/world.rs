@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use hectare_cluster::logbook::{Logbook, Witness};
 use hectare_config::Config;
 use hectare_engine::{Effect, Engine, Port, Reached, Surroundings};
-use hectare_lang::functions::FileKind;
+use hectare_lang::functions::{FileKind, Pattern};
 use hectare_model::{
     Deeds, Finding, Inputs, Made, Outcome, Plan, Provider, ProviderRelease, Receipt, Record, Reply, State, Task,
     TaskId, Variables,
@@ -422,7 +422,7 @@ impl Surroundings for Seeded {
         Err(io::ErrorKind::NotFound.into())
     }
 
-    fn list_files(&self, _: &str) -> io::Result<Vec<String>> {
+    fn list_files(&self, _: &str, _: &Pattern) -> io::Result<Vec<String>> {
         Ok(Vec::new())
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hectare_config::{LoadOptions, Purpose, SnapshotReader};
-use hectare_lang::functions::{FileKind, Phase};
+use hectare_lang::functions::{FileKind, Pattern, Phase};
 use hectare_model::{Activity, ConfigSnapshot, Event, Inputs, ModulePath, Provider, ProviderRelease, State, Variables};
 use hectare_run::{EarlyHost, Files, RemoteStates, Run, RunSetup, Serves, WorkerId, WorkerInfo};
 use hectare_runtime::{Session, SessionSetup};
@@ -69,6 +69,7 @@ fn start(folder: &std::path::Path, events: fn(Vec<Event>)) -> Run {
     let session = Session::start(SessionSetup {
         directory: folder.into(),
         environment: Vec::new(),
+        relocation: Default::default(),
         binaries: Arc::new(|_| Ok(hectare_tests::binary("terraform-provider-fake"))),
         schema_cache: None,
         reports: Box::new(move |report| listener.report(id, report)),
@@ -87,7 +88,7 @@ impl Files for Mine {
         panic!("a bug")
     }
 
-    fn list_files(&self, _: &str) -> io::Result<Vec<String>> {
+    fn list_files(&self, _: &str, _: &Pattern) -> io::Result<Vec<String>> {
         panic!("a bug")
     }
 }

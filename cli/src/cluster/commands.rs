@@ -1,11 +1,7 @@
 //! The commands that only a cluster has: `workers`, `runs`, `tokens`, `state history` and `state restore`.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex};
-
 use hectare_cluster::json;
-use hectare_cluster::tree::{Depot, Layout, Mirror, is_within, rebase};
-use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_lang::Diagnostics;
 use hectare_model::State;
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{
@@ -22,7 +18,6 @@ use crate::commands::{Context, plan};
 use crate::engine::{Engine, locked};
 use crate::failure::{Failure, Outcome, failed};
 use crate::project::Project;
-use crate::render::counted;
 
 pub async fn workers(context: Context<'_>) -> Outcome {
     let listed = Client::connect().await?.connection.coordinator().list_workers(Empty {}).await?.into_inner();
@@ -74,33 +69,6 @@ pub async fn logs(context: Context<'_>) -> Outcome {
         }
     }
     Ok(())
-}
-
-/// Into this folder, wherever the run was submitted from.
-pub async fn pull(context: Context<'_>) -> Outcome {
-    let (client, root) = (Client::connect().await?, &context.workdir.root);
-    let info = client.connection.coordinator().get_run(run_of(context)).await?.into_inner();
-    let depot = Depot { connection: client.connection.clone(), scope: info.state.unwrap_or_default().name };
-    let (mut run, mut changes) = (Followed::new(context.ui, client, info.id).until_now().without_events(), Vec::new());
-    while let Some(Kind::Planned(wire::Planned { files, .. }) | Kind::Finished(wire::Finished { files, .. })) =
-        run.next().await?
-    {
-        changes.extend(files);
-    }
-    let (inside, outside): (Vec<_>, Vec<_>) =
-        changes.into_iter().partition(|entry| is_within(&entry.path, &info.folder));
-    let inside: Vec<_> = inside.into_iter().map(|entry| rebase(entry, &info.folder, root)).collect();
-    let count = inside.iter().map(|entry| &entry.path).collect::<BTreeSet<_>>().len();
-    let pulled = async {
-        let mirror = Mirror::original(Layout::new(root.clone(), [])?, Vec::new())?;
-        depot.pull(&Arc::new(Mutex::new(mirror)), inside).await
-    };
-    pulled.await.map_err(cluster_failed)?;
-    if let Some(first) = outside.first() {
-        let detail = format!("The run also changed {}, such as {}.", counted(outside.len(), "other path"), first.path);
-        context.ui.report(Diagnostic::warning("Changes outside the root module are left out", detail).into());
-    }
-    context.ui.say(&format!("Brought back {}.", counted(count, "change")))
 }
 
 pub async fn approve(context: Context<'_>) -> Outcome {

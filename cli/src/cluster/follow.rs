@@ -1,9 +1,8 @@
 //! Follows a run: shows its events, writes the files that it changes, and finds it again when the connection breaks.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hectare_cluster::tree::{Depot, Mirror};
 use hectare_cluster::{Connection, describe, is_transient};
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Event, Plan};
@@ -15,8 +14,9 @@ use hectare_proto::planfile;
 use hectare_run::Applied;
 use tonic::{Code, Streaming};
 
+use super::files::Files;
 use super::{Client, cluster_failed};
-use crate::failure::{Outcome, failed, sentence};
+use crate::failure::Outcome;
 use crate::ui::{EventSink, Ui};
 
 /// Long enough for another coordinator to take over, or for the only one to be started again.
@@ -34,11 +34,6 @@ pub struct Followed<'a> {
     is_resupplied: bool,
     /// What came while nobody was asking.
     ending: Option<Finished>,
-}
-
-pub struct Files {
-    pub depot: Depot,
-    pub mirror: Arc<Mutex<Mirror>>,
 }
 
 impl<'a> Followed<'a> {
@@ -226,16 +221,10 @@ impl<'a> Followed<'a> {
     }
 
     async fn return_files(&self, changes: Vec<Entry>) -> Diagnostics {
-        let Some(Files { depot, mirror }) = self.files.as_ref().filter(|_| !changes.is_empty()) else {
-            return Diagnostics::default();
-        };
-        let unreturned = |error| failed("Cannot bring the run's files back", sentence(format_args!("{error:#}"))).0;
-        Depot { connection: self.client.connection.clone(), ..depot.clone() }
-            .pull(mirror, changes)
-            .await
-            .err()
-            .map(unreturned)
-            .unwrap_or_default()
+        match self.files.as_ref().filter(|_| !changes.is_empty()) {
+            Some(files) => files.restore(&self.client.connection, changes).await.1,
+            None => Diagnostics::default(),
+        }
     }
 
     fn reference(&self) -> RunRef {

@@ -2,6 +2,7 @@
 //! state's lock, the planning and the applying are the coordinator's.
 
 pub mod commands;
+pub mod files;
 mod follow;
 mod migrate;
 mod store;

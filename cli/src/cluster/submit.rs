@@ -1,23 +1,21 @@
 //! Puts a submission together: providers, files and environment.
 
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::{Arc, Mutex};
 
 use globset::{Glob, GlobSet};
 use hectare_cluster::is_transient;
-use hectare_cluster::tree::{Depot, Layout, Mirror};
+use hectare_cluster::tree::{self, Depot, Layout};
 use hectare_install::Mode;
 use hectare_model::{Inputs, Plan, PlanOptions, Provider, ProviderRelease, State, Variables};
 use hectare_proto::cluster::{Operation, Secrets, Submission};
 use hectare_proto::planfile;
 use hectare_value::Str;
 
-use super::follow::Files;
+use super::files::{self, Files};
 use super::{Cluster, cluster_failed, migrate, setting};
 use crate::commands::Context;
 use crate::engine::{Work, lock_request};
-use crate::failure::{Failure, Outcome, cannot, failed, sentence};
+use crate::failure::{Failure, Outcome, failed, sentence};
 use crate::install;
 use crate::project::Project;
 
@@ -46,21 +44,19 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Out
     let secrets = secrets(variables)?;
     submission.secrets = Some(secrets.clone());
 
-    let (layout, connection) = (layout(cluster.context, project)?, &cluster.client.connection);
-    let variable_files = args.values("var-file").filter_map(|path| Path::new(path).canonicalize().ok()).collect();
+    let connection = &cluster.client.connection;
     let unsendable = |error| failed("Cannot send the files", sentence(format_args!("{error:#}")));
-    let mirror = Arc::new(Mutex::new(Mirror::original(layout.clone(), variable_files).map_err(unsendable)?));
     let depot = Depot { connection: connection.clone(), scope: cluster.name.clone() };
-    submission.tree = Some(layout.with(depot.push(&mirror).await.map_err(unsendable)?));
+    let tree = tree::send(files::choice(cluster.context, project)?, &depot).await.map_err(unsendable)?;
+    let layout = Layout::of(&tree).map_err(unsendable)?;
+    submission.tree = Some(tree);
     let unanswered = |status: tonic::Status| match is_transient(&status) {
         true => Failure::from(status).hint("the run may have been accepted all the same: see `hectare runs list`"),
         false => status.into(),
     };
-    Ok((
-        connection.coordinator().submit(submission).await.map_err(unanswered)?.into_inner().id,
-        Files { depot, mirror },
-        secrets,
-    ))
+    let id = connection.coordinator().submit(submission).await.map_err(unanswered)?.into_inner().id;
+    let files = Files::new(cluster.name.clone(), layout, workdir, &id);
+    Ok((id, files, secrets))
 }
 
 /// Gives the options to plan with; none for a saved plan.
@@ -97,15 +93,6 @@ async fn providers(cluster: &Cluster<'_>, project: &Project) -> Outcome<Vec<Prov
         required.entry(provider).or_default().extend(constraints);
     }
     if required.is_empty() { Ok(Vec::new()) } else { install::install(cluster.context, &required, Mode::Run) }
-}
-
-/// A saved plan may be applied where its modules' folders are not.
-fn layout(context: Context, project: &Project) -> Outcome<Layout> {
-    let root = Path::new(&context.workdir.root);
-    let folders = project.config.snapshot.folders.keys().filter_map(|folder| root.join(folder).canonicalize().ok());
-    let folders = folders
-        .map(|folder| folder.into_os_string().into_string().map_err(|it| cannot("send", it, "its name is not UTF-8")));
-    Layout::new(context.workdir.root.clone(), folders.collect::<Outcome<Vec<_>>>()?).map_err(cluster_failed)
 }
 
 fn secrets(variables: Variables) -> Outcome<Secrets> {

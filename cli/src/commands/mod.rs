@@ -128,7 +128,7 @@ commands! {
     "runs list" "", Document, cluster::runs, [JSON], "List the cluster's runs";
     "runs show" "ID", Document, cluster::show_run, [JSON], "Show a run, and its plan";
     "runs logs" "ID", Stream, cluster::logs, [FOLLOW], "Show what a run has done";
-    "runs pull" "ID", Stream, cluster::pull, [], "Write the files that a run has changed into this folder";
+    "runs pull" "ID", Stream, crate::cluster::files::pull, [], "Write the files that a run has changed into this folder";
     "runs approve" "ID", Stream, cluster::approve, [], "Let a run apply its plan";
     "runs cancel" "ID", Stream, cluster::cancel, [], "Start nothing new in a run; a second time, also stop what runs";
     "tokens create" "NAME", Document, cluster::create_token, [GRANT], "Make a token for the cluster, and print it";

@@ -54,6 +54,7 @@ impl Runner {
         let session = start_worker(SessionSetup {
             directory: context.workdir.root.clone().into(),
             environment: env::vars_os().collect(),
+            relocation: Default::default(),
             binaries: install::binaries(context),
             schema_cache: default_schema_cache(),
             reports: Box::new(move |report| {

@@ -1,5 +1,6 @@
 //! The configuration that a command works on, loaded with its variables from the folder or from a saved plan.
 
+mod settings;
 pub mod sources;
 mod variables;
 mod workdir;
@@ -16,7 +17,9 @@ use hectare_lang::{Diagnostics, Expr};
 use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, Variables};
 use hectare_value::Value;
 
-pub use self::variables::{automatic as automatic_variables, given as given_variables};
+pub use self::variables::{
+    automatic as automatic_variables, automatic_names as automatic_variable_files, given as given_variables,
+};
 pub use self::workdir::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};
@@ -185,7 +188,11 @@ struct Disk<'a>(Modules<'a>);
 
 impl ModuleReader for Disk<'_> {
     fn read_folder(&mut self, directory: &str) -> Result<Files, String> {
-        read_folder(directory)
+        let mut files = read_folder(directory)?;
+        if directory == "." {
+            settings::add_inherited(&mut files)?;
+        }
+        Ok(files)
     }
 
     fn locate(&mut self, path: &ModulePath, source: &str, version: Option<&str>) -> Result<String, String> {

@@ -102,13 +102,16 @@ fn ambient() -> Outcome<Vec<VariableSource>> {
 
 /// The files of a folder that are read without being named.
 pub fn automatic(folder: &str) -> Outcome<Vec<VariableSource>> {
-    let entries = fs::read_dir(folder).map_err(|error| cannot("list the folder", folder, error))?;
-    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     let read = |name: String| {
         let name = if folder == "." { name } else { format!("{folder}/{name}") };
         Ok(VariableSource::File { bytes: read_file(&name)?, name })
     };
-    automatic_variable_files(names).into_iter().map(read).collect()
+    automatic_names(folder)?.into_iter().map(read).collect()
+}
+
+pub fn automatic_names(folder: &str) -> Outcome<Vec<String>> {
+    let entries = fs::read_dir(folder).map_err(|error| cannot("list the folder", folder, error))?;
+    Ok(automatic_variable_files(entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok())))
 }
 
 fn from_flags(args: &Args) -> Outcome<Vec<VariableSource>> {

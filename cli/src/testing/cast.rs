@@ -8,8 +8,8 @@ use hectare_config::{
 };
 use hectare_lang::functions::{CallError, Host, Phase};
 use hectare_lang::{
-    Attribute, BodyReader, Diagnostic, Diagnostics, Expr, Memo, Scope, Sources, Span, Traversal, evaluate,
-    evaluate_constant, load_file,
+    Attribute, BodyReader, Diagnostic, Diagnostics, Expr, Scope, Sources, Span, Traversal, evaluate, evaluate_constant,
+    load_file,
 };
 use hectare_model::{Address, InputValue, ProviderConfig, Variables};
 use hectare_run::EarlyHost;
@@ -259,13 +259,6 @@ impl Scope for TestScope<'_> {
     }
 
     fn call_provider(&self, _: &str, _: &str, _: Vec<Value>) -> Result<Value, CallError> {
-        Err(CallError {
-            argument: None,
-            message: "in a test file, only assertions can call a provider's function".into(),
-        })
-    }
-
-    fn memo(&self) -> Option<&Memo> {
-        None
+        Err(CallError::new("in a test file, only assertions can call a provider's function"))
     }
 }

@@ -11,7 +11,8 @@ pub trait ModuleReader {
         ".".into()
     }
 
-    /// The files of a folder for which [`is_config_file`] holds, by name.
+    /// The files of a folder for which [`is_config_file`] holds, by name. With those of the root module come the
+    /// settings of the folders above it, under names such as `../hectare.hcl`.
     fn read_folder(&mut self, directory: &str) -> Result<BTreeMap<String, Vec<u8>>, String>;
     /// The folder of a module whose source is not a local path; installs it if need be.
     fn locate(&mut self, path: &ModulePath, source: &str, version: Option<&str>) -> Result<String, String>;
@@ -20,7 +21,7 @@ pub trait ModuleReader {
 /// Reads a configuration back from a plan or a submitted run.
 pub struct SnapshotReader<'a>(pub &'a ConfigSnapshot);
 
-pub(crate) const SETTINGS_FILE: &str = "hectare.hcl";
+pub const SETTINGS_FILE: &str = "hectare.hcl";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {

@@ -177,8 +177,9 @@ impl Loader<'_> {
         let mut files = self.diagnostics.keep(files)?;
         folder::drop_shadowed(&mut files);
         self.snapshot.folders.insert(directory.into(), BTreeMap::new());
-        if let Some(bytes) = files.remove(SETTINGS_FILE).filter(|_| call.is_none()) {
-            self.read_settings(bytes);
+        if call.is_none() {
+            // By name, the farthest comes first.
+            files.iter().for_each(|(name, bytes)| self.read_settings(name, bytes));
         }
         let reads_queries = call.is_none() && self.options.purpose == Purpose::Query;
         let (mut bodies, mut mistakes) = (Vec::new(), Diagnostics::default());
@@ -200,10 +201,11 @@ impl Loader<'_> {
         Some(self.folders.entry(directory.into()).or_insert(Arc::new(module)).clone())
     }
 
-    fn read_settings(&mut self, bytes: Vec<u8>) {
-        self.keep_in_snapshot(".", SETTINGS_FILE, &bytes);
-        if let Some(file) = self.diagnostics.keep(add_text(&mut self.sources, SETTINGS_FILE, bytes)) {
-            self.settings = Settings::parse(self.sources.text(file), file, &mut self.diagnostics);
+    fn read_settings(&mut self, name: &str, bytes: &[u8]) {
+        let Some(folder) = name.strip_suffix(SETTINGS_FILE) else { return };
+        self.keep_in_snapshot(".", name, bytes);
+        if let Some(file) = self.diagnostics.keep(add_text(&mut self.sources, name, bytes.to_vec())) {
+            self.settings.add(self.sources.text(file), file, folder, &mut self.diagnostics);
         }
     }
 

@@ -1,8 +1,9 @@
-//! `hectare.hcl`: limits and placement for provider configurations.
+//! `hectare.hcl`: limits and placement for provider configurations, and more files for a cluster's runs.
 
 use globset::{Glob, GlobMatcher};
 use hcl::edit::Span as _;
-use hcl::edit::structure::{Attribute, Block, Structure};
+use hcl::edit::expr::Expression;
+use hcl::edit::structure::{Attribute, Block};
 use hectare_lang::{Diagnostic, Diagnostics, FileId, Span};
 use hectare_model::Placement;
 
@@ -10,6 +11,15 @@ use hectare_model::Placement;
 pub struct Settings {
     /// Each label pattern with what it sets, in the file's order.
     providers: Vec<(GlobMatcher, Placement)>,
+    pub included_files: Included,
+}
+
+/// The paths and patterns of `files { include = [...] }`.
+#[derive(Clone, Debug, Default)]
+pub struct Included {
+    /// The way from the root module's folder to that of the file which lists them: empty, or `../` repeated.
+    pub folder: String,
+    pub patterns: Vec<String>,
 }
 
 impl Settings {
@@ -27,23 +37,33 @@ impl Settings {
         })
     }
 
-    pub(crate) fn parse(text: &str, file: FileId, diagnostics: &mut Diagnostics) -> Settings {
+    /// Lays a file over those before it, which lie further from the root module. `folder` is as in [`Included`].
+    pub(crate) fn add(&mut self, text: &str, file: FileId, folder: &str, diagnostics: &mut Diagnostics) {
         // hcl-rs has no limit on nesting and stops at the first mistake, so our parser looks first.
         let (_, mistakes) = hectare_lang::parse_file(text, file);
         if mistakes.has_errors() {
-            diagnostics.extend(mistakes);
-            return Settings::default();
+            return diagnostics.extend(mistakes);
         }
         let mut reader = Reader { file, diagnostics };
         // hcl-rs refuses a byte order mark; blanks keep the offsets.
-        let providers = match hcl::edit::parser::parse_body(&text.replacen('\u{feff}', "   ", 1)) {
-            Ok(body) => body.iter().filter_map(|structure| reader.provider(structure)).collect(),
-            Err(error) => {
-                let offset = error.location().offset();
-                reader.refuse(Some(offset..offset), error.message()).unwrap_or_default()
+        let body = hcl::edit::parser::parse_body(&text.replacen('\u{feff}', "   ", 1)).unwrap_or_else(|error| {
+            let offset = error.location().offset();
+            reader.refuse(Some(offset..offset), error.message()).unwrap_or_default()
+        });
+        let mut included: Option<Vec<String>> = None;
+        for structure in body.iter() {
+            match structure.as_block().map(|block| (block, block.ident.as_str(), block.labels.len())) {
+                Some((block, "provider", 1)) => self.providers.extend(reader.provider(block)),
+                Some((block, "files", 0)) => included.get_or_insert_default().extend(reader.files(block)),
+                _ => {
+                    _ = reader
+                        .refuse::<()>(structure.span(), "Only `provider \"NAME\"` and `files` blocks are allowed here.")
+                }
             }
-        };
-        Settings { providers }
+        }
+        if let Some(patterns) = included {
+            self.included_files = Included { folder: folder.into(), patterns };
+        }
     }
 }
 
@@ -53,11 +73,29 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn provider(&mut self, structure: &Structure) -> Option<(GlobMatcher, Placement)> {
-        let is_provider = |block: &&Block| block.has_ident("provider") && block.labels.len() == 1;
-        let Some(block) = structure.as_block().filter(is_provider) else {
-            return self.refuse(structure.span(), "Only `provider \"NAME\"` blocks are allowed here.");
+    fn files(&mut self, block: &Block) -> Vec<String> {
+        let mut patterns = Vec::new();
+        for structure in block.body.iter() {
+            let include = structure.as_attribute().filter(|attribute| attribute.has_key("include"));
+            match include.and_then(|attribute| attribute.value.as_array()) {
+                Some(list) => patterns.extend(list.iter().filter_map(|item| self.pattern(item))),
+                None => _ = self.refuse::<()>(structure.span(), "The only argument is include, a list of strings."),
+            }
+        }
+        patterns
+    }
+
+    fn pattern(&mut self, item: &Expression) -> Option<String> {
+        let Some(text) = item.as_str().filter(|text| !text.is_empty()) else {
+            return self.refuse(item.span(), "A path or a pattern is needed here, as a plain string.");
         };
+        match Glob::new(text) {
+            Ok(_) => Some(text.into()),
+            Err(error) => self.refuse(item.span(), &format!("This is no pattern: {}.", error.kind())),
+        }
+    }
+
+    fn provider(&mut self, block: &Block) -> Option<(GlobMatcher, Placement)> {
         let mut placement = Placement::default();
         for structure in block.body.iter() {
             match structure.as_attribute() {

@@ -5,7 +5,7 @@ use std::io;
 use std::time::SystemTime;
 
 use hectare_config::{Config, LoadOptions, ModuleReader, Purpose, SnapshotReader, VariableSource, load};
-use hectare_lang::functions::{FileKind, Host, Phase};
+use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
 use hectare_model::{ModulePath, Placement, Variables};
 use hectare_value::Value;
 
@@ -161,7 +161,7 @@ impl Host for NoHost {
         Err(io::ErrorKind::NotFound.into())
     }
 
-    fn list_files(&self, _directory: &str) -> io::Result<Vec<String>> {
+    fn list_files(&self, _directory: &str, _: &Pattern) -> io::Result<Vec<String>> {
         Ok(Vec::new())
     }
 

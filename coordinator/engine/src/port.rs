@@ -5,8 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures::channel::oneshot;
-use hectare_lang::functions::FileKind;
-use hectare_model::{Call, Configured, Outcome, ProviderRelease, ProviderSetup, Record, Reply, SetupId, Task, TaskId};
+use hectare_lang::functions::{FileKind, Pattern};
+use hectare_model::paths::{PathGuard, Recipient};
+use hectare_model::{
+    Call, Configured, Finding, Outcome, ProviderRelease, ProviderSetup, Record, Reply, SetupId, Task, TaskId,
+};
 use hectare_value::Value;
 use rustc_hash::FxHashMap;
 
@@ -32,9 +35,14 @@ pub struct Port {
 pub trait Surroundings {
     fn read_file(&self, path: &str) -> std::io::Result<Vec<u8>>;
     fn file_kind(&self, path: &str) -> std::io::Result<FileKind>;
-    fn list_files(&self, directory: &str) -> std::io::Result<Vec<String>>;
+    fn list_files(&self, directory: &str, wanted: &Pattern) -> std::io::Result<Vec<String>>;
     fn now(&self) -> std::time::SystemTime;
     fn fill_random(&self, bytes: &mut [u8]);
+
+    /// None if providers and provisioners see all the files that the user has.
+    fn path_guard(&self) -> Option<&dyn PathGuard> {
+        None
+    }
 }
 
 pub enum Effect {
@@ -131,6 +139,14 @@ impl Port {
     pub(crate) async fn admit(&self, setup: &ProviderSetup, urgency: u32) -> Admission {
         let window = self.windows.borrow_mut().entry(setup.id).or_default().clone();
         window.enter(self.window_size.get(), urgency).await
+    }
+
+    pub(crate) fn check_paths(&self, recipient: Recipient, config: &Value) -> Option<Finding> {
+        self.surroundings.path_guard()?.check(recipient, config).err().map(|refusal| *refusal)
+    }
+
+    pub(crate) fn rely_on_paths(&self, recipient: Recipient, config: &Value) {
+        self.surroundings.path_guard().inspect(|guard| guard.rely_on(recipient, config));
     }
 
     pub(crate) fn records(&self) -> u64 {

@@ -8,7 +8,8 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 use hectare_engine::{RemoteStateRequest, Surroundings};
-use hectare_lang::functions::{FileKind, Host, Phase};
+use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
+use hectare_model::paths::PathGuard;
 use hectare_model::{Finding, Outcome, Reply, State};
 use hectare_value::Value;
 use rand::RngCore;
@@ -17,8 +18,13 @@ use rand::RngCore;
 pub trait Files: Send + Sync {
     fn read_file(&self, path: &str) -> io::Result<Vec<u8>>;
     fn file_kind(&self, path: &str) -> io::Result<FileKind>;
-    /// The regular files at any depth, relative to `directory`.
-    fn list_files(&self, directory: &str) -> io::Result<Vec<String>>;
+    /// The regular files at any depth, relative to `directory`. Those that do not match may be left out.
+    fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>>;
+
+    /// None if no file is withheld.
+    fn path_guard(&self) -> Option<&dyn PathGuard> {
+        None
+    }
 }
 
 #[async_trait]
@@ -50,7 +56,7 @@ impl Files for DiskFiles {
         })
     }
 
-    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
+    fn list_files(&self, directory: &str, _: &Pattern) -> io::Result<Vec<String>> {
         let directory = self.root.join(directory);
         // As in the peers, what cannot be read holds no files.
         let entries = walkdir::WalkDir::new(&directory).follow_links(true).min_depth(1).into_iter().flatten();
@@ -72,8 +78,8 @@ impl Surroundings for World {
         self.0.file_kind(path)
     }
 
-    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
-        self.0.list_files(directory)
+    fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>> {
+        self.0.list_files(directory, wanted)
     }
 
     fn now(&self) -> SystemTime {
@@ -82,6 +88,10 @@ impl Surroundings for World {
 
     fn fill_random(&self, bytes: &mut [u8]) {
         rand::thread_rng().fill_bytes(bytes);
+    }
+
+    fn path_guard(&self) -> Option<&dyn PathGuard> {
+        self.0.path_guard()
     }
 }
 
@@ -102,8 +112,8 @@ impl Host for EarlyHost<'_> {
         self.files.file_kind(path)
     }
 
-    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
-        self.files.list_files(directory)
+    fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>> {
+        self.files.list_files(directory, wanted)
     }
 
     fn cwd(&self) -> &str {

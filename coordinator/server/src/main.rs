@@ -130,7 +130,7 @@ async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>, period: Duration) {
     loop {
         let revision = etcd.revision().await;
         tokio::time::sleep(period).await;
-        let collected = runs.archive.collect_garbage().await;
+        let collected = runs.archive.collect_garbage().await.and(runs.repository.collect_garbage().await);
         if let Err(error) = async { etcd.compact(revision?).await }.await.and(collected) {
             tracing::warn!(%error, "upkeep failed");
         }

@@ -86,7 +86,7 @@ pub struct RunLimits {
     /// How many unfinished runs there may be; one state may have a tenth of them
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u16).range(1..))]
     pub max_queued_runs: u16,
-    /// How many finished runs of each state to keep
+    /// How many finished plans of each state to keep, and how many finished applies
     #[arg(long, value_name = "N", default_value_t = 50)]
     pub kept_runs: u16,
     /// How often to compact etcd and collect unused chunks
@@ -120,6 +120,11 @@ impl Options {
 impl RunLimits {
     pub fn upkeep_period(&self) -> Duration {
         Duration::from_secs(self.upkeep.into())
+    }
+
+    /// How long a chunk that was asked about or stored is kept for the submission that is about to name it.
+    pub fn upload_window(&self) -> Duration {
+        12 * self.upkeep_period()
     }
 }
 

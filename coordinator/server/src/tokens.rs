@@ -107,6 +107,11 @@ impl Caller {
         &self.grant.name
     }
 
+    /// Tells it from an earlier token of the same name.
+    pub fn hash(&self) -> &[u8] {
+        &self.token.sha256
+    }
+
     pub fn role(&self) -> Role {
         self.grant.role()
     }

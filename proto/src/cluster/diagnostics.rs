@@ -37,6 +37,7 @@ pub fn diagnostics_from_wire(diagnostics: Vec<wire::Diagnostic>) -> Diagnostics 
         address: found.address,
         context: found.context,
         values: found.values.into_iter().map(|involved| (involved.reference, involved.statement)).collect(),
+        is_withheld: false,
         count: found.count,
     };
     diagnostics.into_iter().map(convert).collect()

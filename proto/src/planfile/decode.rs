@@ -48,6 +48,7 @@ pub fn plan(mut plan: wire::Plan) -> Read<Plan> {
         invocations: each(plan.invocations, |invocation| tables.invocation(invocation))?,
         errored: plan.errored,
         trusted: plan.trusted,
+        files: plan.files,
     })
 }
 

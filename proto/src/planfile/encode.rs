@@ -76,6 +76,7 @@ impl Encoder {
             order: Some(order(&plan.order)),
             errored: plan.errored,
             trusted: plan.trusted,
+            files: plan.files.clone(),
             ..Default::default()
         })
     }

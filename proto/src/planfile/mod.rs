@@ -17,7 +17,7 @@ use hectare_model::Plan;
 use prost::Message;
 
 const MAGIC: &[u8] = b"hectare plan\n";
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const COMPRESSION_LEVEL: i32 = 1;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,7 +26,7 @@ pub enum PlanFileError {
     Foreign,
     #[error("it is not a plan file")]
     NotAPlan,
-    #[error("it has format version {0}, and this release of hectare reads version {FORMAT_VERSION}")]
+    #[error("it has format version {0}, and this release of hectare reads versions up to {FORMAT_VERSION}")]
     OtherVersion(u32),
     #[error("it is cut short")]
     Truncated,
@@ -54,7 +54,7 @@ fn checked_body(bytes: &[u8]) -> Result<&[u8], PlanFileError> {
         _ => PlanFileError::NotAPlan,
     })?;
     let (version, rest) = rest.split_first_chunk().ok_or(PlanFileError::Truncated)?;
-    if u32::from_le_bytes(*version) != FORMAT_VERSION {
+    if !(1..=FORMAT_VERSION).contains(&u32::from_le_bytes(*version)) {
         return Err(PlanFileError::OtherVersion(u32::from_le_bytes(*version)));
     }
     let (length, rest) = rest.split_first_chunk().ok_or(PlanFileError::Truncated)?;

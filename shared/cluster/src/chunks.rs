@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 pub const LARGEST_CHUNK: usize = 768 << 10;
 /// How many chunks one request may ask for.
 pub const MOST_AT_ONCE: usize = 128;
+/// How many hashes one question to the repository's store may hold.
+pub const MOST_NAMES: usize = 4096;
 
 const SIZES: (u32, u32, u32) = (64 << 10, 256 << 10, LARGEST_CHUNK as u32);
 

@@ -8,6 +8,7 @@ use anyhow::{Context, anyhow, bail};
 use hectare_proto::cluster::coordinator_client::CoordinatorClient;
 use hectare_proto::cluster::dispatch_client::DispatchClient;
 use hectare_proto::cluster::files_client::FilesClient;
+use hectare_proto::cluster::repository_client::RepositoryClient;
 use hectare_proto::cluster::{Empty, LARGEST_MESSAGE};
 use tokio::task::JoinSet;
 use tonic::metadata::AsciiMetadataValue;
@@ -103,6 +104,10 @@ impl Connection {
 
     pub fn files(&self) -> FilesClient<Transport> {
         FilesClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+    }
+
+    pub fn repository(&self) -> RepositoryClient<Transport> {
+        RepositoryClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
     pub fn dispatch(&self) -> DispatchClient<Transport> {

@@ -14,6 +14,8 @@ use tokio::sync::mpsc::UnboundedSender;
 
 /// Tasks travel in an encoding that has no versions, so both ends must be the same release.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Rises when the frames change between two builds that have the same version.
+pub const PROTOCOL: u32 = 2;
 
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After this long without a frame, either end drops the stream.

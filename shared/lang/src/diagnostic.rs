@@ -19,6 +19,8 @@ pub struct Diagnostic {
     pub values: Vec<(String, String)>,
     /// How many instances share it.
     pub count: u32,
+    /// It is about a withheld file, so `try` and `can` do not catch it.
+    pub is_withheld: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -42,6 +44,7 @@ impl Diagnostic {
             context: None,
             values: Vec::new(),
             count: 1,
+            is_withheld: false,
         }
     }
 

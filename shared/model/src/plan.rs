@@ -40,6 +40,8 @@ pub struct Plan {
     pub trusted: u64,
     /// Planning failed: this is as far as it came, and it cannot be applied.
     pub errored: bool,
+    /// What a cluster's run wrote and read while it planned, in the coordinator's encoding. Empty if it was embedded.
+    pub files: Bytes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -113,6 +113,23 @@ pub enum Work {
     List { config: Value, include_resource: bool, limit: i64 },
 }
 
+impl Work {
+    /// The block's arguments, if the work has them.
+    pub fn config(&self) -> Option<&Value> {
+        match self {
+            Work::Plan(PlanWork { goal: Goal::Match(Desired { config, .. }), .. })
+            | Work::Write(WriteWork { config, .. })
+            | Work::Read { config }
+            | Work::Open { config, .. }
+            | Work::Provision { config, .. }
+            | Work::PlanAction { config }
+            | Work::Invoke { config, .. }
+            | Work::List { config, .. } => Some(config),
+            Work::Plan(_) | Work::Destroy { .. } => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PlanWork {
     pub origin: Origin,

@@ -11,9 +11,9 @@ use hectare_proto::cluster::{Changes, Handover, HandoverAnswer};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use crate::copies::FileCopy;
 use crate::posting::Orphan;
 use crate::receipts::Receipts;
-use crate::workplace::FileCopy;
 
 const PAUSE: Duration = Duration::from_millis(300);
 

@@ -1,8 +1,10 @@
 //! `hectare-worker`: joins a coordinator, and runs the tasks that it sends.
 
 mod agent;
+mod copies;
 mod handover;
 mod monitor;
+mod namespace;
 mod posting;
 mod receipts;
 mod remote_state;
@@ -13,17 +15,19 @@ use std::fs::{self, File};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::{Parser, value_parser};
 use hectare_cluster::Dialer;
-use hectare_cluster::link::VERSION;
+use hectare_cluster::link::{PROTOCOL, VERSION};
 use hectare_install::Installer;
 use hectare_proto::cluster::{DEFAULT_POOL, Hello};
 use hectare_runtime::{MemoryBudget, parse_size};
 use hectare_telemetry::Telemetry;
 use tokio::sync::Semaphore;
 
+use crate::copies::Copies;
 use crate::handover::Estate;
 use crate::monitor::Monitor;
 use crate::receipts::Receipts;
@@ -54,12 +58,22 @@ struct Options {
     /// How much memory providers may use together, such as 8G [default: half of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     memory: Option<u64>,
+    /// Map the submitter's paths for provisioners, although mount namespaces can be made; in those, sudo may not work
+    #[arg(long)]
+    no_mount_namespace: bool,
     #[command(flatten)]
     telemetry: Telemetry,
 }
 
+fn main() {
+    if std::env::args_os().nth(1).is_some_and(|first| first == namespace::COMMAND) {
+        namespace::run_launcher();
+    }
+    serve();
+}
+
 #[tokio::main(flavor = "current_thread")]
-async fn main() {
+async fn serve() {
     if std::env::args_os().nth(1).is_some_and(|first| first == remote_state::COMMAND) {
         std::process::exit(remote_state::answer().await.is_err().into());
     }
@@ -76,23 +90,46 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let claimed = claim(&options.work_dir);
     let (_claim, runs) = claimed.with_context(|| format!("cannot use {}", options.work_dir.display()))?;
     let installer = Installer::from_environment()?.on_progress(|line| tracing::info!("{line}"));
-    let receipts = Receipts::home(&options.work_dir);
+    let receipts = Receipts::home(&options.work_dir.canonicalize()?);
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&receipts)?;
     for left in Receipts::left_in(&receipts).context("cannot read the receipts of an earlier start")? {
         tokio::spawn(Estate::of(Arc::new(left)).hand_over(dialer.clone()));
     }
-    let premises = Premises {
+    let mut premises = Premises {
         receipts,
-        runs,
+        copies: Copies::new(runs),
+        makes_mount_namespaces: false,
         binaries: Arc::new(move |release| installer.binary(release).map_err(|error| error.to_string())),
         memory: Arc::new(options.memory.map_or_else(MemoryBudget::default, MemoryBudget::new)),
         slots: Arc::new(Semaphore::new(options.slots.into())),
         slot_count: options.slots.into(),
     };
+    if !options.no_mount_namespace {
+        let tried = premises.try_mount_namespace();
+        premises.makes_mount_namespaces =
+            tried.inspect_err(|error| tracing::info!("paths will be mapped: {error:#}")).is_ok();
+    }
+    tokio::spawn(remove_old_copies(premises.copies.clone()));
     options.telemetry.monitor(Monitor { slots: options.slots, free_slots: premises.slots.clone() }).await?;
     let Options { name, pool, slots, .. } = options;
-    let hello = Hello { version: VERSION.into(), name, pool, slots: slots.into(), ..Hello::default() };
+    let hello = Hello {
+        version: VERSION.into(),
+        protocol: PROTOCOL,
+        makes_mount_namespaces: premises.makes_mount_namespaces,
+        name,
+        pool,
+        slots: slots.into(),
+        ..Hello::default()
+    };
     agent::serve(dialer, hello, Arc::new(premises)).await
+}
+
+async fn remove_old_copies(copies: Arc<Copies>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        let copies = copies.clone();
+        let _ = tokio::task::spawn_blocking(move || copies.remove_old()).await;
+    }
 }
 
 /// Locks the folder, and clears away what a killed worker left. Gives the folder for runs.

@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use hectare_cluster::link::{GRACE, Unpacker};
-use hectare_cluster::tree::Depot;
+use hectare_cluster::tree::{Depot, Refusal};
+use hectare_lang::functions::Withheld;
 use hectare_model::{Call, Finding, Order, Outcome, Reply, Report, Task, TaskId, Work, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Bundle, Changes, Entry, Opening};
@@ -15,9 +16,10 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 use tokio_util::sync::CancellationToken;
 
+use crate::copies::FileCopy;
 use crate::receipts::Receipts;
 use crate::remote_state;
-use crate::workplace::{FileCopy, Premises, Workplace};
+use crate::workplace::{Premises, Workplace};
 
 /// Values nest, and are walked by recursion.
 const STACK_BYTES: usize = 64 << 20;
@@ -64,7 +66,12 @@ struct Shift {
 }
 
 struct Running {
+    may_read_files: bool,
     may_write_files: bool,
+    /// It runs a program of the user's, which may take a file that it cannot open for absent.
+    may_skip_files: bool,
+    /// A withheld path that something tried to open while it ran.
+    withheld_read: Option<Refusal>,
     busy: Busy,
     _slot: Option<OwnedSemaphorePermit>,
 }
@@ -235,7 +242,14 @@ impl Shift {
                 self.holding.replace(Some(busy.clone()));
             }
             self.receipts.begin(&task);
-            let running = Running { may_write_files: may_write_files(&task), busy: busy.clone(), _slot: slot };
+            let running = Running {
+                may_read_files: may_read_files(&task),
+                may_write_files: may_write_files(&task),
+                may_skip_files: may_skip_files(&task),
+                withheld_read: None,
+                busy: busy.clone(),
+                _slot: slot,
+            };
             self.running.borrow_mut().insert(task.id, running);
             match task.call {
                 Call::RemoteState { backend, config, workspace } => {
@@ -275,6 +289,7 @@ impl Shift {
     async fn report(&self, mut reported: UnboundedReceiver<Report>) {
         let mut batch = Vec::new();
         while reported.recv_many(&mut batch, 1024).await > 0 {
+            self.blame_withheld_reads(&mut batch).await;
             self.keep_receipts(&batch).await;
             if batch.iter().any(|report| self.may_follow_writes(report))
                 && let Err(error) = self.return_files().await
@@ -283,6 +298,32 @@ impl Shift {
                 batch.iter_mut().for_each(|report| self.blemish(report, &finding));
             }
             batch.drain(..).for_each(|report| self.send_report(report));
+        }
+    }
+
+    /// The kernel does not tell which process tried to open a withheld path, so it counts against all that were running.
+    async fn blame_withheld_reads(&self, reports: &mut [Report]) {
+        let outcomes =
+            reports.iter_mut().flat_map(|it| if let Report::Outcomes(all) = it { all.as_mut_slice() } else { &mut [] });
+        let running_task =
+            |outcome: &Outcome, test: fn(&Running) -> bool| self.running.borrow().get(&outcome.id).is_some_and(test);
+        let is_suspect = |outcome: &Outcome| {
+            running_task(outcome, |task| task.may_skip_files)
+                || outcome.has_errors() && running_task(outcome, |task| task.may_read_files)
+        };
+        let suspects: Vec<_> = outcomes.filter(|outcome| is_suspect(outcome)).collect();
+        let (Ok(workplace), false) = (&self.workplace, suspects.is_empty()) else { return };
+        if let Some(refusal) = workplace.withheld_read().await {
+            self.running.borrow_mut().values_mut().for_each(|task| task.withheld_read = Some(refusal.clone()));
+        }
+        for outcome in suspects {
+            let refusal = self.running.borrow_mut().get_mut(&outcome.id).and_then(|task| task.withheld_read.take());
+            outcome.findings.extend(refusal.map(|refusal| {
+                let detail = format!(
+                    "This program, or one that ran beside it, tried to open a file that it was not given: {refusal}."
+                );
+                Finding::error(Withheld::SUMMARY, detail)
+            }));
         }
     }
 
@@ -378,6 +419,11 @@ fn may_read_files(task: &Task) -> bool {
     !task.setup.release.provider.is_effect_free()
         || is_provisioner(task)
         || matches!(task.call, Call::RemoteState { .. })
+}
+
+fn may_skip_files(task: &Task) -> bool {
+    let is_read = task.instance().is_some_and(|call| matches!(call.work, Work::Read { .. } | Work::Invoke { .. }));
+    is_provisioner(task) || is_read && task.setup.release.provider.is_host_bound()
 }
 
 /// What other providers write is found when the run releases the worker.

@@ -23,6 +23,8 @@ pub struct Launch<'a> {
     pub binary: &'a Path,
     /// The last part of the provider's source address.
     pub name: &'a str,
+    /// A program and its arguments that start the binary in turn, if there is one.
+    pub launcher: &'a [OsString],
     pub directory: &'a Path,
     /// The whole environment.
     pub environment: &'a [(OsString, OsString)],
@@ -115,8 +117,16 @@ fn socket_folder() -> io::Result<TempDir> {
         .tempdir_in(parent.unwrap_or_else(|| "/tmp".into()))
 }
 
+/// A command that runs `program`, through the launcher unless that is empty.
+pub fn launched(launcher: &[OsString], program: &OsStr) -> Command {
+    let Some((first, arguments)) = launcher.split_first() else { return Command::new(program) };
+    let mut command = Command::new(first);
+    command.args(arguments).arg(program);
+    command
+}
+
 fn command(launch: &Launch, sockets: &Path, log: &Log) -> Command {
-    let mut command = Command::new(launch.binary);
+    let mut command = launched(launch.launcher, launch.binary.as_os_str());
     command.env_clear().env("GOGC", "400");
     if log.is_off() {
         let own_logger = format!("TF_LOG_PROVIDER_{}", launch.name.to_uppercase().replace('-', "_"));
@@ -218,7 +228,13 @@ mod tests {
 
     #[tokio::test]
     async fn an_early_end_is_reported_with_stderr() {
-        let launch = Launch { binary: Path::new("/bin/mkdir"), name: "x", directory: Path::new("/"), environment: &[] };
+        let launch = Launch {
+            binary: Path::new("/bin/mkdir"),
+            name: "x",
+            launcher: &[],
+            directory: Path::new("/"),
+            environment: &[],
+        };
         let error = Process::start(&launch, Log::new(&launch)).await.err().unwrap();
         assert!(error.contains("Before its handshake") && error.contains("mkdir"), "{error}");
     }

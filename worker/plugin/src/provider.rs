@@ -98,6 +98,13 @@ pub struct Exchange {
     pub allow_deferral: bool,
     pub findings: Vec<Finding>,
     pub deferred: Option<DeferralReason>,
+    pub translation: Option<Box<dyn Translation>>,
+}
+
+/// Changes each value on its way to the provider, and back on its way from there.
+pub trait Translation {
+    fn to_provider(&self, value: &Value) -> Value;
+    fn to_engine(&self, value: &Value) -> Value;
 }
 
 /// A type of resource, data source, ephemeral resource, list or action.

@@ -15,7 +15,8 @@ const WARNING: i32 = 2;
 
 impl Exchange {
     pub(crate) fn encode(&mut self, value: &Value, ty: &Type) -> Answer<Option<DynamicValue>> {
-        match msgpack::encode(value, ty) {
+        let translated = self.translation.as_ref().map(|translation| translation.to_provider(value));
+        match msgpack::encode(translated.as_ref().unwrap_or(value), ty) {
             Ok(encoded) => Ok(Some(DynamicValue { msgpack: encoded.into(), json: Bytes::new() })),
             Err(error) => self
                 .refuse(Finding::error("Value does not fit the provider's schema", error.with_path()).at(error.path)),
@@ -29,6 +30,8 @@ impl Exchange {
             Some(value) if !value.json.is_empty() => json::decode(&value.json, ty),
             _ => Ok(Value::Null(ty.clone())),
         };
+        let translation = self.translation.as_ref();
+        let decoded = decoded.map(|value| translation.map(|it| it.to_engine(&value)).unwrap_or(value));
         decoded.map_err(|error| {
             let detail = format!("It does not fit the provider's own schema: {}.", error.with_path());
             self.findings.push(Finding::error("Provider produced an invalid value", detail));

@@ -11,7 +11,7 @@ use hectare_model::{Order, Outcome, ProviderRelease, Report, Task, TaskId};
 use tokio_util::sync::CancellationToken;
 
 use crate::providers::{Fleet, MemoryBudget, Site};
-use crate::task;
+use crate::{Relocation, task};
 
 /// Finds a release's executable. It may block, since it may have to install it.
 pub type Binaries = Arc<dyn Fn(&ProviderRelease) -> Result<PathBuf, String> + Send + Sync>;
@@ -21,6 +21,7 @@ pub struct SessionSetup {
     pub directory: PathBuf,
     /// Their whole environment.
     pub environment: Vec<(OsString, OsString)>,
+    pub relocation: Relocation,
     pub binaries: Binaries,
     pub schema_cache: Option<PathBuf>,
     pub reports: Box<dyn Fn(Report) + Send>,
@@ -38,8 +39,9 @@ impl Session {
 
     /// The same, sharing a budget with other sessions.
     pub fn start_within(setup: SessionSetup, memory: Arc<MemoryBudget>) -> Session {
-        let SessionSetup { directory, environment, binaries, schema_cache, reports } = setup;
-        let site = Rc::new(Site { directory, environment, binaries, schema_cache, memory });
+        let SessionSetup { directory, environment, relocation, binaries, schema_cache, reports } = setup;
+        let site =
+            Rc::new(Site { directory, environment, relocation: Rc::new(relocation), binaries, schema_cache, memory });
         let outbox = Rc::new(Outbox { outcomes: RefCell::default(), reports });
         Session(SessionActor { shift: Shift::new(Fleet::new(site), outbox) }.start())
     }

@@ -3,6 +3,7 @@
 use std::panic::AssertUnwindSafe;
 
 use futures::FutureExt;
+use hectare_model::paths::Recipient;
 use hectare_model::{Call, Finding, InstanceCall, Mode, Outcome, Reply, Task, Work};
 use hectare_plugin::{Answer, Exchange, Failure};
 use hectare_value::{Str, Value};
@@ -20,6 +21,8 @@ pub(crate) struct Notes {
 
 pub(crate) async fn run(task: Task, shift: &Shift) -> Outcome {
     let mut notes = Notes { exchange: Exchange::default(), secrets: Secrets::default() };
+    let relocation = &shift.fleet.site.relocation;
+    notes.exchange.translation = relocation.translation(&task.setup);
     let span = crate::span::of(&task);
     let reply = match AssertUnwindSafe(span.around(perform(&task, shift, &mut notes))).catch_unwind().await {
         Ok(Ok(reply)) => reply,
@@ -33,6 +36,9 @@ pub(crate) async fn run(task: Task, shift: &Shift) -> Outcome {
             if task.is_write() { Reply::Lost } else { Reply::Failed }
         }
     };
+    for finding in &mut notes.exchange.findings {
+        finding.detail = relocation.for_submitter(&finding.detail).into_owned();
+    }
     let outcome = Outcome { id: task.id, reply, findings: notes.secrets.hide_in(notes.exchange.findings) };
     span.fail_if(|| outcome.has_errors());
     outcome
@@ -61,6 +67,9 @@ async fn instance(task: &Task, call: &InstanceCall, shift: &Shift, notes: &mut N
         let request = provision::Request { task: task.id, provisioner, config, connection: connection.as_ref() };
         return Box::pin(provision::run(request, shift, notes)).await;
     }
+    let relocation = &shift.fleet.site.relocation;
+    let refusal = call.work.config().and_then(|config| relocation.refusal(Recipient::Object(&task.setup), config));
+    notes.exchange.absorb(refusal)?;
     let resource = &call.addr.resource;
     let mut job = Job::begin(task, (resource.mode, &resource.type_name), shift, notes).await?;
     // Each sequence is boxed, so that a waiting task is no larger than its own needs.
@@ -110,6 +119,7 @@ async fn configure(task: &Task, shift: &Shift, notes: &mut Notes) -> Answer<Repl
         return shift.fleet.lease(&task.setup, &mut notes.exchange).await.map(|_| Reply::Done);
     };
     notes.secrets.note_under(&catalog.config, &configured.config);
+    notes.exchange.absorb(shift.fleet.site.relocation.refusal(Recipient::Provider(&task.setup), &configured.config))?;
     let lease = shift.fleet.lease(&task.setup, &mut notes.exchange).await?;
     notes.exchange.absorb(lease.configure(configured).await.iter().cloned())?;
     Ok(Reply::Done)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use hectare_config::{Provisioner, When};
 use hectare_lang::{Diagnostic, Severity};
+use hectare_model::paths::Recipient;
 use hectare_model::{Call, InstanceAddr, InstanceCall, Provider, Reply, Work};
 use hectare_value::{Str, Value};
 
@@ -26,6 +27,8 @@ impl Applier<'_> {
             let earlier = self.already_run(&deed);
             let setup = job.providers.get(&Provider::builtin()).map_err(|missing| scope.fail(missing))?;
             let config = scope.body(&plan.body).await?;
+            let refusal = job.port.check_paths(Recipient::Provisioner(&provisioner.kind), &config);
+            scope.site.report_findings(&addr.key, Some(&plan.body), Vec::from_iter(refusal))?;
             let work = Work::Provision {
                 deed,
                 provisioner: provisioner.kind.clone(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hectare_model::paths::Recipient;
 use hectare_model::{
     Action, Change, Decoded, DeferralReason, InstanceState, Key, Mode, Object, PlanMode, Reason, ResourceAddr, contract,
 };
@@ -66,6 +67,7 @@ impl Planner<'_> {
             return Ok(self.decide_later(reason, unread()));
         }
         if wait.is_some() {
+            self.job.port.rely_on_paths(Recipient::Object(&instance.setup), &config);
             self.prior.borrow_mut().remove(&instance.addr);
             let change = Change { reason: wait, ..unread() };
             instance.postconditions(&change.after).await?;

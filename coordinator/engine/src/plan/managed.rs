@@ -5,6 +5,7 @@ use std::sync::Arc;
 use futures::future::join;
 use hectare_config::{InstanceRef, Resource};
 use hectare_lang::Diagnostic;
+use hectare_model::paths::Recipient;
 use hectare_model::{
     Action, Change, DeferralReason, Desired, Effect, Goal, IgnoreChanges, Import, ImportSource, Key, Object, Origin,
     PlanWork, Planned, Proposal, Reason, Replace, Reply, Work,
@@ -12,7 +13,7 @@ use hectare_model::{
 use hectare_value::{Marks, Path, Step, Value};
 
 use super::stored::Refreshed;
-use super::{Decision, Planner, seal};
+use super::{Decision, Planner, provisioners, seal};
 use crate::failure::{Attempt, Failed};
 use crate::graph::{Name, ResourceNode};
 use crate::signal::all;
@@ -82,6 +83,11 @@ impl Planner<'_> {
             self.note_instance(instance, stored, planned, change.action)?;
         }
         check_may_be_destroyed(instance.site, &instance.resource.block, &change)?;
+        if change.action != Action::NoOp {
+            self.job.port.rely_on_paths(Recipient::Object(&instance.setup), &change.after);
+        }
+        provisioners::check_before_destroy(instance.site, &change).await?;
+        provisioners::check_after_create(instance, &change).await?;
         instance.postconditions(&change.after).await?;
         Ok(match deferral {
             Some(reason) => self.decide_later(reason, change),

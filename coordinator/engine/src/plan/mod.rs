@@ -8,6 +8,7 @@ mod leftovers;
 mod managed;
 mod moves;
 mod outputs;
+mod provisioners;
 mod refactoring;
 mod relevant;
 mod stored;

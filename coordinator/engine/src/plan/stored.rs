@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use hectare_model::paths::Recipient;
 use hectare_model::{
     Action, Call, Change, DeferralReason, DeposedKey, Goal, InstanceAddr, InstanceCall, Key, Object, Origin, PlanMode,
     PlanWork, Planned, ProviderConfig, Reason, Reply, ResourceAddr, Work,
@@ -9,7 +10,7 @@ use hectare_model::{
 use hectare_value::Value;
 
 use super::managed::{check_may_be_destroyed, filled};
-use super::{Decision, Planner, seal};
+use super::{Decision, Planner, provisioners, seal};
 use crate::failure::{Attempt, Failed};
 use crate::graph::{NodeId, ResourceNode};
 use crate::signal::all;
@@ -189,8 +190,13 @@ impl<'p> Planner<'p> {
         site.report_findings_of(&stored.addr, outcome.findings)?;
         let Reply::Planned(planned) = outcome.reply else { return Err(Failed) };
 
-        if planned.drifted_from.is_some() {
+        if let Some(before) = &planned.drifted_from {
             self.job.port.fingerprints.forget(&stored.addr);
+            // A file that the worker cannot see would pass for one that is gone.
+            if setup.release.provider.is_host_bound() {
+                let refusal = self.job.port.check_paths(Recipient::Object(setup), before);
+                site.report_findings_of(&stored.addr, Vec::from_iter(refusal))?;
+            }
         }
         let value = planned.refreshed.as_ref().map_or_else(Value::null, |object| object.value.clone());
         let change = match (fate, &planned.proposal) {
@@ -224,6 +230,7 @@ impl<'p> Planner<'p> {
         });
         let Some(change) = change else { return Ok(Decision::unchanged(value)) };
         block.iter().try_for_each(|(_, resource)| check_may_be_destroyed(site, &resource.block, &change))?;
+        provisioners::check_before_destroy(site, &change).await?;
         let decision =
             match deferral.filter(|_| self.job.inputs.options.allow_deferral || self.mode == PlanMode::Normal) {
                 Some(reason) => self.decide_later(reason, change),

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use hectare_config::Module;
-use hectare_lang::functions::{CallError, FileKind, Host, Phase};
+use hectare_lang::functions::{CallError, FileKind, Host, Pattern, Phase};
+use hectare_model::paths::Recipient;
 use hectare_model::{Call, Finding, FunctionSchema, Outcome, ProviderSetup, Reply, SetupId, codec};
 use hectare_value::{Marks, Step, Str, Value, convert};
 use rustc_hash::FxHashMap;
@@ -52,6 +53,10 @@ impl Answers {
         let setup = job.providers.get(&requirement.provider).map_err(|missing| refuse(None, missing.detail))?;
         let marks: Marks = arguments.iter().map(Value::deep_marks).collect();
         let unknown = || Value::unknown(schema.returns.clone()).with_marks(marks);
+        let recipient = Recipient::Function(&requirement.provider);
+        if let Some(refusal) = job.port.check_paths(recipient, &Value::tuple(arguments.clone())) {
+            return Err(CallError::withheld(0, refusal.detail));
+        }
         let Some(arguments) = fit(schema, &arguments)? else { return Ok(unknown()) };
 
         let bytes = codec::encode(&arguments).map_err(|error| refuse(None, error.to_string()))?;
@@ -125,7 +130,7 @@ fn blame(finding: &Finding, marks: Marks) -> CallError {
 }
 
 fn refuse(argument: Option<usize>, message: String) -> CallError {
-    CallError { argument, message }
+    CallError { argument, ..CallError::new(message) }
 }
 
 impl Host for Walk<'_> {
@@ -137,8 +142,8 @@ impl Host for Walk<'_> {
         self.job.port.surroundings.file_kind(path)
     }
 
-    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
-        self.job.port.surroundings.list_files(directory)
+    fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>> {
+        self.job.port.surroundings.list_files(directory, wanted)
     }
 
     fn cwd(&self) -> &str {

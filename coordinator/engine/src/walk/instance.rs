@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use hectare_lang::Diagnostic;
+use hectare_model::paths::Recipient;
 use hectare_model::{
     Call, Decoded, DeferralReason, InstanceAddr, InstanceCall, Key, Mode, ObjectData, Outcome, ProviderConfig,
     ProviderSetup, Reply, Work, contract,
@@ -70,7 +71,10 @@ impl<'a> Instance<'a> {
     }
 
     pub async fn config(&self) -> Attempt<Value> {
-        self.scope().config(self.resource).await
+        let config = self.scope().config(self.resource).await?;
+        let refusal = self.site.walk.job.port.check_paths(Recipient::Object(&self.setup), &config);
+        self.site.report_findings(&self.repeat.key, Some(&self.resource.body), Vec::from_iter(refusal))?;
+        Ok(config)
     }
 
     pub async fn call(&self, work: Work) -> Attempt<Call> {

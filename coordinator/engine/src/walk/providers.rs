@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use hectare_config::Repetition;
 use hectare_lang::{Diagnostic, Expr};
+use hectare_model::paths::Recipient;
 use hectare_model::{Call, Configured, InstanceAddr, Key, ProviderSetup, Reply};
 use hectare_value::{Type, Value, convert};
 
@@ -54,9 +55,11 @@ async fn instance(
             placement: job.graph.config.settings.placement(&label),
             allow_deferral: job.inputs.options.allow_deferral,
             label,
-            config,
+            config: config.clone(),
         };
         let setup = job.port.setup(unconfigured.release.clone(), Some(configured));
+        let refusal = job.port.check_paths(Recipient::Provider(&setup), &config);
+        site.report_findings(&repeat.key, body, Vec::from_iter(refusal))?;
         let at_once = walk.rules.configure == Configure::AtOnce && repeat.key != Key::Unknown && !awaits_values(&setup);
         (setup, at_once.then_some(Call::Configure))
     };

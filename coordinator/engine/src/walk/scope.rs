@@ -22,13 +22,23 @@ pub struct Scope<'a> {
     memo: &'a Memo,
     itself: Option<Value>,
     names: Option<&'a BTreeMap<Str, Value>>,
+    stand_in_for_unknown_text: Option<char>,
     /// Calls of provider functions that were answered with an unknown value for now.
     questions: RefCell<Vec<Question>>,
 }
 
 impl<'a> Scope<'a> {
     pub(super) fn new(site: &'a Site<'a>, frame: Rc<Frame>, repeat: &'a Repeat, memo: &'a Memo) -> Scope<'a> {
-        Scope { site, repeat, frame, memo, itself: None, names: None, questions: RefCell::default() }
+        Scope {
+            site,
+            repeat,
+            frame,
+            memo,
+            itself: None,
+            names: None,
+            stand_in_for_unknown_text: None,
+            questions: RefCell::default(),
+        }
     }
 
     pub fn with_self(self, value: Value) -> Scope<'a> {
@@ -49,6 +59,18 @@ impl<'a> Scope<'a> {
 
     pub async fn body(&self, body: &BodyPlan) -> Attempt<Value> {
         self.keep(self.settle(|| body.evaluate(self)).await)
+    }
+
+    /// As much of a body as can be told before the apply, with `stand_in` for each unknown part of a template.
+    pub async fn preview(&self, body: &BodyPlan, stand_in: char) -> Result<Value, Diagnostics> {
+        // Its values are not the real ones, so no other scope may find them in its memo.
+        let memo = Memo::default();
+        let scope = Scope {
+            itself: self.itself.clone(),
+            stand_in_for_unknown_text: Some(stand_in),
+            ..Scope::new(self.site, self.frame.clone(), self.repeat, &memo)
+        };
+        scope.settle(|| body.evaluate(&scope)).await
     }
 
     pub fn fail(&self, diagnostic: Diagnostic) -> Failed {
@@ -155,6 +177,10 @@ impl hectare_lang::Scope for Scope<'_> {
         let walk = self.site.walk;
         let module = &walk.job.graph.config.modules[self.frame.module].module;
         walk.functions.call(walk.job, module, (provider, function), arguments, &mut self.questions.borrow_mut())
+    }
+
+    fn stand_in_for_unknown_text(&self) -> Option<char> {
+        self.stand_in_for_unknown_text
     }
 
     fn memo(&self) -> Option<&Memo> {

@@ -2,6 +2,7 @@
 //! A call's token is checked before its message is read, and its role and scope before anything else.
 
 mod coordinator;
+mod files;
 pub mod submission;
 pub mod tls;
 mod web;
@@ -17,6 +18,7 @@ use futures::stream::BoxStream;
 use hectare_proto::cluster::coordinator_server::CoordinatorServer;
 use hectare_proto::cluster::dispatch_server::DispatchServer;
 use hectare_proto::cluster::files_server::FilesServer;
+use hectare_proto::cluster::repository_server::RepositoryServer;
 use hectare_proto::cluster::{LARGEST_MESSAGE, Role, StateRef};
 use hectare_store::StoreError;
 use tokio_rustls::TlsAcceptor;
@@ -45,6 +47,7 @@ pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Coo
     let api = Api { parts: parts.clone(), locks: Arc::default() };
     let services = Routes::new(CoordinatorServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
         .add_service(FilesServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
+        .add_service(RepositoryServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
         .add_service(DispatchServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE));
     let guarded =
         services.into_axum_router().layer(InterceptorLayer::new(move |request| authenticate(&parts, request)));

@@ -3,9 +3,7 @@
 use hectare_model::Plan;
 use std::sync::Arc;
 
-use hectare_cluster::tree::{Layout, check_size};
-use hectare_proto::cluster::entry::Kind;
-use hectare_proto::cluster::{Operation, Role, Secrets, Submission, Tree};
+use hectare_proto::cluster::{Operation, Role, Secrets, Submission};
 use hectare_proto::planfile;
 use tonic::Status;
 
@@ -38,7 +36,6 @@ pub fn job(submitter: Arc<Caller>, mut submission: Submission) -> Result<Job, St
         work,
         config: request.config,
         inputs: request.inputs,
-        layout: layout(&tree).map_err(invalid)?,
         tree,
         has_secrets: secrets != Secrets::default(),
         environment: secrets.environment,
@@ -63,11 +60,4 @@ fn work(submission: &Submission) -> Result<Work, Status> {
 
 fn read_plan(file: &[u8]) -> Result<Plan, Status> {
     planfile::read(file).map_err(|error| invalid(format!("the coordinator cannot read the submission: {error}")))
-}
-
-fn layout(tree: &Tree) -> anyhow::Result<Layout> {
-    let sizes = tree.entries.iter().map(|entry| if let Some(Kind::File(file)) = &entry.kind { file.size } else { 0 });
-    check_size(tree.entries.len(), sizes.fold(0, u64::saturating_add))?;
-    let layout = Layout::of(tree)?;
-    layout.check(&tree.entries).map(|()| layout)
 }

@@ -1,26 +1,20 @@
-//! The calls that workers make: joining, and moving chunks, which submitters do too.
+//! The calls that workers make: joining, and handing over what is left when their link has ended.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use hectare_cluster::chunks::{self, LARGEST_CHUNK, MOST_AT_ONCE};
-use hectare_cluster::link::{SILENCE, VERSION};
+use hectare_cluster::link::{PROTOCOL, SILENCE, VERSION};
 use hectare_model::{Receipt, codec};
 use hectare_proto::cluster::dispatch_server::Dispatch;
-use hectare_proto::cluster::files_server::Files;
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{
-    Bundle, ChunkNames, Chunks, Empty, Frame, Handover, HandoverAnswer, Operation, Role, Status as RunStatus,
-};
+use hectare_proto::cluster::{Bundle, Frame, Handover, HandoverAnswer, Operation, Role, Status as RunStatus};
 use hectare_store::{LockRequest, Store};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, Replies, Reply, invalid, open, place, status};
+use super::{Api, Replies, Reply, invalid, open, place};
 use crate::crew::{Legacy, tour};
 use crate::states::{Place, check_name};
-use crate::storage::compute;
 use crate::tokens::Caller;
 
 #[tonic::async_trait]
@@ -42,6 +36,11 @@ impl Dispatch for Api {
                 hello.version
             );
             return Err(Status::failed_precondition(message));
+        }
+        if hello.protocol != PROTOCOL {
+            return Err(Status::failed_precondition(
+                "the worker is another build than the coordinator; they must be the same",
+            ));
         }
         check_name("worker", &hello.name).and(check_name("pool", &hello.pool)).map_err(invalid)?;
         caller.require_pool(&hello.pool)?;
@@ -78,34 +77,6 @@ impl Dispatch for Api {
     }
 }
 
-#[tonic::async_trait]
-impl Files for Api {
-    async fn find_missing(&self, request: Request<ChunkNames>) -> Reply<ChunkNames> {
-        let (caller, ChunkNames { scope, hashes }) = open(request)?;
-        let state = self.state_to_add_to(&caller, &scope)?;
-        check_batch(&hashes, 32)?;
-        let hashes = self.parts.runs.archive.missing(&state, &hashes).await.map_err(status)?;
-        Ok(Response::new(ChunkNames { scope, hashes }))
-    }
-
-    async fn put(&self, request: Request<Chunks>) -> Reply<Empty> {
-        let (caller, Chunks { scope, chunks }) = open(request)?;
-        let state = self.state_to_add_to(&caller, &scope)?;
-        check_batch(&chunks, LARGEST_CHUNK)?;
-        let named = compute(|| Ok(chunks.into_iter().map(|chunk| (chunks::hash(&chunk), chunk)).collect()));
-        self.parts.runs.archive.put(&state, named.await.map_err(status)?).await.map_err(status)?;
-        Ok(Response::new(Empty {}))
-    }
-
-    async fn get(&self, request: Request<ChunkNames>) -> Reply<Chunks> {
-        let (caller, ChunkNames { scope, hashes }) = open(request)?;
-        let state = self.state_of(&caller, Role::Read, &scope)?;
-        check_batch(&hashes, 32)?;
-        let chunks = self.parts.runs.archive.vault(&state).get(&hashes).await.map_err(status)?;
-        Ok(Response::new(Chunks { scope, chunks }))
-    }
-}
-
 impl Api {
     /// Whether the receipts are needed no longer. While any run has the state, the worker must ask again.
     async fn settle_late(&self, caller: &Caller, run: &str, place: Place, legacy: Legacy) -> bool {
@@ -122,28 +93,6 @@ impl Api {
         store.lock(&request).await.is_ok()
             && store.settle(&receipts, &legacy.idle).await.and(store.unlock().await).is_ok()
     }
-
-    /// The last leader's workers may add to a run that is waiting for them. Only they have been told its id.
-    fn state_to_add_to(&self, caller: &Arc<Caller>, scope: &str) -> Result<String, Status> {
-        let awaited = self
-            .parts
-            .crew
-            .veterans
-            .awaited_for(scope)
-            .filter(|state| caller.is_worker() && caller.covers_state(state));
-        awaited.map_or_else(|| self.state_of(caller, Role::Plan, scope), Ok)
-    }
-
-    /// A submitter names a state, and needs `role` on it. A worker names a run that has given it work.
-    fn state_of(&self, caller: &Arc<Caller>, role: Role, scope: &str) -> Result<String, Status> {
-        if !caller.is_worker() {
-            caller.require_on(role, scope)?;
-            return check_name("state", scope).map(|()| scope.into()).map_err(invalid);
-        }
-        let run = self.parts.crew.engagement(scope).filter(|run| run.employs(caller));
-        run.map(|run| run.trail.files.state_name.clone())
-            .ok_or_else(|| Status::permission_denied("that run has given this worker no work"))
-    }
 }
 
 fn legacy(incarnation: &str, Bundle { run, receipts, deeds, changes, .. }: Bundle) -> Result<Legacy, Status> {
@@ -155,11 +104,4 @@ fn legacy(incarnation: &str, Bundle { run, receipts, deeds, changes, .. }: Bundl
         changes: tour.clone().map(|tour| (tour, changes)).into_iter().collect(),
         idle: tour.into_iter().collect(),
     })
-}
-
-fn check_batch(items: &[bytes::Bytes], longest: usize) -> Result<(), Status> {
-    if items.len() <= MOST_AT_ONCE && items.iter().all(|item| item.len() <= longest) {
-        return Ok(());
-    }
-    Err(invalid(format!("one call takes at most {MOST_AT_ONCE} items, of at most {longest} bytes each")))
 }

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 
 use hectare_cluster::link::Packer;
 use hectare_cluster::logbook::Witness;
-use hectare_lang::Diagnostic;
 use hectare_model::{Order, Report, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Changes, Closing, Entry, Opening};
@@ -14,7 +13,6 @@ use hectare_telemetry::trace::{self, Carrier};
 
 use super::Worker;
 use super::link::Deliver;
-use super::strays::Strays;
 use crate::lock;
 use crate::runs::Trail;
 use crate::storage::Stored;
@@ -27,7 +25,6 @@ pub struct Engagement {
     environment: HashMap<String, String>,
     trace_context: Carrier,
     postings: Mutex<HashMap<u32, Posting>>,
-    strays: Mutex<Strays>,
 }
 
 /// What one worker has been told.
@@ -46,25 +43,11 @@ impl Engagement {
         submitter: Arc<Caller>,
         environment: HashMap<String, String>,
     ) -> Engagement {
-        let strays = Mutex::new(Strays::new(trail.files.layout()));
-        Engagement {
-            run,
-            trail,
-            submitter,
-            environment,
-            trace_context: trace::carrier(),
-            postings: Mutex::default(),
-            strays,
-        }
+        Engagement { run, trail, submitter, environment, trace_context: trace::carrier(), postings: Mutex::default() }
     }
 
     pub fn id(&self) -> &str {
         &self.trail.live.id
-    }
-
-    /// About the tasks since the last call.
-    pub fn warnings(&self) -> Vec<Diagnostic> {
-        lock(&self.strays).warnings()
     }
 
     /// Whether a worker with this token has been given work.
@@ -80,6 +63,7 @@ impl Engagement {
         if !self.submitter.covers_pool(&hello.pool) || !worker.token.covers_state(&self.trail.live.state.name) {
             return;
         }
+        self.trail.files.note_worker(hello);
         let posting = || Posting {
             worker: worker.clone(),
             packer: Packer::default(),
@@ -150,10 +134,6 @@ impl Engagement {
 
     /// The worker gets the files first, as they now are.
     fn order(&self, id: WorkerId, order: Order) {
-        if let Order::Tasks(tasks) = &order {
-            let mut strays = lock(&self.strays);
-            tasks.iter().for_each(|task| strays.inspect(task));
-        }
         let mut postings = lock(&self.postings);
         let Some(posting) = postings.get_mut(&id.0) else { return };
         let (news, seen) = match posting.changes {
@@ -165,6 +145,7 @@ impl Engagement {
                         environment: self.environment.clone(),
                         state: Some(self.trail.live.state.clone()),
                         trace_context: self.trace_context.clone(),
+                        sender: self.trail.files.sender.clone(),
                     })),
                     seen,
                 )

@@ -2,7 +2,6 @@
 
 mod engagement;
 mod link;
-mod strays;
 mod veterans;
 
 use std::collections::{BTreeMap, HashMap};

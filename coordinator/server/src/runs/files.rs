@@ -1,36 +1,54 @@
-//! What a run may read on the coordinator: its own tree.
+//! A run's tree on the coordinator: what its functions read, and the changes that its workers make.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
-use hectare_cluster::tree::{Layout, Listing};
-use hectare_lang::functions::FileKind;
-use hectare_proto::cluster::entry::Kind;
-use hectare_proto::cluster::{Changes, Entry, Tree};
+use hectare_cluster::tree::{Guard, Listing, Mounts, Pages, chunks_of, digest};
+use hectare_lang::functions::{FileKind, Pattern};
+use hectare_model::Finding;
+use hectare_model::paths::{PathGuard, Recipient};
+use hectare_proto::cluster::plan_files::dependency::Kind as Reliance;
+use hectare_proto::cluster::{Changes, Entry, Hello, PlanFiles, Tree};
 use hectare_proto::stored::Progress;
 use hectare_run::{Files, WorkerId};
+use hectare_value::Value;
 use tokio::runtime::Handle;
 
+use super::Job;
+use super::plan_files::{self, Dependencies, Mismatch};
+use super::repository::OpenTree;
 use crate::lock;
-use crate::storage::Vault;
+use crate::storage::{Stored, Vault};
 
 const CACHE_BYTES: usize = 64 << 20;
 
 pub struct RunFiles {
     pub state_name: String,
-    vault: Vault,
+    pub sender: String,
+    submitted: Tree,
+    pages: Arc<Pages>,
+    /// The hashes of those pages and of their files' chunks, which are the repository's. All others are the state's.
+    sent_chunks: OnceLock<HashSet<Bytes>>,
+    repository_vault: Vault,
+    state_vault: Vault,
     runtime: Handle,
     tree: Mutex<Evolving>,
     cache: Mutex<Cache>,
+    dependencies: Mutex<Dependencies>,
+    pool: String,
+    /// Those with a worker that has the files at another path than the submitter.
+    pools_without_namespaces: Mutex<HashSet<String>>,
 }
 
 struct Evolving {
     listing: Listing,
     /// Each with the worker that made it.
     changes: Vec<(Option<WorkerId>, Entry)>,
-    /// How many batches of those have come from each tour.
+    /// What each changed path replaces on the submitter's disk.
+    replaced: HashMap<String, Bytes>,
+    /// How many batches of changes have come from each tour.
     batches: HashMap<String, u64>,
 }
 
@@ -43,21 +61,38 @@ struct Cache {
 
 impl RunFiles {
     /// `runtime` must have other threads than the one that reads files.
-    pub fn new(state_name: String, (layout, entries): (Layout, &[Entry]), vault: Vault, runtime: Handle) -> RunFiles {
-        let mut listing = Listing::new(layout);
-        listing.change(entries);
-        let tree = Mutex::new(Evolving { listing, changes: Vec::new(), batches: HashMap::new() });
-        RunFiles { state_name, vault, runtime, tree, cache: Mutex::default() }
-    }
-
-    pub fn layout(&self) -> Layout {
-        lock(&self.tree).listing.layout.clone()
+    pub fn new(job: &Job, open: OpenTree, state_vault: Vault, runtime: Handle) -> RunFiles {
+        let tree =
+            Evolving { listing: open.listing, changes: Vec::new(), replaced: HashMap::new(), batches: HashMap::new() };
+        RunFiles {
+            state_name: job.place.state.name.clone(),
+            sender: open.sender,
+            submitted: job.tree.clone(),
+            pages: open.pages,
+            sent_chunks: OnceLock::new(),
+            repository_vault: open.vault,
+            state_vault,
+            runtime,
+            tree: Mutex::new(tree),
+            cache: Mutex::default(),
+            dependencies: Mutex::default(),
+            pool: job.pool().into(),
+            pools_without_namespaces: Mutex::default(),
+        }
     }
 
     /// With the number of changes that it includes.
     pub fn tree(&self) -> (Tree, usize) {
-        let tree = lock(&self.tree);
-        (tree.listing.layout.with(tree.listing.entries()), tree.changes.len())
+        let (changes, count) = self.changes_since(0, None);
+        let mut tree = self.submitted.clone();
+        tree.entries.extend(changes);
+        (tree, count)
+    }
+
+    pub fn note_worker(&self, hello: &Hello) {
+        if !hello.makes_mount_namespaces {
+            lock(&self.pools_without_namespaces).insert(hello.pool.clone());
+        }
     }
 
     pub fn accept(&self, author: WorkerId, tour: String, changes: Vec<Entry>) -> anyhow::Result<()> {
@@ -70,7 +105,7 @@ impl RunFiles {
     /// Takes up what an earlier leader stored, and then the batches that its workers have shown and it did not store.
     pub fn inherit(&self, stored: Progress, shown: HashMap<String, Vec<Changes>>) -> anyhow::Result<()> {
         let mut tree = lock(&self.tree);
-        tree.change(None, stored.changes)?;
+        tree.take_over(stored.changes)?;
         tree.batches = stored.batches;
         for (tour, batches) in shown {
             let known = tree.batches.get(&tour).copied().unwrap_or(0);
@@ -88,14 +123,23 @@ impl RunFiles {
         (Progress { changes, batches, deeds: None }, tree.changes.len())
     }
 
-    /// Adds those that lie where the tree has nothing.
-    pub fn fill_in(&self, mut entries: Vec<Entry>) -> anyhow::Result<()> {
+    /// What a saved plan must know of the files, now that planning is over.
+    pub(super) fn for_plan(&self, run: &str) -> PlanFiles {
+        let tree = lock(&self.tree);
+        let dependencies = lock(&self.dependencies).describe(&tree.listing);
+        PlanFiles { run: run.into(), written: tree.changes_since(0, None), dependencies }
+    }
+
+    /// Those of a saved plan's written files that the tree lacks, at their places in this tree.
+    pub(super) fn lacking(&self, written: Vec<Entry>, old_root: &str) -> Result<Vec<Entry>, Mismatch> {
+        plan_files::lacking(&lock(&self.tree).listing, written, old_root)
+    }
+
+    /// Adds those, and checks that the plan's dependencies are then as they were.
+    pub(super) fn restore(&self, lacking: Vec<Entry>, plan: &PlanFiles) -> anyhow::Result<()> {
         let mut tree = lock(&self.tree);
-        let listing = &tree.listing;
-        entries.retain(|entry| {
-            entry.kind.is_some() && !listing.contains(&entry.path) && listing.layout.area_of(&entry.path).is_some()
-        });
-        tree.change(None, entries)
+        tree.take_over(lacking)?;
+        Ok(plan_files::compare(&tree.listing, &plan.dependencies)?)
     }
 
     /// What the changes after the first `seen` come to, less the reader's own, and how many there are now.
@@ -104,11 +148,37 @@ impl RunFiles {
         (tree.changes_since(seen, reader), tree.changes.len())
     }
 
-    fn contents(&self, chunks: Vec<Bytes>) -> io::Result<Vec<u8>> {
+    /// For a worker, which may have anything of the tree or of the state's runs.
+    pub async fn chunks(&self, hashes: &[Bytes]) -> Stored<Vec<Bytes>> {
+        let (sent, written): (Vec<_>, Vec<_>) = hashes.iter().cloned().partition(|hash| self.is_sent(hash));
+        let mut sent = self.repository_vault.get(&sent).await?.into_iter();
+        let mut written = self.state_vault.get(&written).await?.into_iter();
+        Ok(hashes.iter().filter_map(|hash| if self.is_sent(hash) { sent.next() } else { written.next() }).collect())
+    }
+
+    fn is_sent(&self, hash: &Bytes) -> bool {
+        let named = self.pages.values().flat_map(|page| chunks_of(&page.entries));
+        self.sent_chunks.get_or_init(|| named.chain(self.pages.keys()).cloned().collect()).contains(hash)
+    }
+
+    /// Gives the files that the configuration needs.
+    fn guard(&self, recipient: Recipient, config: &Value) -> Result<Vec<String>, Box<Finding>> {
+        let arguments = recipient.path_arguments(config);
+        if arguments.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mounts = match lock(&self.pools_without_namespaces).contains(recipient.pool().unwrap_or(&self.pool)) {
+            true => Mounts::Elsewhere,
+            false => Mounts::AtSubmittersPaths,
+        };
+        Guard { listing: &lock(&self.tree).listing, mounts, recipient, config }.check(&arguments)
+    }
+
+    fn contents(&self, chunks: Vec<Bytes>, vault: &Vault) -> io::Result<Vec<u8>> {
         if let Some(contents) = lock(&self.cache).contents.get(&chunks) {
             return Ok(contents.clone());
         }
-        let (vault, wanted, (sender, receiver)) = (self.vault.clone(), chunks.clone(), std::sync::mpsc::channel());
+        let (vault, wanted, (sender, receiver)) = (vault.clone(), chunks.clone(), std::sync::mpsc::channel());
         self.runtime.spawn(async move { sender.send(vault.load(&wanted).await) });
         let contents = receiver.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
         let mut cache = lock(&self.cache);
@@ -121,11 +191,22 @@ impl RunFiles {
 }
 
 impl Evolving {
-    fn change(&mut self, author: Option<WorkerId>, changes: Vec<Entry>) -> anyhow::Result<()> {
-        self.listing.layout.check(&changes)?;
+    /// What a change replaces is not for its author to say.
+    fn change(&mut self, author: Option<WorkerId>, mut changes: Vec<Entry>) -> anyhow::Result<()> {
+        self.listing.layout.check_changes(&changes)?;
+        for entry in &mut changes {
+            let sent = || self.listing.get(&entry.path).and_then(digest).unwrap_or_default();
+            entry.replaces = self.replaced.entry(entry.path.clone()).or_insert_with(sent).clone();
+        }
         self.listing.change(&changes);
         self.changes.extend(changes.into_iter().map(|entry| (author, entry)));
         Ok(())
+    }
+
+    /// For changes that a coordinator has accepted before.
+    fn take_over(&mut self, changes: Vec<Entry>) -> anyhow::Result<()> {
+        self.replaced.extend(changes.iter().map(|entry| (entry.path.clone(), entry.replaces.clone())));
+        self.change(None, changes)
     }
 
     fn changes_since(&self, seen: usize, reader: Option<WorkerId>) -> Vec<Entry> {
@@ -141,16 +222,41 @@ impl Evolving {
 
 impl Files for RunFiles {
     fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
-        let kind = lock(&self.tree).listing.resolve(path)?.1.clone();
-        if let Kind::File(file) = kind { self.contents(file.chunks) } else { Err(io::ErrorKind::IsADirectory.into()) }
+        let (chunks, vault) = {
+            let tree = lock(&self.tree);
+            let (found, file) = tree.listing.file(path)?;
+            let vault = if tree.listing.is_changed(&found) { &self.state_vault } else { &self.repository_vault };
+            (file.chunks.clone(), vault)
+        };
+        lock(&self.dependencies).add(Reliance::Content, path, "");
+        self.contents(chunks, vault)
     }
 
     fn file_kind(&self, path: &str) -> io::Result<FileKind> {
-        let is_file = matches!(lock(&self.tree).listing.resolve(path)?.1, Kind::File(_));
-        Ok(if is_file { FileKind::File } else { FileKind::Directory })
+        let kind = lock(&self.tree).listing.kind(path)?;
+        lock(&self.dependencies).add(Reliance::Existence, path, "");
+        Ok(kind)
     }
 
-    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
-        lock(&self.tree).listing.files_below(directory)
+    fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>> {
+        let found = lock(&self.tree).listing.search(directory, wanted)?;
+        lock(&self.dependencies).add(Reliance::Matches, directory, wanted.as_str());
+        Ok(found)
+    }
+
+    fn path_guard(&self) -> Option<&dyn PathGuard> {
+        Some(self)
+    }
+}
+
+impl PathGuard for RunFiles {
+    fn check(&self, recipient: Recipient, config: &Value) -> Result<(), Box<Finding>> {
+        self.guard(recipient, config).map(drop)
+    }
+
+    fn rely_on(&self, recipient: Recipient, config: &Value) {
+        for path in self.guard(recipient, config).unwrap_or_default() {
+            lock(&self.dependencies).add(Reliance::Argument, &path, "");
+        }
     }
 }

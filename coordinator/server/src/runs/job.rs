@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hectare_cluster::tree::Layout;
 use hectare_model::{ConfigSnapshot, Inputs, InstanceAddr, Plan};
-use hectare_proto::cluster::{Operation, Submission, Tree};
+use hectare_proto::cluster::{DEFAULT_POOL, Operation, Submission, Tree};
 
 use crate::states::Place;
 use crate::tokens::Caller;
@@ -17,7 +16,6 @@ pub struct Job {
     pub work: Work,
     pub config: Arc<ConfigSnapshot>,
     pub inputs: Inputs,
-    pub layout: Layout,
     pub tree: Tree,
     pub environment: HashMap<String, String>,
     pub has_secrets: bool,
@@ -38,6 +36,10 @@ pub enum Work {
 }
 
 impl Job {
+    pub fn pool(&self) -> &str {
+        self.submission.pool.as_deref().unwrap_or(DEFAULT_POOL)
+    }
+
     /// What may be stored of it, for another coordinator. With a plan, it applies that.
     pub fn resubmission(&self, plan: Option<Bytes>) -> Submission {
         let submission = Submission { tree: Some(self.tree.clone()), ..self.submission.clone() };

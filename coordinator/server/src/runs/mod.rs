@@ -7,6 +7,8 @@ mod job;
 mod live;
 mod measure;
 mod neighbours;
+mod plan_files;
+mod repository;
 mod takeover;
 mod trail;
 
@@ -27,6 +29,7 @@ use hectare_telemetry::trace::Span;
 pub use job::{Job, Work};
 pub use live::LiveRun;
 use measure::{attributes, note_end};
+use repository::{OpenTree, Repository};
 use takeover::Heritage;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -44,6 +47,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Runs {
     pub archive: Archive,
+    pub repository: Repository,
     states: Arc<States>,
     crew: Arc<Crew>,
     limits: RunLimits,
@@ -57,7 +61,8 @@ pub struct Runs {
 impl Runs {
     pub async fn open(storage: Storage, states: Arc<States>, crew: Arc<Crew>, limits: RunLimits) -> Stored<Arc<Runs>> {
         Ok(Arc::new(Runs {
-            archive: Archive::open(storage, limits).await?,
+            archive: Archive::open(storage.clone(), limits).await?,
+            repository: Repository::open(storage, limits).await?,
             states,
             crew,
             limits,
@@ -69,11 +74,12 @@ impl Runs {
     }
 
     pub async fn submit(self: Arc<Self>, job: Job) -> Result<RunInfo, Status> {
+        let tree = self.repository.admit(&job.submitter, &job.place.state.name, &job.tree).await?;
         let live = self.admit(&job)?;
         // Apart from the call, which ends wherever it is if its caller goes away.
         let start = async move {
             let started =
-                self.archive.begin(&live, &job).await.map_err(status).and_then(|()| self.spawn(job, &live, None));
+                self.archive.begin(&live, &job).await.map_err(status).and_then(|()| self.spawn(job, tree, &live, None));
             if started.is_err() {
                 // A write that failed may have left a record all the same, which the next leader would take up.
                 while self.archive.forget(&live.id).await.is_err() {
@@ -146,9 +152,9 @@ impl Runs {
 
     /// Nobody may hear that a run is over while another coordinator could still take it up. If etcd stays out of reach,
     /// this one loses its lease, and that is what happens. An etcd past its quota refuses even a fenced deletion.
-    async fn record_end(&self, info: &RunInfo, log: Bytes, holdings: &Holdings, plan_timestamp: Option<u64>) {
+    async fn record_end(&self, info: &RunInfo, log: Bytes, holdings: &Holdings) {
         let mut untold = self.find_live(&info.id);
-        while let Err(error) = self.archive.finish(info.clone(), log.clone(), holdings, plan_timestamp).await {
+        while let Err(error) = self.archive.finish(info.clone(), log.clone(), holdings).await {
             tracing::warn!(%error, run = info.id, "cannot record the run's end");
             if let Some(live) = untold.take() {
                 live.notice(format!(
@@ -176,13 +182,19 @@ impl Runs {
     }
 
     /// Loading a configuration and encoding a plan can take long, so they share no thread with other runs.
-    fn spawn(self: &Arc<Self>, job: Job, live: &Arc<LiveRun>, heritage: Option<Heritage>) -> Result<(), Status> {
+    fn spawn(
+        self: &Arc<Self>,
+        job: Job,
+        tree: OpenTree,
+        live: &Arc<LiveRun>,
+        heritage: Option<Heritage>,
+    ) -> Result<(), Status> {
         let (runs, live) = (self.clone(), live.clone());
         let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
         let carry_out = move || {
             let span = Span::continuing(&job.submission.trace_context, || ("run".into(), attributes(&live.info())));
             let _inside = span.enter();
-            actix::System::new().block_on(execute::execute(job, &runs, &live, heritage));
+            actix::System::new().block_on(execute::execute(job, tree, &runs, &live, heritage));
             note_end(&live.info(), &span);
             lock(&runs.live).remove(&live.id);
         };

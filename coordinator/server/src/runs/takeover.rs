@@ -10,7 +10,7 @@ use hectare_proto::cluster::{Finished, RunInfo, Status, Submission, diagnostics_
 use hectare_proto::stored::{Holdings, Progress, Resumption};
 use hectare_store::{LockRequest, Store};
 
-use super::{Job, LiveRun, Runs};
+use super::{LiveRun, OpenTree, Runs};
 use crate::api::submission;
 use crate::lock;
 use crate::states::{EtcdStore, Place};
@@ -32,6 +32,7 @@ pub(super) struct Heritage {
 struct Recalled {
     submitter: Arc<Caller>,
     submission: Submission,
+    tree: OpenTree,
     needs_secrets: bool,
     progress: Progress,
     entries: u64,
@@ -76,7 +77,9 @@ impl Runs {
         let resumption = resumption.context("it was being cancelled, or there was no room to keep its files")?;
         let submitter = tokens.named(&resumption.token).context("its token has been revoked")?;
         let (submission, progress, entries) = self.archive.recall(info, &resumption).await?;
-        Ok(Recalled { submitter, submission, needs_secrets: resumption.needs_secrets, progress, entries })
+        let tree = self.repository.reopen(&submitter, &submission.tree.clone().unwrap_or_default()).await;
+        let tree = tree.map_err(hectare_cluster::describe)?;
+        Ok(Recalled { submitter, submission, tree, needs_secrets: resumption.needs_secrets, progress, entries })
     }
 
     async fn take_up(
@@ -85,22 +88,19 @@ impl Runs {
         store: Option<Arc<EtcdStore>>,
         recalled: anyhow::Result<Recalled>,
     ) {
-        let spawned = async {
-            let (job, heritage) = self.prepare(&live, store.clone(), recalled?).await?;
-            self.spawn(job, &live, heritage).map_err(hectare_cluster::describe)
-        };
+        let spawned = async { self.start_again(&live, store.clone(), recalled?).await };
         if let Err(cause) = spawned.await {
             self.abandon(&live, store, &format!("{cause:#}")).await;
         }
     }
 
-    async fn prepare(
-        &self,
-        live: &LiveRun,
+    async fn start_again(
+        self: &Arc<Self>,
+        live: &Arc<LiveRun>,
         store: Option<Arc<EtcdStore>>,
         recalled: Recalled,
-    ) -> anyhow::Result<(Job, Option<Heritage>)> {
-        let Recalled { submitter, mut submission, needs_secrets, progress, entries } = recalled;
+    ) -> anyhow::Result<()> {
+        let Recalled { submitter, mut submission, tree, needs_secrets, progress, entries } = recalled;
         if needs_secrets && !submission.detached {
             submission.secrets = live.resupplied().await;
         }
@@ -110,10 +110,8 @@ impl Runs {
             self.archive.forget_progress(&live.id).await?;
         }
         let job = tokio::task::spawn_blocking(|| submission::job(submitter, submission)).await?;
-        Ok((
-            job.map_err(hectare_cluster::describe)?,
-            store.map(|store| Heritage { store, progress, entries, obstacle }),
-        ))
+        let heritage = store.map(|store| Heritage { store, progress, entries, obstacle });
+        job.and_then(|job| self.spawn(job, tree, live, heritage)).map_err(hectare_cluster::describe)
     }
 
     async fn abandon(&self, live: &LiveRun, store: Option<Arc<EtcdStore>>, cause: &str) {
@@ -127,7 +125,7 @@ impl Runs {
         let info = RunInfo { status, finished_at: Some(crate::now()), ..live.info() };
         let diagnostics = diagnostics_to_wire(cut_off(cause).into(), &Sources::default());
         let finished = Kind::Finished(Finished { status, diagnostics, ..Finished::default() });
-        self.record_end(&info, live.log_ending_with(finished.clone()), &Holdings::default(), None).await;
+        self.record_end(&info, live.log_ending_with(finished.clone()), &Holdings::default()).await;
         if let Some(store) = store {
             let _ = store.unlock().await;
         }

@@ -24,6 +24,10 @@ pub type Stored<T> = Result<T, StoreError>;
 /// Holds the key that names chunks. It is never replaced, so that the state key can be.
 const NAMING_KEY: &str = "naming-key";
 
+/// Holds the version of the keys and their values. Version 1 has no such key.
+const FORMAT_KEY: &str = "format";
+const FORMAT: u32 = 2;
+
 #[derive(Clone)]
 pub struct Storage {
     pub etcd: Arc<Etcd>,
@@ -31,12 +35,13 @@ pub struct Storage {
     pub snapshots: Vault,
     /// For files, plans and logs.
     pub blobs: Vault,
-    pub blobs_are_in_etcd: bool,
+    blobs_are_in_etcd: bool,
 }
 
 impl Storage {
     pub async fn open(etcd: Arc<Etcd>, blobs: Option<&str>) -> anyhow::Result<Storage> {
         let naming_key = naming_key(&etcd).await?;
+        claim_format(&etcd).await?;
         let elsewhere = OptionFuture::from(blobs.map(shelf::open)).await.transpose().context("cannot use --blobs")?;
         if etcd.keyring.has_old_keys() {
             for shelf in elsewhere.iter().cloned().chain([etcd.clone() as Arc<dyn Shelf>]) {
@@ -53,6 +58,20 @@ impl Storage {
             etcd,
         })
     }
+
+    /// The rest of etcd is for states.
+    pub async fn check_room_for_blobs(&self, bytes: usize) -> Stored<()> {
+        if !self.blobs_are_in_etcd {
+            return Ok(());
+        }
+        let (used, quota) = self.etcd.usage().await?;
+        if used + bytes as u64 <= quota / 2 {
+            return Ok(());
+        }
+        Err(StoreError::Refused(
+            "etcd is half full, so it takes no more files or logs; give the coordinator --blobs".into(),
+        ))
+    }
 }
 
 /// Reading it also shows, before anything is written, that the state key is the right one.
@@ -63,6 +82,20 @@ async fn naming_key(etcd: &Etcd) -> Stored<Vec<u8>> {
     let key = rand::random::<[u8; 32]>().to_vec();
     etcd.commit(Write::default().put(etcd, NAMING_KEY, &key)).await?;
     Ok(key)
+}
+
+/// Later versions only add keys and fields, so there is nothing to migrate. What a later release has added, this one
+/// would ignore, or drop when it writes.
+async fn claim_format(etcd: &Etcd) -> anyhow::Result<()> {
+    let stored: u32 = etcd.get(FORMAT_KEY).await?.0.map_or(1, |found| found.value);
+    anyhow::ensure!(
+        stored <= FORMAT,
+        "etcd holds format version {stored}, and this release reads versions up to {FORMAT}"
+    );
+    if stored < FORMAT {
+        etcd.commit(Write::default().put(etcd, FORMAT_KEY, &FORMAT)).await?;
+    }
+    Ok(())
 }
 
 /// A user's name as one part of a key or of a path.

@@ -98,8 +98,13 @@ impl Vault {
         hashes.iter().map(|hash| self.key(hash)).collect()
     }
 
-    fn key(&self, hash: &[u8]) -> String {
+    /// A name for some bytes that tells nothing of them.
+    pub fn pseudonym(&self, bytes: &[u8]) -> String {
         let mac = Hmac::<Sha256>::new_from_slice(&self.naming_key).expect("HMAC takes a key of any length");
-        format!("{}{:x}", self.prefix, mac.chain_update(&self.prefix).chain_update(hash).finalize().into_bytes())
+        format!("{:x}", mac.chain_update(&self.prefix).chain_update(bytes).finalize().into_bytes())
+    }
+
+    fn key(&self, hash: &[u8]) -> String {
+        format!("{}{}", self.prefix, self.pseudonym(hash))
     }
 }

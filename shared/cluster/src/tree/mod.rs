@@ -1,17 +1,38 @@
-//! A run's files: a listing by absolute path on the submitter's machine, and copies of it on disks.
+//! A run's files, by their absolute paths on the submitter's machine.
+//!
+//! Every path is present, absent or withheld, and withheld is never taken for absent. The submitter chooses and uploads
+//! the tree (`send`) and takes the run's changes back (`restore`). The coordinator holds it in memory (`listing`) and
+//! checks the paths that leave the engine (`guard`). A worker keeps a copy on its disk (`mirror`).
 
+mod disk;
+mod guard;
+mod inventory;
 mod listing;
 mod mirror;
+mod restore;
+mod send;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod watch;
+mod withheld;
 
 use anyhow::ensure;
+use bytes::Bytes;
+pub use guard::{Guard, Mounts};
+use hectare_lang::functions::clean_path;
+pub use hectare_model::paths::is_within;
 use hectare_proto::cluster::entry::Kind;
 use hectare_proto::cluster::{Entry, Tree};
-pub use listing::Listing;
+pub use inventory::{Pages, pages_of, read_page};
+pub use listing::{Listing, Lookup};
 pub use mirror::Mirror;
+pub use restore::{Conflict, Restored, Restorer};
+pub use send::{Choice, Include, repository_of, send, terragrunt_unit_of};
 pub use transfer::Depot;
+pub use withheld::Refusal;
+
+use crate::chunks;
 
 pub const MOST_ENTRIES: usize = 200_000;
 pub const MOST_BYTES: u64 = 1 << 30;
@@ -23,73 +44,121 @@ pub struct Layout {
     areas: Vec<String>,
 }
 
+/// A tree is past a limit.
+#[derive(Debug)]
+pub enum TooLarge {
+    Entries,
+    Bytes,
+}
+
 impl Layout {
-    /// Keeps the outermost of the folders.
-    pub fn new(root: String, modules: impl IntoIterator<Item = String>) -> anyhow::Result<Layout> {
-        let mut folders: Vec<String> = modules.into_iter().chain([root.clone()]).collect();
-        ensure!(folders.iter().all(|folder| is_clean(folder)), "a run's folders must be absolute paths below /");
-        folders.sort_by_key(String::len);
-        let mut areas: Vec<String> = Vec::new();
-        for folder in folders {
-            if !areas.iter().any(|area| is_within(&folder, area)) {
-                areas.push(folder);
-            }
-        }
-        Ok(Layout { root, areas })
+    /// Keeps the outermost of the paths.
+    pub fn new(root: String, others: impl IntoIterator<Item = String>) -> anyhow::Result<Layout> {
+        let mut paths: Vec<String> = others.into_iter().chain([root.clone()]).collect();
+        ensure!(paths.iter().all(|path| is_clean(path)), "a run's folders must be absolute paths below /");
+        // In this order, a folder comes directly before all that it holds.
+        paths.sort_by(|one, other| one.split('/').cmp(other.split('/')));
+        paths.dedup_by(|path, kept| is_within(path, kept));
+        Ok(Layout { root, areas: paths })
     }
 
     pub fn of(tree: &Tree) -> anyhow::Result<Layout> {
         Layout::new(tree.root.clone(), tree.areas.iter().cloned())
     }
 
-    pub fn with(&self, entries: Vec<Entry>) -> Tree {
-        Tree { root: self.root.clone(), areas: self.areas.clone(), entries }
+    pub fn areas(&self) -> &[String] {
+        &self.areas
     }
 
     /// The area of a path that the tree may hold. Nothing else is ever read or written for a run.
     pub fn area_of(&self, path: &str) -> Option<&str> {
-        let area = self.areas.iter().find(|area| is_within(path, area))?;
-        (is_clean(path) && !is_private(&path[area.len()..])).then_some(area)
+        self.areas.iter().find(|area| is_within(path, area)).filter(|_| is_clean(path)).map(String::as_str)
     }
 
-    /// Whether the text starts as a path into one of the areas does.
-    pub fn is_above(&self, text: &str) -> bool {
-        self.areas.iter().any(|area| is_within(text, area))
+    /// Whether a run's change to this path counts. Any other stays on the worker that made it.
+    pub fn may_change(&self, path: &str) -> bool {
+        self.area_of(path).is_some_and(|area| !is_protected(&path[area.rfind('/').unwrap_or(0)..]))
     }
 
-    pub fn check(&self, entries: &[Entry]) -> anyhow::Result<()> {
-        match entries.iter().find(|entry| self.area_of(&entry.path).is_none()) {
+    pub fn check_changes(&self, changes: &[Entry]) -> anyhow::Result<()> {
+        let is_allowed = |entry: &Entry| self.may_change(&entry.path) && !matches!(entry.kind, Some(Kind::Withheld(_)));
+        match changes.iter().find(|entry| !is_allowed(entry)) {
             Some(stray) => anyhow::bail!("{:?} is not a path that a run may change", stray.path),
             None => Ok(()),
         }
     }
+
+    /// A change that was made for a root at another path, at the same place relative to this root. One that lies in
+    /// another area than the root's stays where it is.
+    pub fn rebase(&self, entry: Entry, old_root: &str) -> Entry {
+        match self.area_of(&entry.path) {
+            Some(area) if !is_within(&self.root, area) => entry,
+            _ => Entry { path: join(&self.root, &relative(old_root, &entry.path)), ..entry },
+        }
+    }
+
+    /// A path as the root module's configuration would write it.
+    pub fn show(&self, path: &str) -> String {
+        match self.area_of(&self.root) {
+            Some(area) if is_within(path, area) || is_within(path, parent(area)) && !parent(area).is_empty() => {
+                relative(&self.root, path)
+            }
+            _ => path.into(),
+        }
+    }
 }
 
+impl std::fmt::Display for TooLarge {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            TooLarge::Entries => write!(out, "the run's files pass the limit of {MOST_ENTRIES} in number")?,
+            TooLarge::Bytes => write!(out, "the run's files pass the limit of {} GiB", MOST_BYTES >> 30)?,
+        }
+        out.write_str("; name what the run does not need in .terraformignore")
+    }
+}
+
+impl std::error::Error for TooLarge {}
+
 /// The chunks of all the files among `entries`, in order.
-pub fn chunks_of(entries: &[Entry]) -> impl Iterator<Item = &bytes::Bytes> {
+pub fn chunks_of(entries: &[Entry]) -> impl Iterator<Item = &Bytes> {
     entries.iter().flat_map(|entry| match &entry.kind {
         Some(Kind::File(file)) => file.chunks.as_slice(),
         _ => &[],
     })
 }
 
-/// What lies below one root, moved to below another. All else stays where it is.
-pub fn rebase(entry: Entry, old_root: &str, new_root: &str) -> Entry {
-    match is_within(&entry.path, old_root) {
-        true => Entry { path: format!("{new_root}{}", &entry.path[old_root.len()..]), ..entry },
-        false => entry,
+/// Tells one content of a file or a link from another. Nothing else has one.
+pub fn digest(kind: &Kind) -> Option<Bytes> {
+    match kind {
+        Kind::File(file) => Some(chunks::hash(&file.chunks.concat())),
+        Kind::Link(target) => Some(chunks::hash(format!("link {target}").as_bytes())),
+        Kind::Directory(_) | Kind::Withheld(_) => None,
     }
 }
 
-pub fn check_size(entries: usize, bytes: u64) -> anyhow::Result<()> {
-    let hint = "name what the run does not need in .terraformignore";
-    ensure!(entries <= MOST_ENTRIES, "the run's files pass the limit of {MOST_ENTRIES} in number; {hint}");
-    ensure!(bytes <= MOST_BYTES, "the run's files pass the limit of {} GiB; {hint}", MOST_BYTES >> 30);
-    Ok(())
+fn check_size(entries: usize, bytes: u64) -> Result<(), TooLarge> {
+    match (entries, bytes) {
+        (..=MOST_ENTRIES, ..=MOST_BYTES) => Ok(()),
+        (..=MOST_ENTRIES, _) => Err(TooLarge::Bytes),
+        _ => Err(TooLarge::Entries),
+    }
 }
 
-pub fn is_within(path: &str, folder: &str) -> bool {
-    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+/// Where `path` leads from `folder`, judging by the text alone.
+fn join(folder: &str, path: &str) -> String {
+    if path.starts_with('/') { clean_path(path) } else { clean_path(&format!("{folder}/{path}")) }
+}
+
+/// The way from `folder` to `path`. Both are absolute and clean.
+fn relative(folder: &str, path: &str) -> String {
+    let shared = folder.split('/').zip(path.split('/')).take_while(|(one, other)| one == other).count();
+    let up = folder.split('/').skip(shared).map(|_| "..");
+    clean_path(&up.chain(path.split('/').skip(shared)).collect::<Vec<_>>().join("/"))
+}
+
+fn parent(path: &str) -> &str {
+    &path[..path.rfind('/').unwrap_or(0)]
 }
 
 fn is_clean(path: &str) -> bool {
@@ -97,12 +166,19 @@ fn is_clean(path: &str) -> bool {
     path.strip_prefix('/').is_some_and(|rest| rest.split('/').all(is_name))
 }
 
-/// Version control, installed providers and states. Case does not count, as on some file systems.
-fn is_private(path: &str) -> bool {
+/// Version control, states and our records. Case does not count, as on some file systems.
+fn is_protected(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
     let names: Vec<&str> = path.split('/').collect();
-    names.windows(2).any(|pair| pair[0] == ".terraform" && pair[1] != "modules")
+    names.windows(2).any(|pair| pair[0] == ".terraform" && is_record(pair[1]))
         || names.iter().any(|name| {
             matches!(*name, ".git" | "errored.tfstate") || name.trim_start_matches('.').starts_with("terraform.tfstate")
         })
+}
+
+/// Whether hectare or a peer keeps something of this name in the data folder. Configurations put their own files there too.
+fn is_record(name: &str) -> bool {
+    const NAMES: [&str; 6] =
+        ["computed-modules.json", "environment", "fingerprints", "journal", "plugins", "providers"];
+    NAMES.contains(&name) || name.starts_with("cluster-") || name.contains("tfstate")
 }

@@ -6,7 +6,7 @@ use super::operators::truth;
 use super::{Evaluator, Scope};
 use crate::constraint::constraint;
 use crate::expr::Call;
-use crate::functions::{self, CallError};
+use crate::functions::{self, CallError, Withheld};
 use crate::{Diagnostic, Expr};
 
 const EVALUATOR_FUNCTIONS: [&str; 5] = ["try", "can", "convert", "templatefile", "templatestring"];
@@ -73,6 +73,7 @@ impl Evaluator<'_> {
                 // What is unknown now may still fail later, and another argument may have another type.
                 (value, errors) if errors.is_empty() && !value.is_wholly_known() => return Ok(Value::dynamic()),
                 (value, errors) if errors.is_empty() => return Ok(value),
+                (_, errors) if self.pass_on_withheld(&errors) => return Ok(Value::dynamic()),
                 (_, errors) => failures.extend(errors.iter().map(|error| format!("\n- {error}"))),
             }
         }
@@ -89,10 +90,18 @@ impl Evaluator<'_> {
     fn can(&mut self, call: &Call) -> Result<Value, CallError> {
         let [arg] = expressions(call)? else { return Err(CallError::new("exactly one argument is required")) };
         Ok(match self.attempt(arg) {
+            (_, errors) if self.pass_on_withheld(&errors) => Value::unknown(Type::Bool),
             (_, errors) if !errors.is_empty() => truth(Some(false)),
             (value, _) if value.is_wholly_known() => truth(Some(true)),
             _ => Value::unknown(Type::Bool),
         })
+    }
+
+    /// Reports those of an attempt's errors that may not be caught, and says whether there are any.
+    fn pass_on_withheld(&mut self, errors: &[Diagnostic]) -> bool {
+        let known = self.errors.len();
+        self.errors.extend(errors.iter().filter(|error| error.is_withheld).cloned());
+        self.errors.len() > known
     }
 
     fn convert(&mut self, call: &Call) -> Result<Value, CallError> {
@@ -120,6 +129,11 @@ impl Evaluator<'_> {
             true => "the reason is hidden, as it could show a sensitive value",
             false => error.message.trim_end_matches('.'),
         };
+        if error.is_withheld {
+            let detail = format!("Call to function {name:?} failed: {message}.");
+            return self
+                .fail_with(whole, Diagnostic { is_withheld: true, ..Diagnostic::error(Withheld::SUMMARY, detail) });
+        }
         let Some((index, arg)) = error.argument.and_then(|at| Some((at, call.args.get(at).or(call.args.last())?)))
         else {
             return self.fail(whole, "Error in function call", format!("Call to function {name:?} failed: {message}."));

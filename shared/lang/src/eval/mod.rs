@@ -38,6 +38,12 @@ pub trait Scope {
         Err(CallError::new(format!("provider::{provider}::{function} cannot be called here")))
     }
 
+    /// What a template puts in place of an unknown part, for a reader of its known parts. Without one, the whole
+    /// template is unknown.
+    fn stand_in_for_unknown_text(&self) -> Option<char> {
+        None
+    }
+
     /// Shared by the scopes that differ only in `count`, `each` and `self`.
     fn memo(&self) -> Option<&Memo> {
         None

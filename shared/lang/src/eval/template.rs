@@ -49,7 +49,12 @@ impl Evaluator<'_> {
         let (bare, marks) = value.unmark();
         text.marks |= marks;
         let problem = match convert(bare, &Type::String) {
-            _ if !bare.is_known() => return text.complete = false,
+            _ if !bare.is_known() => {
+                return match self.scope.and_then(Scope::stand_in_for_unknown_text) {
+                    Some(stand_in) => text.known.push(stand_in),
+                    None => text.complete = false,
+                };
+            }
             Ok(Value::String(piece)) if text.known.len() + piece.len() > MAX_STRING_BYTES => {
                 self.exceed(part.span(), format!("The string would be longer than {} MiB.", MAX_STRING_BYTES >> 20));
                 return;
@@ -96,7 +101,11 @@ impl Evaluator<'_> {
         template.traversals(&mut |used| drop(missing.keep(inner.resolve(used))));
         missing.into_result(()).map_err(|errors| CallError::at(1, explain(errors)))?;
         let rendered = self.run(&template, &inner, marks, call.name_span);
-        rendered.map(|value| value.with_marks(marks)).map_err(|errors| CallError::new(explain(errors)))
+        let failed = |errors: Diagnostics| CallError {
+            is_withheld: errors.iter().any(|error| error.is_withheld),
+            ..CallError::new(explain(errors))
+        };
+        rendered.map(|value| value.with_marks(marks)).map_err(failed)
     }
 
     fn run(&mut self, template: &Expr, scope: &TemplateScope, marks: Marks, call: Span) -> Result<Value, Diagnostics> {

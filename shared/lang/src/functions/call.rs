@@ -38,6 +38,8 @@ pub struct CallError {
     pub argument: Option<usize>,
     /// Never holds any part of a sensitive or ephemeral value.
     pub message: String,
+    /// The call needs a file that is withheld.
+    pub is_withheld: bool,
 }
 
 /// What a function's body is given.
@@ -243,6 +245,10 @@ impl Call<'_> {
         Value::unknown(self.returns.clone())
     }
 
+    pub fn has_secrets(&self) -> bool {
+        !self.marks.is_empty()
+    }
+
     /// `text` for an error message, unless it may come from a secret.
     pub fn show(&self, text: impl std::fmt::Display) -> String {
         if self.marks.is_empty() { text.to_string() } else { format!("({:?} value)", self.marks) }
@@ -255,11 +261,15 @@ impl Call<'_> {
 
 impl CallError {
     pub fn new(message: impl Into<String>) -> CallError {
-        CallError { argument: None, message: message.into() }
+        CallError { argument: None, message: message.into(), is_withheld: false }
     }
 
     pub fn at(argument: usize, message: impl Into<String>) -> CallError {
-        CallError { argument: Some(argument), message: message.into() }
+        CallError { argument: Some(argument), ..CallError::new(message) }
+    }
+
+    pub fn withheld(argument: usize, message: impl Into<String>) -> CallError {
+        CallError { is_withheld: true, ..CallError::at(argument, message) }
     }
 }
 

@@ -3,11 +3,10 @@
 use std::io::{self, ErrorKind};
 
 use hectare_value::{Type, Value};
-use regex::Regex;
 
 use super::call::{Call, CallError, Function, Outcome, string};
 use super::encoding::to_base64;
-use super::{FileKind, Host};
+use super::{FileKind, Host, Pattern, Withheld};
 
 pub(super) fn functions() -> Vec<Function> {
     let of_path = |name, returns, body| Function::new(name, [string("path")], returns, body);
@@ -67,6 +66,10 @@ fn path_argument(call: &Call<'_>) -> Result<String, CallError> {
 }
 
 fn unreadable(call: &Call<'_>, path: &str, error: &io::Error) -> CallError {
+    if let Some(withheld) = Withheld::of(error) {
+        let why = if call.has_secrets() { Withheld::UNNAMED } else { &withheld.0 };
+        return CallError::withheld(0, why);
+    }
     let message = match error.kind() {
         ErrorKind::NotFound => format!(
             "no file exists at {}; this function reads only files that are there before the run, not those a resource creates",
@@ -113,14 +116,14 @@ fn fileset(call: &Call<'_>) -> Outcome {
     // Only the folder that the pattern spells out is searched.
     let literal = &pattern[..pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len())];
     let (folder, glob) = pattern.split_at(literal.rfind('/').map_or(0, |slash| slash + 1));
-    let matcher = glob_matcher(glob)
+    let matcher = Pattern::new(glob)
         .ok_or_else(|| CallError::at(1, format!("syntax error in pattern {}", call.quote(&pattern))))?;
     let searched = clean_path(folder);
-    let names = match call.host.list_files(&searched) {
+    let names = match call.host.list_files(&searched, &matcher) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Vec::new(),
         listed => listed.map_err(|error| unreadable(call, &searched, &error))?,
     };
-    let found = names.iter().filter(|name| matcher.is_match(name));
+    let found = names.iter().filter(|name| matcher.matches(name));
     Ok(Value::set(Type::String, found.map(|name| relative_path(&base, &format!("{folder}{name}")).into()).collect()))
 }
 
@@ -129,34 +132,4 @@ fn relative_path(base: &str, path: &str) -> String {
     let base: Vec<_> = base.split_terminator('/').filter(|part| *part != ".").collect();
     let shared = base.iter().zip(path.split('/')).take_while(|(a, b)| *a == b).count();
     std::iter::repeat_n("..", base.len() - shared).chain(path.split('/').skip(shared)).collect::<Vec<_>>().join("/")
-}
-
-/// Unlike globset's, this `?` and these classes match a character, not a byte.
-fn glob_matcher(glob: &str) -> Option<Regex> {
-    let (mut out, mut chars, mut open_braces) = (String::from("(?s)^"), glob.chars(), 0);
-    let literal = |c: char| format!("\\x{{{:x}}}", c as u32);
-    while let Some(c) = chars.next() {
-        let (before, after) = (&glob[..glob.len() - chars.as_str().len() - c.len_utf8()], chars.as_str());
-        let starts_part = before.is_empty() || before.ends_with(['/', '{', ',']);
-        match c {
-            '*' if starts_part && after.starts_with("*/") => out += chars.nth(1).map(|_| "(?:.*/)?")?,
-            '*' if starts_part && (after == "*" || after.starts_with("*}") || after.starts_with("*,")) => out += ".*",
-            '*' => out += "[^/]*",
-            '?' => out += "[^/]",
-            '{' => (out, open_braces) = (out + "(?:", open_braces + 1),
-            '}' if open_braces > 0 => (out, open_braces) = (out + ")", open_braces - 1),
-            ',' if open_braces > 0 => out += "|",
-            '[' => {
-                let (members, rest) = after.split_once(']')?;
-                let negated = members.strip_prefix(['^', '!']);
-                let members = negated.unwrap_or(members).chars().filter(|c| *c != '\\');
-                out += if negated.is_some() { "[^/" } else { "[" };
-                out.extend(members.map(|c| if c == '-' { c.into() } else { literal(c) }).chain(["]".into()]));
-                chars = rest.chars();
-            }
-            '\\' => out += &literal(chars.next()?),
-            _ => out += &literal(c),
-        }
-    }
-    Regex::new(&(out + "$")).ok()
 }

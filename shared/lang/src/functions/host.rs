@@ -3,13 +3,16 @@
 use std::io;
 use std::time::SystemTime;
 
+use super::Pattern;
+
 /// Paths are relative to the root module's folder, or absolute; `~` has been expanded.
 pub trait Host {
     fn read_file(&self, path: &str) -> io::Result<Vec<u8>>;
     /// Follows symbolic links. A path that does not exist is [`io::ErrorKind::NotFound`].
     fn file_kind(&self, path: &str) -> io::Result<FileKind>;
-    /// The regular files at any depth below `directory`, relative to it, with forward slashes.
-    fn list_files(&self, directory: &str) -> io::Result<Vec<String>>;
+    /// The regular files at any depth below `directory`, relative to it, with forward slashes. Those that do not
+    /// match `wanted` may be left out.
+    fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>>;
     /// The absolute path that relative ones start from.
     fn cwd(&self) -> &str;
     fn home(&self) -> Option<&str>;
@@ -17,6 +20,30 @@ pub trait Host {
     fn fill_random(&self, bytes: &mut [u8]);
     fn phase(&self) -> Phase;
 }
+
+/// The error of a host that was not given a file which may exist. It says which file, and how to send it. `try` and
+/// `can` pass it on, since taking the file for absent could plan a destroy.
+#[derive(Debug)]
+pub struct Withheld(pub String);
+
+impl Withheld {
+    pub const SUMMARY: &str = "File not sent to the cluster";
+    /// Said instead when the path is a secret.
+    pub const UNNAMED: &str = "a sensitive path is not among the files that a run has on a cluster; to send it, name it in \
+                               `files { include = [...] }` in hectare.hcl";
+
+    pub fn of(error: &io::Error) -> Option<&Withheld> {
+        error.get_ref()?.downcast_ref()
+    }
+}
+
+impl std::fmt::Display for Withheld {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Withheld {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {

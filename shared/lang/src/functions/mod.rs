@@ -7,6 +7,7 @@ mod crypto;
 mod encoding;
 mod files;
 mod format;
+mod glob;
 mod gzip;
 mod host;
 mod lists;
@@ -24,7 +25,8 @@ use std::sync::LazyLock;
 
 pub use call::{CallError, Function, Param};
 pub use files::clean_path;
-pub use host::{FileKind, Host, Phase};
+pub use glob::Pattern;
+pub use host::{FileKind, Host, Phase, Withheld};
 use rustc_hash::FxHashMap;
 
 /// The function of that name, which may start with `core::`.

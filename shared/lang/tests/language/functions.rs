@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::time::SystemTime;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hectare_lang::functions::{self, FileKind, Function, Host, Phase};
+use hectare_lang::functions::{self, FileKind, Function, Host, Pattern, Phase};
 use hectare_value::{Marks, Value, json};
 
 use crate::{World, run};
@@ -126,7 +126,7 @@ fn fileset_matches_as_the_peers_do() {
 struct Tree;
 
 impl Host for Tree {
-    fn list_files(&self, directory: &str) -> io::Result<Vec<String>> {
+    fn list_files(&self, directory: &str, _: &Pattern) -> io::Result<Vec<String>> {
         let files = ["top/.hidden", "top/a.txt", "top/é.md", "top/sub/b.txt", "top/sub/deep/c.txt"];
         let inside: Vec<_> =
             files.iter().filter_map(|file| file.strip_prefix(&format!("{directory}/"))).map(Into::into).collect();

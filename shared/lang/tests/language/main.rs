@@ -12,7 +12,7 @@ use std::cell::Cell;
 use std::io;
 use std::time::SystemTime;
 
-use hectare_lang::functions::{FileKind, Host, Phase};
+use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
 use hectare_lang::{Diagnostic, Diagnostics, FileId, Memo, Scope, Traversal, evaluate, parse_expression};
 use hectare_value::{Marks, Type, Value};
 
@@ -66,7 +66,7 @@ impl Host for World {
         Ok(FileKind::File)
     }
 
-    fn list_files(&self, _directory: &str) -> io::Result<Vec<String>> {
+    fn list_files(&self, _directory: &str, _: &Pattern) -> io::Result<Vec<String>> {
         Ok(Vec::new())
     }
 

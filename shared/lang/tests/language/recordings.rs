@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::{Duration, SystemTime};
 use std::{fs, io};
 
-use hectare_lang::functions::{FileKind, Host, Phase};
+use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
 use hectare_lang::{BodyReader, Diagnostic, FileId, Scope, Traversal, evaluate, parse_file};
 use hectare_value::{Marks, Type, Value, json};
 use serde_json::Value as Json;
@@ -126,7 +126,7 @@ impl Host for Run {
         Err(io::ErrorKind::NotFound.into())
     }
 
-    fn list_files(&self, _directory: &str) -> io::Result<Vec<String>> {
+    fn list_files(&self, _directory: &str, _: &Pattern) -> io::Result<Vec<String>> {
         Err(io::ErrorKind::NotFound.into())
     }
 

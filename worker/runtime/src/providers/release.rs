@@ -67,6 +67,7 @@ impl Release {
         let launch = Launch {
             binary: &installed.binary,
             name: self.release.provider.name(),
+            launcher: &self.site.relocation.launcher,
             directory: &self.site.directory,
             environment: &self.site.environment,
         };

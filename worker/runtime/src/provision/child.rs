@@ -18,7 +18,7 @@ pub(super) struct Ended {
 /// A program that runs in the session's directory and environment, and reads nothing.
 pub(super) fn command(program: &str, stage: &Stage) -> Command {
     let site = &stage.shift.fleet.site;
-    let mut command = Command::new(program);
+    let mut command = site.relocation.command(program);
     command.current_dir(&site.directory).env_clear().envs(site.environment.iter().map(|(name, value)| (name, value)));
     command.stdin(Stdio::null()).kill_on_drop(true);
     // In a group of its own, all that it starts can be stopped with it; but then it could not ask for a password.

@@ -40,7 +40,7 @@ pub(crate) async fn run(request: Request<'_>, shift: &Shift, notes: &mut Notes) 
     suppressed.iter().for_each(|notice| shift.progress(request.task, notice.clone()));
     let say = |line: &str| {
         if suppressed.is_none() {
-            shift.progress(request.task, notes.secrets.hide(line));
+            shift.progress(request.task, notes.secrets.hide(&shift.fleet.site.relocation.for_submitter(line)));
         }
     };
     let result = perform(&request, &Stage { shift, say: &say }).await;

@@ -61,9 +61,10 @@ async fn scripts(config: &Value, platform: Platform, stage: &Stage<'_>) -> Resul
 }
 
 fn local_path(given: &str, stage: &Stage) -> PathBuf {
+    let site = &stage.shift.fleet.site;
     match given.strip_prefix("~/").zip(stage.variable("HOME")) {
         Some((rest, home)) => PathBuf::from(home).join(rest),
-        None => stage.shift.fleet.site.directory.join(given),
+        None => site.directory.join(&*site.relocation.on_disk(given)),
     }
 }
 

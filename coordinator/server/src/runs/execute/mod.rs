@@ -1,6 +1,7 @@
 //! One run from the queue to its end: lock, load, plan, approval, apply.
 
 mod resume;
+mod saved_plan;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -15,20 +16,19 @@ use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics, Sources};
 use hectare_model::{Action, Deeds, InstanceAddr, Plan, State};
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{
-    self as wire, Closing, DEFAULT_POOL, Finished, Listing, Planned, RunInfo, Status, diagnostics_to_wire,
-};
+use hectare_proto::cluster::{self as wire, Closing, Finished, Listing, Planned, RunInfo, Status, diagnostics_to_wire};
 use hectare_proto::planfile;
 use hectare_proto::stored::Holdings;
 use hectare_run::{Applied, EarlyHost, Run, RunSetup};
 use hectare_store::{LockRequest, Store, commit};
+use prost::Message;
 
 use tokio::sync::SemaphorePermit;
 
 use super::neighbours::Neighbours;
 use super::takeover::Heritage;
 use super::trail::WithFiles;
-use super::{Job, LiveRun, RunFiles, Runs, Trail, Work};
+use super::{Job, LiveRun, OpenTree, RunFiles, Runs, Trail, Work};
 use crate::crew::Engagement;
 use crate::states::EtcdStore;
 
@@ -51,15 +51,20 @@ struct Execution<'a> {
     /// Those not yet published.
     diagnostics: Diagnostics,
     published_changes: usize,
-    plan_timestamp: Option<u64>,
     result: Finished,
     /// Its workers hold no result that the state lacks.
     is_settled: bool,
     is_abandoned: bool,
 }
 
-pub(super) async fn execute(job: Job, runs: &Arc<Runs>, live: &Arc<LiveRun>, heritage: Option<Heritage>) {
-    let mut execution = Execution::begin(&job, runs, live, heritage.as_ref());
+pub(super) async fn execute(
+    job: Job,
+    tree: OpenTree,
+    runs: &Arc<Runs>,
+    live: &Arc<LiveRun>,
+    heritage: Option<Heritage>,
+) {
+    let mut execution = Execution::begin(&job, tree, runs, live, heritage.as_ref());
     let run = execution.run.clone();
     let outcome = tokio::select! {
         outcome = AssertUnwindSafe(execution.perform(heritage)).catch_unwind() => outcome,
@@ -84,10 +89,15 @@ async fn heed_wishes(job: &Job, runs: &Runs, live: &LiveRun, run: &Run) -> std::
 }
 
 impl<'a> Execution<'a> {
-    fn begin(job: &'a Job, runs: &'a Arc<Runs>, live: &'a Arc<LiveRun>, heritage: Option<&Heritage>) -> Execution<'a> {
-        let (name, submitter) = (&live.state.name, job.submitter.clone());
-        let tree = (job.layout.clone(), job.tree.entries.as_slice());
-        let files = Arc::new(RunFiles::new(name.clone(), tree, runs.archive.vault(name), runs.runtime.clone()));
+    fn begin(
+        job: &'a Job,
+        tree: OpenTree,
+        runs: &'a Arc<Runs>,
+        live: &'a Arc<LiveRun>,
+        heritage: Option<&Heritage>,
+    ) -> Execution<'a> {
+        let submitter = job.submitter.clone();
+        let files = Arc::new(RunFiles::new(job, tree, runs.archive.vault(&live.state.name), runs.runtime.clone()));
         let (log, gauge) = (live.clone(), live.clone());
         let run = Run::start(RunSetup {
             files: files.clone(),
@@ -99,7 +109,7 @@ impl<'a> Execution<'a> {
             events: Box::new(move |events| log.events(events)),
             loads: Box::new(move |loads| *crate::lock(&gauge.loads) = loads),
             parallelism: job.submission.parallelism.map(|limit| limit as usize),
-            pool: job.submission.pool.clone().unwrap_or_else(|| DEFAULT_POOL.into()),
+            pool: job.pool().into(),
         })
         .with_notebook(runs.states.notebook(job.place.clone()));
         let entries = heritage.map_or(0, |heritage| heritage.entries);
@@ -107,7 +117,7 @@ impl<'a> Execution<'a> {
         runs.crew.engage(Arc::new(Engagement::new(run.clone(), trail.clone(), submitter, job.environment.clone())));
         let store =
             heritage.map_or_else(|| runs.states.store(job.place.clone(), &live.lock_id()), |it| it.store.clone());
-        let (sources, diagnostics, published_changes, plan_timestamp, result) = Default::default();
+        let (sources, diagnostics, published_changes, result) = Default::default();
         Execution {
             job,
             runs,
@@ -121,7 +131,6 @@ impl<'a> Execution<'a> {
             sources,
             diagnostics,
             published_changes,
-            plan_timestamp,
             result,
         }
     }
@@ -209,10 +218,11 @@ impl<'a> Execution<'a> {
             diagnostics.push(Diagnostic::error("Interrupted", "Nothing was changed."));
             plan.errored = true;
         }
-        diagnostics.extend(self.runs.crew.engagement(&self.live.id).iter().flat_map(|run| run.warnings()));
+        if matches!(self.job.work, Work::Plan) {
+            plan.files = self.files.for_plan(&self.live.id).encode_to_vec().into();
+        }
         let file = Bytes::from(self.check("Cannot encode the plan", planfile::write(&plan))?);
         let is_usable = !plan.errored && !diagnostics.has_errors();
-        self.plan_timestamp = Some(plan.timestamp);
         if is_usable && matches!(self.job.work, Work::PlanAndApply) && !self.live.is_approved() {
             // Before the plan is out, so that an approval can never come too early.
             self.commit_to(Status::AwaitingApproval, Some(file.clone())).await?;
@@ -297,13 +307,6 @@ impl<'a> Execution<'a> {
         outcome
     }
 
-    /// A plan may be applied from a folder that lacks the files which planning wrote.
-    async fn restore_files(&mut self, plan: &Plan) -> Step {
-        let written = self.runs.archive.written_for(&self.live.state, plan, &self.job.layout.root).await;
-        let restored = written.map_err(anyhow::Error::from).and_then(|written| self.files.fill_in(written));
-        self.check("Cannot restore the plan's files", restored)
-    }
-
     async fn read_state(&mut self) -> Step<State> {
         let state = self.store.read().await;
         self.check("Cannot read the state", state).map(Option::unwrap_or_default)
@@ -325,7 +328,7 @@ impl<'a> Execution<'a> {
         let holdings =
             Holdings { submitted: self.job.tree.entries.clone(), written: self.files.changes_since(0, None).0 };
         let log = self.live.log_ending_with(finished.clone());
-        self.runs.record_end(&info, log, &holdings, self.plan_timestamp).await;
+        self.runs.record_end(&info, log, &holdings).await;
         self.runs.crew.dismiss(&self.live.id, Closing { saved: self.is_settled });
         let _ = self.store.unlock().await;
         tracing::info!(target: "audit", run = self.live.id, status = status.word(), "run ended");

@@ -20,7 +20,6 @@ impl Execution<'_> {
             return self.absorb(cut_off(cause).into());
         }
         let Work::Apply(plan, file) = &self.job.work else { return Err(Halt) };
-        self.plan_timestamp = Some(plan.timestamp);
         self.live.publish(Kind::Planned(Planned { plan: file.clone(), ..Planned::default() }));
         let has_begun = self.live.info().status() == Status::Applying;
         if !has_begun {
