@@ -23,7 +23,7 @@ RUN set -e; \
     rm -rf target
 
 FROM ${RUNTIME_IMAGE}
-# What your provisioners call; and git and openssh-client if `hectare` is to fetch modules from here.
+# What your provisioners call; and git and openssh-client if `hectare` is to submit runs or fetch modules from here.
 ARG PACKAGES=""
 # tini reaps what provisioners leave behind. It has the worker's token in its environment, and other processes cannot
 # look into that of a program which they cannot read.

@@ -8,6 +8,7 @@ mod files;
 mod formats;
 mod placement;
 mod relay;
+mod repository;
 mod runs;
 pub mod security;
 mod states;

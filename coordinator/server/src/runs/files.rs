@@ -37,6 +37,8 @@ pub struct RunFiles {
     tree: Mutex<Evolving>,
     cache: Mutex<Cache>,
     dependencies: Mutex<Dependencies>,
+    /// For the guard.
+    files_with_paths: Mutex<HashSet<String>>,
     pool: String,
     /// Those with a worker that has the files at another path than the submitter.
     pools_without_namespaces: Mutex<HashSet<String>>,
@@ -76,6 +78,7 @@ impl RunFiles {
             tree: Mutex::new(tree),
             cache: Mutex::default(),
             dependencies: Mutex::default(),
+            files_with_paths: Mutex::default(),
             pool: job.pool().into(),
             pools_without_namespaces: Mutex::default(),
         }
@@ -171,7 +174,8 @@ impl RunFiles {
             true => Mounts::Elsewhere,
             false => Mounts::AtSubmittersPaths,
         };
-        Guard { listing: &lock(&self.tree).listing, mounts, recipient, config }.check(&arguments)
+        let files_with_paths = &mut lock(&self.files_with_paths);
+        Guard { listing: &lock(&self.tree).listing, mounts, recipient, config, files_with_paths }.check(&arguments)
     }
 
     fn contents(&self, chunks: Vec<Bytes>, vault: &Vault) -> io::Result<Vec<u8>> {

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use hectare_proto::cluster::entry::Kind;
 use hectare_proto::cluster::{Directory, File};
-use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+use rustix::fs::{AtFlags, CWD, FileType, Stat, Timespec, Timestamps};
 use serde::{Deserialize, Serialize};
 use tempfile::{NamedTempFile, TempPath};
 
@@ -22,25 +22,49 @@ pub(super) type Keep<'a> = &'a mut dyn FnMut(Bytes, Bytes) -> io::Result<()>;
 /// Gives the chunks of the files that are written, in order.
 pub(super) type Next<'a> = &'a mut dyn FnMut() -> io::Result<Bytes>;
 
-/// While this is the same, so is the file.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+/// What the file system says of an entry. While that is the same, so is the entry, once it has settled.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamp {
     inode: u64,
-    size: u64,
+    pub size: u64,
     mode: u32,
-    modified: i64,
+    pub modified: i64,
     changed: i64,
 }
 
 impl Stamp {
-    /// None for a file so fresh at `now` that it could be written again and keep its time.
-    pub fn of(metadata: &Metadata, now: i64) -> Option<Stamp> {
-        let modified = modified(metadata);
-        let changed = nanoseconds(metadata.ctime(), metadata.ctime_nsec());
+    /// False for an entry so fresh at `now` that it could be written again and keep its time.
+    pub fn has_settled(&self, now: i64) -> bool {
         // Some file systems count whole seconds, or two; the others follow the kernel's tick.
-        let clock_step = if metadata.ctime_nsec() == 0 { 2 * SECOND } else { SECOND / 50 };
-        let stamp = Stamp { inode: metadata.ino(), size: metadata.len(), mode: metadata.mode(), modified, changed };
-        (modified.min(changed) < now - clock_step).then_some(stamp)
+        let clock_step = if self.changed % SECOND == 0 { 2 * SECOND } else { SECOND / 50 };
+        self.modified.min(self.changed) < now - clock_step
+    }
+
+    pub fn file_type(&self) -> FileType {
+        FileType::from_raw_mode(self.mode as _)
+    }
+
+    /// Its owner may always write to a copy of a folder.
+    pub fn directory(&self) -> Kind {
+        Kind::Directory(Directory { mode: self.mode & 0o777 | 0o700 })
+    }
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(found: &Metadata) -> Stamp {
+        let modified = nanoseconds(found.mtime(), found.mtime_nsec());
+        let changed = nanoseconds(found.ctime(), found.ctime_nsec());
+        Stamp { inode: found.ino(), size: found.len(), mode: found.mode(), modified, changed }
+    }
+}
+
+impl From<Stat> for Stamp {
+    // The fields have other types on other systems.
+    #[allow(clippy::unnecessary_cast)]
+    fn from(found: Stat) -> Stamp {
+        let modified = nanoseconds(found.st_mtime as i64, found.st_mtime_nsec as i64);
+        let changed = nanoseconds(found.st_ctime as i64, found.st_ctime_nsec as i64);
+        Stamp { inode: found.st_ino as u64, size: found.st_size as u64, mode: found.st_mode as u32, modified, changed }
     }
 }
 
@@ -48,27 +72,18 @@ pub(super) fn now() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as i64)
 }
 
-pub(super) fn modified(metadata: &Metadata) -> i64 {
-    nanoseconds(metadata.mtime(), metadata.mtime_nsec())
-}
-
-/// Its owner may always write to a copy of it.
-pub(super) fn directory(metadata: &Metadata) -> Kind {
-    Kind::Directory(Directory { mode: metadata.mode() & 0o777 | 0o700 })
-}
-
-pub(super) fn read_file(place: &Path, metadata: &Metadata, keep: Keep) -> io::Result<File> {
-    let mut file = File { mode: metadata.mode() & 0o777, ..File::default() };
+pub(super) fn read_file(place: &Path, stamp: Stamp, keep: Keep) -> io::Result<File> {
+    let mut file = File { mode: stamp.mode & 0o777, ..File::default() };
     let mut add = |chunk: Bytes| {
         let hash = chunks::hash(&chunk);
         file.size += chunk.len() as u64;
         file.chunks.push(hash.clone());
         keep(hash, chunk)
     };
-    if metadata.len() <= chunks::LARGEST_CHUNK as u64 {
+    if stamp.size <= chunks::LARGEST_CHUNK as u64 {
         chunks::split(&fs::read(place)?.into()).into_iter().try_for_each(add)?;
     } else {
-        chunks::split_stream(fs::File::open(place)?.take(metadata.len())).try_for_each(|chunk| add(chunk?))?;
+        chunks::split_stream(fs::File::open(place)?.take(stamp.size)).try_for_each(|chunk| add(chunk?))?;
     }
     Ok(file)
 }

@@ -1,6 +1,8 @@
 //! Checks the paths among the arguments of providers and provisioners against a tree, so that what could not work on a
 //! worker is refused in the plan. `hectare_model::paths` says which arguments those are.
 
+use std::collections::HashSet;
+
 use globset::{GlobBuilder, GlobSet};
 use hectare_lang::functions::Withheld;
 use hectare_model::Finding;
@@ -41,6 +43,8 @@ pub struct Guard<'a> {
     pub mounts: Mounts,
     pub recipient: Recipient<'a>,
     pub config: &'a Value,
+    /// The files that `local_file` writes with one of the submitter's paths inside, as far as they have been checked.
+    pub files_with_paths: &'a mut HashSet<String>,
 }
 
 /// Where the workers that may get a task have the run's files.
@@ -52,7 +56,7 @@ pub enum Mounts {
 
 impl Guard<'_> {
     /// Gives the files that the arguments are sure to need, as paths from the root module's folder.
-    pub fn check(&self, arguments: &[PathArgument]) -> Result<Vec<String>, Box<Finding>> {
+    pub fn check(&mut self, arguments: &[PathArgument]) -> Result<Vec<String>, Box<Finding>> {
         let working_directory = arguments.iter().find(|argument| argument.usage == Usage::WorkingDirectory);
         let start = working_directory.map_or(".", |argument| argument.text);
         let mut needed = Vec::new();
@@ -60,6 +64,7 @@ impl Guard<'_> {
             if self.needs_mount_namespace(argument) {
                 return Err(argument.needs_mount_namespace().into());
             }
+            self.check_paths_inside(argument, start)?;
             let checked = match argument.usage {
                 Usage::Command => self.command(argument.text, start, &mut needed),
                 Usage::Guess => self.guess(argument, &mut needed),
@@ -80,6 +85,31 @@ impl Guard<'_> {
 
     fn needs_mount_namespace(&self, argument: &PathArgument) -> bool {
         self.mounts == Mounts::Elsewhere && !self.recipient.is_host_bound() && self.starts_in_tree(argument.text)
+    }
+
+    /// A worker maps arguments, and not the contents of files. So a command must not be given a file with a path inside.
+    fn check_paths_inside(&mut self, argument: &PathArgument, start: &str) -> Result<(), Box<Finding>> {
+        let layout = &self.listing.layout;
+        if argument.usage == Usage::Output {
+            let content = self.config.unmark().0.get("content").and_then(|content| content.unmark().0.as_str());
+            if content.is_some_and(|content| layout.areas.iter().any(|area| content.contains(area))) {
+                self.files_with_paths.insert(join(&layout.root, argument.text));
+            }
+        }
+        if argument.usage != Usage::Command || self.mounts != Mounts::Elsewhere || self.files_with_paths.is_empty() {
+            return Ok(());
+        }
+        let start = join(&layout.root, start);
+        let Some(file) = words(argument.text).find(|word| self.files_with_paths.contains(&join(&start, word))) else {
+            return Ok(());
+        };
+        let file = if argument.is_secret { "a file".into() } else { format!("{file:?}") };
+        let detail = format!(
+            "This command is given {file}, into which the run writes an absolute path of your machine. A worker that \
+             cannot make a mount namespace has the run's files at another path. Start the path with path.module or \
+             path.root, or use a pool whose workers can make mount namespaces."
+        );
+        Err(Finding::error("Path is not the worker's", detail).at(argument.place.clone()).into())
     }
 
     fn starts_in_tree(&self, path: &str) -> bool {
@@ -138,12 +168,9 @@ impl Guard<'_> {
 
     /// Looks at each word as a path from `start`, or from where the last `cd` went.
     fn command(&self, text: &str, start: &str, needed: &mut Vec<String>) -> Result<(), Refusal> {
-        let is_separator = |c: char| c.is_whitespace() || ";|&<>()\"'`=,\\".contains(c);
-        let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-        let words = lines.flat_map(|line| line.split(is_separator)).filter(|word| !word.is_empty());
         let mut folder = Some(start.to_owned()).filter(|start| known_part(start) == start);
         let mut previous = "";
-        for (position, word) in words.enumerate() {
+        for (position, word) in words(text).enumerate() {
             let known = known_part(word);
             let path = match &folder {
                 _ if known.starts_with('/') => Some(known.to_owned()),
@@ -201,6 +228,12 @@ impl Guard<'_> {
         let globs = patterns.filter_map(|pattern| GlobBuilder::new(pattern).literal_separator(true).build().ok());
         GlobSet::new(globs).unwrap_or_default()
     }
+}
+
+fn words(command: &str) -> impl Iterator<Item = &str> {
+    let is_separator = |c: char| c.is_whitespace() || ";|&<>()\"'`=,\\".contains(c);
+    let lines = command.lines().filter(|line| !line.trim_start().starts_with('#'));
+    lines.flat_map(move |line| line.split(is_separator)).filter(|word| !word.is_empty())
 }
 
 /// The provider skips a folder that matches, and takes `a/**` to match `a`.

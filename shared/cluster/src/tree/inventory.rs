@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
+use hectare_proto::cluster::entry::Kind;
 use hectare_proto::cluster::{Entry, Inventory, Page, Tree};
 use prost::Message;
+use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint};
 
 use super::is_clean;
 use crate::chunks;
@@ -20,35 +22,50 @@ const FULL_PAGE_BYTES: usize = 128 << 10;
 /// By their hashes.
 pub type Pages = HashMap<Bytes, Arc<Page>>;
 
-pub(super) struct EncodedPage {
-    pub hash: Bytes,
-    pub bytes: Bytes,
-    pub page: Page,
+/// Writes the inventory of one area.
+#[derive(Default)]
+pub(super) struct Writer {
+    modified: Vec<i64>,
+    previous_time: i64,
+    page: Vec<u8>,
+    pages: Vec<Bytes>,
 }
 
-/// `entries` are sorted, and their paths are what follows the area's.
-pub(super) fn write(area: &str, entries: Vec<Entry>) -> (Inventory, Vec<EncodedPage>) {
-    let mut inventory = Inventory { area: area.into(), ..Inventory::default() };
-    let mut pages = Vec::new();
-    let mut page = Page::default();
-    let mut page_bytes = 0;
-    let mut previous_time = 0_i64;
-    let count = entries.len();
-    for (index, mut entry) in entries.into_iter().enumerate() {
-        let time = entry.modified.take().unwrap_or(previous_time);
-        inventory.modified.push(time.wrapping_sub(previous_time));
-        previous_time = time;
-        page_bytes += entry.encoded_len();
-        let ends_page = crc32fast::hash(entry.path.as_bytes()).is_multiple_of(USUAL_ENTRIES);
-        page.entries.push(entry);
-        if ends_page || page_bytes >= FULL_PAGE_BYTES || index + 1 == count {
-            let bytes = Bytes::from(page.encode_to_vec());
-            pages.push(EncodedPage { hash: chunks::hash(&bytes), bytes, page: std::mem::take(&mut page) });
-            page_bytes = 0;
+impl Writer {
+    /// Entries must come sorted. `path` is what follows the area's, and `content` is from [`encode`].
+    pub fn add(&mut self, path: &str, content: &[u8], modified: i64) {
+        self.modified.push(modified.wrapping_sub(self.previous_time));
+        self.previous_time = modified;
+        // A message is its fields one after another, so the entry is written without being built.
+        let path_bytes = 1 + encoded_len_varint(path.len() as u64) + path.len();
+        self.begin_first_field(path_bytes + content.len());
+        self.begin_first_field(path.len());
+        self.page.extend_from_slice(path.as_bytes());
+        self.page.extend_from_slice(content);
+        if crc32fast::hash(path.as_bytes()) % USUAL_ENTRIES == 1 || self.page.len() >= FULL_PAGE_BYTES {
+            self.pages.push(std::mem::take(&mut self.page).into());
         }
     }
-    inventory.pages = pages.iter().map(|page| page.hash.clone()).collect();
-    (inventory, pages)
+
+    /// Also gives the pages.
+    pub fn finish(mut self, area: &str) -> (Inventory, Vec<Bytes>) {
+        if !self.page.is_empty() {
+            self.pages.push(self.page.into());
+        }
+        let hashes = self.pages.iter().map(|page| chunks::hash(page)).collect();
+        (Inventory { area: area.into(), pages: hashes, modified: self.modified }, self.pages)
+    }
+
+    /// `Page.entries` and `Entry.path` both have the number 1.
+    fn begin_first_field(&mut self, length: usize) {
+        encode_key(1, WireType::LengthDelimited, &mut self.page);
+        encode_varint(length as u64, &mut self.page);
+    }
+}
+
+/// An entry without its path.
+pub(super) fn encode(kind: Kind) -> Vec<u8> {
+    Entry { kind: Some(kind), ..Entry::default() }.encode_to_vec()
 }
 
 pub fn read_page(bytes: Bytes) -> anyhow::Result<Page> {

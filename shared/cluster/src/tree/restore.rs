@@ -161,7 +161,9 @@ impl Restorer {
             None => return Ok(Local::Nothing),
             Some(found) if found.is_dir() => return Ok(Local::Folder),
             Some(found) if found.is_symlink() => Some(Kind::Link(fs::read_link(place)?.display().to_string())),
-            Some(found) if found.is_file() => disk::read_file(place, &found, &mut |_, _| Ok(())).ok().map(Kind::File),
+            Some(found) if found.is_file() => {
+                disk::read_file(place, (&found).into(), &mut |_, _| Ok(())).ok().map(Kind::File)
+            }
             Some(_) => None,
         };
         Ok(Local::Other(kind.as_ref().and_then(digest)))

@@ -43,6 +43,13 @@ struct Known {
     stamp: Option<Stamp>,
 }
 
+impl Known {
+    /// `stamp` was taken after `now`.
+    fn new(kind: Kind, stamp: Stamp, now: i64) -> Known {
+        Known { kind, modified: Some(stamp.modified), stamp: stamp.has_settled(now).then_some(stamp) }
+    }
+}
+
 impl Mirror {
     /// An empty copy in `folder`, but for the root module's folder.
     pub fn new(layout: Layout, folder: &Path) -> io::Result<Mirror> {
@@ -238,9 +245,7 @@ impl Mirror {
         if let Some(time) = if matches!(kind, Kind::Withheld(_)) { Some(0) } else { modified } {
             disk::set_times(&place, time)?;
         }
-        let metadata = place.symlink_metadata()?;
-        let known = Known { kind, modified: Some(disk::modified(&metadata)), stamp: Stamp::of(&metadata, disk::now()) };
-        self.known.insert(path.into(), known);
+        self.known.insert(path.into(), Known::new(kind, (&place.symlink_metadata()?).into(), disk::now()));
         Ok(())
     }
 

@@ -133,10 +133,10 @@ impl Mirror {
 
     fn read(&self, path: &str, metadata: &Metadata, now: i64, keep: Keep) -> io::Result<Known> {
         let place = self.on_disk(path);
-        let stamp = Stamp::of(metadata, now);
+        let stamp = Stamp::from(metadata);
         let kind = match self.known.get(path) {
-            Some(known) if known.stamp.is_some() && known.stamp == stamp => known.kind.clone(),
-            _ if metadata.is_dir() => disk::directory(metadata),
+            Some(known) if known.stamp == Some(stamp) => known.kind.clone(),
+            _ if metadata.is_dir() => stamp.directory(),
             known if metadata.is_symlink() => match (fs::read_link(place)?, known) {
                 (target, Some(known @ Known { kind: Kind::Withheld(_), .. })) if target == self.trap => {
                     known.kind.clone()
@@ -148,12 +148,12 @@ impl Mirror {
                 },
             },
             _ if metadata.is_file() && self.layout.may_change(path) => {
-                Kind::File(disk::read_file(&place, metadata, keep)?)
+                Kind::File(disk::read_file(&place, stamp, keep)?)
             }
             // It stays here, and is only known so that it is gone before another run.
             _ => Kind::Withheld(Withheld { reason: Reason::ToolData.into(), shape: Shape::Unknown.into() }),
         };
-        Ok(Known { kind, modified: Some(disk::modified(metadata)), stamp })
+        Ok(Known::new(kind, stamp, now))
     }
 }
 

@@ -1,8 +1,9 @@
 //! Asks git which files belong to a repository.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::sync::{Mutex, PoisonError};
 
 use rustc_hash::FxHashSet;
 
@@ -10,18 +11,32 @@ use crate::tree::parent;
 
 const TERRAGRUNT_CACHE: &str = ".terragrunt-cache";
 
-/// Paths are what follows the top's: a slash and names.
-#[derive(Default)]
-pub(super) struct Repository {
-    pub top: String,
+/// What git has said of a work tree. Paths are relative to its top, and each ends with a null byte.
+pub(super) struct Answers {
+    top: String,
     pub git_folder: PathBuf,
-    tracked: FxHashSet<Box<str>>,
-    /// What `git add` would take.
-    addable: FxHashSet<Box<str>>,
-    /// Those that hold any of these.
-    folders: FxHashSet<Box<str>>,
-    /// What a filter other than git-lfs has changed on its way out of the history.
-    filtered: FxHashSet<Box<str>>,
+    tracked: String,
+    /// What a filter other than git-lfs changes on its way out of the history.
+    filtered: String,
+    /// A repository of dotfiles has all of its user's files around it, so only the tracked ones count.
+    holds_home: bool,
+}
+
+/// Its methods take absolute paths.
+pub(super) struct Repository<'a> {
+    pub top: &'a str,
+    holds_home: bool,
+    tracked: FxHashSet<&'a str>,
+    /// Those that hold a tracked file.
+    folders: FxHashSet<&'a str>,
+    filtered: FxHashSet<&'a str>,
+    /// Started for the first untracked path. Asking about those few is quicker than having git search for them.
+    ignore_check: Mutex<Option<IgnoreCheck>>,
+}
+
+struct IgnoreCheck {
+    git: Child,
+    answers: BufReader<ChildStdout>,
 }
 
 /// The top of the git work tree that holds a folder. Terragrunt's cache may hold clones, which do not count.
@@ -39,78 +54,112 @@ pub(super) fn terragrunt_download_of(folder: &Path) -> Option<&Path> {
     folder.ancestors().find(|above| above.ancestors().nth(2).is_some_and(|cache| cache.ends_with(TERRAGRUNT_CACHE)))
 }
 
-impl Repository {
+impl Answers {
     /// None outside git, or if git cannot tell. Then less is sent, and the rest is withheld.
-    pub fn read(root: &str, home: Option<&str>) -> Option<Repository> {
+    pub fn get(root: &str, home: Option<&str>) -> Option<Answers> {
         let top = repository_of(Path::new(root))?;
         let tracked = start(top, &["ls-files", "-z", "--cached", "--recurse-submodules"]);
-        // A repository of dotfiles has all of its user's files around it.
-        let holds_home = home.is_some_and(|home| Path::new(home).starts_with(top));
-        let addable = (!holds_home).then(|| start(top, &["ls-files", "-z", "--others", "--exclude-standard"]));
-        let filters = start(top, &["config", "--name-only", "--get-regexp", r"^filter\..*\.(smudge|process)$"]);
-        let git_folder = start(top, &["rev-parse", "--absolute-git-dir"]);
-
-        let git_folder = finish(git_folder);
-        let has_filters = finish(filters).is_some_and(|names| names.lines().any(|it| !it.starts_with("filter.lfs.")));
-        let tracked = finish(tracked).map(|listed| paths(&listed));
-        let addable = addable.map_or(Some(String::new()), finish).map(|listed| paths(&listed));
-        let mut repository = Repository {
-            top: top.to_str()?.into(),
-            git_folder: git_folder?.trim_end_matches('\n').into(),
-            tracked: tracked?,
-            addable: addable?,
-            ..Repository::default()
+        let filters = finish(start(top, &["config", "--name-only", "--get-regexp", r"^filter\..*\.(smudge|process)$"]));
+        let git_folder = match top.join(".git") {
+            folder if folder.is_dir() => Some(folder),
+            _ => {
+                finish(start(top, &["rev-parse", "--absolute-git-dir"])).map(|line| line.trim_end_matches('\n').into())
+            }
         };
-        for path in repository.tracked.iter().chain(&repository.addable) {
+        let tracked = finish(tracked)?;
+        let has_filters = filters.is_some_and(|names| names.lines().any(|name| !name.starts_with("filter.lfs.")));
+        Some(Answers {
+            top: top.to_str()?.into(),
+            git_folder: git_folder?,
+            tracked,
+            filtered: if has_filters { filtered(top)? } else { String::new() },
+            holds_home: home.is_some_and(|home| Path::new(home).starts_with(top)),
+        })
+    }
+
+    pub fn repository(&self) -> Repository<'_> {
+        let paths: Vec<_> = self.tracked.split_terminator('\0').collect();
+        let mut folders = FxHashSet::default();
+        for path in &paths {
             let mut folder = parent(path);
-            while !repository.folders.contains(folder) {
-                repository.folders.insert(folder.into());
+            while folders.insert(folder) {
                 folder = parent(folder);
             }
         }
-        if has_filters {
-            repository.filtered = filtered(top, repository.tracked.iter().chain(&repository.addable))?;
+        Repository {
+            top: &self.top,
+            holds_home: self.holds_home,
+            tracked: paths.into_iter().collect(),
+            folders,
+            filtered: self.filtered.split_terminator('\0').collect(),
+            ignore_check: Mutex::default(),
         }
-        Some(repository)
-    }
-
-    pub fn tracks(&self, path: &str) -> bool {
-        self.has(&self.tracked, path)
-    }
-
-    pub fn would_add(&self, path: &str) -> bool {
-        self.has(&self.addable, path)
-    }
-
-    pub fn has_files_below(&self, folder: &str) -> bool {
-        self.has(&self.folders, folder)
-    }
-
-    pub fn filters(&self, path: &str) -> bool {
-        self.has(&self.filtered, path)
-    }
-
-    fn has(&self, paths: &FxHashSet<Box<str>>, path: &str) -> bool {
-        path.strip_prefix(&self.top).is_some_and(|rest| paths.contains(rest))
     }
 }
 
-fn filtered<'a>(top: &Path, paths: impl Iterator<Item = &'a Box<str>>) -> Option<FxHashSet<Box<str>>> {
-    let question: String = paths.flat_map(|path| [&path[1..], "\0"]).collect();
+impl Repository<'_> {
+    pub fn tracks(&self, path: &str) -> bool {
+        self.relative(path).is_some_and(|path| self.tracked.contains(path))
+    }
+
+    pub fn filters(&self, path: &str) -> bool {
+        !self.filtered.is_empty() && self.relative(path).is_some_and(|path| self.filtered.contains(path))
+    }
+
+    /// Whether git tracks or would add something in a folder. A repository inside this one is not part of it.
+    pub fn may_hold_files(&self, folder: &str) -> bool {
+        folder == self.top
+            || self.relative(folder).is_some_and(|folder| self.folders.contains(folder))
+            || self.would_add(folder) && !Path::new(folder).join(".git").exists()
+    }
+
+    pub fn would_add(&self, path: &str) -> bool {
+        let Some(path) = self.relative(path).filter(|_| !self.holds_home) else { return false };
+        let mut check = self.ignore_check.lock().unwrap_or_else(PoisonError::into_inner);
+        if check.is_none() {
+            *check = IgnoreCheck::start(Path::new(self.top));
+        }
+        check.as_mut().and_then(|check| check.ignores(path)) == Some(false)
+    }
+
+    fn relative<'p>(&self, path: &'p str) -> Option<&'p str> {
+        path.strip_prefix(self.top)?.strip_prefix('/')
+    }
+}
+
+impl IgnoreCheck {
+    fn start(top: &Path) -> Option<IgnoreCheck> {
+        let mut git = start(top, &["check-ignore", "-z", "--stdin", "--no-index", "--verbose", "--non-matching"])?;
+        Some(IgnoreCheck { answers: BufReader::new(git.stdout.take()?), git })
+    }
+
+    fn ignores(&mut self, path: &str) -> Option<bool> {
+        // With the dot, no name is taken for one of git's special forms of a path.
+        self.git.stdin.as_mut()?.write_all(format!("./{path}\0").as_bytes()).ok()?;
+        let mut fields = (&mut self.answers).split(0);
+        let [_source, _line, pattern, _path] = [(); 4].map(|()| fields.next()?.ok());
+        pattern.map(|pattern| !pattern.is_empty() && !pattern.starts_with(b"!"))
+    }
+}
+
+impl Drop for IgnoreCheck {
+    fn drop(&mut self) {
+        // Waiting closes its input, which ends it.
+        let _ = self.git.wait();
+    }
+}
+
+fn filtered(top: &Path) -> Option<String> {
+    let paths = finish(start(top, &["ls-files", "-z", "--cached", "--others", "--exclude-standard"]))?;
     let mut git = start(top, &["check-attr", "-z", "--stdin", "filter"])?;
     let mut input = git.stdin.take()?;
     let answer = std::thread::scope(|scope| {
-        scope.spawn(move || input.write_all(question.as_bytes()));
+        scope.spawn(move || input.write_all(paths.as_bytes()));
         finish(Some(git))
     })?;
     let fields: Vec<_> = answer.split('\0').collect();
     let filtered = fields.chunks_exact(3).filter(|line| !matches!(line[2], "unspecified" | "unset" | "lfs"));
-    Some(filtered.map(|line| format!("/{}", line[0]).into()).collect())
-}
-
-/// A repository inside this one is listed with a final slash, and is not part of it.
-fn paths(listed: &str) -> FxHashSet<Box<str>> {
-    listed.split_terminator('\0').filter(|path| !path.ends_with('/')).map(|path| ["/", path].concat().into()).collect()
+    Some(filtered.flat_map(|line| [line[0], "\0"]).collect())
 }
 
 /// CI jobs often run in a checkout that another user owns. That is safe here, as these commands run no hook but the
@@ -119,7 +168,7 @@ fn start(top: &Path, arguments: &[&str]) -> Option<Child> {
     let mut git = Command::new("git");
     git.current_dir(top).args(["-c", "safe.directory=*", "-c", "core.fsmonitor=false"]).args(arguments);
     // A hook that runs hectare has these set for its own repository and commit.
-    git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE");
+    git.env_remove("GIT_DIR").env_remove("GIT_WORK_TREE").env_remove("GIT_INDEX_FILE").env_remove("GIT_FLUSH");
     git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()
 }
 

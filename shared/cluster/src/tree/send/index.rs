@@ -1,12 +1,11 @@
-//! Remembers the chunks of files between submissions, so that only those which have changed are read again. It is safe
-//! to lose.
+//! Remembers folders between submissions: the names in each, and the chunks of its files. A folder or a file is read
+//! again only if its stamp has changed. The index is safe to lose.
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
-use bytes::Bytes;
-use hectare_model::codec;
+use bincode::config::{Configuration, Fixint, LittleEndian, NoLimit, legacy};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
@@ -15,49 +14,71 @@ use crate::tree::disk::Stamp;
 
 /// Changes with the encoding, and with what counts as a secret.
 const HEADING: &[u8] = b"hectare index 1\n";
-/// Below this, reading every file again is as quick, and no index is left behind.
-const LEAST_COST: u64 = 4 << 20;
-/// What opening a file costs, in bytes read.
-const OPENING_COST: u64 = 16 << 10;
+const ENCODING: Configuration<LittleEndian, Fixint, NoLimit> = legacy();
 
+/// Each folder's record, by its path. A record is decoded only by the thread that lists that folder.
 #[derive(Default)]
-pub(super) struct Index {
-    files: FxHashMap<String, Indexed>,
-    new_cost: u64,
+pub(super) struct Index<'a>(FxHashMap<&'a str, &'a [u8]>);
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Record<'a> {
+    /// None if the names may have changed without it.
+    pub stamp: Option<Stamp>,
+    /// Sorted by name.
+    #[serde(borrow)]
+    pub children: Vec<Child<'a>>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Indexed {
+pub(super) struct Child<'a> {
+    pub name: &'a str,
+    /// For a file that was read.
+    #[serde(borrow)]
+    pub file: Option<HashedFile<'a>>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct HashedFile<'a> {
     pub stamp: Stamp,
-    pub size: u64,
-    /// The hashes, joined.
-    pub chunks: Bytes,
+    /// As an inventory holds it.
+    pub content: &'a [u8],
     pub is_secret: bool,
 }
 
-impl Index {
-    pub fn load(place: &Path) -> Index {
-        let files = fs::read(place).ok().and_then(|bytes| codec::decode(bytes.strip_prefix(HEADING)?).ok());
-        Index { files: files.unwrap_or_default(), new_cost: 0 }
+impl<'a> Index<'a> {
+    /// It is empty unless `file` is a whole index.
+    pub fn of(file: &'a [u8]) -> Index<'a> {
+        let checked = file.strip_prefix(HEADING).and_then(|rest| rest.split_first_chunk());
+        let body = checked.filter(|(checksum, body)| crc32fast::hash(body).to_le_bytes() == **checksum);
+        Index(body.and_then(|(_, body)| decode(body)).unwrap_or_default())
     }
 
-    pub fn get(&self, path: &str, stamp: Stamp) -> Option<&Indexed> {
-        self.files.get(path).filter(|indexed| indexed.stamp == stamp)
+    pub fn get(&self, folder: &str) -> Record<'a> {
+        self.0.get(folder).and_then(|record| decode(record)).unwrap_or_default()
     }
 
-    pub fn insert(&mut self, path: &str, indexed: Indexed) {
-        self.new_cost += OPENING_COST + indexed.size;
-        self.files.insert(path.into(), indexed);
-    }
-
-    /// Keeps what other roots of the repository have added, unless those files are gone.
-    pub fn save(mut self, place: &Path) -> io::Result<()> {
-        let Some(folder) = place.parent().filter(|_| self.new_cost >= LEAST_COST) else { return Ok(()) };
-        self.files.retain(|path, _| Path::new(path).exists());
+    /// Keeps what other roots of the repository have added, unless those folders are gone.
+    pub fn save(&self, place: &Path, listed: &[(&str, Record)]) -> io::Result<()> {
+        let encode = |record| bincode::serde::encode_to_vec(record, ENCODING).map_err(io::Error::other);
+        let mut records: FxHashMap<&str, bytes::Bytes> = FxHashMap::default();
+        for (folder, record) in listed {
+            records.insert(folder, encode(record)?.into());
+        }
+        for (folder, record) in &self.0 {
+            if !records.contains_key(folder) && Path::new(folder).is_dir() {
+                records.insert(folder, record.to_vec().into());
+            }
+        }
+        let body = bincode::serde::encode_to_vec(records, ENCODING).map_err(io::Error::other)?;
+        let folder = place.parent().unwrap_or(place);
         fs::create_dir_all(folder)?;
         let mut file = NamedTempFile::new_in(folder)?;
-        file.write_all(&[HEADING, &codec::encode(&self.files).map_err(io::Error::other)?].concat())?;
+        file.write_all(&[HEADING, &crc32fast::hash(&body).to_le_bytes(), &body].concat())?;
         file.persist(place)?;
         Ok(())
     }
+}
+
+fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
+    bincode::serde::borrow_decode_from_slice(bytes, ENCODING).ok().map(|(decoded, _)| decoded)
 }

@@ -1,5 +1,6 @@
 //! The submitter's side of a tree: chooses its files, and uploads what the coordinator lacks of them.
 
+mod contents;
 mod git;
 mod include;
 mod index;
@@ -11,16 +12,19 @@ mod walk;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use anyhow::Context;
+use bytes::Bytes;
 pub use git::{repository_of, terragrunt_unit_of};
 use hectare_proto::cluster::Tree;
 pub use include::Include;
 use tokio::task::spawn_blocking;
 
-use self::git::Repository;
+use self::contents::Contents;
+use self::git::Answers;
 use self::index::Index;
 use self::rules::Rules;
 use self::upload::Outdated;
-use super::inventory::{self, EncodedPage};
+use self::walk::Walk;
 use super::{Depot, disk};
 
 /// How often the files are read, if they keep changing before they are uploaded.
@@ -42,8 +46,8 @@ pub struct Choice {
 
 pub(super) struct Snapshot {
     pub tree: Tree,
-    /// Each after its area.
-    pub pages: Vec<(String, EncodedPage)>,
+    /// Those of the tree's inventories, in order.
+    pub pages: Vec<Bytes>,
     index_place: PathBuf,
 }
 
@@ -54,7 +58,7 @@ pub async fn send(choice: Choice, depot: &Depot) -> anyhow::Result<Tree> {
     loop {
         let chosen = choice.clone();
         let Snapshot { tree, pages, index_place } = spawn_blocking(move || snapshot(&chosen)).await??;
-        match upload::upload(pages, depot).await {
+        match upload::upload(&tree, pages, depot).await {
             Err(error) if error.is::<Outdated>() && attempt < ATTEMPTS => drop(std::fs::remove_file(index_place)),
             uploaded => return uploaded.map(|()| tree),
         }
@@ -63,33 +67,43 @@ pub async fn send(choice: Choice, depot: &Depot) -> anyhow::Result<Tree> {
 }
 
 pub(super) fn snapshot(choice: &Choice) -> anyhow::Result<Snapshot> {
-    let repository = Repository::read(&choice.root, choice.home.as_deref());
-    let index_place = match &repository {
-        Some(repository) => repository.git_folder.join("hectare-index"),
+    let answers = Answers::get(&choice.root, choice.home.as_deref());
+    let index_place = match &answers {
+        Some(answers) => answers.git_folder.join("hectare-index"),
         None => Path::new(&choice.data).join("cluster-index"),
     };
-    let mut rules = Rules::new(choice, repository.as_ref())?;
+    let mut index_file = Vec::new();
+    let load_index = || {
+        index_file = std::fs::read(&index_place).unwrap_or_default();
+    };
+    let ((), repository) = rayon::join(load_index, || answers.as_ref().map(Answers::repository));
+    let index = Index::of(&index_file);
+    let rules = Rules::new(choice, repository.as_ref())?;
     let (layout, absent) = rules.layout()?;
     let now = disk::now();
-    let (listed, mut index) = std::thread::scope(|scope| {
-        let index = scope.spawn(|| Index::load(&index_place));
-        let listed = walk::list(&layout, &rules).or_else(|_| {
-            rules.is_repository_too_large = true;
-            walk::list(&layout, &rules)
-        });
-        (listed, index.join().unwrap_or_default())
-    });
-    let mut reader = walk::Reader { layout: &layout, rules: &rules, index: &mut index, now };
+    let narrower;
+    let listed = match Walk::list(layout.areas(), &rules, &index) {
+        Ok(listed) => listed,
+        Err(_) => {
+            narrower = Rules::new(choice, repository.as_ref())?.without_repository();
+            Walk::list(layout.areas(), &narrower, &index)?
+        }
+    };
+    let tops = layout.areas().iter().zip(listed).map(|(area, top)| top.with_context(|| format!("cannot read {area}")));
+    let tops: Vec<_> = tops.collect::<anyhow::Result<_>>()?;
+
+    let mut contents = Contents::new(&layout, &rules, now);
     let mut tree = Tree { root: layout.root.clone(), areas: layout.areas().to_vec(), absent, ..Tree::default() };
     let mut pages = Vec::new();
-    for (area, found) in layout.areas().iter().zip(listed?) {
-        anyhow::ensure!(!found.is_empty(), "cannot read {area}");
-        let entries = found.into_iter().map(|found| reader.entry(area, found)).collect();
-        let (inventory, encoded) = inventory::write(area, entries);
+    for (area, top) in layout.areas().iter().zip(&tops) {
+        let (inventory, encoded) = contents.inventory(area, top);
         tree.inventories.push(inventory);
-        pages.extend(encoded.into_iter().map(|page| (area.clone(), page)));
+        pages.extend(encoded);
     }
-    // A checkout may be read-only.
-    let _ = index.save(&index_place);
+    let records = contents.records(&tops);
+    if !records.is_empty() {
+        // A checkout may be read-only.
+        let _ = index.save(&index_place, &records);
+    }
     Ok(Snapshot { tree, pages, index_place })
 }

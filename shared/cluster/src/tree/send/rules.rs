@@ -16,9 +16,8 @@ use crate::tree::{Layout, is_record, is_within, parent};
 
 pub(super) struct Rules<'a> {
     choice: &'a Choice,
-    repository: Option<&'a Repository>,
-    /// Only the modules' folders and what is included are sent.
-    pub is_repository_too_large: bool,
+    repository: Option<&'a Repository<'a>>,
+    is_repository_too_large: bool,
     pub returned: Returned,
     /// The folders of the root and of its modules.
     own_folders: BTreeSet<String>,
@@ -38,6 +37,7 @@ pub(super) struct Surrounding {
     withheld: Option<Reason>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) enum Verdict {
     Send,
     SendUnlessSecret,
@@ -45,11 +45,11 @@ pub(super) enum Verdict {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(choice: &'a Choice, repository: Option<&'a Repository>) -> anyhow::Result<Rules<'a>> {
+    pub fn new(choice: &'a Choice, repository: Option<&'a Repository<'a>>) -> anyhow::Result<Rules<'a>> {
         let download = terragrunt_download_of(Path::new(&choice.root)).and_then(Path::to_str).map(String::from);
         let own_folders = choice.modules.iter().cloned().chain([choice.root.clone()]).chain(download).collect();
         let mut ruled = vec![choice.root.as_str()];
-        ruled.extend(repository.map(|repository| repository.top.as_str()).filter(|top| *top != choice.root));
+        ruled.extend(repository.map(|repository| repository.top).filter(|top| *top != choice.root));
         let mut rules = Rules {
             choice,
             repository,
@@ -67,12 +67,17 @@ impl<'a> Rules<'a> {
         Ok(rules)
     }
 
+    /// For a repository past the limits: only the modules' folders and what is included are sent.
+    pub fn without_repository(self) -> Rules<'a> {
+        Rules { is_repository_too_large: true, ..self }
+    }
+
     /// Also gives the included paths that lie outside it and do not exist.
     pub fn layout(&self) -> anyhow::Result<(Layout, Vec<String>)> {
         let bases = self.includes.iter().map(|include| include.base.clone());
         let (present, mut absent): (Vec<_>, Vec<_>) =
             bases.partition(|base| Path::new(base).try_exists().unwrap_or(true));
-        let layout = Layout::new(self.choice.root.clone(), self.folders().cloned().chain(present))?;
+        let layout = Layout::new(self.choice.root.clone(), self.folders().map(String::from).chain(present))?;
         absent.retain(|path| layout.area_of(path).is_none());
         Ok((layout, absent))
     }
@@ -93,8 +98,8 @@ impl<'a> Rules<'a> {
             None if !inner.is_data && self.is_terraformignored(path, Kind::Folder) => Some(Reason::Terraformignore),
             inherited => inherited,
         };
-        let is_chosen = inner.is_own || inner.is_included || self.git().is_some_and(|git| git.has_files_below(path));
-        let reason = inner.withheld.or_else(|| (!is_chosen).then(|| self.why_not_chosen(path)));
+        let is_chosen = || inner.is_own || inner.is_included || self.git().is_some_and(|git| git.may_hold_files(path));
+        let reason = inner.withheld.or_else(|| (!is_chosen()).then(|| self.why_not_chosen(path)));
         // The data folder has few files, and with their names `fileset` can search the root module's folder.
         let sends_names = inner.is_data && inner.is_own && name != ".git";
         match reason {
@@ -133,7 +138,10 @@ impl<'a> Rules<'a> {
         match name {
             ".git" | ".terragrunt-cache" => true,
             ".terraform" => path != self.choice.data,
-            _ => parent(path) == self.choice.data && is_record(name),
+            _ => {
+                path.strip_suffix(name).and_then(|it| it.strip_suffix('/')) == Some(&self.choice.data)
+                    && is_record(name)
+            }
         }
     }
 
@@ -145,7 +153,7 @@ impl<'a> Rules<'a> {
     }
 
     fn why_not_chosen(&self, path: &str) -> Reason {
-        match self.repository.filter(|repository| is_within(path, &repository.top)) {
+        match self.repository.filter(|repository| is_within(path, repository.top)) {
             Some(_) if self.is_repository_too_large => Reason::RepositoryTooLarge,
             Some(_) => Reason::IgnoredByGit,
             None => Reason::NotIncluded,
@@ -166,12 +174,12 @@ impl<'a> Rules<'a> {
     }
 
     /// The repository, if its files are sent.
-    fn git(&self) -> Option<&Repository> {
+    fn git(&self) -> Option<&Repository<'a>> {
         self.repository.filter(|_| !self.is_repository_too_large)
     }
 
-    fn folders(&self) -> impl Iterator<Item = &String> {
-        self.own_folders.iter().chain(self.repository.map(|repository| &repository.top))
+    fn folders(&self) -> impl Iterator<Item = &str> {
+        self.own_folders.iter().map(String::as_str).chain(self.repository.map(|repository| repository.top))
     }
 }
 

@@ -7,35 +7,40 @@ use std::path::Path;
 
 use bytes::Bytes;
 use hectare_proto::cluster::entry::Kind;
-use hectare_proto::cluster::{ChunkNames, Chunks};
+use hectare_proto::cluster::{ChunkNames, Chunks, Page, Tree};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tonic::{Code, Response, Status};
 
 use crate::chunks::{MOST_AT_ONCE, MOST_NAMES};
 use crate::describe;
-use crate::tree::inventory::EncodedPage;
 use crate::tree::transfer::patiently;
-use crate::tree::{Depot, chunks_of, disk};
+use crate::tree::{Depot, chunks_of, disk, pages_of, read_page};
 
 /// What was listed is no longer so: a file has changed, or another coordinator has taken over. Sending again mends it.
 #[derive(Debug)]
 pub(super) struct Outdated(String);
 
-pub(super) async fn upload(mut pages: Vec<(String, EncodedPage)>, depot: &Depot) -> anyhow::Result<()> {
+/// `pages` are those of its inventories, in order.
+pub(super) async fn upload(tree: &Tree, pages: Vec<Bytes>, depot: &Depot) -> anyhow::Result<()> {
     let store = || depot.connection.repository();
-    let hashes = pages.iter().map(|(_, page)| &page.hash);
-    let missing = find_missing(depot, hashes, |names| async { store().find_missing_pages(names).await }).await?;
-    pages.retain(|(_, page)| missing.contains(&page.hash));
-    if pages.is_empty() {
+    let missing =
+        find_missing(depot, pages_of(tree), |names| async { store().find_missing_pages(names).await }).await?;
+    let places = tree.inventories.iter().flat_map(|it| it.pages.iter().map(|hash| (&it.area, hash)));
+    let mut encoded = Vec::new();
+    let mut decoded = Vec::new();
+    for ((area, _), page) in places.zip(pages).filter(|((_, hash), _)| missing.contains(*hash)) {
+        decoded.push((area.clone(), read_page(page.clone())?));
+        encoded.push(page);
+    }
+    if encoded.is_empty() {
         return Ok(());
     }
-    let hashes = pages.iter().flat_map(|(_, page)| chunks_of(&page.page.entries));
+    let hashes = decoded.iter().flat_map(|(_, page)| chunks_of(&page.entries));
     let missing = find_missing(depot, hashes, |names| async { store().find_missing_chunks(names).await }).await?;
-    let encoded: Vec<_> = pages.iter().map(|(_, page)| page.bytes.clone()).collect();
 
     let (sender, chunks) = mpsc::channel(MOST_AT_ONCE);
-    let read = spawn_blocking(move || read_missing(&pages, missing, &sender));
+    let read = spawn_blocking(move || read_missing(&decoded, missing, &sender));
     let (uploaded, read) = tokio::join!(put_chunks(depot, chunks), read);
     uploaded?;
     read??;
@@ -82,12 +87,12 @@ async fn put_chunks(depot: &Depot, mut read: mpsc::Receiver<Bytes>) -> anyhow::R
 
 /// Only chunks that were listed are sent, so a file that has become a secret since is not.
 fn read_missing(
-    pages: &[(String, EncodedPage)],
+    pages: &[(String, Page)],
     mut missing: HashSet<Bytes>,
     to: &mpsc::Sender<Bytes>,
 ) -> Result<(), Outdated> {
     for (area, page) in pages {
-        for entry in &page.page.entries {
+        for entry in &page.entries {
             let Some(Kind::File(file)) = &entry.kind else { continue };
             if !file.chunks.iter().any(|hash| missing.contains(hash)) {
                 continue;
@@ -97,7 +102,8 @@ fn read_missing(
                 true => to.blocking_send(chunk).map_err(io::Error::other),
                 false => Ok(()),
             };
-            let read = fs::metadata(&path).and_then(|metadata| disk::read_file(Path::new(&path), &metadata, &mut keep));
+            let read = fs::metadata(&path)
+                .and_then(|metadata| disk::read_file(Path::new(&path), (&metadata).into(), &mut keep));
             if !read.is_ok_and(|read| read.chunks == file.chunks) {
                 return Err(Outdated(format!("{path} keeps changing")));
             }
