@@ -8,6 +8,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut files = fs::read_dir("schema")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
     let descriptors = protox::compile(files, ["schema"])?;
-    tonic_prost_build::configure().bytes(".").compile_fds(descriptors)?;
+    // A copy order is rare, and would otherwise set the size of every frame.
+    tonic_prost_build::configure()
+        .bytes(".")
+        .boxed(".hectare.cluster.Frame.body.copy_order")
+        .compile_fds(descriptors)?;
     Ok(())
 }

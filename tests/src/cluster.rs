@@ -203,7 +203,7 @@ impl Drop for Process {
 impl Folder {
     /// Starts a command with `-detach`, and gives its run's id.
     pub fn detach(&self, arguments: &[&str]) -> String {
-        self.ok(&[arguments, &["-detach"]].concat()).split_whitespace().last().expect("an id").into()
+        self.ok(&[arguments, &["-detach"]].concat()).trim_end().into()
     }
 
     pub fn run_info(&self, id: &str) -> Value {

@@ -1,8 +1,12 @@
 //! Locks that outlive a killed process: taking one so that a signal does not leave it behind, and breaking one.
 
-use hectare_store::{LockRequest, Store};
+use std::sync::Arc;
+
+use hectare_model::State;
+use hectare_store::{LockRequest, Marker, Store, StoreError, successor};
 
 use crate::commands::Context;
+use crate::engine::lock_request;
 use crate::failure::{Outcome, failed};
 use crate::interrupt;
 
@@ -27,5 +31,36 @@ pub async fn break_lock(context: Context<'_>, store: &dyn Store) -> Outcome {
         return Err(failed("The lock was left in place", ""));
     }
     store.force_unlock(&context.args.operands[0]).await?;
+    context.ui.celebrate("The state has been successfully unlocked!")
+}
+
+/// A place that a cluster has adopted may have no lock, and `-lock=false` gets past one, so the copy itself is checked.
+pub fn refuse_copy(state: Option<State>) -> Outcome<Option<State>> {
+    match state.as_ref().and_then(Marker::of) {
+        Some(marker) => Err(failed("The state is on a cluster", marker.claim.note())),
+        None => Ok(state),
+    }
+}
+
+/// Makes a cluster's copy the state again, without the cluster's help.
+pub async fn take_back(context: Context<'_>, store: &dyn Store, marker: &Marker) -> Outcome {
+    let question = "Do you really want to take the state from its cluster?";
+    let explanation = "This copy may be behind, and has no objects in doubt. If the cluster still runs, use \
+                       `hectare init -leave-cluster` instead.";
+    if !context.args.is_on("force") && !context.ui.confirm(question, explanation, "-force").await? {
+        return Err(failed("The lock was left in place", ""));
+    }
+    // There may be no lock. If another holds it, the next step says so.
+    match store.force_unlock(&marker.claim.id).await {
+        Ok(()) | Err(StoreError::Refused(_)) => {}
+        Err(error) => return Err(error.into()),
+    }
+    acquire(store, &lock_request(context, "force-unlock")?).await?;
+    let unmark = async {
+        let mut state = store.read().await?.unwrap_or_default();
+        Marker::take(&mut state);
+        store.write(Arc::new(successor(state))).await
+    };
+    unmark.await.and(store.unlock().await)?;
     context.ui.celebrate("The state has been successfully unlocked!")
 }

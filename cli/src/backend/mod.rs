@@ -1,5 +1,6 @@
 //! Where an embedded run keeps its states: the backend, and the flags that name a state file.
 
+mod choice;
 mod lock;
 mod migrate;
 mod place;
@@ -12,13 +13,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use hectare_lang::Diagnostic;
 use hectare_model::{Plan, Record, State};
-use hectare_store::{Backend, LocalStore, LockRequest, Settings, Store, StoreError};
+use hectare_store::{Backend, LocalStore, LockRequest, Marker, Settings, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
-pub use self::lock::{acquire, break_lock};
-pub use self::migrate::{copy_state, holds_anything, initialise, without_cluster};
-pub use self::place::OtherStates;
-use self::place::Place;
+pub use self::choice::{Choice, forget_settings, origin_settings, recorded_settings, with_secrets};
+pub use self::lock::{acquire, break_lock, refuse_copy, take_back};
+pub use self::migrate::initialise;
+pub use self::place::{OtherStates, Place};
 use crate::args::Args;
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};
@@ -186,6 +187,9 @@ impl Store for Redirected {
             return self.written.read().await;
         }
         let state = self.source.read().await?;
+        if let Some(marker) = state.as_ref().and_then(Marker::of) {
+            return Err(StoreError::Refused(marker.claim.note()));
+        }
         match (&state, self.written.read().await?) {
             (_, Some(old)) if !old.doubts.is_empty() => {
                 return Err(StoreError::Refused(

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_model::State;
 use hectare_run::RemoteStates;
-use hectare_store::{Backend, BackendKind, LocalBackend, RemoteBackend, Settings, StoreError};
+use hectare_store::{
+    Adoptable, Backend, BackendKind, LocalBackend, LocalStore, Marker, RemoteBackend, RemotePlace, Settings, StoreError,
+};
 use hectare_value::Value;
 
 use super::settings::invalid;
@@ -21,7 +23,18 @@ pub enum Place {
 
 impl Place {
     pub fn open(settings: &Settings, workdir: &Workdir) -> Outcome<Place> {
-        Ok(Place::in_data_folder(settings, &workdir.data).map_err(invalid)?)
+        Place::with_data(settings, &workdir.data)
+    }
+
+    pub fn with_data(settings: &Settings, data: &Path) -> Outcome<Place> {
+        Ok(Place::in_data_folder(settings, data).map_err(invalid)?)
+    }
+
+    pub fn adoptable(&self, workspace: &str) -> Result<Box<dyn Adoptable>, StoreError> {
+        Ok(match self {
+            Place::Local(files) => Box::new(LocalStore::new(files.state_path(workspace)?)),
+            Place::Remote(remote) => Box::new(RemotePlace::new(RemoteBackend::clone(remote), workspace)?),
+        })
     }
 
     pub fn usual() -> Place {
@@ -77,6 +90,13 @@ impl RemoteStates for OtherStates {
             Place::Local(files) => async { files.store(workspace)?.read().await }.await,
             Place::Remote(remote) => remote.snapshot(workspace).await,
         };
-        state.map_err(|error| error.to_string())
+        let state = state.map_err(|error| error.to_string())?;
+        match state.as_ref().and_then(Marker::of) {
+            // The cluster keeps a remote copy up to date, but cannot reach a file.
+            Some(marker) if settings.kind() == BackendKind::Local || crate::cluster::is_readable() => {
+                crate::cluster::read_adopted_state(&marker.claim).await
+            }
+            _ => Ok(state),
+        }
     }
 }

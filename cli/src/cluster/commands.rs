@@ -1,33 +1,23 @@
-//! The commands that only a cluster has: `workers`, `runs`, `tokens`, `state history` and `state restore`.
+//! The commands that only a cluster has: `workers`, `tokens`, and those about one run.
 
 use hectare_cluster::json;
 use hectare_lang::Diagnostics;
-use hectare_model::State;
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{
-    self as wire, Empty, Grant, ReadStateRequest, Role, RunRef, Status, TokenInfo, TokenRef, diagnostics_from_wire,
+    self as wire, Empty, Grant, Role, RunRef, Status, TokenInfo, TokenRef, diagnostics_from_wire,
 };
 use hectare_proto::planfile;
-use hectare_store::commit;
 use serde_json::{Value as Json, json};
 
 use super::follow::Followed;
-use super::{Client, Cluster, cluster_failed, store};
+use super::{Client, cluster_failed};
 use crate::args::invalid_value;
 use crate::commands::{Context, plan};
-use crate::engine::{Engine, locked};
-use crate::failure::{Failure, Outcome, failed};
-use crate::project::Project;
+use crate::failure::{Failure, Outcome};
 
 pub async fn workers(context: Context<'_>) -> Outcome {
     let listed = Client::connect().await?.connection.coordinator().list_workers(Empty {}).await?.into_inner();
     table(context, &["name", "pool", "status", "slots", "tasks"], listed.workers.iter().map(json::worker).collect())
-}
-
-pub async fn runs(context: Context<'_>) -> Outcome {
-    let listed = Client::connect().await?.connection.coordinator().list_runs(Empty {}).await?.into_inner();
-    let columns = ["id", "state", "workspace", "operation", "status", "submitted_by", "submitted_at"];
-    table(context, &columns, listed.runs.iter().map(json::run).collect())
 }
 
 pub async fn show_run(context: Context<'_>) -> Outcome {
@@ -111,42 +101,6 @@ pub async fn revoke_token(context: Context<'_>) -> Outcome {
     context.ui.say("Revoked.")
 }
 
-pub async fn history(context: Context<'_>) -> Outcome {
-    let cluster = cluster(context).await?;
-    let listed = cluster.client.connection.coordinator().list_versions(cluster.state()).await?.into_inner();
-    table(
-        context,
-        &["serial", "written_at", "operation", "written_by", "bytes"],
-        listed.versions.iter().map(json::version).collect(),
-    )
-}
-
-/// The snapshot gets the next serial, so that plans made before are stale. Objects in doubt stay so.
-pub async fn restore(context: Context<'_>) -> Outcome {
-    let given = &context.args.operands[0];
-    let serial = given.parse().map_err(|_| failed("Invalid serial", format!("{given:?} is not a whole number.")))?;
-    let cluster = cluster(context).await?;
-    let request = ReadStateRequest { state: Some(cluster.state()), serial: Some(serial) };
-    let unknown = || {
-        failed("No such snapshot", format!("None is kept with the serial {serial}."))
-            .hint("see `hectare state history`")
-    };
-    let earlier = store::read(&cluster.client.connection, request).await?.ok_or_else(unknown)?;
-    let store = cluster.backend().store(&context.workdir.workspace)?;
-    let write = async |present: Option<State>| {
-        let State { revision, doubts, .. } = present.unwrap_or_default();
-        Ok(commit(&*store, State { revision, doubts, ..earlier }).await?.revision.serial)
-    };
-    let new = locked(context, &*store, "state-restore", write).await?;
-    context.ui.say(&format!("Restored the snapshot {serial} as {new}."))
-}
-
-async fn cluster(context: Context<'_>) -> Outcome<Cluster<'_>> {
-    let embedded =
-        || failed("No cluster", "Only a cluster keeps a state's history, and HECTARE_COORDINATOR is not set.");
-    Cluster::of_project(context, &Project::load_root(context)?).await?.ok_or_else(embedded)
-}
-
 fn run_of(context: Context) -> RunRef {
     RunRef { id: context.args.operands[0].clone() }
 }
@@ -162,7 +116,7 @@ fn without_sources(mut diagnostics: Vec<wire::Diagnostic>) -> Diagnostics {
 }
 
 /// With `-json`, the rows whole.
-fn table(Context { args, ui, .. }: Context, columns: &[&str], rows: Vec<Json>) -> Outcome {
+pub(super) fn table(Context { args, ui, .. }: Context, columns: &[&str], rows: Vec<Json>) -> Outcome {
     if args.is_on("json") {
         return ui.print_json(&rows);
     }
@@ -179,6 +133,7 @@ fn table(Context { args, ui, .. }: Context, columns: &[&str], rows: Vec<Json>) -
 
 fn cell(value: &Json) -> String {
     match value {
+        Json::Null => String::new(),
         Json::String(text) => text.clone(),
         Json::Array(patterns) if patterns.is_empty() => "*".into(),
         Json::Array(patterns) => patterns.iter().map(cell).collect::<Vec<_>>().join(","),

@@ -1,21 +1,25 @@
-//! A cluster's states as a `Backend`, for the commands that read or edit one without a run.
+//! The states that a cluster keeps under one name, as a `Backend` that knows nothing of their origin.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use hectare_cluster::{Connection, Dialer, describe, is_transient};
 use hectare_model::{Record, State};
-use hectare_proto::cluster::{self as wire, LockRef, ReadStateRequest, StateRef, WriteStateRequest};
-use hectare_store::{Backend, LockRequest, Store, StoreError};
+use hectare_proto::cluster::{self as wire, LocateRequest, LockRef, ReadStateRequest, StateRef, WriteStateRequest};
+use hectare_store::{Backend, Claim, LockRequest, Store, StoreError};
 use hectare_value::Value;
 use tokio::sync::Mutex;
 use tonic::{Code, Status, Streaming};
 
 use super::setting;
+use super::standing::Target;
+
+/// Names the coordinators for a run that is embedded, but reads states of a cluster.
+const READER_VARIABLE: &str = "HECTARE_REMOTE_STATE_COORDINATOR";
 
 pub struct RemoteBackend {
-    pub connection: Connection,
-    pub name: String,
+    connection: Connection,
+    name: String,
 }
 
 struct RemoteStore {
@@ -26,7 +30,11 @@ struct RemoteStore {
 }
 
 impl RemoteBackend {
-    fn state(&self, workspace: &str) -> StateRef {
+    pub fn of(target: &Target) -> RemoteBackend {
+        RemoteBackend { connection: target.connection.clone(), name: target.name.clone() }
+    }
+
+    pub fn state(&self, workspace: &str) -> StateRef {
         StateRef { name: self.name.clone(), workspace: workspace.into() }
     }
 }
@@ -57,7 +65,7 @@ impl Backend for RemoteBackend {
 #[async_trait]
 impl Store for RemoteStore {
     async fn read(&self) -> Result<Option<State>, StoreError> {
-        read(&self.connection, ReadStateRequest { state: Some(self.state.clone()), serial: None }).await
+        read(&self.connection, self.state.clone(), None).await
     }
 
     async fn lock(&self, request: &LockRequest) -> Result<(), StoreError> {
@@ -94,7 +102,8 @@ impl Store for RemoteStore {
     }
 }
 
-pub async fn read(connection: &Connection, request: ReadStateRequest) -> Result<Option<State>, StoreError> {
+pub async fn read(connection: &Connection, state: StateRef, serial: Option<u64>) -> Result<Option<State>, StoreError> {
+    let request = ReadStateRequest { state: Some(state), serial };
     let state = connection.coordinator().read_state(request).await.map_err(error)?.into_inner().state;
     let unreadable = |cause| StoreError::Unreadable(format!("cannot read the state from the coordinator: {cause}"));
     state.map(|state| state.unpack().map_err(unreadable)).transpose()
@@ -102,17 +111,42 @@ pub async fn read(connection: &Connection, request: ReadStateRequest) -> Result<
 
 /// For `terraform_remote_state` in a run on this machine.
 pub async fn read_state_of_cluster(config: &Value, workspace: &str) -> Result<Option<State>, String> {
-    const WHERE: &str = "HECTARE_REMOTE_STATE_COORDINATOR";
     let name = config.get("name").and_then(Value::as_str).ok_or("config must give the state's name")?;
-    let found = setting("HECTARE_COORDINATOR").or(setting(WHERE)).zip(setting("HECTARE_TOKEN"));
-    let (urls, token) = found.ok_or(format!("A state in \"etcd\" is a cluster's: set {WHERE} and HECTARE_TOKEN."))?;
-    let connection = async { Dialer::new(&urls, &token)?.connect_patiently().await };
-    let request =
-        ReadStateRequest { state: Some(StateRef { name: name.into(), workspace: workspace.into() }), serial: None };
-    read(&connection.await.map_err(|error| format!("{error:#}"))?, request).await.map_err(|error| error.to_string())
+    read_current(StateRef { name: name.into(), workspace: workspace.into() }, None).await
 }
 
-fn error(status: Status) -> StoreError {
+/// For `terraform_remote_state` of a place that holds only a copy.
+pub async fn read_adopted_state(claim: &Claim) -> Result<Option<State>, String> {
+    read_current(StateRef { name: claim.state.clone(), workspace: claim.workspace.clone() }, Some(claim)).await
+}
+
+/// Whether a run on this machine can read a cluster's states.
+pub fn is_readable() -> bool {
+    reader().is_some()
+}
+
+/// The coordinators' URLs, and the token.
+fn reader() -> Option<(String, String)> {
+    setting("HECTARE_COORDINATOR").or(setting(READER_VARIABLE)).zip(setting("HECTARE_TOKEN"))
+}
+
+async fn read_current(state: StateRef, claim: Option<&Claim>) -> Result<Option<State>, String> {
+    let (urls, token) =
+        reader().ok_or(format!("The state {state} is a cluster's: set {READER_VARIABLE} and HECTARE_TOKEN."))?;
+    let connection = async { Dialer::new(&urls, &token)?.connect_patiently().await };
+    let connection = connection.await.map_err(|error| format!("{error:#}"))?;
+    let request = LocateRequest { state: Some(state.clone()), ..LocateRequest::default() };
+    let located = connection.coordinator().locate(request).await.map_err(|it| describe(it).to_string())?.into_inner();
+    if let Some(claim) = claim.filter(|claim| claim.id != located.claim) {
+        return Err(format!("The state {state} is on another cluster, at {}.", claim.coordinator));
+    }
+    if let Some(why) = located.binding.and_then(|binding| binding.obstacle(&state)) {
+        return Err(why);
+    }
+    read(&connection, state, None).await.map_err(|error| error.to_string())
+}
+
+pub fn error(status: Status) -> StoreError {
     let kind = match status.code() {
         _ if is_transient(&status) => StoreError::Unavailable,
         Code::Aborted => StoreError::Locked,

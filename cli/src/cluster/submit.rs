@@ -12,7 +12,7 @@ use hectare_proto::planfile;
 use hectare_value::Str;
 
 use super::files::{self, Files};
-use super::{Cluster, cluster_failed, migrate, setting};
+use super::{Cluster, cluster_failed, setting};
 use crate::commands::Context;
 use crate::engine::{Work, lock_request};
 use crate::failure::{Failure, Outcome, failed, sentence};
@@ -23,6 +23,8 @@ use crate::project::Project;
 pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Outcome<(String, Files, Secrets)> {
     let Context { args, workdir, .. } = cluster.context;
     let mut submission = Submission {
+        origin: cluster.origin_for_run().await?,
+        lock_timeout_milliseconds: cluster.lock_timeout()?,
         state: Some(cluster.state()),
         approved: args.is_on("auto-approve"),
         detached: args.is_on("detach"),
@@ -41,12 +43,12 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Out
         let request = Plan { inputs, config: project.config.snapshot.clone(), ..Plan::default() };
         submission.request = planfile::write(&request).map_err(cluster_failed)?.into();
     }
-    let secrets = secrets(variables)?;
+    let secrets = Secrets { origin_settings: cluster.target.root.secret_settings(), ..secrets(variables)? };
     submission.secrets = Some(secrets.clone());
 
     let connection = &cluster.client.connection;
     let unsendable = |error| failed("Cannot send the files", sentence(format_args!("{error:#}")));
-    let depot = Depot { connection: connection.clone(), scope: cluster.name.clone() };
+    let depot = Depot { connection: connection.clone(), scope: cluster.target.name.clone() };
     let tree = tree::send(files::choice(cluster.context, project)?, &depot).await.map_err(unsendable)?;
     let layout = Layout::of(&tree).map_err(unsendable)?;
     submission.tree = Some(tree);
@@ -55,7 +57,7 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Out
         false => status.into(),
     };
     let id = connection.coordinator().submit(submission).await.map_err(unanswered)?.into_inner().id;
-    let files = Files::new(cluster.name.clone(), layout, workdir, &id);
+    let files = Files::new(cluster.target.name.clone(), layout, workdir, &id);
     Ok((id, files, secrets))
 }
 
@@ -81,9 +83,6 @@ fn describe(work: Work, submission: &mut Submission) -> Outcome<Option<PlanOptio
 /// The lock file is settled here, and each worker checks what it installs against that.
 async fn providers(cluster: &Cluster<'_>, project: &Project) -> Outcome<Vec<ProviderRelease>> {
     let summary = cluster.client.connection.coordinator().summarize_state(cluster.state()).await?.into_inner();
-    if !summary.exists {
-        migrate::refuse_to_strand(cluster, project).await?;
-    }
     let stored: Vec<Provider> =
         summary.providers.iter().map(|source| source.parse()).collect::<Result<_, _>>().map_err(cluster_failed)?;
     // The state's come first, since a provider keeps the host that the state names.
@@ -104,7 +103,7 @@ fn secrets(variables: Variables) -> Outcome<Secrets> {
     Ok(secrets)
 }
 
-fn forwarded_environment() -> Outcome<HashMap<String, String>> {
+pub fn forwarded_environment() -> Outcome<HashMap<String, String>> {
     let patterns = setting("HECTARE_FORWARD_ENV").unwrap_or_default();
     let patterns: Result<Vec<_>, _> =
         patterns.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Glob::new).collect();

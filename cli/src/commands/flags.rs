@@ -34,6 +34,14 @@ groups! {
     POOL { "pool=NAME" "On a cluster, use the workers of this pool" }
     DETACH { "detach" "On a cluster, start the run and leave" }
     FOLLOW { "f" "Go on until the run ends" }
+    RUN_FILTERS {
+        "state=PATTERN" "Only runs of the states with such names"
+        "workspace=NAME" "Only runs of this workspace"
+        "status=STATUS" "Only runs with this status, such as failed or awaiting-approval"
+        "operation=OPERATION" "Only runs of plan, apply, import or query"
+        "limit=N" "At most N runs, the newest first"
+        "before=ID" "Only runs that are older than this one"
+    }
     GRANT {
         "role=ROLE" "read, plan, apply, admin or worker"
         "states=PATTERN" "Only for the states with such names"
@@ -76,6 +84,11 @@ groups! {
         "get" "With =false, upgrade no modules"
         "lockfile=MODE" "With readonly, never change the lock file"
         "plugin-dir=PATH" "Install providers only from this folder"
+    }
+    MOVING {
+        "leave-cluster" "Hand the state back from the cluster to this folder's backend"
+        "rebind" "On a cluster, make this the state's root, after its folder or its backend has moved"
+        "keep=SIDE" "cluster or backend: which state to keep where the two differ"
     }
     UPGRADE { "upgrade" "Choose the newest modules and providers allowed" }
     UPDATE { "update" "Choose the newest modules allowed" }

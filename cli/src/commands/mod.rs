@@ -22,7 +22,7 @@ use std::pin::Pin;
 use self::JsonOutput::{Document, Stream};
 use self::flags::*;
 use crate::args::{Args, Flag};
-use crate::cluster::commands as cluster;
+use crate::cluster::{commands as cluster, history, run_list};
 use crate::failure::Outcome;
 use crate::install::Installed;
 use crate::project::Workdir;
@@ -73,7 +73,7 @@ macro_rules! commands {
 }
 
 commands! {
-    "init" "", Stream, init::init, [INIT, UPGRADE, VARIABLES, LOCKING, INPUT, JSON],
+    "init" "", Stream, init::init, [INIT, MOVING, POOL, UPGRADE, VARIABLES, LOCKING, INPUT, JSON],
         "Install modules and providers, and settle where the state lives";
     "validate" "", Document, validate::validate, [VALIDATE, VARIABLES, JSON],
         "Check the configuration, without a state or variable values";
@@ -104,7 +104,7 @@ commands! {
     "force-unlock" "LOCK_ID", Stream, state::force_unlock, [FORCE, VARIABLES], "Remove the lock that a killed run left on a remote state";
     "state list" "[ADDRESS...]", Document, state::list, [ID, STATE, VARIABLES], "List the instances in the state";
     "state show" "ADDRESS", Document, show::instance, [STATE, VARIABLES], "Show one instance";
-    "state pull" "", Document, state::pull, [VARIABLES], "Print the state file";
+    "state pull" "[SERIAL]", Document, state::pull, [VARIABLES], "Print the state file or, on a cluster, an earlier snapshot";
     "state push" "PATH", Stream, state::push, [FORCE, VARIABLES, LOCKING], "Replace the state by a file, or by stdin for -";
     "state mv" "SOURCE DESTINATION", Stream, state::mv, [DRY_RUN, STATE, STATE_OUT, VARIABLES, LOCKING],
         "Give instances another address";
@@ -112,8 +112,8 @@ commands! {
         "Forget instances without destroying them";
     "state replace-provider" "FROM TO", Stream, state::replace_provider, [APPROVAL, STATE, BACKUP, VARIABLES, LOCKING],
         "Change the provider of resources in the state";
-    "state history" "", Document, cluster::history, [VARIABLES, JSON], "On a cluster, list the state's snapshots";
-    "state restore" "SERIAL", Stream, cluster::restore, [VARIABLES, LOCKING], "Make an earlier snapshot the state again";
+    "state history" "", Document, history::list, [VARIABLES, JSON], "On a cluster, list the state's snapshots";
+    "state restore" "SERIAL", Stream, history::restore, [APPROVAL, DRY_RUN, VARIABLES, LOCKING], "Make an earlier snapshot the state again";
     "workspace list" "", Document, workspace::list, [VARIABLES], "List the workspaces";
     "workspace show" "", Document, workspace::show, [], "Print the selected workspace";
     "workspace new" "NAME", Stream, workspace::new, [SEED_STATE, VARIABLES, LOCKING], "Make a workspace and select it";
@@ -125,7 +125,7 @@ commands! {
         "Write the lock file's checksums for other platforms";
     "providers mirror" "FOLDER", Stream, providers::mirror, [PLATFORMS, VARIABLES], "Save the providers as a mirror";
     "workers" "", Document, cluster::workers, [JSON], "List the cluster's workers";
-    "runs list" "", Document, cluster::runs, [JSON], "List the cluster's runs";
+    "runs list" "", Document, run_list::list, [RUN_FILTERS, JSON], "List the cluster's runs";
     "runs show" "ID", Document, cluster::show_run, [JSON], "Show a run, and its plan";
     "runs logs" "ID", Stream, cluster::logs, [FOLLOW], "Show what a run has done";
     "runs pull" "ID", Stream, crate::cluster::files::pull, [], "Write the files that a run has changed into this folder";

@@ -4,11 +4,11 @@ use std::io::{self, Read};
 
 use hectare_lang::Diagnostic;
 use hectare_model::{Address, Attributes, InstanceAddr, Provider, State, statefile};
-use hectare_store::{Store, StoreError, commit};
+use hectare_store::{Marker, Store, StoreError, commit};
 
 use super::Context;
 use super::plan::{address, managed_instance};
-use crate::backend::{Location, break_lock};
+use crate::backend::{Location, break_lock, take_back};
 use crate::edit;
 use crate::engine::{self, locked};
 use crate::failure::{Failure, Outcome, cannot, failed, read_file};
@@ -28,7 +28,11 @@ pub async fn list(context: Context<'_>) -> Outcome {
 }
 
 pub async fn pull(context: Context<'_>) -> Outcome {
-    let state = engine::store(context).await?.read().await?;
+    let mut state = match context.args.operand(0) {
+        Some(serial) => Some(crate::cluster::history::snapshot(context, serial).await?),
+        None => engine::store(context).await?.read().await?,
+    };
+    state.iter_mut().for_each(|state| drop(Marker::take(state)));
     context.ui.write(|out| state.map_or(Ok(()), |state| statefile::write(&state, out)))
 }
 
@@ -140,6 +144,14 @@ pub async fn untaint(context: Context<'_>) -> Outcome {
 /// A local file's or a cluster's lock ends with the run that holds it, so there is never a stale one to break.
 pub async fn force_unlock(context: Context<'_>) -> Outcome {
     let store = engine::store(context).await?;
+    let marker = store.read().await.ok().flatten().as_ref().and_then(Marker::of);
+    if let Some(marker) = marker {
+        return match marker.claim.id == context.args.operands[0] {
+            true => take_back(context, &*store, &marker).await,
+            false if store.lock_outlives_holder() => break_lock(context, &*store).await,
+            false => Err(failed("The state is on a cluster", marker.claim.note())),
+        };
+    }
     if store.lock_outlives_holder() {
         return break_lock(context, &*store).await;
     }
@@ -171,7 +183,10 @@ pub fn read_state(path: &str) -> Outcome<State> {
         "-" => drop(io::stdin().read_to_end(&mut bytes).map_err(|error| cannot("read", "stdin", error))?),
         _ => bytes = read_file(path)?,
     }
-    statefile::read(&bytes).map_err(|error| cannot("read the state", path, error))
+    let mut state = statefile::read(&bytes).map_err(|error| cannot("read the state", path, error))?;
+    // What is made from a cluster's copy is a state of its own.
+    Marker::take(&mut state);
+    Ok(state)
 }
 
 pub async fn save(store: &dyn Store, state: State) -> Outcome {

@@ -15,7 +15,7 @@ use hectare_store::{Backend, LockRequest, Store};
 
 use self::embedded::Embedded;
 pub use self::runner::{Runner, Understudy};
-use crate::backend::Location;
+use crate::backend::{Location, refuse_copy};
 use crate::cluster::{self, Cluster};
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};
@@ -87,6 +87,7 @@ pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome<Arc<
     if cluster::is_chosen() {
         return cluster::initialise(context, project).await;
     }
+    cluster::refuse_flags_of_init(context.args)?;
     crate::backend::initialise(context, project).await?;
     Ok(open(context, project).await?.backend())
 }
@@ -110,10 +111,10 @@ pub async fn locked<T>(
 ) -> Outcome<T> {
     let request = lock_request(context, operation)?;
     if context.args.is_off("lock") {
-        return work(store.read().await?).await;
+        return work(refuse_copy(store.read().await?)?).await;
     }
     crate::backend::acquire(store, &request).await?;
-    let outcome = async { work(store.read().await?).await }.await;
+    let outcome = async { work(refuse_copy(store.read().await?)?).await }.await;
     // The outcome matters more.
     if let Err(error) = store.unlock().await {
         context.ui.report(hectare_lang::Diagnostic::warning("Cannot release the state lock", error.to_string()).into());

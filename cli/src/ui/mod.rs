@@ -30,6 +30,7 @@ pub struct Ui {
     error_colour: Colour,
     compact_warnings: bool,
     may_ask: bool,
+    asks_on_stderr: bool,
     quotable: RefCell<Quotable>,
     extras: Cell<Extras>,
     progress: OnceCell<Progress>,
@@ -57,6 +58,7 @@ impl Ui {
             error_colour: colour(io::stderr().is_terminal()),
             compact_warnings: false,
             may_ask: !matches!(env::var("TF_INPUT").as_deref(), Ok("0" | "false" | "FALSE" | "False" | "f" | "F")),
+            asks_on_stderr: false,
             quotable: RefCell::default(),
             extras: Cell::default(),
             progress: OnceCell::new(),
@@ -69,8 +71,11 @@ impl Ui {
         }
         self.compact_warnings = args.is_on("compact-warnings");
         self.may_ask &= !args.is_off("input") && !args.is_on("json");
+        self.asks_on_stderr = args.is_on("detach");
         self.format = match json {
             JsonOutput::Stream if args.is_on("json") => Format::Events,
+            // Stdout is for the run's id.
+            JsonOutput::Stream if args.is_on("detach") => Format::Data,
             JsonOutput::Stream => Format::Text,
             JsonOutput::Document => Format::Data,
         };
@@ -101,6 +106,12 @@ impl Ui {
             Format::Events => json::events::log(message.trim(), out),
             Format::Text | Format::Data => writeln!(out, "{message}"),
         })
+    }
+
+    /// A line for people beside the data on stdout.
+    pub fn remark(&self, message: &str) {
+        // A failure to report has nowhere to be reported.
+        let _ = self.write(|_| writeln!(io::stderr(), "{message}"));
     }
 
     pub fn celebrate(&self, message: &str) -> Outcome {

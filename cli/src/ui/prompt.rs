@@ -1,6 +1,6 @@
 //! Questions to the user.
 
-use std::io;
+use std::io::{self, Write};
 
 use rustix::termios::{self, LocalModes, OptionalActions};
 
@@ -35,10 +35,14 @@ impl Ui {
         let explanation: String = explanation.lines().map(|line| format!("  {line}\n")).collect();
         let (question, request) = (self.colour.paint(BOLD, question), self.colour.paint(BOLD, "Enter a value:"));
         let gap = if explanation.is_empty() { "" } else { "\n" };
-        self.print(&format!("\n{question}\n{explanation}{gap}  {request} "))?;
+        self.prompt(&format!("\n{question}\n{explanation}{gap}  {request} "))?;
         let answer = read_line(echo).await;
-        self.print("\n")?;
+        self.prompt("\n")?;
         answer
+    }
+
+    fn prompt(&self, text: &str) -> Outcome {
+        if self.asks_on_stderr { self.write(|_| io::stderr().write_all(text.as_bytes())) } else { self.print(text) }
     }
 }
 

@@ -230,7 +230,9 @@ impl RunActor {
                     self.scheduler.submit(ready.task, ready.urgency, ready.intent);
                 }
                 Effect::Record(record) => self.scheduler.record(record),
-                Effect::ReadRemoteState(request) if self.remote_states.is_for_workers(&request.backend) => {
+                Effect::ReadRemoteState(request)
+                    if self.remote_states.is_for_workers(&request.backend, &request.config, &request.workspace) =>
+                {
                     self.scheduler.submit(remote_state_task(request), u32::MAX, None)
                 }
                 Effect::ReadRemoteState(request) => {

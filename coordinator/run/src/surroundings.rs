@@ -32,8 +32,8 @@ pub trait RemoteStates: Send + Sync {
     /// `config` is that argument of `terraform_remote_state`: an object, a map or null, without marks.
     async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String>;
 
-    /// Whether a state in that backend is read by a worker instead, with the credentials that it has.
-    fn is_for_workers(&self, _backend: &str) -> bool {
+    /// Whether that state is read by a worker instead, with the credentials that it has.
+    fn is_for_workers(&self, _backend: &str, _config: &Value, _workspace: &str) -> bool {
         false
     }
 }

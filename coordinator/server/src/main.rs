@@ -4,6 +4,7 @@ mod api;
 mod crew;
 mod monitor;
 mod options;
+mod origin_copies;
 mod relay;
 mod runs;
 mod states;

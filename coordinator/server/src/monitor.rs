@@ -78,6 +78,12 @@ impl Monitored for Monitor {
         self.measure_pools(coordinator, scrape);
         measure_runs(coordinator, scrape);
         let states = &coordinator.states;
+        let troubled = states.origins.troubled_copies();
+        scrape.gauge(
+            "copies_behind",
+            "Copies in backends that cannot be written, or that someone else wrote",
+            troubled,
+        );
         let (usage, doubts) = tokio::join!(timeout(PATIENCE, states.usage()), timeout(PATIENCE, states.doubts()));
         if let Ok(Ok((used, quota))) = usage {
             scrape.gauge("etcd_used_bytes", "The part of etcd's database that is in use", used);

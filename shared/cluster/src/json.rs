@@ -1,6 +1,7 @@
 //! Runs, workers and snapshots as JSON, the same from the command line and from the web page.
 
-use hectare_proto::cluster::{RunInfo, Version, WorkerInfo};
+use hectare_model::Tally;
+use hectare_proto::cluster::{Operation, RunInfo, Version, WorkerInfo};
 use serde_json::{Value as Json, json};
 
 pub fn run(run: &RunInfo) -> Json {
@@ -18,7 +19,8 @@ pub fn run(run: &RunInfo) -> Json {
         "finished_at": run.finished_at.map(time),
         "folder": run.folder,
         "tasks": run.tasks,
-        "changes": run.tally.map(hectare_model::Tally::from),
+        "changes": run.tally.or(run.planned.filter(|_| run.operation() == Operation::Plan)).map(Tally::from),
+        "planned": run.planned.map(Tally::from),
     })
 }
 
@@ -26,9 +28,9 @@ pub fn worker(it: &WorkerInfo) -> Json {
     json!({"name": it.name, "pool": it.pool, "status": it.status, "slots": it.slots, "tasks": it.tasks})
 }
 
-pub fn version(Version { serial, lineage, written_at, written_by, operation, bytes }: &Version) -> Json {
+pub fn version(Version { serial, lineage, written_at, written_by, operation, bytes, run }: &Version) -> Json {
     let written_at = time(*written_at);
-    json!({"serial": serial, "lineage": lineage, "written_at": written_at, "written_by": written_by, "operation": operation, "bytes": bytes})
+    json!({"serial": serial, "lineage": lineage, "written_at": written_at, "written_by": written_by, "operation": operation, "bytes": bytes, "run": run})
 }
 
 pub fn time(seconds: i64) -> String {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use hectare_model::{Call, Order, ProviderSetup, SetupId, Task, TaskId};
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Frame, Load};
+use hectare_proto::cluster::{CopyOrder, Frame, Load};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedSender;
@@ -24,6 +24,15 @@ pub const SILENCE: Duration = Duration::from_secs(6);
 pub const LEASE: Duration = Duration::from_secs(15);
 /// This much later it kills them. Only then may the coordinator give their work to another.
 pub const GRACE: Duration = Duration::from_secs(5);
+
+/// After this long a worker gives up a copy of a state, or a look at one.
+pub fn copy_time_limit(order: &CopyOrder) -> Duration {
+    match &order.snapshot {
+        // A second for every 100 kB, since the snapshot is compressed and the copy is not.
+        Some(snapshot) => Duration::from_secs(30 + snapshot.file.len() as u64 / 100_000),
+        None => Duration::from_secs(15),
+    }
+}
 
 /// One end of a link.
 #[derive(Default)]

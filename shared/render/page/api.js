@@ -6,7 +6,7 @@
  * @typedef {{added: number, changed: number, destroyed: number}} Changes
  * @typedef {{id: string, state: string, workspace: string, operation: string, status: string, submitted_by: string,
  *   submitted_at: string, approved_by: ?string, cancelled_by: ?string, finished_at: ?string, changes: ?Changes,
- *   progress: ?Progress}} Run
+ *   planned: ?Changes, progress: ?Progress}} Run
  * @typedef {{severity: string, summary: string, detail: string, address: ?string, place: ?string, hint: ?string}}
  *   Diagnostic
  * @typedef {Run & {edition: string, has_plan: boolean, diagnostics: Diagnostic[], messages: string[]}} RunInFull
@@ -14,9 +14,11 @@
  * @typedef {{summary: string, found: number, actions: [string, number][], modules: [string, number][], parts: Part[]}}
  *   Plan
  * @typedef {{name: string, pool: string, status: string, slots: number, tasks: number}} Worker
- * @typedef {{serial: number, written_at: string, written_by: string, operation: string, bytes: number}} Version
+ * @typedef {{serial: number, written_at: string, written_by: string, operation: string, bytes: number,
+ *   run: ?string}} Version
  * @typedef {{run: ?string, operation: string, who: string, since: string}} Lock
- * @typedef {{state: string, workspace: string, version: ?Version, lock: ?Lock, in_doubt: string[]}} State
+ * @typedef {{state: string, workspace: string, version: ?Version, lock: ?Lock, in_doubt: string[],
+ *   copy: ?{place: string, trouble: ?string}}} State
  */
 
 /**

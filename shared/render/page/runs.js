@@ -58,10 +58,13 @@ export function took({ submitted_at, finished_at }) {
 }
 
 /**
- * A bar while it runs, and then what it changed.
+ * A bar while it runs, and then what it planned or changed.
  * @param {Run} run
  */
-export function progressOf({ progress, changes }) {
+export function progressOf({ operation, progress, changes, planned }) {
+  if (!progress && planned && (operation === "plan" || !changes)) {
+    return `${count(planned.added)} to add, ${count(planned.changed)} to change, ${count(planned.destroyed)} to destroy`;
+  }
   if (!progress) {
     return (
       changes &&

@@ -13,6 +13,7 @@ export function statesView() {
   const lists = h("div");
   const show = showing(lists, (/** @type {State[]} */ states) => [
     ...doubts(states),
+    ...copies(states),
     h("h2", {}, "Locks"),
     table(["State", "Operation", "Held by", "Since"], states.flatMap(lockRow), "No state is locked."),
     h("h2", {}, "Snapshots"),
@@ -74,6 +75,16 @@ function doubts(states) {
   ];
 }
 
+/** @param {State[]} states */
+function copies(states) {
+  const rows = states.flatMap((state) => (state.copy?.trouble ? [[named(state), state.copy.trouble]] : []));
+  if (rows.length === 0) return [];
+  return [
+    h("h2", {}, "Copies that are not up to date ", badge(count(rows.length))),
+    table(["State", "Why"], rows.slice(0, MOST_ROWS), ""),
+  ];
+}
+
 /** @param {State} state */
 function lockRow(state) {
   if (!state.lock) return [];
@@ -87,8 +98,9 @@ function row(state) {
 }
 
 /** @param {import("./api.js").Version} version */
-function cells({ serial, written_at, operation, written_by, bytes }) {
-  return [String(serial), moment(written_at), operation, written_by, count(bytes)];
+function cells({ serial, written_at, operation, written_by, bytes, run }) {
+  const cause = run ? h("a", { href: link("runs", run) }, operation) : operation;
+  return [String(serial), moment(written_at), cause, written_by, count(bytes)];
 }
 
 /** @param {State} state */

@@ -1,5 +1,6 @@
 //! Where a state lives: its lock, its journal and its snapshots.
 
+mod adoption;
 mod journal;
 mod local;
 mod lock_info;
@@ -9,11 +10,12 @@ mod settings;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use adoption::{Adoptable, Claim, Contents, Marker, holds_anything};
 use async_trait::async_trait;
 use hectare_model::{Record, State};
 pub use local::{LocalBackend, LocalStore};
-pub use remote::{Objects, RemoteBackend, s3_bucket};
-pub use settings::{BackendKind, Settings};
+pub use remote::{CopyState, Objects, RemoteBackend, RemotePlace, s3_bucket};
+pub use settings::{BackendKind, RemoteAddress, Settings};
 
 const DEFAULT_WORKSPACE: &str = "default";
 

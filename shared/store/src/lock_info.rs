@@ -5,7 +5,10 @@ use std::fmt;
 use hectare_model::statefile::TERRAFORM_VERSION;
 use serde::{Deserialize, Serialize};
 
-use crate::LockRequest;
+use crate::{Claim, LockRequest};
+
+/// The operation of the lock that a cluster keeps on a place that it has adopted.
+const ADOPTED: &str = "moved-to-cluster";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -13,7 +16,7 @@ pub(crate) struct LockInfo {
     #[serde(rename = "ID")]
     pub id: String,
     operation: String,
-    info: String,
+    pub info: String,
     who: String,
     version: String,
     created: String,
@@ -31,6 +34,15 @@ impl LockInfo {
             created: jiff::Timestamp::now().to_string(),
             path,
         }
+    }
+
+    pub fn of_cluster(claim: &Claim, path: String) -> LockInfo {
+        let request = LockRequest { operation: ADOPTED.into(), who: "hectare".into(), timeout: Default::default() };
+        LockInfo { id: claim.id.clone(), info: claim.note(), ..LockInfo::new(&request, path) }
+    }
+
+    pub fn is_clusters(&self) -> bool {
+        self.operation == ADOPTED
     }
 
     /// A note that cannot be read still stands for a lock, with an empty ID.

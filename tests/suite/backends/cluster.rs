@@ -5,7 +5,7 @@ use hectare_tests::cluster::{Cluster, Process};
 use super::s3::MOTO;
 use super::*;
 
-fn reader(backend: &str, config: &str) -> String {
+pub fn reader(backend: &str, config: &str) -> String {
     format!(
         "data \"terraform_remote_state\" \"r\" {{\nbackend = \"{backend}\"\nconfig = {config}\n}}\n\
          output \"n\" {{ value = data.terraform_remote_state.r.outputs.n }}"

@@ -1,5 +1,6 @@
 //! Remote backends, and taking over from the peers: the servers on loopback, and a folder that can reach no others.
 
+mod adopting;
 mod cluster;
 mod formats;
 mod installing;

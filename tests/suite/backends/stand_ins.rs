@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::*;
 
-fn http(server: &Server, name: &str) -> String {
+pub fn http(server: &Server, name: &str) -> String {
     let address = format!("\"{}/http/{name}\"", server.url);
     format!(
         "backend \"http\" {{\naddress = {address}\nlock_address = {address}\nunlock_address = {address}\nretry_wait_min = 0\n}}"
@@ -17,7 +17,7 @@ pub fn gcs(bucket: &str) -> String {
     format!("backend \"gcs\" {{\nbucket = {bucket:?}\nprefix = \"team\"\n}}")
 }
 
-fn azurerm(container: &str) -> String {
+pub fn azurerm(container: &str) -> String {
     format!(
         "backend \"azurerm\" {{\nstorage_account_name = \"account\"\ncontainer_name = {container:?}\nkey = \"a b.tfstate\"\n}}"
     )

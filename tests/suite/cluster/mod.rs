@@ -6,6 +6,7 @@ mod failover;
 mod faults;
 mod files;
 mod formats;
+mod origins;
 mod placement;
 mod relay;
 mod repository;

@@ -113,3 +113,49 @@ fn a_provider_can_be_tied_to_the_default_pool_by_name() {
     let id = folder.detach(&["apply", "-auto-approve"]);
     folder.await_status(&id, "succeeded");
 }
+
+#[test]
+fn an_explicit_lock_timeout_ends_the_wait_in_the_queue() {
+    let cluster = Cluster::with_workers(1);
+    let folder = cluster.folder("busy", "resource \"terraform_data\" \"a\" {}");
+    let first = folder.detach(&["apply"]);
+    folder.await_status(&first, "awaiting-approval");
+    for timeout in ["-lock-timeout=0s", "-lock-timeout=300ms"] {
+        let refusal = folder.refused(&["apply", "-auto-approve", timeout]);
+        assert!(refusal.contains("Error acquiring the state lock") && refusal.contains(&first), "{refusal}");
+    }
+    let patient = folder.detach(&["apply", "-auto-approve", "-lock-timeout=5m"]);
+    folder.ok(&["runs", "cancel", &first]);
+    folder.await_status(&patient, "succeeded");
+    folder.ok(&["destroy", "-auto-approve", "-lock-timeout=5m"]);
+    folder.ok(&["apply", "-auto-approve", "-lock-timeout=0s"]);
+}
+
+#[test]
+fn runs_are_listed_by_filter_and_page_with_their_counts() {
+    let cluster = Cluster::with_workers(1);
+    let main = "resource \"null_resource\" \"a\" { count = 2 }";
+    let folder = cluster.folder("team/a", main);
+    let planned = folder.detach(&["plan"]);
+    assert!(planned.chars().all(|c| c.is_ascii_hexdigit()), "{planned}");
+    folder.await_status(&planned, "succeeded");
+    let events = folder.ok(&["apply", "-detach", "-json"]);
+    let event: serde_json::Value = serde_json::from_str(events.lines().last().unwrap()).unwrap();
+    let waiting = event["id"].as_str().unwrap();
+    folder.await_status(waiting, "awaiting-approval");
+    let other = cluster.folder("other", main).detach(&["plan"]);
+
+    let ids = |filters: &[&str]| -> Vec<String> {
+        let listed = folder.json(&[&["runs", "list", "-json"], filters].concat());
+        listed.as_array().unwrap().iter().map(|run| run["id"].as_str().unwrap().into()).collect()
+    };
+    assert_eq!(ids(&["-state=team/*"]), [waiting, &planned]);
+    assert_eq!(ids(&["-operation=plan"]), [other.as_str(), &planned]);
+    assert_eq!(ids(&["-status=awaiting-approval,failed"]), [waiting]);
+    assert_eq!(ids(&["-workspace=dev"]), [""; 0]);
+    assert_eq!(ids(&["-limit=1", &format!("-before={other}")]), [waiting]);
+    let page = folder.run(&["runs", "list", "-state=team/a", "-limit=1"]);
+    assert!(page.stdout.contains("+2 ~0 -0") && page.stderr.contains(&format!("-before={waiting}")));
+    assert_eq!(folder.run_info(&planned)["planned"]["added"], 2);
+    assert!(folder.refused(&["runs", "list", "-status=done"]).contains("awaiting-approval"));
+}

@@ -45,10 +45,21 @@ macro_rules! every_call {
             ),
             ("unlock", Role::Apply, code($api.unlock_state(held()).await)),
             ("versions", Role::Read, code($api.list_versions(state()).await)),
+            (
+                "locate",
+                Role::Read,
+                code($api.locate(LocateRequest { state: Some(state()), ..Default::default() }).await),
+            ),
+            ("bind", Role::Apply, code($api.bind(BindRequest { state: Some(state()), ..Default::default() }).await)),
+            (
+                "update copy",
+                Role::Apply,
+                code($api.update_copy(UpdateCopyRequest { state: Some(state()), secrets: None }).await),
+            ),
             ("missing chunks", Role::Plan, code($files.find_missing(names()).await)),
             ("put chunks", Role::Plan, code($files.put(Chunks { scope: "mine".into(), chunks: Vec::new() }).await)),
             ("get chunks", Role::Read, code($files.get(names()).await)),
-            ("all runs", Role::Read, code($api.list_runs(Empty {}).await)),
+            ("all runs", Role::Read, code($api.list_runs(RunQuery::default()).await)),
             ("all workers", Role::Read, code($api.list_workers(Empty {}).await)),
             ("new token", Role::Admin, code($api.create_token(Grant::default()).await)),
             ("tokens", Role::Admin, code($api.list_tokens(Empty {}).await)),
@@ -105,7 +116,14 @@ async fn every_call_needs_a_token_with_its_role_and_scope() {
         assert_eq!(code == Code::PermissionDenied, !call.starts_with("all "), "{call}");
     }
     assert_eq!(
-        connect(&cluster, &stranger).await.coordinator().list_runs(Empty {}).await.unwrap().into_inner().runs,
+        connect(&cluster, &stranger)
+            .await
+            .coordinator()
+            .list_runs(RunQuery::default())
+            .await
+            .unwrap()
+            .into_inner()
+            .runs,
         []
     );
 }

@@ -20,7 +20,13 @@ fn old_snapshots_can_be_restored_until_they_are_collected() {
     let history = folder.json(&["state", "history", "-json"]);
     assert_eq!((history.as_array().unwrap().len(), cluster.keys("chunks/").len()), (3, 3));
     assert!(folder.refused(&["state", "restore", "1"]).contains("No such snapshot"));
-    folder.ok(&["state", "restore", &history[2]["serial"].to_string()]);
+    assert_eq!(history[0]["run"], folder.json(&["runs", "list", "-json"])[0]["id"]);
+    let serial = history[2]["serial"].to_string();
+    assert_eq!(folder.json(&["state", "pull", &serial])["outputs"]["text"]["value"], "v3");
+    let shown = folder.ok(&["state", "restore", "-dry-run", &serial]);
+    assert!(shown.contains("~ terraform_data.a") && shown.contains("~ output.text"), "{shown}");
+    assert_eq!(folder.ok(&["output", "-raw", "text"]), "v5");
+    folder.ok(&["state", "restore", &serial]);
     assert_eq!(folder.ok(&["output", "-raw", "text"]), "v3");
     assert!(folder.json(&["state", "pull"])["serial"].as_u64() > history[0]["serial"].as_u64());
 }

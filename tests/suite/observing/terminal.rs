@@ -30,6 +30,7 @@ impl<'a> Terminal<'a> {
     fn tmux(&self, arguments: &[&str]) -> Ran {
         let mut tmux = Command::new("tmux");
         tmux.args(["-u", "-f", "/dev/null", "-S", "tmux.socket"]).args(arguments).current_dir(self.0.path());
+        tmux.envs(self.0.environment.clone());
         tmux.envs(hectare_tests::fake::environment()).env("LC_ALL", "C.UTF-8").env_remove("TF_IN_AUTOMATION");
         tmux.output().expect("tmux: use tests/run").into()
     }
@@ -123,4 +124,18 @@ Summary of 1,201 changes:
             1  the root module
 ";
     assert_eq!(&folder.ok(&["show", "saved"])[..expected.len()], expected);
+}
+
+#[test]
+fn a_restore_asks_on_a_terminal() {
+    let cluster = hectare_tests::cluster::Cluster::with_workers(1);
+    let folder = cluster.folder("asked", "resource \"terraform_data\" \"a\" {}");
+    folder.apply();
+    let serial = folder.json(&["state", "pull"])["serial"].to_string();
+    folder.ok(&["state", "rm", "terraform_data.a"]);
+    let terminal = Terminal::running(&folder, &format!("state restore {serial}"));
+    assert!(terminal.await_text("Enter a value").contains("+ terraform_data.a"));
+    terminal.tmux(&["send-keys", "no", "Enter"]).succeeded();
+    terminal.await_text("exit 1");
+    assert_eq!(folder.addresses(), [""; 0]);
 }

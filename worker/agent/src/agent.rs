@@ -9,17 +9,17 @@ use hectare_cluster::link::{HEARTBEAT, LEASE, Ledger};
 use hectare_cluster::tree::Depot;
 use hectare_cluster::{Connection, Dialer};
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Empty, Hello};
+use hectare_proto::cluster::{CopyReport, Empty, Hello};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, timeout};
 
 use crate::handover::Estate;
-use crate::monitor;
 use crate::posting::{Busy, Message, Posting};
 use crate::stream::{self, News};
 use crate::workplace::Premises;
+use crate::{monitor, origin_copy};
 
 /// Past this many unacknowledged frames, lines of output are dropped.
 const BACKLOG: usize = 10_000;
@@ -33,6 +33,8 @@ struct Agent<'a> {
     last_heard: Instant,
     postings: HashMap<String, Posting>,
     closing: JoinSet<()>,
+    /// The copies of states that are being written, each with the id of its order.
+    copies: JoinSet<(String, CopyReport)>,
     messages: UnboundedSender<Message>,
     busy: &'a Busy,
     /// While draining: for how many heartbeats nothing has been going on.
@@ -69,7 +71,20 @@ pub async fn serve(dialer: Dialer, hello: Hello, premises: Arc<Premises>) -> any
 impl<'a> Agent<'a> {
     fn new(dialer: Dialer, premises: Arc<Premises>, messages: UnboundedSender<Message>, busy: &'a Busy) -> Agent<'a> {
         let ((ledger, connection, postings, closing, quiet_beats), last_heard) = (Default::default(), Instant::now());
-        Agent { dialer, premises, ledger, connection, last_heard, postings, closing, messages, busy, quiet_beats }
+        let copies = JoinSet::new();
+        Agent {
+            dialer,
+            premises,
+            ledger,
+            connection,
+            last_heard,
+            postings,
+            closing,
+            copies,
+            messages,
+            busy,
+            quiet_beats,
+        }
     }
 
     fn retire(mut self, incarnation: String) {
@@ -94,6 +109,10 @@ impl<'a> Agent<'a> {
                 Some(news) = news.recv() => self.check_lease().map_or_else(|| self.hear(news), |end| Ok(Some(end)))?,
                 Some(message) = outbox.recv() => {
                     self.pass_on(message);
+                    None
+                }
+                Some(Ok((id, report))) = self.copies.join_next() => {
+                    self.ledger.send(&id, Body::CopyReport(report));
                     None
                 }
                 Some(()) = signals.recv() => self.drain(),
@@ -121,7 +140,7 @@ impl<'a> Agent<'a> {
             }
             News::Frame(frame) => {
                 self.last_heard = Instant::now();
-                if let Some((run, body)) = self.ledger.accept(frame) {
+                if let Some((run, body)) = self.ledger.accept(*frame) {
                     self.obey(run, body)?;
                 }
             }
@@ -152,6 +171,9 @@ impl<'a> Agent<'a> {
                     }
                 });
             }
+            Body::CopyOrder(order) => {
+                self.copies.spawn(async { (run, origin_copy::carry_out(*order).await) });
+            }
             other => self
                 .postings
                 .get(&run)
@@ -180,12 +202,13 @@ impl<'a> Agent<'a> {
     fn beat(&mut self) -> Option<Ending> {
         self.ledger.beat(Some(self.premises.load()));
         while self.closing.try_join_next().is_some() {}
-        let is_quiet = self.busy.is_alone() && self.ledger.backlog() == 0;
+        let is_quiet = self.busy.is_alone() && self.copies.is_empty() && self.ledger.backlog() == 0;
         self.quiet_beats = self.quiet_beats.map(|beats| if is_quiet { beats + 1 } else { 0 });
         self.quiet_beats.filter(|beats| *beats >= 2).map(|_| Ending::Leave)
     }
 
     async fn close_all(&mut self) {
+        self.copies.shutdown().await;
         for closed in self.postings.drain().map(|(_, posting)| posting.close()) {
             self.closing.spawn(async { drop(closed.await) });
         }

@@ -5,6 +5,7 @@ mod copies;
 mod handover;
 mod monitor;
 mod namespace;
+mod origin_copy;
 mod posting;
 mod receipts;
 mod remote_state;
@@ -76,6 +77,9 @@ fn main() {
 async fn serve() {
     if std::env::args_os().nth(1).is_some_and(|first| first == remote_state::COMMAND) {
         std::process::exit(remote_state::answer().await.is_err().into());
+    }
+    if std::env::args_os().nth(1).is_some_and(|first| first == origin_copy::COMMAND) {
+        std::process::exit(origin_copy::answer().await.is_err().into());
     }
     let options = Options::parse();
     let telemetry = options.telemetry;

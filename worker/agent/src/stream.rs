@@ -19,7 +19,7 @@ pub enum News {
         outgoing: UnboundedSender<Frame>,
     },
     Forgotten,
-    Frame(Frame),
+    Frame(Box<Frame>),
     Broken,
     /// Trying again would not help.
     Refused(anyhow::Error),
@@ -64,7 +64,7 @@ async fn join(dialer: &Dialer, hello: &Hello) -> Result<(News, Streaming<Frame>)
 async fn listen(mut frames: Streaming<Frame>, news: &UnboundedSender<News>) -> Status {
     loop {
         match timeout(SILENCE, frames.message()).await {
-            Ok(Ok(Some(frame))) => drop(news.send(News::Frame(frame))),
+            Ok(Ok(Some(frame))) => drop(news.send(News::Frame(Box::new(frame)))),
             Ok(Ok(None)) => return Status::unavailable("the coordinator ended the stream"),
             Ok(Err(status)) => return status,
             Err(_) => return Status::unavailable("the coordinator has gone silent"),

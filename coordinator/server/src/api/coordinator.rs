@@ -107,12 +107,12 @@ impl Coordinator for Api {
         self.run_info(&caller, &id, |_| Role::Read).map(Response::new)
     }
 
-    async fn list_runs(&self, request: Request<Empty>) -> Reply<RunList> {
-        let (caller, _) = open(request)?;
+    async fn list_runs(&self, request: Request<wire::RunQuery>) -> Reply<RunList> {
+        let (caller, query) = open(request)?;
         caller.require(Role::Read)?;
         let mut runs = self.parts.runs.list();
         runs.retain(|run| run.state.iter().any(|state| caller.covers_state(&state.name)));
-        Ok(Response::new(RunList { runs }))
+        crate::runs::select(runs, &query).map(Response::new)
     }
 
     async fn list_workspaces(&self, request: Request<StateRef>) -> Reply<WorkspaceList> {
@@ -207,6 +207,24 @@ impl Coordinator for Api {
         let (caller, state) = open(request)?;
         let versions = self.parts.states.versions(&place(&caller, Role::Read, Some(state))?).await.map_err(status)?;
         Ok(Response::new(VersionList { versions }))
+    }
+
+    async fn locate(&self, request: Request<wire::LocateRequest>) -> Reply<wire::Located> {
+        let (caller, request) = open(request)?;
+        self.locate_state(&caller, request).await.map(Response::new)
+    }
+
+    async fn bind(&self, request: Request<wire::BindRequest>) -> Reply<wire::Binding> {
+        let (caller, request) = open(request)?;
+        self.bind_origin(&caller, request).await.map(Response::new)
+    }
+
+    async fn update_copy(&self, request: Request<wire::UpdateCopyRequest>) -> Reply<wire::Binding> {
+        let (caller, request) = open(request)?;
+        let api = self.clone();
+        // Apart from the call, so that the attempt is recorded even if its caller goes away.
+        let updated = tokio::spawn(async move { api.update_origin(&caller, request).await }).await;
+        updated.map_err(|error| Status::internal(error.to_string()))?.map(Response::new)
     }
 
     async fn list_workers(&self, request: Request<Empty>) -> Reply<WorkerList> {

@@ -10,7 +10,7 @@ use hectare_proto::cluster::{ChunkNames, Chunks, Empty, Role};
 use tonic::{Request, Response, Status};
 
 use super::{Api, Reply, invalid, open, status};
-use crate::states::check_name;
+use crate::states::check_state_name;
 use crate::storage::compute;
 use crate::tokens::Caller;
 
@@ -94,7 +94,7 @@ impl Api {
     fn state_of(&self, caller: &Arc<Caller>, role: Role, scope: &str) -> Result<String, Status> {
         if !caller.is_worker() {
             caller.require_on(role, scope)?;
-            return check_name("state", scope).map(|()| scope.into()).map_err(invalid);
+            return check_state_name(scope).map(|()| scope.into()).map_err(invalid);
         }
         let run = self.parts.crew.engagement(scope).filter(|run| run.employs(caller));
         run.map(|run| run.trail.files.state_name.clone())

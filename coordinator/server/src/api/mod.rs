@@ -3,6 +3,7 @@
 
 mod coordinator;
 mod files;
+mod origins;
 pub mod submission;
 pub mod tls;
 mod web;

@@ -19,7 +19,10 @@ pub(super) fn role_for(operation: Operation) -> Role {
 pub fn job(submitter: Arc<Caller>, mut submission: Submission) -> Result<Job, Status> {
     let place = place(&submitter, role_for(submission.operation()), submission.state.clone())?;
     submission.pool.iter().try_for_each(|pool| submitter.require_pool(pool))?;
-    let (work, secrets) = (work(&submission)?, submission.secrets.take().unwrap_or_default());
+    submission.origin.iter().try_for_each(super::origins::check_size)?;
+    let (work, mut secrets) = (work(&submission)?, submission.secrets.take().unwrap_or_default());
+    // Only the copy needs these, so a run can be resumed without them.
+    let origin_settings = std::mem::take(&mut secrets.origin_settings);
     let mut request = if let Work::Apply(..) = work { Plan::default() } else { read_plan(&submission.request)? };
     let inputs = if let Work::Apply(plan, _) = &work { &plan.inputs } else { &request.inputs };
     if inputs.workspace != place.state.workspace {
@@ -39,6 +42,7 @@ pub fn job(submitter: Arc<Caller>, mut submission: Submission) -> Result<Job, St
         tree,
         has_secrets: secrets != Secrets::default(),
         environment: secrets.environment,
+        origin_settings,
         signature: submitter.signature(&submission.user),
         submitter,
         submission,

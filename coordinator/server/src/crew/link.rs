@@ -84,6 +84,7 @@ impl Link {
         match (body, self.crew.engagement(run)) {
             (Body::Draining(_), _) => self.crew.update(self.id, |member| member.is_draining = true),
             (Body::Leaving(_), _) => context.stop(),
+            (Body::CopyReport(report), _) => self.crew.hear_copy(self.id, run, report),
             (Body::Files(changes), Some(run)) => run.change_files(self.id, changes.entries)?,
             (Body::Report(report), Some(run)) => {
                 let finished = run.report(self.id, &report)?;

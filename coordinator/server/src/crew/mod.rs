@@ -1,5 +1,6 @@
 //! The workers that have joined, and which of them each run may use.
 
+mod copying;
 mod engagement;
 mod link;
 mod veterans;
@@ -36,6 +37,8 @@ pub struct Crew {
 struct Roster {
     workers: BTreeMap<u32, Member>,
     runs: HashMap<String, Arc<Engagement>>,
+    /// By the id of the order.
+    copies: HashMap<String, copying::Awaited>,
 }
 
 struct Member {
@@ -142,7 +145,7 @@ impl Crew {
 
     /// Tells the runs what that changes for them.
     fn update(&self, id: WorkerId, change: impl FnOnce(&mut Member)) {
-        let Roster { workers, runs } = &mut *lock(&self.roster);
+        let Roster { workers, runs, .. } = &mut *lock(&self.roster);
         let Some(member) = workers.get_mut(&id.0) else { return };
         let (was_ready, was_reachable, old_load) = (member.is_ready(), member.is_reachable, member.load);
         change(member);
@@ -161,6 +164,7 @@ impl Crew {
     fn strike(&self, id: WorkerId) {
         let mut roster = lock(&self.roster);
         let Some(gone) = roster.workers.remove(&id.0) else { return };
+        roster.copies.retain(|_, awaited| awaited.worker != id);
         let notes: Vec<_> = roster.runs.values().filter_map(|run| run.lose(id)).collect();
         let veterans = self.veterans.clone();
         // While it is on record, the next leader knows that it may lack some of its deeds.

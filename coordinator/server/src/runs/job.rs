@@ -18,6 +18,8 @@ pub struct Job {
     pub inputs: Inputs,
     pub tree: Tree,
     pub environment: HashMap<String, String>,
+    /// Empty, or the origin's settings with their secret arguments.
+    pub origin_settings: String,
     pub has_secrets: bool,
     pub submitter: Arc<Caller>,
     pub signature: String,

@@ -8,6 +8,7 @@ mod live;
 mod measure;
 mod neighbours;
 mod plan_files;
+mod query;
 mod repository;
 mod takeover;
 mod trail;
@@ -29,6 +30,7 @@ use hectare_telemetry::trace::Span;
 pub use job::{Job, Work};
 pub use live::LiveRun;
 use measure::{attributes, note_end};
+pub use query::select;
 use repository::{OpenTree, Repository};
 use takeover::Heritage;
 use tokio::runtime::Handle;
@@ -40,6 +42,7 @@ use crate::api::status;
 use crate::crew::Crew;
 use crate::lock;
 use crate::options::RunLimits;
+use crate::origin_copies::OriginCopies;
 use crate::states::States;
 use crate::storage::{Storage, Stored};
 
@@ -48,6 +51,7 @@ const PAUSE: Duration = Duration::from_millis(500);
 pub struct Runs {
     pub archive: Archive,
     pub repository: Repository,
+    pub copies: Arc<OriginCopies>,
     states: Arc<States>,
     crew: Arc<Crew>,
     limits: RunLimits,
@@ -63,6 +67,7 @@ impl Runs {
         Ok(Arc::new(Runs {
             archive: Archive::open(storage.clone(), limits).await?,
             repository: Repository::open(storage, limits).await?,
+            copies: OriginCopies::open(states.clone(), crew.clone()).await?,
             states,
             crew,
             limits,

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use hectare_model::{State, statefile};
 use hectare_proto::cluster::{Role, StateRef};
 use hectare_run::{Files, RemoteStates};
-use hectare_store::Store;
+use hectare_store::{Marker, Settings, Store};
 use hectare_value::Value;
 
 use super::RunFiles;
@@ -27,26 +27,52 @@ impl RemoteStates for Neighbours {
         let setting = |name| config.get(name).and_then(Value::as_str);
         match backend {
             "etcd" => self.on_cluster(setting("name").ok_or("config must give the state's name")?, workspace).await,
-            _ if workspace == DEFAULT_WORKSPACE => self.in_tree(setting("path").unwrap_or("terraform.tfstate")),
-            _ => self.in_tree(&format!(
-                "{}/{workspace}/terraform.tfstate",
-                setting("workspace_dir").unwrap_or("terraform.tfstate.d")
-            )),
+            "local" if workspace == DEFAULT_WORKSPACE => {
+                self.in_file(setting("path").unwrap_or("terraform.tfstate")).await
+            }
+            "local" => {
+                let folder = setting("workspace_dir").unwrap_or("terraform.tfstate.d");
+                self.in_file(&format!("{folder}/{workspace}/terraform.tfstate")).await
+            }
+            _ => {
+                let state = self.adopter(backend, config, workspace).ok_or("it has just left the cluster")?;
+                self.on_cluster(&state.name, &state.workspace).await
+            }
         }
     }
 
     /// A backend's settings can name files, programs and hosts, and those of the coordinator are not the run's to use.
-    fn is_for_workers(&self, backend: &str) -> bool {
-        !matches!(backend, "etcd" | "local")
+    fn is_for_workers(&self, backend: &str, config: &Value, workspace: &str) -> bool {
+        !matches!(backend, "etcd" | "local") && self.adopter(backend, config, workspace).is_none()
     }
 }
 
 impl Neighbours {
     async fn on_cluster(&self, name: &str, workspace: &str) -> Result<Option<State>, String> {
         self.submitter.require_on(Role::Read, name).map_err(|denial| denial.message().to_owned())?;
-        let place = Place::new(StateRef { name: name.into(), workspace: workspace.into() });
-        let read = async { self.states.store(place?, "").read().await };
+        let read = async {
+            let place = Place::new(StateRef { name: name.into(), workspace: workspace.into() })?;
+            self.states.origins.check_current(&place.state)?;
+            self.states.store(place, "").read().await
+        };
         read.await.map_err(|error| error.to_string())
+    }
+
+    /// The state that has adopted that place in a remote backend.
+    fn adopter(&self, backend: &str, config: &Value, workspace: &str) -> Option<StateRef> {
+        let address = Settings::of_remote_state(backend, config).ok()?.remote_address(workspace)?;
+        self.states.origins.state_at(&address.object)
+    }
+
+    /// A file that a cluster has adopted is only a copy, and says which state to read.
+    async fn in_file(&self, path: &str) -> Result<Option<State>, String> {
+        let state = self.in_tree(path)?;
+        let Some(Marker { claim, .. }) = state.as_ref().and_then(Marker::of) else { return Ok(state) };
+        let place = Place::new(StateRef { name: claim.state.clone(), workspace: claim.workspace.clone() });
+        if !place.is_ok_and(|place| self.states.origins.claim(&place) == claim.id) {
+            return Err(format!("{path} is only a copy of a state on another cluster, at {}", claim.coordinator));
+        }
+        self.on_cluster(&claim.state, &claim.workspace).await
     }
 
     fn in_tree(&self, path: &str) -> Result<Option<State>, String> {

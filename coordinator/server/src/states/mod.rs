@@ -2,6 +2,7 @@
 
 mod lock;
 mod notebook;
+mod origins;
 mod store;
 mod survey;
 
@@ -13,20 +14,34 @@ use hectare_proto::cluster::{StateRef, Version};
 use hectare_proto::stored::Manifest;
 use hectare_store::StoreError;
 use lock::Locks;
+pub use origins::{Bind, Origins};
 pub use store::EtcdStore;
 
-use crate::storage::{Storage, Stored, Vault, Write, escape, unescape};
+use crate::storage::{Shelf, Storage, Stored, Vault, Write, escape, unescape};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 const LONGEST_NAME: usize = 80;
+/// A state's name may be that of an object in a bucket.
+const LONGEST_STATE_NAME: usize = 512;
 
 pub struct States {
+    pub origins: Origins,
     storage: Storage,
     locks: Locks,
     /// How many snapshots of each to keep.
     history: usize,
     /// As last seen, by path.
     doubts: Mutex<HashMap<String, Arc<survey::Doubts>>>,
+    /// Those with a new snapshot, until `take_written`.
+    written: Mutex<HashSet<StateRef>>,
+}
+
+/// What is known of a workspace without reading its snapshot.
+pub struct Head {
+    pub generation: u64,
+    pub version: Option<Version>,
+    /// It has a snapshot, or a journal.
+    pub exists: bool,
 }
 
 /// A state's name and workspace, checked.
@@ -38,7 +53,7 @@ pub struct Place {
 
 impl Place {
     pub fn new(state: StateRef) -> Stored<Place> {
-        check_name("state", &state.name)?;
+        check_state_name(&state.name)?;
         check_name("workspace", &state.workspace)?;
         Ok(Place { path: format!("{}/{}", escape(&state.name), escape(&state.workspace)), state })
     }
@@ -49,6 +64,10 @@ impl Place {
 
     fn lock(&self) -> String {
         format!("locks/{}", self.path)
+    }
+
+    fn origin(&self) -> String {
+        format!("origins/{}", self.path)
     }
 
     fn history(&self) -> String {
@@ -79,7 +98,8 @@ impl Place {
 impl States {
     pub async fn open(storage: Storage, history: usize) -> Stored<Arc<States>> {
         let locks = Locks::inherit(storage.etcd.clone()).await?;
-        Ok(Arc::new(States { storage, locks, history, doubts: Mutex::default() }))
+        let origins = Origins::open(&storage).await?;
+        Ok(Arc::new(States { origins, storage, locks, history, doubts: Mutex::default(), written: Mutex::default() }))
     }
 
     /// `holder` is what its lock will be called: the id of a run, or of a state command.
@@ -109,6 +129,27 @@ impl States {
         names.sort();
         names.insert(0, DEFAULT_WORKSPACE.into());
         Ok(names)
+    }
+
+    pub async fn head(&self, place: &Place) -> Stored<Head> {
+        let Manifest { generation, version, chunks, .. } = self.manifest(place).await?;
+        let exists = !chunks.is_empty() || !self.storage.etcd.keys(&place.journals()).await?.is_empty();
+        Ok(Head { generation, version, exists })
+    }
+
+    /// The present snapshot without its journal, after its generation.
+    pub async fn snapshot(&self, place: &Place) -> Stored<(u64, Option<State>)> {
+        let manifest = self.manifest(place).await?;
+        Ok((manifest.generation, store::read_snapshot(&self.chunks(place), place, &manifest).await?))
+    }
+
+    /// The states that have got a new snapshot since the last call.
+    pub fn take_written(&self) -> HashSet<StateRef> {
+        std::mem::take(&mut crate::lock(&self.written))
+    }
+
+    pub fn forget_written(&self, state: &StateRef) {
+        crate::lock(&self.written).remove(state);
     }
 
     /// The newest first.
@@ -143,6 +184,10 @@ impl States {
         self.storage.snapshots.section(place.chunks())
     }
 
+    async fn manifest(&self, place: &Place) -> Stored<Manifest> {
+        Ok(self.storage.etcd.get(&place.head()).await?.0.map(|found| found.value).unwrap_or_default())
+    }
+
     async fn manifests(&self, place: &Place) -> Stored<Vec<Manifest>> {
         Ok(self.storage.etcd.list(&place.history(), 0).await?.into_iter().rev().map(|found| found.value).collect())
     }
@@ -164,8 +209,16 @@ impl States {
 }
 
 pub fn check_name(what: &str, name: &str) -> Stored<()> {
-    if (1..=LONGEST_NAME).contains(&name.len()) && !name.chars().any(|c| c.is_control() || c.is_whitespace()) {
+    check_name_within(what, name, LONGEST_NAME)
+}
+
+pub fn check_state_name(name: &str) -> Stored<()> {
+    check_name_within("state", name, LONGEST_STATE_NAME)
+}
+
+fn check_name_within(what: &str, name: &str, longest: usize) -> Stored<()> {
+    if (1..=longest).contains(&name.len()) && !name.chars().any(|c| c.is_control() || c.is_whitespace()) {
         return Ok(());
     }
-    Err(StoreError::Refused(format!("the name of a {what} has 1 to {LONGEST_NAME} bytes, and no spaces")))
+    Err(StoreError::Refused(format!("the name of a {what} has 1 to {longest} bytes, and no spaces")))
 }

@@ -94,10 +94,15 @@ impl Store for EtcdStore {
             written_by: tenure.lock.record.who.clone(),
             operation: tenure.lock.record.operation.clone(),
             bytes: file.len() as u64,
+            run: self.holder.strip_prefix("run ").map(String::from),
         });
         let chunks = self.chunks().save(file).await?;
         let intents = if intents.is_empty() { None } else { Some(self.entry(&intents).await?) };
-        self.switch(&mut tenure, Manifest { generation: 0, version, chunks, providers }, intents.as_ref()).await?;
+        let switched =
+            self.switch(&mut tenure, Manifest { generation: 0, version, chunks, providers }, intents.as_ref()).await;
+        // A write that failed may have got through all the same.
+        crate::lock(&self.states.written).insert(self.place.state.clone());
+        switched?;
         if let Err(error) = self.states.prune(&self.place, &intents.unwrap_or_default().chunks).await {
             tracing::warn!(%error, state = %self.place.state, "cannot drop old snapshots");
         }
@@ -120,13 +125,13 @@ impl EtcdStore {
         etcd.commit(tenure.lock.fence().put(etcd, &self.place.head(), &Manifest::default())).await.map(drop)
     }
 
-    /// Removes the workspace with its history. Needs the lock.
+    /// Removes the workspace with its history and its origin. Needs the lock.
     pub async fn delete(&self) -> Stored<()> {
         let (etcd, place, mut tenure) = (self.etcd(), &self.place, self.tenure().await?);
         tenure.head = None;
         let folders = [place.history(), place.journals(), place.chunks(), place.fingerprints()];
         let write = folders.iter().fold(tenure.lock.fence(), |write, folder| write.delete_all(etcd, folder));
-        etcd.commit(write.delete(etcd, &place.head())).await.map(drop)
+        self.states.origins.delete_with(place, write.delete(etcd, &place.head())).await
     }
 
     /// Settles the doubts that the receipts answer, and those of what never reached the `idle` tours, all of

@@ -1,6 +1,6 @@
 //! What can be told of all states at once, without reading a snapshot: their versions, locks and doubts.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use hectare_model::InstanceAddr;
@@ -28,6 +28,18 @@ impl States {
     pub async fn all(&self) -> Stored<Vec<(StateRef, Option<Version>)>> {
         let heads = self.storage.etcd.list::<Manifest>("states/", 0).await?;
         Ok(heads.into_iter().filter_map(|head| Some((state_in(&head.key)?, head.value.version))).collect())
+    }
+
+    /// Of each workspace that has an origin. One that was never written has 0.
+    pub async fn generations(&self) -> Stored<HashMap<StateRef, u64>> {
+        let bound = self.storage.etcd.keys("origins/").await?;
+        let mut generations: HashMap<_, _> = bound.iter().filter_map(|key| Some((state_in(key)?, 0))).collect();
+        for head in self.storage.etcd.list::<Manifest>("states/", 0).await? {
+            if let Some(generation) = state_in(&head.key).and_then(|state| generations.get_mut(&state)) {
+                *generation = head.value.generation;
+            }
+        }
+        Ok(generations)
     }
 
     pub async fn held_locks(&self) -> Stored<Vec<(StateRef, Lock)>> {
@@ -65,7 +77,7 @@ impl States {
 }
 
 /// `key` is `FOLDER/NAME/WORKSPACE`, and perhaps more.
-fn state_in(key: &str) -> Option<StateRef> {
+pub(super) fn state_in(key: &str) -> Option<StateRef> {
     let mut parts = key.split('/').skip(1).map(unescape);
     Some(StateRef { name: parts.next()?, workspace: parts.next()? })
 }

@@ -16,6 +16,7 @@ use futures::future::OptionFuture;
 use hectare_store::StoreError;
 pub use keyring::Keyring;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use sha2::{Digest, Sha256};
 pub use shelf::Shelf;
 pub use vault::Vault;
 
@@ -36,6 +37,8 @@ pub struct Storage {
     /// For files, plans and logs.
     pub blobs: Vault,
     blobs_are_in_etcd: bool,
+    /// Tells this cluster from any other, also after a restore or a new state key.
+    pub cluster_id: [u8; 32],
 }
 
 impl Storage {
@@ -52,6 +55,7 @@ impl Storage {
         }
         let vault = |shelf: Arc<dyn Shelf>| Vault::new(shelf, etcd.keyring.clone(), naming_key.clone());
         Ok(Storage {
+            cluster_id: Sha256::new().chain_update("cluster id").chain_update(&naming_key).finalize().into(),
             snapshots: vault(etcd.clone()),
             blobs_are_in_etcd: elsewhere.is_none(),
             blobs: vault(elsewhere.unwrap_or_else(|| etcd.clone())),
@@ -102,6 +106,12 @@ async fn claim_format(etcd: &Etcd) -> anyhow::Result<()> {
 pub fn escape(name: &str) -> String {
     const SPECIAL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
     utf8_percent_encode(name, SPECIAL).to_string()
+}
+
+/// A state's name as one part of a file's path, which may have 255 bytes. A name that is too long gives a digest,
+/// after a character that `escape` never leaves.
+pub fn path_part(name: &str) -> String {
+    Some(escape(name)).filter(|part| part.len() <= 255).unwrap_or_else(|| format!("~{:x}", Sha256::digest(name)))
 }
 
 pub fn unescape(part: &str) -> String {

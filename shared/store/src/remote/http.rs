@@ -92,11 +92,8 @@ impl Http {
 
 #[async_trait]
 impl Service for Http {
-    /// A query may tell one state from another, and may hold a token: so it is shown as a digest.
     fn address(&self, _: &str) -> String {
-        let url = &self.update.url;
-        let query = url.query().map(|query| format!("?({})", hex::encode(&md5(query.as_bytes())[..4])));
-        format!("{}{}", &url[..url::Position::AfterPath], query.unwrap_or_default())
+        without_query(&self.update.url)
     }
 
     async fn workspaces(&self) -> Result<Vec<String>> {
@@ -154,6 +151,12 @@ impl Target {
         _ = (url.set_username(""), url.set_password(None));
         Ok(Target { method, url, headers })
     }
+}
+
+/// A query may tell one state from another, and may hold a token: so it is shown as a digest.
+pub fn without_query(url: &Url) -> String {
+    let query = url.query().map(|query| format!("?({})", hex::encode(&md5(query.as_bytes())[..4])));
+    format!("{}{}", &url[..url::Position::AfterPath], query.unwrap_or_default())
 }
 
 fn headers(settings: &Settings, url: &Url) -> Result<Headers, String> {

@@ -1,5 +1,6 @@
 //! States in an object store or behind an HTTP address, under the peers' names and locks.
 
+mod adopted;
 mod azure;
 mod client;
 mod folder;
@@ -19,7 +20,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use hectare_model::State;
 
+pub use self::adopted::{CopyState, RemotePlace};
 use self::folder::Folder;
+pub(crate) use self::gcs::folder as gcs_folder;
+pub(crate) use self::http::without_query;
 pub use self::s3::s3_bucket;
 use self::segments::Segments;
 use self::store::RemoteStore;
@@ -31,7 +35,9 @@ use crate::{
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
 
+#[derive(Clone)]
 pub struct RemoteBackend {
+    kind: BackendKind,
     service: Arc<dyn Service>,
     /// For the journals that are not kept beside their states.
     journal_folder: PathBuf,
@@ -51,6 +57,16 @@ trait Service: Send + Sync {
 
     async fn write(&self, workspace: &str, state: Bytes, lock: Option<&LockInfo>) -> Result<()>;
 
+    /// What `replace` compares with. Only a service that may have no lock needs one.
+    async fn version(&self, _workspace: &str) -> Result<Version> {
+        Ok(Version::Unknown)
+    }
+
+    /// Like `write`, but leaves the state as it is if that no longer has this version, and then gives false.
+    async fn replace(&self, workspace: &str, state: Bytes, lock: Option<&LockInfo>, _: &Version) -> Result<bool> {
+        self.write(workspace, state, lock).await.map(|()| true)
+    }
+
     async fn delete_workspace(&self, workspace: &str) -> Result<()>;
 
     async fn lock(&self, workspace: &str, note: LockInfo) -> Result<Locking>;
@@ -59,6 +75,13 @@ trait Service: Send + Sync {
 
     /// Where a journal can be kept beside the state: the objects, and what their names start with.
     fn journal(self: Arc<Self>, workspace: &str) -> Option<(Arc<dyn Objects>, String)>;
+}
+
+enum Version {
+    Absent,
+    /// The object's ETag.
+    Tagged(String),
+    Unknown,
 }
 
 enum Locking {
@@ -102,7 +125,12 @@ impl RemoteBackend {
             Some("local") => true,
             Some(_) => return Err("HECTARE_JOURNAL must be unset, or be \"local\".".into()),
         };
-        Ok(RemoteBackend { service, journal_folder: data_folder.join("journal"), keeps_journals_here })
+        Ok(RemoteBackend {
+            kind: settings.kind(),
+            service,
+            journal_folder: data_folder.join("journal"),
+            keeps_journals_here,
+        })
     }
 
     /// Tells a state from any other, and holds no secret.
@@ -164,6 +192,6 @@ impl Backend for RemoteBackend {
 
     fn store(&self, workspace: &str) -> Result<Arc<dyn Store>> {
         check_workspace_name(workspace)?;
-        Ok(Arc::new(RemoteStore::new(self.service.clone(), workspace.into(), self.segments(workspace))))
+        Ok(Arc::new(RemoteStore::new(self.service.clone(), workspace.into(), self.segments(workspace), None)))
     }
 }

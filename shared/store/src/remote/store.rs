@@ -10,13 +10,14 @@ use tokio::sync::Mutex;
 
 use super::segments::Segments;
 use super::{Locking, Result, Service, Unlocking};
+use crate::adoption::to_file;
 use crate::journal::{Batch, SnapshotId};
 use crate::lock_info::LockInfo;
 use crate::{LockRequest, Store, StoreError};
 
 /// How often a reader starts over, in case a writer got in between the snapshot and the journal.
 const READ_ATTEMPTS: usize = 3;
-const LOCK_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+pub const LOCK_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct RemoteStore(Arc<Mutex<Session>>);
 
@@ -39,8 +40,14 @@ struct Position {
 }
 
 impl RemoteStore {
-    pub fn new(service: Arc<dyn Service>, workspace: String, segments: Segments) -> RemoteStore {
-        RemoteStore(Arc::new(Mutex::new(Session { service, workspace, segments, lock: None, position: None })))
+    /// `lock` is one that the caller holds already.
+    pub fn new(
+        service: Arc<dyn Service>,
+        workspace: String,
+        segments: Segments,
+        lock: Option<LockInfo>,
+    ) -> RemoteStore {
+        RemoteStore(Arc::new(Mutex::new(Session { service, workspace, segments, lock, position: None })))
     }
 }
 
@@ -122,7 +129,7 @@ impl Session {
         self.lock = match self.service.lock(&self.workspace, note.clone()).await {
             Ok(Locking::Taken(note)) => Some(note),
             Ok(Locking::Unsupported) => None,
-            Ok(Locking::HeldBy(holder)) => return Err(self.locked_by(&holder)),
+            Ok(Locking::HeldBy(holder)) => return Err(locked_by(&holder, &self.address())),
             Err(error) => {
                 // It may have been taken all the same, or in part.
                 _ = self.service.unlock(&self.workspace, &note).await;
@@ -154,8 +161,7 @@ impl Session {
     /// After a failure the position stays unset, since only the store can tell which snapshot is in force.
     async fn write(&mut self, state: &State) -> Result<()> {
         let mut position = self.take_position().await?;
-        let mut bytes = Vec::new();
-        statefile::write(state, &mut bytes).map_err(|error| StoreError::Refused(error.to_string()))?;
+        let bytes = to_file(state)?;
         let follows = self.segments.identify(Some(state), &bytes);
         let opening = Batch { follows, starts_afresh: true, records: state.open_intents() };
         let has_doubts = !opening.records.is_empty();
@@ -193,15 +199,18 @@ impl Session {
     fn address(&self) -> String {
         self.service.address(&self.workspace)
     }
+}
 
-    fn locked_by(&self, holder: &LockInfo) -> StoreError {
-        let id = if holder.id.is_empty() { "ID" } else { &holder.id };
-        StoreError::Locked(format!(
-            "The state {} is locked by {holder}. -lock-timeout waits for it. If that run has ended, \
-             `hectare force-unlock {id}` removes its lock.",
-            self.address()
-        ))
+/// A cluster keeps its lock for good, so that is not one to wait for.
+pub fn locked_by(holder: &LockInfo, address: &str) -> StoreError {
+    if holder.is_clusters() {
+        return StoreError::Refused(format!("Cannot lock {address}. {}", holder.info));
     }
+    let id = if holder.id.is_empty() { "ID" } else { &holder.id };
+    StoreError::Locked(format!(
+        "The state {address} is locked by {holder}. -lock-timeout waits for it. If that run has ended, \
+         `hectare force-unlock {id}` removes its lock."
+    ))
 }
 
 pub fn parse(bytes: &[u8], address: &str) -> Result<Option<State>> {

@@ -1,6 +1,7 @@
 //! A backend's arguments: checked against those that hectare implements, and completed from the environment.
 
 mod arguments;
+mod origin;
 mod values;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use self::arguments::{Argument, Form};
+pub use self::origin::RemoteAddress;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use hectare_cluster::json;
 use hectare_model::{Headway, Stage};
 use hectare_proto::cluster::coordinator_server::Coordinator as _;
-use hectare_proto::cluster::{Empty, RunInfo, RunRef};
+use hectare_proto::cluster::{RunInfo, RunQuery, RunRef};
 use hectare_render::timeline::Chart;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ struct Instalment<'a> {
 }
 
 pub(super) async fn list(State(web): State<Web>, token: Token) -> Answer {
-    let listed = web.api.list_runs(call(token, Empty {})).await?.into_inner();
+    let listed = web.api.list_runs(call(token, RunQuery::default())).await?.into_inner();
     Ok(Json(listed.runs.iter().map(|run| web.describe(run)).collect()))
 }
 

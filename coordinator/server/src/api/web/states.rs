@@ -35,7 +35,10 @@ pub(super) async fn list(State(web): State<Web>, Extension(caller): Token) -> An
         });
         let in_doubt: Vec<_> = doubts.get(state).into_iter().copied().flatten().map(ToString::to_string).collect();
         let version = heads.get(state).and_then(Option::as_ref).map(json::version);
-        json!({"state": state.name, "workspace": state.workspace, "version": version, "lock": lock, "in_doubt": in_doubt})
+        let copy = states.origins.get(state).and_then(|binding| {
+            Some(json!({"place": binding.copy_place()?.object, "trouble": binding.trouble(state)}))
+        });
+        json!({"state": state.name, "workspace": state.workspace, "version": version, "lock": lock, "in_doubt": in_doubt, "copy": copy})
     };
     Ok(Json(listed.into_iter().map(describe).collect()))
 }

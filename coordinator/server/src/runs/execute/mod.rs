@@ -1,11 +1,12 @@
 //! One run from the queue to its end: lock, load, plan, approval, apply.
 
+mod origin;
 mod resume;
 mod saved_plan;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -20,7 +21,7 @@ use hectare_proto::cluster::{self as wire, Closing, Finished, Listing, Planned, 
 use hectare_proto::planfile;
 use hectare_proto::stored::Holdings;
 use hectare_run::{Applied, EarlyHost, Run, RunSetup};
-use hectare_store::{LockRequest, Store, commit};
+use hectare_store::{LockRequest, Store, StoreError, commit};
 use prost::Message;
 
 use tokio::sync::SemaphorePermit;
@@ -55,6 +56,7 @@ struct Execution<'a> {
     /// Its workers hold no result that the state lacks.
     is_settled: bool,
     is_abandoned: bool,
+    has_begun_to_write: bool,
 }
 
 pub(super) async fn execute(
@@ -72,6 +74,7 @@ pub(super) async fn execute(
     };
     let outcome =
         outcome.unwrap_or_else(|_| execution.fail("Internal error", "The run panicked. This is a bug in hectare."));
+    execution.update_copy().await;
     execution.end(outcome).await;
 }
 
@@ -128,6 +131,7 @@ impl<'a> Execution<'a> {
             trail,
             is_settled: true,
             is_abandoned: false,
+            has_begun_to_write: heritage.is_some(),
             sources,
             diagnostics,
             published_changes,
@@ -142,6 +146,7 @@ impl<'a> Execution<'a> {
         if !matches!(self.job.work, Work::Plan | Work::Query) {
             self.lock().await?;
         }
+        self.check_origin().await?;
         let turn = self.turn().await?;
         self.set_status(Status::Planning);
         let config = self.load()?;
@@ -170,13 +175,20 @@ impl<'a> Execution<'a> {
             self.live.notice(format!("Waiting for the state {}, which is locked by {holder}.", self.live.state));
         }
         let operation = self.job.work.operation().word();
-        let request = LockRequest { operation, who: self.job.signature.clone(), timeout: Duration::MAX };
+        let patience = self.job.submission.lock_timeout_milliseconds.map_or(Duration::MAX, Duration::from_millis);
         let in_turn = async {
-            join_all(self.runs.ahead_of(self.live).iter().map(|earlier| earlier.completed())).await;
-            self.store.lock(&request).await
+            let start = Instant::now();
+            let ahead = self.runs.ahead_of(self.live);
+            if tokio::time::timeout(patience, join_all(ahead.iter().map(|earlier| earlier.completed()))).await.is_err()
+            {
+                let holder = self.runs.states.holder(&self.job.place).unwrap_or_else(|| "an earlier run".into());
+                return Err(StoreError::Locked(format!("the state {} is locked by {holder}", self.live.state)));
+            }
+            let timeout = patience.saturating_sub(start.elapsed());
+            self.store.lock(&LockRequest { operation, who: self.job.signature.clone(), timeout }).await
         };
         let locked = self.unless_cancelled(in_turn).await?;
-        self.check("Cannot lock the state", locked)
+        self.check("Error acquiring the state lock", locked)
     }
 
     async fn turn(&self) -> Step<SemaphorePermit<'a>> {
@@ -223,6 +235,7 @@ impl<'a> Execution<'a> {
         }
         let file = Bytes::from(self.check("Cannot encode the plan", planfile::write(&plan))?);
         let is_usable = !plan.errored && !diagnostics.has_errors();
+        self.note_counts(&plan);
         if is_usable && matches!(self.job.work, Work::PlanAndApply) && !self.live.is_approved() {
             // Before the plan is out, so that an approval can never come too early.
             self.commit_to(Status::AwaitingApproval, Some(file.clone())).await?;
@@ -244,6 +257,8 @@ impl<'a> Execution<'a> {
     async fn apply(&mut self, config: Arc<Config>, (plan, file): (Arc<Plan>, Bytes), current: State) -> Step {
         let room = self.runs.states.check_room(room_needed(&plan, file.len() as u64)).await;
         self.check("Cannot start the apply", room)?;
+        self.note_counts(&plan);
+        self.begin_to_write().await?;
         // A stale plan is about to be refused, which resuming it would not do.
         if plan.prior.revision == current.revision {
             let is_stored =
@@ -295,6 +310,7 @@ impl<'a> Execution<'a> {
         let (state, diagnostics) =
             self.run.import(config, self.job.inputs.clone(), state, addr.clone(), id.into()).await;
         self.absorb(diagnostics)?;
+        self.begin_to_write().await?;
         let saved = commit(self.store.as_ref(), state.ok_or(Halt)?).await;
         self.check("Cannot save the state", saved).map(drop)
     }
@@ -347,6 +363,11 @@ impl<'a> Execution<'a> {
             () = self.live.cancelled(1) => Err(Halt),
             done = work => Ok(done),
         }
+    }
+
+    fn note_counts(&self, plan: &Plan) {
+        let counts = (!plan.errored).then(|| hectare_render::plan::totals(plan).into());
+        self.live.describe(|info| info.planned = counts);
     }
 
     fn set_status(&self, status: Status) {

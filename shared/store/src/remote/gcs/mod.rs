@@ -221,7 +221,7 @@ fn key_headers(key: &[u8]) -> Headers {
 }
 
 /// The peers clean the prefix as a path.
-fn folder(prefix: &str) -> String {
+pub fn folder(prefix: &str) -> String {
     let mut parts = Vec::new();
     for part in prefix.split('/').filter(|part| !matches!(*part, "" | ".")) {
         if part == ".." && parts.last().is_some_and(|last| *last != "..") {

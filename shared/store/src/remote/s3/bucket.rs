@@ -11,7 +11,7 @@ use crate::Settings;
 use crate::remote::client::{
     Answer, Headers, Request, base64, decode_key, escape, escape_path, headers, md5, xml_error,
 };
-use crate::remote::{Objects, Result};
+use crate::remote::{Objects, Result, Version};
 
 pub struct Bucket {
     pub name: String,
@@ -54,9 +54,29 @@ impl Bucket {
         Ok(Bucket { name, client: session.client("s3", xml_error), url, custom_endpoint, on_read, on_write })
     }
 
-    pub async fn put_json(&self, key: &str, content: Bytes, tags: &Headers) -> Result<()> {
-        let request = self.writing(key, "application/json", content).headers(tags);
-        self.send("write", key, request).await?.success().map(drop)
+    /// False if the object no longer has the version `old`.
+    pub async fn put_json(&self, key: &str, content: Bytes, tags: &Headers, old: &Version) -> Result<bool> {
+        let plain = || self.writing(key, "application/json", content.clone()).headers(tags);
+        let conditional = match old {
+            Version::Absent => plain().header("if-none-match", "*"),
+            Version::Tagged(tag) => plain().header("if-match", tag),
+            Version::Unknown => return self.send("write", key, plain()).await?.success().map(|_| true),
+        };
+        let answer = self.send("write", key, conditional).await?;
+        match answer.status {
+            StatusCode::PRECONDITION_FAILED | StatusCode::CONFLICT => Ok(false),
+            // Not every service that speaks S3 has conditional writes.
+            StatusCode::NOT_IMPLEMENTED => self.send("write", key, plain()).await?.success().map(|_| true),
+            _ => answer.success().map(|_| true),
+        }
+    }
+
+    pub async fn version(&self, key: &str) -> Result<Version> {
+        let answer = self.send("read", key, self.request(Method::HEAD, key).headers(&self.on_read)).await?;
+        if answer.status == StatusCode::NOT_FOUND {
+            return Ok(Version::Absent);
+        }
+        Ok(answer.success()?.header("etag").map_or(Version::Unknown, |tag| Version::Tagged(tag.into())))
     }
 
     /// False if the object exists, or another is making it.

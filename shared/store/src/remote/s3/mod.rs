@@ -15,7 +15,7 @@ use self::bucket::Bucket;
 use self::dynamodb::Table;
 use self::session::Session;
 use super::client::{Headers, check_object_name, escape, headers, is_dots, md5};
-use super::{Locking, Objects, Result, Service, Unlocking};
+use super::{Locking, Objects, Result, Service, Unlocking, Version};
 use crate::lock_info::LockInfo;
 use crate::{BackendKind, DEFAULT_WORKSPACE, Settings, StoreError};
 
@@ -143,14 +143,24 @@ impl Service for S3 {
         }
     }
 
+    async fn write(&self, workspace: &str, state: Bytes, lock: Option<&LockInfo>) -> Result<()> {
+        self.replace(workspace, state, lock, &Version::Unknown).await.map(drop)
+    }
+
+    async fn version(&self, workspace: &str) -> Result<Version> {
+        self.bucket.version(&self.key(workspace)).await
+    }
+
     /// Everyone takes a state with no digest, and nobody one with a wrong digest: so the old one goes first.
-    async fn write(&self, workspace: &str, state: Bytes, _: Option<&LockInfo>) -> Result<()> {
+    async fn replace(&self, workspace: &str, state: Bytes, _: Option<&LockInfo>, old: &Version) -> Result<bool> {
         let (key, path) = (self.key(workspace), self.path(workspace));
-        let Some(table) = &self.table else { return self.bucket.put_json(&key, state, &self.state_tags).await };
+        let Some(table) = &self.table else { return self.bucket.put_json(&key, state, &self.state_tags, old).await };
         let digest = hex::encode(md5(&state));
         table.delete_digest(&path).await?;
-        self.bucket.put_json(&key, state, &self.state_tags).await?;
-        table.put_digest(&path, &digest).await
+        if !self.bucket.put_json(&key, state, &self.state_tags, old).await? {
+            return Ok(false);
+        }
+        table.put_digest(&path, &digest).await.map(|()| true)
     }
 
     async fn delete_workspace(&self, workspace: &str) -> Result<()> {

@@ -1,0 +1,187 @@
+//! A root module as a cluster knows it: by its origin, which is where its state would be without the cluster.
+
+use std::path::{Component, Path, PathBuf};
+
+use hectare_config::is_config_file;
+use hectare_lang::Diagnostics;
+use hectare_proto::cluster::{Origin, RemotePlace};
+use hectare_store::{BackendKind, Settings};
+use serde::{Deserialize, Serialize};
+
+use super::{BACKEND, no_name, setting};
+use crate::backend::Place;
+use crate::commands::Context;
+use crate::failure::{Failure, Outcome, failed};
+use crate::project::{DEFAULT_WORKSPACE, Project};
+
+/// Terragrunt runs a unit in a folder below this one, whose name depends on the machine.
+const TERRAGRUNT_CACHE: &str = ".terragrunt-cache";
+/// Enough to know a root by.
+const MOST_BLOCKS: usize = 200;
+
+#[derive(Clone)]
+pub struct Root {
+    pub identity: Identity,
+    /// Or why they cannot be used. With the cluster's own backend block, they are those from before that block.
+    settings: Result<Settings, Diagnostics>,
+    data: PathBuf,
+}
+
+/// The fields of `Origin` that all workspaces share. A saved plan holds them.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Identity {
+    kind: String,
+    address: String,
+    folder: String,
+    file: String,
+    blocks: Vec<String>,
+    is_in_repository: bool,
+}
+
+impl Root {
+    /// `own_name` is the one in a `backend "etcd"` block.
+    pub fn new(context: Context, project: &Project, own_name: Option<&str>, settings: Outcome<Settings>) -> Root {
+        let module = &project.config.root().module;
+        let folder = Folder::of(Path::new(&context.workdir.root));
+        let blocks = module.resources.keys().map(ToString::to_string);
+        let blocks = blocks.chain(module.calls.keys().map(|name| format!("module.{name}")));
+        let mut identity = Identity {
+            kind: module.backend.as_ref().map_or("local".into(), |block| block.kind.to_string()),
+            folder: folder.describe(&folder.path),
+            blocks: blocks.take(MOST_BLOCKS).collect(),
+            is_in_repository: folder.repository.is_some(),
+            ..Identity::default()
+        };
+        let settings = settings.map(|settings| settings.pinned()).map_err(|failure| failure.0);
+        match (own_name, &settings) {
+            // A block without a name tells no roots apart, so their folders must.
+            (Some(""), _) => {}
+            (Some(name), _) => identity.address = format!("{BACKEND}/{name}"),
+            (None, Ok(settings)) => {
+                identity.kind = settings.kind().name().into();
+                identity.address = settings.remote_address(DEFAULT_WORKSPACE).map(|it| it.root).unwrap_or_default();
+                identity.file = folder.state_files(settings);
+            }
+            (None, Err(_)) => {}
+        }
+        Root { identity, settings, data: context.workdir.data.clone() }
+    }
+
+    pub fn of_plan(context: Context, identity: Identity, settings: Option<Settings>) -> Root {
+        let unknown = || failed("Cannot apply this plan", "It does not say where its state is from.").0;
+        let settings = settings.map(|settings| settings.pinned()).ok_or_else(unknown);
+        Root { identity, settings, data: context.workdir.data.clone() }
+    }
+
+    /// The name that the backend's address gives.
+    pub fn derived_name(&self) -> Outcome<String> {
+        match self.settings()?.remote_address(DEFAULT_WORKSPACE) {
+            Some(address) => Ok(address.name),
+            None => Err(self.place().err().unwrap_or_else(no_name)),
+        }
+    }
+
+    pub fn has_own_block(&self) -> bool {
+        self.identity.kind == BACKEND
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.settings.as_ref().is_ok_and(|settings| settings.kind() == BackendKind::Local)
+    }
+
+    /// Whether the settings say where the states would be.
+    pub fn is_known(&self) -> bool {
+        self.is_local() || self.settings.as_ref().is_ok_and(|it| it.remote_address(DEFAULT_WORKSPACE).is_some())
+    }
+
+    pub fn settings(&self) -> Outcome<&Settings> {
+        self.settings.as_ref().map_err(|diagnostics| Failure(diagnostics.clone()))
+    }
+
+    pub fn place(&self) -> Outcome<Place> {
+        Place::with_data(self.settings()?, &self.data)
+            .map_err(|failure| failure.hint("`hectare init -backend-config` adds to the block"))
+    }
+
+    /// What a run says of itself. A root with the cluster's own block leaves any copy as it is set up.
+    pub fn origin(&self, workspace: &str) -> Origin {
+        let origin = self.origin_with_place(workspace);
+        if self.has_own_block() { Origin { place: None, ..origin } } else { origin }
+    }
+
+    pub fn origin_with_place(&self, workspace: &str) -> Origin {
+        let Identity { kind, address, folder, file, blocks, is_in_repository } = self.identity.clone();
+        let place = self.settings.as_ref().ok().and_then(|settings| {
+            Some(RemotePlace {
+                object: settings.remote_address(workspace)?.object,
+                settings: serde_json::to_string(&settings.without_secrets()).ok()?,
+                needed: settings.needed_secrets(),
+                coordinator: coordinator(),
+                has_lock: settings.has_lasting_lock(),
+            })
+        });
+        Origin { kind, address, folder, file, blocks, is_in_repository, place }
+    }
+
+    /// The settings as JSON, if some of them are too secret to store.
+    pub fn secret_settings(&self) -> String {
+        let secret = self.settings.as_ref().ok().filter(|settings| !settings.secrets().is_empty());
+        secret.and_then(|settings| serde_json::to_string(settings).ok()).unwrap_or_default()
+    }
+}
+
+/// The coordinators' URLs, without any login.
+pub fn coordinator() -> String {
+    let urls = setting("HECTARE_COORDINATOR").unwrap_or_default();
+    let without_login = |url: &str| match url.split_once("://").zip(url.rsplit_once('@')) {
+        Some(((scheme, _), (_, host))) => format!("{scheme}://{host}"),
+        None => url.to_owned(),
+    };
+    urls.split(',').map(without_login).collect::<Vec<_>>().join(",")
+}
+
+/// A folder with no configuration is no root, so from there a state command may name any state.
+pub fn is_root_here() -> bool {
+    let has_text = |entry: &std::fs::DirEntry| std::fs::read(entry.path()).is_ok_and(|it| !it.trim_ascii().is_empty());
+    let mut entries = std::fs::read_dir(".").into_iter().flatten().flatten();
+    entries.any(|entry| {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        is_config_file(&name) && !name.ends_with(".hcl") && has_text(&entry)
+    })
+}
+
+/// A root's folder, which under Terragrunt is the unit's.
+struct Folder {
+    path: PathBuf,
+    repository: Option<PathBuf>,
+}
+
+impl Folder {
+    fn of(root: &Path) -> Folder {
+        let path: PathBuf =
+            root.components().take_while(|part| *part != Component::Normal(TERRAGRUNT_CACHE.as_ref())).collect();
+        let repository = path.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned);
+        Folder { path, repository }
+    }
+
+    /// The same in every checkout of the repository.
+    fn describe(&self, path: &Path) -> String {
+        match self.repository.as_ref().and_then(|top| path.strip_prefix(top).ok()) {
+            Some(relative) if relative.as_os_str().is_empty() => ".".into(),
+            relative => relative.unwrap_or(path).display().to_string(),
+        }
+    }
+
+    /// The paths that a local backend's settings give, where they are not the usual ones.
+    fn state_files(&self, settings: &Settings) -> String {
+        let describe = |(name, usual): (&str, &str)| {
+            let given = PathBuf::from(settings.text(name)?);
+            let path: PathBuf = given.components().filter(|part| *part != Component::CurDir).collect();
+            let path = path.strip_prefix(&self.path).unwrap_or(&path);
+            (path != Path::new(usual)).then(|| self.describe(path))
+        };
+        let paths = [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")];
+        paths.into_iter().filter_map(describe).collect::<Vec<_>>().join(", ")
+    }
+}
