@@ -2,6 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use hectare_cluster::tree::{repository_of, terragrunt_unit_of};
 use hectare_config::is_config_file;
 use hectare_lang::Diagnostics;
 use hectare_proto::cluster::{Origin, RemotePlace};
@@ -14,8 +15,6 @@ use crate::commands::Context;
 use crate::failure::{Failure, Outcome, failed};
 use crate::project::{DEFAULT_WORKSPACE, Project};
 
-/// Terragrunt runs a unit in a folder below this one, whose name depends on the machine.
-const TERRAGRUNT_CACHE: &str = ".terragrunt-cache";
 /// Enough to know a root by.
 const MOST_BLOCKS: usize = 200;
 
@@ -159,10 +158,7 @@ struct Folder {
 
 impl Folder {
     fn of(root: &Path) -> Folder {
-        let path: PathBuf =
-            root.components().take_while(|part| *part != Component::Normal(TERRAGRUNT_CACHE.as_ref())).collect();
-        let repository = path.ancestors().find(|folder| folder.join(".git").exists()).map(Path::to_owned);
-        Folder { path, repository }
+        Folder { path: terragrunt_unit_of(root).into(), repository: repository_of(root).map(Path::to_owned) }
     }
 
     /// The same in every checkout of the repository.

@@ -34,9 +34,10 @@ fn blobs_are_kept_in_a_bucket_and_collected_there() {
     folder.write("text", "second");
     folder.apply();
     assert_eq!((folder.read("copy").as_str(), cluster.keys("blobs/").len()), ("second", 0));
-    assert!(MOTO.keys("blobs").iter().all(|key| key.starts_with("team/blobs/remote/")));
-    // The module, the lock file, the text, and the last run's list of files and its log.
-    eventually("the rest is collected", || MOTO.keys("blobs").len() == 5);
+    assert!(MOTO.keys("blobs").iter().all(|key| key.starts_with("team/blobs/")));
+    // The module, the lock file, the second text, and the page that lists them.
+    let submitted = || MOTO.keys("blobs").iter().filter(|key| key.contains("/.repository/")).count();
+    eventually("the first text and its page are collected", || submitted() == 4);
     let id = folder.json(&["runs", "list", "-json"])[0]["id"].as_str().unwrap().to_owned();
     assert_says(&folder.ok(&["runs", "logs", &id]), "Creation complete");
 }

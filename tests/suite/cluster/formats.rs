@@ -22,6 +22,9 @@ fn every_etcd_opens_and_its_runs_go_on() {
         check_finished(&cluster, fs::read_to_string(version.join("reader-token")).unwrap());
         check_doubtful(&cluster);
         check_interrupted(&cluster);
+        if !version.ends_with("1") {
+            check_planned(&cluster, version.join("saved.plan").to_str().unwrap());
+        }
     }
 }
 
@@ -60,4 +63,13 @@ fn check_interrupted(cluster: &Cluster) {
     [applying, queued].iter().for_each(|id| drop(folder.ok(&["runs", "logs", "-f", id])));
     folder.ok(&["runs", "pull", applying]);
     assert_eq!((folder.read("steps"), folder.ok(&["output", "-raw", "text"])), ("one\ntwo\n".into(), "queued".into()));
+}
+
+fn check_planned(cluster: &Cluster, plan: &str) {
+    let folder = cluster.folder("planned", "");
+    folder.write("text", "edited");
+    assert!(folder.refused(&["apply", plan]).contains("has changed"));
+    folder.write("text", "planned");
+    folder.ok(&["apply", plan]);
+    assert_eq!(folder.ok(&["output", "-raw", "text"]), "planned");
 }

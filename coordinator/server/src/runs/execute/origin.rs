@@ -2,7 +2,7 @@
 
 use hectare_lang::Diagnostic;
 use hectare_proto::cluster::bind_request::Step as BindStep;
-use hectare_proto::cluster::{DEFAULT_POOL, Secrets, conflict, unguarded};
+use hectare_proto::cluster::{Secrets, conflict, unguarded};
 
 use super::{Execution, Step};
 use crate::origin_copies::Request;
@@ -22,7 +22,7 @@ impl Execution<'_> {
         if !self.may_write() {
             self.warn_of_copy();
         }
-        let pool = job.submission.pool.as_deref().unwrap_or(DEFAULT_POOL);
+        let pool = job.pool();
         if !job.submitter.covers_pool(pool) {
             return Ok(());
         }

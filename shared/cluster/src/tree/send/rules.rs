@@ -118,7 +118,8 @@ impl<'a> Rules<'a> {
                 || mention > Mention::None
                 || self.git().is_some_and(|git| git.would_add(path))
         };
-        let is_tracked = || self.git().or(self.repository.filter(|_| is_chosen())).is_some_and(|git| git.tracks(path));
+        let is_tracked =
+            || self.repository.is_some_and(|git| git.tracks(path)) && (!self.is_repository_too_large || is_chosen());
         Verdict::Withhold(match around.withheld {
             _ if self.choice.variable_files.iter().any(|file| file == path) => Reason::VariableFile,
             Some(Reason::Terraformignore) => Reason::Terraformignore,
