@@ -47,6 +47,12 @@ pub fn read(bytes: &[u8]) -> Result<Plan, PlanFileError> {
     decode::plan(wire::Plan::decode(Bytes::from(message)).map_err(damaged)?)
 }
 
+/// Whether an earlier release wrote it, which cannot read the plans that this one writes.
+pub fn is_of_earlier_release(bytes: &[u8]) -> bool {
+    let version = bytes.strip_prefix(MAGIC).and_then(|rest| rest.first_chunk());
+    version.is_some_and(|version| u32::from_le_bytes(*version) < FORMAT_VERSION)
+}
+
 fn checked_body(bytes: &[u8]) -> Result<&[u8], PlanFileError> {
     let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| match bytes {
         [b'P', b'K', 3, 4, ..] => PlanFileError::Foreign,

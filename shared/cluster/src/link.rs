@@ -12,10 +12,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedSender;
 
-/// Tasks travel in an encoding that has no versions, so both ends must be the same release.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Rises when the frames change between two builds that have the same version.
-pub const PROTOCOL: u32 = 2;
+/// Tasks travel in an encoding that has no versions, so both ends must be the same release. The number after it rises
+/// when the frames change and the release's version does not.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
 
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
 /// After this long without a frame, either end drops the stream.

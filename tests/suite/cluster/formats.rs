@@ -5,7 +5,9 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hectare_tests::cluster::Cluster;
+use hectare_cluster::Dialer;
+use hectare_proto::cluster::Submission;
+use hectare_tests::cluster::{ADMIN_TOKEN, Cluster};
 use hectare_tests::network::run;
 use hectare_tests::repository;
 
@@ -72,4 +74,15 @@ fn check_planned(cluster: &Cluster, plan: &str) {
     folder.write("text", "planned");
     folder.ok(&["apply", plan]);
     assert_eq!(folder.ok(&["output", "-raw", "text"]), "planned");
+}
+
+#[test]
+fn a_submitter_of_the_first_release_is_refused_before_its_run_starts() {
+    let cluster = Cluster::with_workers(0);
+    let request = fs::read(repository("tests/formats/plan/1/saved.plan")).unwrap().into();
+    let refusal = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let connection = Dialer::new(&cluster.settings[0].1, ADMIN_TOKEN).unwrap().connect().await.unwrap();
+        connection.coordinator().submit(Submission { request, ..Submission::default() }).await.unwrap_err()
+    });
+    assert!(refusal.message().contains("upgrade it"), "{refusal}");
 }

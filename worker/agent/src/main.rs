@@ -21,7 +21,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::{Parser, value_parser};
 use hectare_cluster::Dialer;
-use hectare_cluster::link::{PROTOCOL, VERSION};
+use hectare_cluster::link::VERSION;
 use hectare_install::Installer;
 use hectare_proto::cluster::{DEFAULT_POOL, Hello};
 use hectare_runtime::{MemoryBudget, parse_size};
@@ -118,7 +118,6 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let Options { name, pool, slots, .. } = options;
     let hello = Hello {
         version: VERSION.into(),
-        protocol: PROTOCOL,
         makes_mount_namespaces: premises.makes_mount_namespaces,
         name,
         pool,

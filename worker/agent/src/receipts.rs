@@ -7,7 +7,6 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use hectare_cluster::link::VERSION;
 use hectare_cluster::logbook::Logbook;
 use hectare_model::{Outcome, Receipt, Task, TaskId, codec};
 use hectare_proto::cluster::{Bundle, Changes};
@@ -31,7 +30,7 @@ struct Kept {
 impl Receipts {
     /// Receipts have the encoding of one version, so each has its own folder.
     pub fn home(work_dir: &Path) -> PathBuf {
-        work_dir.join("hectare-receipts").join(VERSION)
+        work_dir.join("hectare-receipts").join(env!("CARGO_PKG_VERSION"))
     }
 
     pub fn new(home: &Path, header: Bundle) -> Receipts {

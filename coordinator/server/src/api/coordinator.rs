@@ -52,6 +52,7 @@ impl Coordinator for Api {
 
     async fn submit(&self, request: Request<Submission>) -> Reply<RunInfo> {
         let (caller, submission) = open(request)?;
+        submission::check_release(&submission)?;
         let job = spawn_blocking(|| submission::job(caller, submission)).await.map_err(invalid)??;
         let info = self.parts.runs.clone().submit(job).await?;
         let (state, operation) = (info.state.clone().unwrap_or_default(), info.operation().word());

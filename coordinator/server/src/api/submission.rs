@@ -16,6 +16,18 @@ pub(super) fn role_for(operation: Operation) -> Role {
     if matches!(operation, Operation::Plan | Operation::Query) { Role::Plan } else { Role::Apply }
 }
 
+/// An earlier submitter could not read the run's plan, and does not say which files it has withheld.
+pub(super) fn check_release(submission: &Submission) -> Result<(), Status> {
+    match planfile::is_of_earlier_release(&submission.request)
+        || planfile::is_of_earlier_release(&submission.saved_plan)
+    {
+        true => {
+            Err(Status::failed_precondition("this hectare is older than the coordinator; upgrade it to submit runs"))
+        }
+        false => Ok(()),
+    }
+}
+
 pub fn job(submitter: Arc<Caller>, mut submission: Submission) -> Result<Job, Status> {
     let place = place(&submitter, role_for(submission.operation()), submission.state.clone())?;
     submission.pool.iter().try_for_each(|pool| submitter.require_pool(pool))?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use hectare_cluster::link::{PROTOCOL, SILENCE, VERSION};
+use hectare_cluster::link::{SILENCE, VERSION};
 use hectare_model::{Receipt, codec};
 use hectare_proto::cluster::dispatch_server::Dispatch;
 use hectare_proto::cluster::frame::Body;
@@ -36,11 +36,6 @@ impl Dispatch for Api {
                 hello.version
             );
             return Err(Status::failed_precondition(message));
-        }
-        if hello.protocol != PROTOCOL {
-            return Err(Status::failed_precondition(
-                "the worker is another build than the coordinator; they must be the same",
-            ));
         }
         check_name("worker", &hello.name).and(check_name("pool", &hello.pool)).map_err(invalid)?;
         caller.require_pool(&hello.pool)?;

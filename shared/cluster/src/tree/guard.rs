@@ -153,6 +153,12 @@ impl Guard<'_> {
                 if climbs_out || is_local { Err(listing.refusal(&path, Reason::NotIncluded)) } else { Ok(()) }
             }
             Lookup::Hidden(path, reason) => Err(listing.refusal(&path, reason)),
+            // A bare name is as likely that of a file in another repository, and no setting could lift the refusal.
+            Lookup::Withheld(_, withheld)
+                if withheld.reason() == Reason::VariableFile && !is_local && !text.contains('/') =>
+            {
+                Ok(())
+            }
             Lookup::Withheld(path, withheld) => Err(listing.refusal(&path, withheld.reason())),
             Lookup::Folder(folder) if is_object && is_within(&listing.layout.root, &folder) => {
                 self.folder(&folder, |_, reason| reason == Reason::IgnoredByGit)

@@ -15,6 +15,10 @@ use super::{Layout, MOST_ENTRIES, Pages, Refusal, TooLarge, check_size, inventor
 
 const MOST_LINKS: usize = 40;
 
+/// Configurations name it where they need an empty file, and every machine has it.
+const NULL_DEVICE: &str = "/dev/null";
+static EMPTY_FILE: File = File { mode: 0o666, size: 0, chunks: Vec::new() };
+
 /// A search that finds none of these in `.git` is not looking for git's own files.
 const GIT_SAMPLES: [&str; 6] =
     ["HEAD", "config", "hooks/pre-commit.sample", "objects/00/00", "objects/pack/pack-0.pack", "refs/heads/main"];
@@ -112,6 +116,7 @@ impl Listing {
             Some(Kind::File(file)) => Lookup::File(here, file),
             Some(Kind::Withheld(withheld)) => Lookup::Withheld(here, *withheld),
             Some(Kind::Directory(_) | Kind::Link(_)) => Lookup::Folder(here),
+            None if here == NULL_DEVICE => Lookup::File(here, &EMPTY_FILE),
             None if self.layout.area_of(&here).is_some() => Lookup::Absent(here),
             None if self.absent.iter().any(|absent| is_within(&here, absent)) => Lookup::Absent(here),
             None => Lookup::Hidden(if here.is_empty() { "/".into() } else { here }, Reason::NotIncluded),
@@ -128,6 +133,7 @@ impl Listing {
     /// A withheld file's name is known, so that it exists can be told.
     pub fn kind(&self, path: &str) -> io::Result<FileKind> {
         match self.look_up(path) {
+            Lookup::File(path, _) if path == NULL_DEVICE => Ok(FileKind::Other),
             Lookup::File(..) => Ok(FileKind::File),
             Lookup::Withheld(_, withheld) if withheld.shape() == Shape::File => Ok(FileKind::File),
             Lookup::Folder(_) => Ok(FileKind::Directory),

@@ -97,13 +97,18 @@ impl Layout {
         }
     }
 
-    /// A path as the root module's configuration would write it.
+    /// A path as the `hectare.hcl` of the root module, or of its Terragrunt unit, would write it.
     pub fn show(&self, path: &str) -> String {
-        match self.area_of(&self.root) {
-            Some(area) if is_within(path, area) || is_within(path, parent(area)) && !parent(area).is_empty() => {
-                relative(&self.root, path)
-            }
-            _ => path.into(),
+        let start = terragrunt_unit_of(self.root.as_ref()).to_str().unwrap_or(&self.root);
+        let near = self.area_of(&self.root).map_or("", |area| parent(area).min(start));
+        if !is_within(path, near) || near.is_empty() && self.area_of(path).is_none() {
+            return path.into();
+        }
+        let shown = relative(start, path);
+        // The names of the two folders in Terragrunt's cache differ from machine to machine.
+        match shown.splitn(4, '/').collect::<Vec<_>>()[..] {
+            [cache @ ".terragrunt-cache", _, _, rest] => format!("{cache}/*/*/{rest}"),
+            _ => shown,
         }
     }
 }

@@ -167,10 +167,27 @@ fn secrets_stay_unless_git_tracks_them_or_they_are_named() {
 }
 
 #[test]
+fn under_terragrunt_copies_of_tracked_files_count_and_hints_start_from_the_unit() {
+    let mut submitter = Submitter::tracking(&["modules/app/test.env"]);
+    submitter.write(".gitignore", ".terragrunt-cache\nbuild\n");
+    submitter.shell("mkdir -p build infra/.terragrunt-cache/a; cp -r modules infra/.terragrunt-cache/a/b");
+    submitter.write("infra/.terragrunt-cache/a/b/app/.env", "untracked");
+    let unit = submitter.choice.root.clone();
+    submitter.choice.root += "/.terragrunt-cache/a/b/app";
+    let listing = submitter.listing();
+    assert!(listing.file("test.env").is_ok());
+    let hint = |path: &str| listing.file(path).unwrap_err().to_string().split('"').nth(1).unwrap().to_owned();
+    let hints = [hint(".env"), hint(&format!("{unit}/../build"))];
+    assert_eq!(hints, [".terragrunt-cache/*/*/app/.env", "../build"]);
+    submitter.choice.includes.push(Include::new(&hints[0], &unit, None).unwrap());
+    assert!(submitter.listing().file(".env").is_ok());
+}
+
+#[test]
 fn what_terraformignore_names_or_a_filter_decrypts_stays() {
     let mut submitter = Submitter::tracking(&["docs/a", "infra/notes/a", "vault/a", "infra/vault/a"]);
     submitter.write(".terraformignore", "\u{feff}docs/\r\n");
-    submitter.write("infra/.terraformignore", "notes/\n.terraform/\n");
+    submitter.write("infra/.terraformignore", "notes/\r.terraform/\r");
     submitter.write("infra/.terraform/modules/m/notes/test.key", KEY);
     submitter.write("infra/.terraform/providers/p", "");
     submitter.write(".gitattributes", "**/vault/* filter=crypt\n");
@@ -366,7 +383,11 @@ fn arguments_that_name_withheld_files_are_refused() {
         ("local", serde_json::json!({"filename": format!("{root}/../new/out"), "content": ".env"}), ""),
         ("docker", serde_json::json!({"build": [{"context": "../src"}]}), "../src/node_modules"),
         ("aws", serde_json::json!({"filename": "/elsewhere/fn.zip"}), "/elsewhere/fn.zip"),
-        ("aws", serde_json::json!({"path": "/", "name": ".env", "tags": {"source": "../src"}}), ""),
+        (
+            "aws",
+            serde_json::json!({"path": "/", "source": "/dev/null", "name": ".env", "tags": {"source": "../src"}}),
+            "",
+        ),
         ("local-exec", serde_json::json!({"command": "echo \u{fffd} >>.env"}), ".env"),
         ("local-exec", serde_json::json!({"command": "cd ../src && zip -r x.zip ."}), "../src/node_modules"),
         (

@@ -131,7 +131,9 @@ impl<'a> Contents<'a> {
         match (verdict, kind) {
             (_, kind) if returned.is_some() && digest(&kind) == returned => Ok(kind),
             (Verdict::Withhold(reason), _) => Err(reason),
-            (Verdict::SendUnlessSecret, _) if is_secret => Err(Reason::Secret),
+            (Verdict::SendUnlessSecret, _) if is_secret && !self.rules.is_copy_of_tracked_file(path) => {
+                Err(Reason::Secret)
+            }
             (_, Kind::Link(target)) => self.link(path, target),
             (_, kind) => Ok(kind),
         }

@@ -14,7 +14,6 @@ const TERRAGRUNT_CACHE: &str = ".terragrunt-cache";
 /// What git has said of a work tree. Paths are relative to its top, and each ends with a null byte.
 pub(super) struct Answers {
     top: String,
-    pub git_folder: PathBuf,
     tracked: String,
     /// What a filter other than git-lfs changes on its way out of the history.
     filtered: String,
@@ -44,6 +43,15 @@ pub fn repository_of(folder: &Path) -> Option<&Path> {
     terragrunt_unit_of(folder).ancestors().find(|above| above.parent().is_some() && above.join(".git").exists())
 }
 
+/// Where git keeps the data of the work tree that holds a folder.
+pub(super) fn git_folder_of(folder: &Path) -> Option<PathBuf> {
+    let top = repository_of(folder)?;
+    match top.join(".git") {
+        folder if folder.is_dir() => Some(folder),
+        _ => finish(start(top, &["rev-parse", "--absolute-git-dir"])).map(|line| line.trim_end_matches('\n').into()),
+    }
+}
+
 /// The folder whose Terragrunt cache holds this one; or else, this one.
 pub fn terragrunt_unit_of(folder: &Path) -> &Path {
     folder.ancestors().filter(|above| above.ends_with(TERRAGRUNT_CACHE)).last().and_then(Path::parent).unwrap_or(folder)
@@ -60,17 +68,10 @@ impl Answers {
         let top = repository_of(Path::new(root))?;
         let tracked = start(top, &["ls-files", "-z", "--cached", "--recurse-submodules"]);
         let filters = finish(start(top, &["config", "--name-only", "--get-regexp", r"^filter\..*\.(smudge|process)$"]));
-        let git_folder = match top.join(".git") {
-            folder if folder.is_dir() => Some(folder),
-            _ => {
-                finish(start(top, &["rev-parse", "--absolute-git-dir"])).map(|line| line.trim_end_matches('\n').into())
-            }
-        };
         let tracked = finish(tracked)?;
         let has_filters = filters.is_some_and(|names| names.lines().any(|name| !name.starts_with("filter.lfs.")));
         Some(Answers {
             top: top.to_str()?.into(),
-            git_folder: git_folder?,
             tracked,
             filtered: if has_filters { filtered(top)? } else { String::new() },
             holds_home: home.is_some_and(|home| Path::new(home).starts_with(top)),
@@ -100,6 +101,16 @@ impl Answers {
 impl Repository<'_> {
     pub fn tracks(&self, path: &str) -> bool {
         self.relative(path).is_some_and(|path| self.tracked.contains(path))
+    }
+
+    /// Whether a tracked file has the same name and content.
+    pub fn tracks_same(&self, path: &str) -> bool {
+        let name = Path::new(path).file_name();
+        let mut namesakes = self.tracked.iter().map(Path::new).filter(|tracked| tracked.file_name() == name);
+        let content = |path: &Path| std::fs::read(path).ok();
+        namesakes.any(|tracked| {
+            content(&Path::new(self.top).join(tracked)).is_some_and(|it| Some(it) == content(path.as_ref()))
+        })
     }
 
     pub fn filters(&self, path: &str) -> bool {
@@ -174,5 +185,7 @@ fn start(top: &Path, arguments: &[&str]) -> Option<Child> {
 
 fn finish(git: Option<Child>) -> Option<String> {
     let output = git?.wait_with_output().ok().filter(|output| output.status.success())?;
-    Some(String::from_utf8_lossy(&output.stdout).into_owned())
+    Some(
+        String::from_utf8(output.stdout).unwrap_or_else(|other| String::from_utf8_lossy(other.as_bytes()).into_owned()),
+    )
 }

@@ -20,7 +20,7 @@ pub use include::Include;
 use tokio::task::spawn_blocking;
 
 use self::contents::Contents;
-use self::git::Answers;
+use self::git::{Answers, git_folder_of};
 use self::index::Index;
 use self::rules::Rules;
 use self::upload::Outdated;
@@ -67,17 +67,16 @@ pub async fn send(choice: Choice, depot: &Depot) -> anyhow::Result<Tree> {
 }
 
 pub(super) fn snapshot(choice: &Choice) -> anyhow::Result<Snapshot> {
-    let answers = Answers::get(&choice.root, choice.home.as_deref());
-    let index_place = match &answers {
-        Some(answers) => answers.git_folder.join("hectare-index"),
+    let index_place = match git_folder_of(Path::new(&choice.root)) {
+        Some(folder) => folder.join("hectare-index"),
         None => Path::new(&choice.data).join("cluster-index"),
     };
     let mut index_file = Vec::new();
     let load_index = || {
         index_file = std::fs::read(&index_place).unwrap_or_default();
     };
-    let ((), repository) = rayon::join(load_index, || answers.as_ref().map(Answers::repository));
-    let index = Index::of(&index_file);
+    let (answers, ()) = rayon::join(|| Answers::get(&choice.root, choice.home.as_deref()), load_index);
+    let (repository, index) = rayon::join(|| answers.as_ref().map(Answers::repository), || Index::of(&index_file));
     let rules = Rules::new(choice, repository.as_ref())?;
     let (layout, absent) = rules.layout()?;
     let now = disk::now();

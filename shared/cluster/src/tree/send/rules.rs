@@ -130,9 +130,15 @@ impl<'a> Rules<'a> {
             None if !around.is_own && self.repository.is_some_and(|git| git.filters(path)) => Reason::FilteredByGit,
             None if around.is_installed || is_tracked() => return Verdict::Send,
             None if !is_chosen() => self.why_not_chosen(path),
-            None if has_secret_name(name) => Reason::Secret,
-            None => return Verdict::SendUnlessSecret,
+            None if !has_secret_name(name) => return Verdict::SendUnlessSecret,
+            None if self.is_copy_of_tracked_file(path) => return Verdict::Send,
+            None => Reason::Secret,
         })
+    }
+
+    /// Terragrunt runs in a copy of the unit and of its source, where git tracks nothing.
+    pub fn is_copy_of_tracked_file(&self, path: &str) -> bool {
+        terragrunt_download_of(Path::new(path)).is_some() && self.repository.is_some_and(|git| git.tracks_same(path))
     }
 
     fn is_tool_data(&self, path: &str, name: &str) -> bool {
@@ -194,10 +200,11 @@ fn read_terraformignore(folder: &str) -> anyhow::Result<Gitignore> {
     let file = Path::new(folder).join(".terraformignore");
     let read = || {
         let mut rules = GitignoreBuilder::new(folder);
-        if let Some(error) = file.exists().then(|| rules.add(&file)).flatten() {
-            return Err(error);
+        let text = if file.exists() { std::fs::read_to_string(&file)? } else { String::new() };
+        for line in text.trim_start_matches('\u{feff}').split(['\n', '\r']) {
+            rules.add_line(None, line)?;
         }
-        rules.build()
+        anyhow::Ok(rules.build()?)
     };
     read().with_context(|| format!("cannot read {}", file.display()))
 }
