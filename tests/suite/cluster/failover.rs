@@ -67,7 +67,7 @@ fn a_receipt_on_disk_settles_a_doubt_after_worker_and_coordinator_have_died() {
     eventually("the object is made", || cloud.objects().len() == 1);
     cluster.kill_coordinator();
     cloud.release();
-    let home = cluster.path("w1/hectare-receipts").join(hectare_cluster::link::VERSION);
+    let home = cluster.path("w1/hectare-receipts").join(env!("CARGO_PKG_VERSION"));
     let files =
         || home.read_dir().unwrap().flat_map(|run| run.unwrap().path().read_dir().into_iter().flatten().flatten());
     eventually("the receipt is written", || {

@@ -179,8 +179,14 @@ fn a_withheld_file_is_never_taken_for_absent() {
 
     repository.set_main("output \"a\" { value = false ? file(\"../../ignored/flag\") : \"other\" }");
     repository.ok(&["plan"]);
+    repository.set_main("output \"a\" { value = timestamp() == \"\" ? file(\"../../ignored/flag\") : \"other\" }");
+    assert!(repository.refused(&["plan"]).contains("is not sent"));
     repository.set_main("output \"a\" { value = can(file(sensitive(\"/hunter2\"))) }");
-    assert!(!repository.refused(&["plan", "-json"]).contains("hunter2"));
+    let events = repository.run(&["plan", "-json"]).stdout;
+    let errors: Vec<_> =
+        events.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok()).collect();
+    let detail = errors.iter().find_map(|event| event["diagnostic"]["detail"].as_str()).unwrap();
+    assert!(detail.contains("a sensitive path") && !detail.contains("hunter2"), "{detail}");
 }
 
 #[test]
@@ -232,7 +238,7 @@ const PACKAGE: &str = r#"
     }
     resource "terraform_data" "upload" {
       input = file("../../config.yaml")
-      provisioner "local-exec" { command = "../../upload ${data.archive_file.code.output_sha256}" }
+      provisioner "local-exec" { command = "../../upload ${data.archive_file.code.output_sha256} ../../src" }
     }"#;
 
 #[test]
@@ -253,6 +259,9 @@ fn a_saved_plan_applies_with_its_own_files_or_not_at_all() {
     std::fs::rename(other.0.path().join("upload"), cluster.path("upload")).unwrap();
     assert!(other.refused(&["apply", &saved]).contains("upload\", which is not here"));
     std::fs::rename(cluster.path("upload"), other.0.path().join("upload")).unwrap();
+    other.0.write("src/ignored", "");
+    assert!(other.refused(&["apply", &saved]).contains("\"../../src/ignored\" is not sent"));
+    std::fs::remove_file(other.0.path().join("src/ignored")).unwrap();
     other.ok(&["apply", &saved]);
 
     planner.0.write("src/a", "next");

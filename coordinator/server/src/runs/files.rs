@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
-use hectare_cluster::tree::{Guard, Listing, Mounts, Pages, chunks_of, digest};
+use hectare_cluster::tree::{Guard, Listing, Mounts, Needs, Pages, chunks_of, digest};
 use hectare_lang::functions::{FileKind, Pattern};
 use hectare_model::Finding;
 use hectare_model::paths::{PathGuard, Recipient};
@@ -164,11 +164,10 @@ impl RunFiles {
         self.sent_chunks.get_or_init(|| named.chain(self.pages.keys()).cloned().collect()).contains(hash)
     }
 
-    /// Gives the files that the configuration needs.
-    fn guard(&self, recipient: Recipient, config: &Value) -> Result<Vec<String>, Box<Finding>> {
+    fn guard(&self, recipient: Recipient, config: &Value) -> Result<Needs, Box<Finding>> {
         let arguments = recipient.path_arguments(config);
         if arguments.is_empty() {
-            return Ok(Vec::new());
+            return Ok(Needs::default());
         }
         let mounts = match lock(&self.pools_without_namespaces).contains(recipient.pool().unwrap_or(&self.pool)) {
             true => Mounts::Elsewhere,
@@ -259,8 +258,9 @@ impl PathGuard for RunFiles {
     }
 
     fn rely_on(&self, recipient: Recipient, config: &Value) {
-        for path in self.guard(recipient, config).unwrap_or_default() {
-            lock(&self.dependencies).add(Reliance::Argument, &path, "");
-        }
+        let needs = self.guard(recipient, config).unwrap_or_default();
+        let mut dependencies = lock(&self.dependencies);
+        needs.files.iter().for_each(|path| dependencies.add(Reliance::Argument, path, ""));
+        needs.named.iter().for_each(|path| dependencies.add(Reliance::NotWithheld, path, ""));
     }
 }

@@ -12,7 +12,7 @@ use hectare_proto::cluster::entry::Kind;
 use hectare_proto::cluster::plan_files::Dependency;
 use hectare_proto::cluster::plan_files::dependency::Kind as Reliance;
 
-/// Each has a path and a pattern. A path that was not found is never noted: it may be a secret, given in place of one.
+/// Each has a path and a pattern. A path that a function did not find is never noted: it may be a secret.
 #[derive(Default)]
 pub(super) struct Dependencies(BTreeSet<(Reliance, String, String)>);
 
@@ -43,11 +43,11 @@ pub(super) fn compare(listing: &Listing, dependencies: &[Dependency]) -> Result<
     let Some(other) = dependencies.iter().find(|it| observe(listing, it).as_ref() != Some(&it.digest)) else {
         return Ok(());
     };
-    Err(match listing.look_up(&other.path) {
-        Lookup::Withheld(path, withheld) => Mismatch::Withheld(listing.refusal(&path, withheld.reason())),
-        Lookup::Hidden(path, reason) => Mismatch::Withheld(listing.refusal(&path, reason)),
-        Lookup::Absent(_) | Lookup::Broken(_) => Mismatch::Missing(other.path.clone()),
-        Lookup::File(..) | Lookup::Folder(_) => Mismatch::Changed(other.path.clone()),
+    Err(match (listing.incompleteness(&other.path), listing.look_up(&other.path)) {
+        (_, Lookup::Folder(_)) if other.kind() == Reliance::Matches => Mismatch::Changed(other.path.clone()),
+        (Some(refusal), _) => Mismatch::Withheld(refusal),
+        (None, Lookup::File(..) | Lookup::Folder(_)) => Mismatch::Changed(other.path.clone()),
+        (None, _) => Mismatch::Missing(other.path.clone()),
     })
 }
 
@@ -79,6 +79,7 @@ fn observe(listing: &Listing, dependency: &Dependency) -> Option<Bytes> {
         Reliance::Content => digest(&Kind::File(listing.file(path).ok()?.1.clone())),
         Reliance::Existence => listing.kind(path).ok().map(|_| Bytes::new()),
         Reliance::Argument => listing.file(path).ok().map(|_| Bytes::new()),
+        Reliance::NotWithheld => listing.incompleteness(path).is_none().then(Bytes::new),
         Reliance::Matches => {
             let names = listing.search(path, &Pattern::new(&dependency.pattern)?).ok()?;
             Some(chunks::hash(names.join("\0").as_bytes()))

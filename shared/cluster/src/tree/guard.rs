@@ -47,6 +47,15 @@ pub struct Guard<'a> {
     pub files_with_paths: &'a mut HashSet<String>,
 }
 
+/// What some arguments rely on, as paths from the root module's folder.
+#[derive(Default)]
+pub struct Needs {
+    /// Files that they are sure to read.
+    pub files: Vec<String>,
+    /// All that they may mean as a path, whether or not anything is there.
+    pub named: Vec<String>,
+}
+
 /// Where the workers that may get a task have the run's files.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Mounts {
@@ -55,32 +64,32 @@ pub enum Mounts {
 }
 
 impl Guard<'_> {
-    /// Gives the files that the arguments are sure to need, as paths from the root module's folder.
-    pub fn check(&mut self, arguments: &[PathArgument]) -> Result<Vec<String>, Box<Finding>> {
+    pub fn check(&mut self, arguments: &[PathArgument]) -> Result<Needs, Box<Finding>> {
         let working_directory = arguments.iter().find(|argument| argument.usage == Usage::WorkingDirectory);
         let start = working_directory.map_or(".", |argument| argument.text);
-        let mut needed = Vec::new();
+        let mut needs = Needs::default();
         for argument in arguments {
             if self.needs_mount_namespace(argument) {
                 return Err(argument.needs_mount_namespace().into());
             }
             self.check_paths_inside(argument, start)?;
+            // What is needed goes into the plan's file, and may be shown.
+            let needed = if argument.is_secret { &mut Needs::default() } else { &mut needs };
+            if argument.usage != Usage::Command {
+                needed.named.push(argument.text.into());
+            }
             let checked = match argument.usage {
-                Usage::Command => self.command(argument.text, start, &mut needed),
-                Usage::Guess => self.guess(argument, &mut needed),
+                Usage::Command => self.command(argument.text, start, needed),
+                Usage::Guess => self.guess(argument, needed),
                 // The folder of a path that is not known yet may hold more than it will need.
                 _ if argument.text.contains(UNKNOWN_PART) => {
-                    self.path(known_part(argument.text), Usage::WorkingDirectory, &mut needed)
+                    self.path(known_part(argument.text), Usage::WorkingDirectory, needed)
                 }
-                usage => self.path(argument.text, usage, &mut needed),
+                usage => self.path(argument.text, usage, needed),
             };
-            if argument.is_secret {
-                // They go into the plan's file, and may be shown.
-                needed.clear();
-            }
             checked.map_err(|refusal| finding(argument, &refusal))?;
         }
-        Ok(needed)
+        Ok(needs)
     }
 
     fn needs_mount_namespace(&self, argument: &PathArgument) -> bool {
@@ -117,7 +126,7 @@ impl Guard<'_> {
     }
 
     /// For an argument that is known to be a path.
-    fn path(&self, path: &str, usage: Usage, needed: &mut Vec<String>) -> Result<(), Refusal> {
+    fn path(&self, path: &str, usage: Usage, needed: &mut Needs) -> Result<(), Refusal> {
         let listing = self.listing;
         if matches!(self.recipient, Recipient::Provisioner(_)) && path.starts_with("~/") {
             return Err(Refusal { path: path.into(), reason: Reason::NotIncluded });
@@ -134,7 +143,7 @@ impl Guard<'_> {
                 self.folder(&folder, |path, _| !is_excluded(&excluded, &path[folder.len() + 1..]))
             }
             Lookup::File(..) if usage == Usage::Input => {
-                needed.push(path.into());
+                needed.files.push(path.into());
                 Ok(())
             }
             _ => Ok(()),
@@ -142,7 +151,7 @@ impl Guard<'_> {
     }
 
     /// For an argument of a provider that we do not know. It is refused only on good evidence.
-    fn guess(&self, argument: &PathArgument, needed: &mut Vec<String>) -> Result<(), Refusal> {
+    fn guess(&self, argument: &PathArgument, needed: &mut Needs) -> Result<(), Refusal> {
         let (listing, text) = (self.listing, argument.text);
         let is_object = matches!(self.recipient, Recipient::Object(_));
         let is_local = is_object
@@ -165,7 +174,7 @@ impl Guard<'_> {
             }
             Lookup::Folder(folder) if is_object => self.folder(&folder, |_, reason| reason != Reason::ToolData),
             Lookup::File(..) if is_local => {
-                needed.push(text.into());
+                needed.files.push(text.into());
                 Ok(())
             }
             _ => Ok(()),
@@ -173,10 +182,10 @@ impl Guard<'_> {
     }
 
     /// Looks at each word as a path from `start`, or from where the last `cd` went.
-    fn command(&self, text: &str, start: &str, needed: &mut Vec<String>) -> Result<(), Refusal> {
+    fn command(&self, text: &str, start: &str, needed: &mut Needs) -> Result<(), Refusal> {
         let mut folder = Some(start.to_owned()).filter(|start| known_part(start) == start);
         let mut previous = "";
-        for (position, word) in words(text).enumerate() {
+        for word in words(text) {
             let known = known_part(word);
             let path = match &folder {
                 _ if known.starts_with('/') => Some(known.to_owned()),
@@ -190,9 +199,11 @@ impl Guard<'_> {
                 folder.iter().try_for_each(|folder| self.git_history(folder))?;
             } else if let Some(path) = path.filter(|_| word != "..") {
                 let usage = if known == word { Usage::Input } else { Usage::WorkingDirectory };
-                if self.word(&path, usage)? && position == 0 && word.contains('/') {
-                    needed.push(path);
+                let is_program = word.contains('/') && text.trim_start().starts_with(word);
+                if self.word(&path, usage)? && is_program {
+                    needed.files.push(path.clone());
                 }
+                needed.named.push(path);
             }
             previous = word;
         }
@@ -236,10 +247,14 @@ impl Guard<'_> {
     }
 }
 
+/// The words of a shell's command that may be paths, roughly. Comments and what `echo` prints are prose.
 fn words(command: &str) -> impl Iterator<Item = &str> {
-    let is_separator = |c: char| c.is_whitespace() || ";|&<>()\"'`=,\\".contains(c);
     let lines = command.lines().filter(|line| !line.trim_start().starts_with('#'));
-    lines.flat_map(move |line| line.split(is_separator)).filter(|word| !word.is_empty())
+    let parts = lines.flat_map(|line| line.split([';', '|', '&', '<', '>', '(', ')', '`']));
+    let parts = parts.filter(|part| !matches!(part.split_whitespace().next(), Some("echo" | "printf")));
+    parts
+        .flat_map(|part| part.split(|c: char| c.is_whitespace() || "\"'=,\\".contains(c)))
+        .filter(|word| !word.is_empty())
 }
 
 /// The provider skips a folder that matches, and takes `a/**` to match `a`.

@@ -164,6 +164,20 @@ impl Listing {
         })
     }
 
+    /// Why a program would not find all that the submitter has at a path. The root and the folders above it always hold
+    /// something withheld, and so does one with a tool's data, so those do not count.
+    pub fn incompleteness(&self, path: &str) -> Option<Refusal> {
+        match self.look_up(path) {
+            Lookup::Withheld(path, withheld) => Some(self.refusal(&path, withheld.reason())),
+            Lookup::Hidden(path, reason) => Some(self.refusal(&path, reason)),
+            Lookup::Folder(folder) if !is_within(&self.layout.root, &folder) => {
+                let (path, reason) = self.withheld_below(&folder).find(|(_, reason)| *reason != Reason::ToolData)?;
+                Some(self.refusal(path, reason))
+            }
+            _ => None,
+        }
+    }
+
     pub fn refusal(&self, path: &str, reason: Reason) -> Refusal {
         Refusal { path: self.layout.show(path), reason }
     }

@@ -19,7 +19,7 @@ mod withheld;
 
 use anyhow::ensure;
 use bytes::Bytes;
-pub use guard::{Guard, Mounts};
+pub use guard::{Guard, Mounts, Needs};
 use hectare_lang::functions::clean_path;
 pub use hectare_model::paths::is_within;
 use hectare_proto::cluster::entry::Kind;

@@ -138,6 +138,8 @@ fn the_tree_is_what_git_has_or_would_add_and_the_roots_own_folder() {
     assert_eq!(submitter.reasons(["config/a.yaml", "config/new.yaml", "infra/build/out"]), [None; 3]);
     assert_eq!(submitter.reasons(["build/out", "build/none", "config/a.log"]), [Some(Reason::IgnoredByGit); 3]);
     assert_eq!(submitter.reasons(["../outside", ".git/config"]), [Some(Reason::NotIncluded), Some(Reason::ToolData)]);
+    submitter.shell("mkdir config/build");
+    assert_eq!(submitter.listing().kind("../config/build/none").unwrap_err().kind(), ErrorKind::NotFound);
     assert_eq!(submitter.listing().kind("../config/none").unwrap_err().kind(), ErrorKind::NotFound);
 
     fs::remove_dir_all(submitter.top.join(".git")).unwrap();
@@ -155,10 +157,21 @@ fn secrets_stay_unless_git_tracks_them_or_they_are_named() {
     submitter.write("infra/account.json", &serde_json::json!({"private_key": KEY}).to_string());
     submitter.write("infra/copy.json", "\u{feff}{\r\n \"version\": 4, \"lineage\": \"a\"}");
     submitter.write("infra/out", "hectare plan\n\u{2}");
+    submitter.write("infra/old", r#"{"version":4,"serial":1,"resources":[]}"#);
+    submitter.write("infra/prod.hcl", "bucket = \"b\"\r\nsecret_key = \"k\"");
+    submitter.write("infra/cli", "credentials \"example.com\" {\n  token = \"t\"\n}");
     submitter.write("infra/ca.pem", "-----BEGIN CERTIFICATE-----\nMIIE");
     assert_eq!(submitter.reasons(by_name), [Some(Reason::Secret); 6]);
-    let by_content = ["infra/deploy", "infra/account.json", "infra/copy.json", "infra/out"];
-    assert_eq!(submitter.reasons(by_content), [Some(Reason::Secret); 4]);
+    let by_content = [
+        "infra/deploy",
+        "infra/account.json",
+        "infra/copy.json",
+        "infra/out",
+        "infra/old",
+        "infra/prod.hcl",
+        "infra/cli",
+    ];
+    assert_eq!(submitter.reasons(by_content), [Some(Reason::Secret); 7]);
     assert_eq!(submitter.reasons(["tracked.tfvars", ".env.example", "infra/ca.pem"]), [None; 3]);
 
     ["..", "../**", "deploy", "*.tfvars"].iter().for_each(|item| submitter.include(item));
@@ -170,7 +183,8 @@ fn secrets_stay_unless_git_tracks_them_or_they_are_named() {
 fn under_terragrunt_copies_of_tracked_files_count_and_hints_start_from_the_unit() {
     let mut submitter = Submitter::tracking(&["modules/app/test.env"]);
     submitter.write(".gitignore", ".terragrunt-cache\nbuild\n");
-    submitter.shell("mkdir -p build infra/.terragrunt-cache/a; cp -r modules infra/.terragrunt-cache/a/b");
+    submitter
+        .shell("mkdir -p build infra/.terragrunt-cache/a; touch build/out; cp -r modules infra/.terragrunt-cache/a/b");
     submitter.write("infra/.terragrunt-cache/a/b/app/.env", "untracked");
     let unit = submitter.choice.root.clone();
     submitter.choice.root += "/.terragrunt-cache/a/b/app";
@@ -333,8 +347,12 @@ fn nothing_is_written_outside_the_areas() {
 #[test]
 fn a_worker_notices_a_look_for_a_withheld_file() {
     let mut submitter = Submitter::tracking(&[]);
-    submitter.write("infra/.env", "secret");
+    ["infra/.env", "infra/.terraform/providers/p", "infra/.terraform/environment"]
+        .iter()
+        .for_each(|it| submitter.write(it, "text"));
     let copy = submitter.worker();
+    shell(&copy.root(), "test -f .terraform/environment -a ! -d .terraform/providers/p");
+    assert!(copy.take_withheld_reads().unwrap().is_empty());
     shell(&copy.root(), "ls -la >/dev/null; find .. -type f >/dev/null");
     assert!(copy.take_withheld_reads().unwrap().is_empty());
     shell(&copy.root(), "test ! -f .env; ! echo x 2>/dev/null >> .env");
@@ -397,7 +415,11 @@ fn arguments_that_name_withheld_files_are_refused() {
         ),
         ("local-exec", serde_json::json!({"command": "../../tools/run"}), "../../tools/run"),
         ("local-exec", serde_json::json!({"command": "echo $(git rev-parse HEAD)"}), "../.git"),
-        ("local-exec", serde_json::json!({"command": "# not .env\n/bin/sh ../scripts/run.sh . .. $X/.env"}), ""),
+        (
+            "local-exec",
+            serde_json::json!({"command": "# not .env\necho no .env; /bin/sh ../scripts/run.sh . .. $X/.env"}),
+            "",
+        ),
     ];
     for (owner, config, named) in cases {
         let detail = refusal(owner, Mounts::AtSubmittersPaths, config.clone());

@@ -98,7 +98,7 @@ impl Evaluator<'_> {
     }
 
     /// Reports those of an attempt's errors that may not be caught, and says whether there are any.
-    fn pass_on_withheld(&mut self, errors: &[Diagnostic]) -> bool {
+    pub(super) fn pass_on_withheld(&mut self, errors: &[Diagnostic]) -> bool {
         let known = self.errors.len();
         self.errors.extend(errors.iter().filter(|error| error.is_withheld).cloned());
         self.errors.len() > known

@@ -3,6 +3,7 @@
 use hectare_value::{Bound, Marks, Refinements, Type, Value, convert, unify};
 
 use super::Evaluator;
+use crate::functions::Phase;
 use crate::{Diagnostic, Expr};
 
 impl Evaluator<'_> {
@@ -10,8 +11,8 @@ impl Evaluator<'_> {
         let mut marks = Marks::NONE;
         let test = self.primitive(condition, &Type::Bool, "Invalid condition", &mut marks);
         let choice = test.as_ref().and_then(Value::as_bool);
-        let first = if choice == Some(true) { self.value(yes) } else { self.attempt(yes).0 };
-        let second = if choice == Some(false) { self.value(no) } else { self.attempt(no).0 };
+        let first = if choice == Some(true) { self.value(yes) } else { self.unchosen(yes, choice) };
+        let second = if choice == Some(false) { self.value(no) } else { self.unchosen(no, choice) };
         marks |= first.marks() | second.marks();
         let Some(ty) = result_type(&first, &second) else {
             return self.inconsistent(yes, no, &first, &second);
@@ -33,6 +34,16 @@ impl Evaluator<'_> {
                 Value::unknown(ty)
             }
         }
+    }
+
+    /// Its errors are ignored. But a withheld file fails a plan whose apply may yet choose this result.
+    fn unchosen(&mut self, result: &Expr, choice: Option<bool>) -> Value {
+        let (value, errors) = self.attempt(result);
+        let is_planning = || self.scope.is_some_and(|scope| matches!(scope.host().phase(), Phase::Plan { .. }));
+        if choice.is_none() && !errors.is_empty() && is_planning() {
+            self.pass_on_withheld(&errors);
+        }
+        value
     }
 
     fn inconsistent(&mut self, yes: &Expr, no: &Expr, first: &Value, second: &Value) -> Value {

@@ -123,7 +123,8 @@ impl Mirror {
                 refusals.push(Refusal { path: self.layout.show(path), reason: withheld.reason() });
             }
         }
-        // A program that walks through a folder meets these, and seldom wants them.
+        // A program that walks through a folder meets these, and does not want the providers.
+        refusals.retain(|refusal| refusal.reason != Reason::ToolData || !refusal.path.contains("/providers/"));
         refusals.sort_by_key(|refusal| refusal.reason == Reason::ToolData);
         Ok(refusals)
     }

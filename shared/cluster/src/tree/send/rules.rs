@@ -141,6 +141,7 @@ impl<'a> Rules<'a> {
         terragrunt_download_of(Path::new(path)).is_some() && self.repository.is_some_and(|git| git.tracks_same(path))
     }
 
+    /// `environment` holds only the workspace's name, which scripts read.
     fn is_tool_data(&self, path: &str, name: &str) -> bool {
         match name {
             ".git" | ".terragrunt-cache" => true,
@@ -148,6 +149,7 @@ impl<'a> Rules<'a> {
             _ => {
                 path.strip_suffix(name).and_then(|it| it.strip_suffix('/')) == Some(&self.choice.data)
                     && is_record(name)
+                    && name != "environment"
             }
         }
     }

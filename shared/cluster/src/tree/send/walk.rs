@@ -62,6 +62,10 @@ impl<'a> Walk<'a> {
             FileType::Directory if path.split('/').count() > DEEPEST => Verdict::Withhold(Reason::Unreadable),
             FileType::Directory => match self.rules.enter(path, &name, around) {
                 Ok(inside) => return Ok(Node { name, stamp, listed: self.list_folder(path, stamp, inside)? }),
+                // Nothing in it is withheld, and a run may write there.
+                Err(Reason::IgnoredByGit) if fs::read_dir(path).is_ok_and(|mut all| all.next().is_none()) => {
+                    return Ok(Node { name, stamp, listed: self.list_folder(path, stamp, around)? });
+                }
                 Err(reason) => Verdict::Withhold(reason),
             },
             FileType::RegularFile | FileType::Symlink => self.rules.judge(path, &name, around),
