@@ -4,6 +4,7 @@ use hectare_cluster::{Connection, Dialer};
 use hectare_proto::cluster::coordinator_client::CoordinatorClient;
 use hectare_proto::cluster::dispatch_client::DispatchClient;
 use hectare_proto::cluster::files_client::FilesClient;
+use hectare_proto::cluster::repository_client::RepositoryClient;
 use hectare_proto::cluster::*;
 use hectare_tests::cluster::{Cluster, WORKER_TOKEN};
 use hectare_tests::{Folder, Ran};
@@ -11,7 +12,7 @@ use tonic::Code;
 
 /// Makes every call about the state `mine` and its run, and gives each one's name, least role and outcome.
 macro_rules! every_call {
-    ($api:expr, $files:expr, $dispatch:expr, $run:expr) => {{
+    ($api:expr, $files:expr, $repository:expr, $dispatch:expr, $run:expr) => {{
         let state = || StateRef { name: "mine".into(), workspace: "default".into() };
         let (run, held) = (|| RunRef { id: $run.clone() }, || LockRef { state: Some(state()), id: "none".into() });
         let submission = |operation: Operation| Submission {
@@ -59,6 +60,18 @@ macro_rules! every_call {
             ("missing chunks", Role::Plan, code($files.find_missing(names()).await)),
             ("put chunks", Role::Plan, code($files.put(Chunks { scope: "mine".into(), chunks: Vec::new() }).await)),
             ("get chunks", Role::Read, code($files.get(names()).await)),
+            ("missing pages", Role::Plan, code($repository.find_missing_pages(names()).await)),
+            ("missing contents", Role::Plan, code($repository.find_missing_chunks(names()).await)),
+            (
+                "put contents",
+                Role::Plan,
+                code($repository.put_chunks(Chunks { scope: "mine".into(), chunks: Vec::new() }).await),
+            ),
+            (
+                "put pages",
+                Role::Plan,
+                code($repository.put_pages(Chunks { scope: "mine".into(), chunks: Vec::new() }).await),
+            ),
             ("all runs", Role::Read, code($api.list_runs(RunQuery::default()).await)),
             ("all workers", Role::Read, code($api.list_workers(Empty {}).await)),
             ("new token", Role::Admin, code($api.create_token(Grant::default()).await)),
@@ -89,13 +102,14 @@ async fn every_call_needs_a_token_with_its_role_and_scope() {
     };
     let calls = async |token: &str| {
         let connection = connect(&cluster, token).await;
-        every_call!(connection.coordinator(), connection.files(), connection.dispatch(), run)
+        every_call!(connection.coordinator(), connection.files(), connection.repository(), connection.dispatch(), run)
     };
 
     let bare = tonic::transport::Endpoint::from_shared(format!("http://{}", cluster.address)).unwrap().connect_lazy();
     let with_none = every_call!(
         CoordinatorClient::new(bare.clone()),
         FilesClient::new(bare.clone()),
+        RepositoryClient::new(bare.clone()),
         DispatchClient::new(bare.clone()),
         run
     );
