@@ -1,4 +1,4 @@
-//! A deterministic simulator around the real engine, scheduler and workers' logbook, with a fake cloud, store and network.
+//! A deterministic simulator around the real engine, scheduler and workers' task log, with a fake cloud, store and network.
 //!
 //!     cargo run --release -p hectare-tests --bin simulate -- 100000 [FIRST_SEED]
 //!

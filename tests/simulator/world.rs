@@ -7,12 +7,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use hectare_cluster::logbook::{Logbook, Witness};
+use hectare_cluster::task_log::{SideEffectTracker, TaskLog};
 use hectare_config::Config;
 use hectare_engine::{Effect, Engine, Port, Reached, Surroundings};
 use hectare_lang::functions::{FileKind, Pattern};
 use hectare_model::{
-    Deeds, Finding, Inputs, Made, Outcome, Plan, Provider, ProviderRelease, Receipt, Record, Reply, State, Task,
+    Finding, Inputs, Made, Outcome, Plan, Provider, ProviderRelease, Receipt, Record, Reply, SideEffects, State, Task,
     TaskId, Variables,
 };
 use hectare_scheduler::{Scheduler, Serves, WorkerId, WorkerInfo};
@@ -32,7 +32,7 @@ pub struct World {
     /// The snapshot with the journal replayed over it.
     durable: State,
     /// Those of the present apply that are stored.
-    deeds: Deeds,
+    side_effects: SideEffects,
     now: u64,
     events: BTreeMap<(u64, u64), Event>,
     scheduled: u64,
@@ -50,11 +50,11 @@ pub enum Faults {
 #[derive(Default)]
 struct Worker {
     health: Health,
-    logbook: Logbook,
+    task_log: TaskLog,
     /// All that is left of it once it is dead.
     disk: BTreeMap<TaskId, Receipt>,
-    /// What its coordinator knows of its deeds.
-    witness: Witness,
+    /// What its coordinator knows of its side effects.
+    tracker: SideEffectTracker,
     /// That coordinator has stored those, so the next does not wait for it.
     is_discharged: bool,
     writing: BTreeMap<TaskId, String>,
@@ -89,12 +89,12 @@ struct Coordinator {
 
 impl World {
     pub fn new(seed: u64) -> World {
-        let (durable, deeds, now, events, scheduled, workers, faults) = Default::default();
+        let (durable, side_effects, now, events, scheduled, workers, faults) = Default::default();
         World {
             chance: StdRng::seed_from_u64(!seed),
             cloud: Cloud::new(),
             durable,
-            deeds,
+            side_effects,
             now,
             events,
             scheduled,
@@ -120,7 +120,7 @@ impl World {
 
     /// Each coordinator that dies is followed by one that resumes the apply.
     pub fn apply(&mut self, config: &Arc<Config>, plan: Plan, faults: Faults) -> Verdict {
-        (self.durable, self.deeds) = (plan.prior.clone(), Deeds::default());
+        (self.durable, self.side_effects) = (plan.prior.clone(), SideEffects::default());
         let (plan, first_worker) = (Rc::new(plan), self.workers.len());
         let mut reached = None;
         loop {
@@ -138,7 +138,7 @@ impl World {
                 };
             }
             self.collect_receipts(first_worker)?;
-            reached = Some(Reached { state: self.durable.clone(), deeds: self.deeds.clone() });
+            reached = Some(Reached { state: self.durable.clone(), side_effects: self.side_effects.clone() });
         }
     }
 
@@ -183,11 +183,11 @@ impl World {
         for id in first_worker..self.workers.len() {
             let (worker, name) = (&self.workers[id], id.to_string());
             if worker.health != Health::Well {
-                self.deeds.may_lack_some |= !worker.is_discharged;
+                self.side_effects.may_lack_some |= !worker.is_discharged;
                 continue;
             }
             let receipts = worker.receipts();
-            self.deeds.merge(worker.logbook.deeds().clone());
+            self.side_effects.merge(worker.task_log.side_effects().clone());
             receipts.iter().for_each(|receipt| self.settle(receipt));
             self.durable.settle_unsent(&name, &receipts).into_iter().for_each(|record| self.durable.replay(record));
             let is_unknown = |token| receipts.iter().any(|it| it.token == token && matches!(it.made, Made::Unknown));
@@ -251,7 +251,7 @@ impl World {
             }
             let dispatch = scheduler.dispatch();
             for (worker, tasks) in dispatch.tasks {
-                tasks.iter().for_each(|task| self.workers[worker.0 as usize].witness.begin(task));
+                tasks.iter().for_each(|task| self.workers[worker.0 as usize].tracker.begin(task));
                 tasks.into_iter().for_each(|task| self.soon(Event::Arrives(worker, task)));
             }
             dispatch.settled.into_iter().for_each(|(worker, tasks)| self.soon(Event::Forget(worker, tasks)));
@@ -281,13 +281,13 @@ impl World {
             Event::Ends(id, task, outcome) if health(id) != Health::Dead => {
                 let worker = &mut self.workers[id.0 as usize];
                 worker.writing.remove(&task.id);
-                worker.disk.extend(worker.logbook.end(&outcome).map(|receipt| (task.id, receipt.clone())));
+                worker.disk.extend(worker.task_log.end(&outcome).map(|receipt| (task.id, receipt.clone())));
                 let copies = if worker.health == Health::Well { self.chance.gen_range(1..3) } else { 0 };
                 (0..copies).for_each(|_| self.soon(Event::Reported(id, outcome.clone())));
             }
             Event::Forget(id, tasks) if health(id) == Health::Well => {
-                let Worker { logbook, disk, .. } = &mut self.workers[id.0 as usize];
-                tasks.into_iter().filter(|task| logbook.forget(*task)).for_each(|task| drop(disk.remove(&task)));
+                let Worker { task_log, disk, .. } = &mut self.workers[id.0 as usize];
+                tasks.into_iter().filter(|task| task_log.forget(*task)).for_each(|task| drop(disk.remove(&task)));
             }
             Event::Arrives(..) | Event::Acts(..) | Event::Ends(..) | Event::Forget(..) => {}
             other => return Ok(Some(other)),
@@ -309,7 +309,7 @@ impl World {
             }
             self.workers[id.0 as usize].writing.insert(task.id, account);
         }
-        self.workers[id.0 as usize].logbook.begin(&task);
+        self.workers[id.0 as usize].task_log.begin(&task);
         self.soon(Event::Acts(id, task));
         Ok(())
     }
@@ -317,7 +317,7 @@ impl World {
     fn at_coordinator(&mut self, event: Event, coordinator: &mut Coordinator) -> Verdict {
         match event {
             Event::Reported(id, outcome) if coordinator.scheduler.finished(id, &outcome).is_some() => {
-                self.workers[id.0 as usize].witness.end(&outcome);
+                self.workers[id.0 as usize].tracker.end(&outcome);
                 coordinator.port.absorb(outcome)
             }
             Event::Written(records) => {
@@ -331,7 +331,7 @@ impl World {
             Event::LeaseEnds(id) => {
                 let worker = &mut self.workers[id.0 as usize];
                 worker.is_discharged = true;
-                self.deeds.merge(worker.witness.deeds.clone());
+                self.side_effects.merge(worker.tracker.side_effects.clone());
                 coordinator.scheduler.worker_lost(id);
             }
             _ => {}
@@ -405,8 +405,8 @@ impl World {
 impl Worker {
     fn receipts(&self) -> Vec<Receipt> {
         match self.health {
-            Health::Dead => Logbook::recovered(self.disk.clone()).receipts().cloned().collect(),
-            _ => self.logbook.receipts().cloned().collect(),
+            Health::Dead => TaskLog::recovered(self.disk.clone()).receipts().cloned().collect(),
+            _ => self.task_log.receipts().cloned().collect(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The seam between the commands and whatever carries out their work: this process, or a cluster.
 
 mod embedded;
-mod notebook;
+mod fingerprint_store;
 mod runner;
 
 use std::env;
@@ -14,7 +14,7 @@ use hectare_run::Applied;
 use hectare_store::{Backend, LockRequest, Store};
 
 use self::embedded::Embedded;
-pub use self::runner::{Runner, Understudy};
+pub use self::runner::{MockProvider, Runner};
 use crate::backend::{Location, refuse_copy};
 use crate::cluster::{self, Cluster};
 use crate::commands::Context;

@@ -1,6 +1,6 @@
 //! A run in this process, wired to its one worker.
 
-use super::notebook::LocalNotebook;
+use super::fingerprint_store::LocalFingerprintStore;
 use std::sync::{Arc, mpsc};
 use std::{env, thread};
 
@@ -25,7 +25,7 @@ pub struct Runner {
 }
 
 /// Answers some tasks in the worker's place.
-pub trait Understudy: Send + Sync {
+pub trait MockProvider: Send + Sync {
     fn answer(&self, task: &Task) -> Option<hectare_model::Outcome>;
     fn overhear(&self, report: &Report);
 }
@@ -33,15 +33,22 @@ pub trait Understudy: Send + Sync {
 impl Runner {
     pub fn start(context: Context) -> Outcome<Runner> {
         let runner = Runner::start_with(context, context.ui.events(), None)?;
-        Ok(Runner { run: runner.run.with_notebook(Arc::new(LocalNotebook::of(context.workdir))), ..runner })
+        Ok(Runner {
+            run: runner.run.with_fingerprint_store(Arc::new(LocalFingerprintStore::of(context.workdir))),
+            ..runner
+        })
     }
 
-    /// For tests: it shows no progress, and offers each task to `understudy` first.
-    pub fn start_quietly(context: Context, understudy: Arc<dyn Understudy>) -> Outcome<Runner> {
-        Runner::start_with(context, Box::new(drop), Some(understudy))
+    /// For tests: it shows no progress, and offers each task to `mock_provider` first.
+    pub fn start_quietly(context: Context, mock_provider: Arc<dyn MockProvider>) -> Outcome<Runner> {
+        Runner::start_with(context, Box::new(drop), Some(mock_provider))
     }
 
-    fn start_with(context: Context, events: EventSink, understudy: Option<Arc<dyn Understudy>>) -> Outcome<Runner> {
+    fn start_with(
+        context: Context,
+        events: EventSink,
+        mock_provider: Option<Arc<dyn MockProvider>>,
+    ) -> Outcome<Runner> {
         let run = Run::start(RunSetup {
             files: Arc::new(DiskFiles { root: context.workdir.root.clone().into() }),
             remote_states: Arc::new(OtherStates),
@@ -50,7 +57,7 @@ impl Runner {
             parallelism: context.args.positive_number("parallelism")?,
             pool: hectare_proto::cluster::DEFAULT_POOL.into(),
         });
-        let (listener, stand_in, eavesdropper) = (run.clone(), run.clone(), understudy.clone());
+        let (listener, stand_in, eavesdropper) = (run.clone(), run.clone(), mock_provider.clone());
         let session = start_worker(SessionSetup {
             directory: context.workdir.root.clone().into(),
             environment: env::vars_os().collect(),
@@ -58,7 +65,7 @@ impl Runner {
             binaries: install::binaries(context),
             schema_cache: default_schema_cache(),
             reports: Box::new(move |report| {
-                eavesdropper.iter().for_each(|understudy| understudy.overhear(&report));
+                eavesdropper.iter().for_each(|mock_provider| mock_provider.overhear(&report));
                 listener.report(WORKER, report);
             }),
         })?;
@@ -70,9 +77,9 @@ impl Runner {
             slots: SLOTS,
         };
         let orders = move |mut order| {
-            if let (Order::Tasks(tasks), Some(understudy)) = (&mut order, &understudy) {
+            if let (Order::Tasks(tasks), Some(mock_provider)) = (&mut order, &mock_provider) {
                 let mut answers = Vec::new();
-                tasks.retain(|task| understudy.answer(task).map(|answer| answers.push(answer)).is_none());
+                tasks.retain(|task| mock_provider.answer(task).map(|answer| answers.push(answer)).is_none());
                 stand_in.report(WORKER, Report::Outcomes(answers));
             }
             session.order(order);

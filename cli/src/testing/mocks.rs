@@ -11,7 +11,7 @@ use hectare_model::{
 };
 use hectare_value::{Marks, Str, Type, Value, convert};
 
-use crate::engine::Understudy;
+use crate::engine::MockProvider;
 
 #[derive(Default)]
 pub struct Mocks(Mutex<(Arc<Mocked>, ByType<Arc<ResourceSchema>>)>);
@@ -43,7 +43,7 @@ impl Mocks {
     }
 }
 
-impl Understudy for Mocks {
+impl MockProvider for Mocks {
     fn overhear(&self, report: &Report) {
         let Report::Outcomes(outcomes) = report else { return };
         for outcome in outcomes {

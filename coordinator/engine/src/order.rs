@@ -13,16 +13,16 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::graph::{Graph, Lineage};
+use crate::graph::{Graph, StoredDependencies};
 
 /// `start` is the state before the refresh, whose dependencies are those that the objects were made with.
 pub fn decide(graph: &Graph, start: &State, plan: &mut Plan) -> Result<OperationGraph, Diagnostic> {
     if !plan.changes.iter().any(|change| change.action.destroys()) {
         return Ok(OperationGraph::default());
     }
-    let lineage = Lineage::of(graph, &[]);
+    let stored_dependencies = StoredDependencies::of(graph, &[]);
     let facts: Vec<Facts> =
-        plan.changes.iter().map(|change| Facts::of(graph, &lineage, start, &plan.prior, change)).collect();
+        plan.changes.iter().map(|change| Facts::of(graph, &stored_dependencies, start, &plan.prior, change)).collect();
     let as_stored: Vec<bool> = facts.iter().map(|facts| facts.is_late).collect();
     let mut spread = None;
     let mut cycle = Vec::new();
@@ -58,7 +58,13 @@ struct Facts {
 }
 
 impl Facts {
-    fn of(graph: &Graph, lineage: &Lineage, start: &State, prior: &State, change: &Change) -> Facts {
+    fn of(
+        graph: &Graph,
+        stored_dependencies: &StoredDependencies,
+        start: &State,
+        prior: &State,
+        change: &Change,
+    ) -> Facts {
         let object =
             |state: &'_ State| state.instance(&change.addr).and_then(|it| it.object(change.deposed.as_ref()).cloned());
         let block = change.addr.config();
@@ -72,7 +78,7 @@ impl Facts {
         };
         let configured = match refreshed {
             Some(object) => Some(object.dependencies.clone()),
-            None => graph.find_resource(&block).map(|id| lineage.dependencies[id].clone()),
+            None => graph.find_resource(&block).map(|id| stored_dependencies.by_node[id].clone()),
         };
         let stored = stored.filter(|_| change.action != Action::Create).map(|object| object.dependencies.clone());
         Facts { block, stored: stored.unwrap_or_default(), configured: configured.unwrap_or_default(), is_late }

@@ -56,7 +56,7 @@ impl Run {
         config: Arc<Config>,
         plan: Arc<Plan>,
         variables: Variables,
-        Reached { state: current, deeds }: Reached,
+        Reached { state: current, side_effects }: Reached,
         store: Arc<dyn Store>,
     ) -> Applied {
         let (base, state) = match current.revision == plan.prior.revision {
@@ -64,7 +64,7 @@ impl Run {
             false => (Some(current.revision.clone()), current.clone()),
         };
         let journal = JournalTarget { store, plan, base: Arc::new(Mutex::new(base)) };
-        self.carry_out(journal, config, variables, current, Some(Reached { state, deeds })).await
+        self.carry_out(journal, config, variables, current, Some(Reached { state, side_effects })).await
     }
 
     async fn carry_out(

@@ -1,10 +1,10 @@
 //! `hectare-coordinator`: takes runs from submitters, hands their tasks to workers, and keeps states in etcd.
 
 mod api;
-mod crew;
 mod monitor;
 mod options;
 mod origin_copies;
+mod registry;
 mod relay;
 mod runs;
 mod states;
@@ -21,9 +21,9 @@ use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
-use crate::crew::Crew;
 use crate::monitor::Monitor;
 use crate::options::{Options, Secrets};
+use crate::registry::WorkerRegistry;
 use crate::runs::Runs;
 use crate::states::States;
 use crate::storage::{Candidate, Etcd, Storage};
@@ -39,7 +39,7 @@ const STACK_BYTES: usize = 64 << 20;
 pub struct Coordinator {
     pub tokens: Tokens,
     pub states: Arc<States>,
-    pub crew: Arc<Crew>,
+    pub registry: Arc<WorkerRegistry>,
     pub runs: Arc<Runs>,
 }
 
@@ -77,7 +77,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
             _ = signals.recv() => return Ok(()),
         };
         let leading = async {
-            let coordinator = Arc::new(take_office(etcd.clone(), &options, &secrets).await?);
+            let coordinator = Arc::new(begin_to_lead(etcd.clone(), &options, &secrets).await?);
             monitor.leads(coordinator.clone());
             tokio::select! {
                 served = api::serve(tls, options.listen, coordinator.clone()) => served,
@@ -116,14 +116,15 @@ fn replace_process() -> std::io::Result<std::convert::Infallible> {
     Err(std::io::Error::last_os_error())
 }
 
-async fn take_office(etcd: Arc<Etcd>, options: &Options, secrets: &Secrets) -> anyhow::Result<Coordinator> {
+async fn begin_to_lead(etcd: Arc<Etcd>, options: &Options, secrets: &Secrets) -> anyhow::Result<Coordinator> {
     let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
     let states = States::open(storage.clone(), options.history.into()).await?;
-    let (crew, tokens) = (Crew::open(storage.etcd.clone()).await?, Tokens::open(storage.etcd.clone(), secrets).await?);
-    let runs = Runs::open(storage.clone(), states.clone(), crew.clone(), options.runs).await?;
+    let (registry, tokens) =
+        (WorkerRegistry::open(storage.etcd.clone()).await?, Tokens::open(storage.etcd.clone(), secrets).await?);
+    let runs = Runs::open(storage.clone(), states.clone(), registry.clone(), options.runs).await?;
     runs.take_over(&tokens).await?;
     tokio::spawn(keep_up(storage.etcd.clone(), runs.clone(), options.runs.upkeep_period()));
-    Ok(Coordinator { tokens, states, crew, runs })
+    Ok(Coordinator { tokens, states, registry, runs })
 }
 
 /// etcd keeps every value that was ever replaced until someone compacts it.
@@ -142,7 +143,7 @@ async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>, period: Duration) {
 /// what Ctrl-C is to one, and it returns when they have saved their states.
 async fn wind_down(runs: &Runs, candidate: &Candidate, signals: &mut mpsc::UnboundedReceiver<()>) {
     signals.recv().await;
-    if candidate.has_heir().await {
+    if candidate.has_successor().await {
         return tracing::info!("handing over to the next coordinator");
     }
     loop {

@@ -40,7 +40,7 @@ impl Monitor {
     }
 
     fn measure_pools(&self, coordinator: &Coordinator, scrape: &mut Scrape) {
-        let (workers, loads) = (coordinator.crew.list(), coordinator.runs.loads());
+        let (workers, loads) = (coordinator.registry.list(), coordinator.runs.loads());
         let mut pools = lock(&self.0.pools);
         if pools.len() > REMEMBERED_POOLS {
             pools.clear();

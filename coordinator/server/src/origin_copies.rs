@@ -15,8 +15,8 @@ use hectare_proto::cluster::{self as wire, Binding, CopyOrder, DEFAULT_POOL, Ori
 use hectare_store::StoreError;
 use tokio::sync::OwnedMutexGuard;
 
-use crate::crew::Crew;
 use crate::lock;
+use crate::registry::WorkerRegistry;
 use crate::states::{Bind, Place, States};
 use crate::storage::{Stored, compute};
 use crate::tokens::Caller;
@@ -29,7 +29,7 @@ const RETRIES_AT_ONCE: usize = 16;
 
 pub struct OriginCopies {
     states: Arc<States>,
-    crew: Arc<Crew>,
+    registry: Arc<WorkerRegistry>,
     behind: Mutex<HashMap<StateRef, Retry>>,
     /// Held during an attempt, and while the binding changes.
     turns: Mutex<HashMap<StateRef, Weak<tokio::sync::Mutex<()>>>>,
@@ -52,8 +52,8 @@ pub struct Request {
 }
 
 impl OriginCopies {
-    pub async fn open(states: Arc<States>, crew: Arc<Crew>) -> Stored<Arc<OriginCopies>> {
-        let copies = Arc::new(OriginCopies { states, crew, behind: Mutex::default(), turns: Mutex::default() });
+    pub async fn open(states: Arc<States>, registry: Arc<WorkerRegistry>) -> Stored<Arc<OriginCopies>> {
+        let copies = Arc::new(OriginCopies { states, registry, behind: Mutex::default(), turns: Mutex::default() });
         let generations = copies.states.generations().await?;
         for (state, generation) in generations {
             if copies.binding(&state).is_some_and(|binding| binding.copied != Some(generation)) {
@@ -96,7 +96,7 @@ impl OriginCopies {
     /// since anyone who may plan chooses the environment that this looks with.
     pub async fn finds_conflict(&self, place: &Place, pool: &str, secrets: Secrets) -> Stored<bool> {
         let Some(binding) = self.binding(&place.state) else { return Ok(false) };
-        let found = self.crew.copy(pool, self.order(place, &binding, Some(secrets))).await;
+        let found = self.registry.copy(pool, self.order(place, &binding, Some(secrets))).await;
         let generation = self.states.head(place).await?.generation;
         match found {
             Found::Foreign(_) => return Ok(true),
@@ -132,7 +132,7 @@ impl OriginCopies {
         // Forwarded credentials expire, so every other retry goes by the worker's own.
         let secrets = retry.secrets.clone().filter(|_| retry.failures.is_multiple_of(2)).map(|(_, secrets)| secrets);
         let (generation, found) = match self.with_snapshot(place, self.order(place, &binding, secrets)).await {
-            Ok(order) => (order.generation, self.crew.copy(&binding.pool, order).await),
+            Ok(order) => (order.generation, self.registry.copy(&binding.pool, order).await),
             Err(error) => (0, Found::Failure(error.to_string())),
         };
         let has_failed = matches!(found, Found::Failure(_) | Found::Locked(_));
@@ -179,7 +179,7 @@ impl OriginCopies {
     /// The pool that was asked for, or else the state's present one, the default one, or any that has a worker.
     fn pool_for(&self, state: &StateRef, caller: &Caller, wanted: Option<String>) -> Option<String> {
         let present = self.states.origins.get(state).map(|binding| binding.pool).filter(|pool| !pool.is_empty());
-        let staffed = self.crew.list().into_iter().map(|worker| worker.pool);
+        let staffed = self.registry.list().into_iter().map(|worker| worker.pool);
         let mut pools = wanted.into_iter().chain(present).chain([DEFAULT_POOL.into()]).chain(staffed);
         pools.find(|pool| caller.covers_pool(pool))
     }

@@ -1,6 +1,6 @@
-//! States, tallies, deeds and the results of queries on the wire.
+//! States, tallies, side effects and the results of queries on the wire.
 
-use hectare_model::{Deeds, Fate};
+use hectare_model::{SideEffectStatus, SideEffects};
 use std::io::{self, BufWriter, Read};
 
 use hectare_model::{InstanceAddr, Listed, State, Tally, codec, statefile};
@@ -51,21 +51,32 @@ impl From<wire::Tally> for Tally {
     }
 }
 
-impl From<&Deeds> for wire::Deeds {
-    fn from(deeds: &Deeds) -> wire::Deeds {
+impl From<&SideEffects> for wire::SideEffects {
+    fn from(side_effects: &SideEffects) -> wire::SideEffects {
         let named = |wanted| {
-            deeds.fates.iter().filter(|(_, fate)| **fate == wanted).map(|(name, _)| name.to_string()).collect()
+            side_effects
+                .statuses
+                .iter()
+                .filter(|(_, status)| **status == wanted)
+                .map(|(name, _)| name.to_string())
+                .collect()
         };
-        let [succeeded, failed, unanswered] = [Fate::Succeeded, Fate::Failed, Fate::Unanswered].map(named);
-        wire::Deeds { succeeded, failed, unanswered, may_lack_some: deeds.may_lack_some }
+        let [succeeded, failed, unanswered] =
+            [SideEffectStatus::Succeeded, SideEffectStatus::Failed, SideEffectStatus::Unanswered].map(named);
+        wire::SideEffects { succeeded, failed, unanswered, may_lack_some: side_effects.may_lack_some }
     }
 }
 
-impl From<wire::Deeds> for Deeds {
-    fn from(wire::Deeds { succeeded, failed, unanswered, may_lack_some }: wire::Deeds) -> Deeds {
-        let lists = [(unanswered, Fate::Unanswered), (failed, Fate::Failed), (succeeded, Fate::Succeeded)];
-        let fates = lists.into_iter().flat_map(|(names, fate)| names.into_iter().map(move |name| (name.into(), fate)));
-        Deeds { fates: fates.collect(), may_lack_some }
+impl From<wire::SideEffects> for SideEffects {
+    fn from(wire::SideEffects { succeeded, failed, unanswered, may_lack_some }: wire::SideEffects) -> SideEffects {
+        let lists = [
+            (unanswered, SideEffectStatus::Unanswered),
+            (failed, SideEffectStatus::Failed),
+            (succeeded, SideEffectStatus::Succeeded),
+        ];
+        let statuses =
+            lists.into_iter().flat_map(|(names, status)| names.into_iter().map(move |name| (name.into(), status)));
+        SideEffects { statuses: statuses.collect(), may_lack_some }
     }
 }
 

@@ -4,7 +4,7 @@ pub mod chunks;
 mod connect;
 pub mod json;
 pub mod link;
-pub mod logbook;
+pub mod task_log;
 pub mod tree;
 
 pub use connect::{Connection, Dialer, describe, is_transient};

@@ -104,11 +104,11 @@ pub enum Work {
     /// Validate and open an ephemeral resource, and renew it until `Release`. Answered by `Value` or `Deferred`.
     Open { config: Value, place: Span },
     /// Reports its output as `Progress`. Answered by `Done`.
-    Provision { deed: Str, provisioner: Str, config: Value, connection: Option<Value> },
+    Provision { side_effect: Str, provisioner: Str, config: Value, connection: Option<Value> },
     /// Validate and plan an action. Answered by `Done` or `Deferred`.
     PlanAction { config: Value },
     /// Reports its messages as `Progress`. Answered by `Done`.
-    Invoke { deed: Str, config: Value },
+    Invoke { side_effect: Str, config: Value },
     /// Validate and run a `list` block. Answered by `Listed`.
     List { config: Value, include_resource: bool, limit: i64 },
 }
@@ -198,7 +198,7 @@ pub struct WriteWork {
     /// The token of a create's intent, for its receipt.
     pub token: Option<u64>,
     /// For a create that provisioners follow: the state does not tell whether that or the create itself taints it.
-    pub deed: Option<Str>,
+    pub side_effect: Option<Str>,
 }
 
 impl Task {

@@ -33,25 +33,25 @@ pub fn write(step: &Step, moment: Moment, colour: Colour, out: &mut impl Write) 
 impl Display for Line<'_> {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         let Line(step, moment) = *self;
-        let (doing, still, deed) = words(&step.activity);
+        let (doing, still, side_effect) = words(&step.activity);
         write!(f, "{}", step.addr)?;
         step.deposed.iter().try_for_each(|key| write!(f, " (deposed object {key})"))?;
         match (&step.activity, moment) {
             (Activity::Provision(kind), Moment::Started) => return write!(f, ": Provisioning with '{kind}'..."),
             (Activity::Provision(kind), Moment::Said(line)) => return write!(f, " ({kind}): {line}"),
             (_, Moment::Said(line)) => return write!(f, ": {line}"),
-            (_, Moment::Failed(elapsed)) => return write!(f, ": {deed} errored after {}", Seconds(elapsed)),
+            (_, Moment::Failed(elapsed)) => return write!(f, ": {side_effect} errored after {}", Seconds(elapsed)),
             (_, Moment::Continuing(elapsed)) => {
                 write!(f, ": Still {still}... [")?;
                 step.label.iter().try_for_each(|(name, value)| write!(f, "{name}={value}, "))?;
                 return write!(f, "{} elapsed]", Seconds(elapsed));
             }
             (_, Moment::Started) => write!(f, ": {doing}...")?,
-            (Activity::Refresh | Activity::Import, Moment::Completed(_)) => write!(f, ": {deed} complete")?,
+            (Activity::Refresh | Activity::Import, Moment::Completed(_)) => write!(f, ": {side_effect} complete")?,
             (Activity::Destroy, Moment::Completed(elapsed)) => {
-                return write!(f, ": {deed} complete after {}", Seconds(elapsed));
+                return write!(f, ": {side_effect} complete after {}", Seconds(elapsed));
             }
-            (_, Moment::Completed(elapsed)) => write!(f, ": {deed} complete after {}", Seconds(elapsed))?,
+            (_, Moment::Completed(elapsed)) => write!(f, ": {side_effect} complete after {}", Seconds(elapsed))?,
         }
         step.label.iter().try_for_each(|(name, value)| write!(f, " [{name}={value}]"))
     }

@@ -15,7 +15,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{MissedTickBehavior, timeout};
 
-use crate::handover::Estate;
+use crate::handover::PendingHandover;
 use crate::posting::{Busy, Message, Posting};
 use crate::stream::{self, News};
 use crate::workplace::Premises;
@@ -90,8 +90,8 @@ impl<'a> Agent<'a> {
     fn retire(mut self, incarnation: String) {
         self.closing.detach_all();
         let orphans = self.postings.into_values().map(Posting::orphan).collect();
-        let estate = Estate::of_incarnation(incarnation, orphans, self.last_heard);
-        tokio::spawn(estate.hand_over(self.dialer));
+        let handover = PendingHandover::of_incarnation(incarnation, orphans, self.last_heard);
+        tokio::spawn(handover.hand_over(self.dialer));
     }
 
     async fn run(
@@ -167,7 +167,7 @@ impl<'a> Agent<'a> {
                 self.closing.spawn(async move {
                     match closed.await {
                         receipts if closing.saved || receipts.is_empty() => receipts.forget_all(),
-                        receipts => drop(tokio::spawn(Estate::of(receipts).hand_over(dialer))),
+                        receipts => drop(tokio::spawn(PendingHandover::of(receipts).hand_over(dialer))),
                     }
                 });
             }

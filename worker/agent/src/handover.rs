@@ -17,7 +17,8 @@ use crate::receipts::Receipts;
 
 const PAUSE: Duration = Duration::from_millis(300);
 
-pub struct Estate {
+/// What an incarnation, or an earlier process, has yet to show to a leader.
+pub struct PendingHandover {
     /// Empty unless every create that it was sent has a receipt here, or is durable.
     incarnation: String,
     orphans: Vec<Orphan>,
@@ -29,13 +30,16 @@ pub struct Estate {
     last_heard: Instant,
 }
 
-impl Estate {
-    pub fn of_incarnation(incarnation: String, orphans: Vec<Orphan>, last_heard: Instant) -> Estate {
-        Estate { incarnation, orphans, uploads: Vec::new(), receipts: Vec::new(), last_heard }
+impl PendingHandover {
+    pub fn of_incarnation(incarnation: String, orphans: Vec<Orphan>, last_heard: Instant) -> PendingHandover {
+        PendingHandover { incarnation, orphans, uploads: Vec::new(), receipts: Vec::new(), last_heard }
     }
 
-    pub fn of(receipts: Arc<Receipts>) -> Estate {
-        Estate { receipts: vec![receipts], ..Estate::of_incarnation(String::new(), Vec::new(), Instant::now()) }
+    pub fn of(receipts: Arc<Receipts>) -> PendingHandover {
+        PendingHandover {
+            receipts: vec![receipts],
+            ..PendingHandover::of_incarnation(String::new(), Vec::new(), Instant::now())
+        }
     }
 
     pub async fn hand_over(mut self, dialer: Dialer) {

@@ -29,7 +29,7 @@ use hectare_telemetry::Telemetry;
 use tokio::sync::Semaphore;
 
 use crate::copies::Copies;
-use crate::handover::Estate;
+use crate::handover::PendingHandover;
 use crate::monitor::Monitor;
 use crate::receipts::Receipts;
 use crate::workplace::Premises;
@@ -97,7 +97,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let receipts = Receipts::home(&options.work_dir.canonicalize()?);
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&receipts)?;
     for left in Receipts::left_in(&receipts).context("cannot read the receipts of an earlier start")? {
-        tokio::spawn(Estate::of(Arc::new(left)).hand_over(dialer.clone()));
+        tokio::spawn(PendingHandover::of(Arc::new(left)).hand_over(dialer.clone()));
     }
     let mut premises = Premises {
         receipts,

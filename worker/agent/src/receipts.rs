@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use hectare_cluster::logbook::Logbook;
+use hectare_cluster::task_log::TaskLog;
 use hectare_model::{Outcome, Receipt, Task, TaskId, codec};
 use hectare_proto::cluster::{Bundle, Changes};
 use prost::Message;
@@ -23,7 +23,7 @@ pub struct Receipts {
 
 #[derive(Default)]
 struct Kept {
-    logbook: Logbook,
+    task_log: TaskLog,
     changes: Vec<Changes>,
 }
 
@@ -50,7 +50,7 @@ impl Receipts {
                     Err(_) => {}
                 }
             }
-            let kept = Mutex::new(Kept { logbook: Logbook::recovered(receipts), changes: Vec::new() });
+            let kept = Mutex::new(Kept { task_log: TaskLog::recovered(receipts), changes: Vec::new() });
             match header.filter(|header| header.state.is_some()) {
                 Some(header) => found.push(Receipts { folder, header, kept }),
                 None => fs::remove_dir_all(folder)?,
@@ -65,13 +65,13 @@ impl Receipts {
 
     /// In memory only: after a crash, nothing is concluded from a receipt that is missing.
     pub fn begin(&self, task: &Task) {
-        self.kept().logbook.begin(task);
+        self.kept().task_log.begin(task);
     }
 
     /// Gives what to `save`.
     pub fn end<'a>(&self, outcomes: impl Iterator<Item = &'a Outcome>) -> Vec<(TaskId, Vec<u8>)> {
-        let logbook = &mut self.kept().logbook;
-        outcomes.filter_map(|outcome| Some((outcome.id, encode(logbook.end(outcome)?)))).collect()
+        let task_log = &mut self.kept().task_log;
+        outcomes.filter_map(|outcome| Some((outcome.id, encode(task_log.end(outcome)?)))).collect()
     }
 
     /// It blocks.
@@ -97,7 +97,7 @@ impl Receipts {
     }
 
     pub fn forget(&self, tasks: &[TaskId]) {
-        for task in tasks.iter().filter(|task| self.kept().logbook.forget(**task)) {
+        for task in tasks.iter().filter(|task| self.kept().task_log.forget(**task)) {
             // A file that stays is only shown again, to no effect.
             let _ = fs::remove_file(self.folder.join(task.0.to_string()));
         }
@@ -109,13 +109,18 @@ impl Receipts {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.kept().logbook.receipts().next().is_none()
+        self.kept().task_log.receipts().next().is_none()
     }
 
     pub fn bundle(&self) -> Bundle {
-        let Kept { logbook, changes } = &*self.kept();
-        let receipts = logbook.receipts().map(|receipt| encode(receipt).into()).collect();
-        Bundle { receipts, deeds: Some(logbook.deeds().into()), changes: changes.clone(), ..self.header.clone() }
+        let Kept { task_log, changes } = &*self.kept();
+        let receipts = task_log.receipts().map(|receipt| encode(receipt).into()).collect();
+        Bundle {
+            receipts,
+            side_effects: Some(task_log.side_effects().into()),
+            changes: changes.clone(),
+            ..self.header.clone()
+        }
     }
 
     fn kept(&self) -> MutexGuard<'_, Kept> {

@@ -66,7 +66,7 @@ impl Applier<'_> {
                     _ => false,
                 })
             }) && invocation.config.is_wholly_known()
-                && !self.lineage.dependencies[id]
+                && !self.stored_dependencies.by_node[id]
                     .iter()
                     .any(|it| self.changing.get_or_init(|| changing().collect()).contains(it))
         };
@@ -81,11 +81,11 @@ impl Applier<'_> {
         {
             let provider = *self.job.graph.providers.get(&invocation.provider).ok_or(Failed)?;
             let setup = site.walk.stored_provider(provider, &Key::None, &invocation.addr).await?;
-            let deed = deed_of(invocation);
-            let outcome = match self.already_run(&deed) {
+            let side_effect = side_effect_of(invocation);
+            let outcome = match self.already_run(&side_effect) {
                 Some(outcome) => outcome,
                 None => {
-                    let work = Work::Invoke { deed, config: invocation.config.clone() };
+                    let work = Work::Invoke { side_effect, config: invocation.config.clone() };
                     let call = InstanceCall { addr: invocation.addr.clone(), deposed: None, meta: None, work };
                     self.job.port.call(&setup, Call::Instance(Box::new(call)), 0).await
                 }
@@ -103,12 +103,12 @@ impl Applier<'_> {
         repeat: &Repeat,
         blamed: Span,
     ) -> Attempt<()> {
-        let deed = deed_of(invocation);
-        if let Some(outcome) = self.already_run(&deed) {
+        let side_effect = side_effect_of(invocation);
+        if let Some(outcome) = self.already_run(&side_effect) {
             return self.count_invocation(site, &invocation.addr, Some(blamed), outcome);
         }
         let (instance, _admission) = Instance::admit(site, action, repeat).await?;
-        let call = instance.call(Work::Invoke { deed, config: instance.config().await? }).await?;
+        let call = instance.call(Work::Invoke { side_effect, config: instance.config().await? }).await?;
         self.count_invocation(
             site,
             &instance.addr,
@@ -145,7 +145,7 @@ impl Applier<'_> {
     }
 }
 
-fn deed_of(Invocation { addr, trigger, .. }: &Invocation) -> Str {
+fn side_effect_of(Invocation { addr, trigger, .. }: &Invocation) -> Str {
     let cause = |it: &Trigger| format!(" for {} {}.{} {}", it.resource, it.block_index, it.list_index, it.event as u8);
     format!("invoke {addr}{}", trigger.as_ref().map(cause).unwrap_or_default()).into()
 }

@@ -8,7 +8,7 @@ mod resume;
 mod warm;
 mod write;
 
-use hectare_model::Deeds;
+use hectare_model::SideEffects;
 pub use provision::connection;
 pub use resume::Reached;
 use std::cell::RefCell;
@@ -28,7 +28,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Port;
 use crate::failure::{Attempt, Failed, Reports};
-use crate::graph::{Graph, Lineage, Name, NodeId, ResourceNode, Selection, spread_flag};
+use crate::graph::{Graph, Name, NodeId, ResourceNode, Selection, StoredDependencies, spread_flag};
 use crate::plan::{Doomed, store_output};
 use crate::schemas::Providers;
 use crate::signal::all;
@@ -55,8 +55,8 @@ pub async fn apply(
 ) -> Applied {
     let (reports, providers) = (Reports::default(), Providers::new(port, &plan.inputs.providers));
     let is_resumed = reached.is_some();
-    let Reached { state, deeds } =
-        reached.unwrap_or_else(|| Reached { state: plan.prior.clone(), deeds: Deeds::default() });
+    let Reached { state, side_effects } =
+        reached.unwrap_or_else(|| Reached { state: plan.prior.clone(), side_effects: SideEffects::default() });
     let (state, tally) = (RefCell::new(state), RefCell::default());
     let records_before = port.records();
     let applied = async {
@@ -64,12 +64,12 @@ pub async fn apply(
         let (graph, _) = Graph::build(config, plan.schemas.clone(), &plan.prior, &Reports::default())
             .map_err(|Failed| reports.fail(unusable()))?;
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
-        if deeds.may_lack_some && !plan.invocations.is_empty() {
+        if side_effects.may_lack_some && !plan.invocations.is_empty() {
             let detail =
                 "A worker is gone that may have run its actions, and none may run twice. What it made is in the state.";
             return Err(reports.fail(Diagnostic::error("Cannot resume this apply", detail).hint("plan again")));
         }
-        Applier { is_resumed, deeds, ..Applier::new(job, plan, &state, &tally)? }.run().await;
+        Applier { is_resumed, side_effects, ..Applier::new(job, plan, &state, &tally)? }.run().await;
         Attempt::Ok(())
     };
     let _ = applied.await;
@@ -88,8 +88,8 @@ struct Applier<'a> {
     plan: &'a Plan,
     is_resumed: bool,
     /// Those of earlier attempts.
-    deeds: Deeds,
-    lineage: Lineage,
+    side_effects: SideEffects,
+    stored_dependencies: StoredDependencies,
     /// By node: `create_before_destroy`. As in the peers, it spreads only from blocks that this plan writes.
     eager: Vec<bool>,
     /// The change of each current object, by its place in the plan.
@@ -135,9 +135,9 @@ impl<'a> Applier<'a> {
             job,
             plan,
             is_resumed: false,
-            deeds: Deeds::default(),
+            side_effects: SideEffects::default(),
             changing: Default::default(),
-            lineage: Lineage::of(job.graph, &[]),
+            stored_dependencies: StoredDependencies::of(job.graph, &[]),
             changes: current.map(|(index, change)| (&change.addr, index)).collect(),
             deferred: plan.deferred.iter().map(|deferred| deferred.change.addr.config()).collect(),
             operations: Operations::new(plan).ok_or_else(|| job.reports.fail(unusable()))?,

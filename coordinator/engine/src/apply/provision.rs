@@ -23,14 +23,14 @@ impl Applier<'_> {
         let job = scope.site.walk.job;
         for (index, (provisioner, plan)) in provisioners.enumerate() {
             let when = if provisioner.when == When::Create { "after" } else { "before" };
-            let deed = Str::from(format!("provisioner {index} {when} {addr}"));
-            let earlier = self.already_run(&deed);
+            let side_effect = Str::from(format!("provisioner {index} {when} {addr}"));
+            let earlier = self.already_run(&side_effect);
             let setup = job.providers.get(&Provider::builtin()).map_err(|missing| scope.fail(missing))?;
             let config = scope.body(&plan.body).await?;
             let refusal = job.port.check_paths(Recipient::Provisioner(&provisioner.kind), &config);
             scope.site.report_findings(&addr.key, Some(&plan.body), Vec::from_iter(refusal))?;
             let work = Work::Provision {
-                deed,
+                side_effect,
                 provisioner: provisioner.kind.clone(),
                 config,
                 connection: connection(scope, plan).await?,

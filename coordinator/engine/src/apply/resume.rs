@@ -1,6 +1,6 @@
 //! Taking up an apply that was cut off: the state that it came to says which operations are done.
 
-use hectare_model::{Deeds, Fate, Finding, InstanceAddr, Outcome, State, TaskId};
+use hectare_model::{Finding, InstanceAddr, Outcome, SideEffectStatus, SideEffects, State, TaskId};
 use hectare_value::Str;
 use std::sync::Arc;
 
@@ -17,17 +17,17 @@ use crate::walk::{Instance, Site};
 /// What earlier attempts at a plan came to.
 pub struct Reached {
     pub state: State,
-    pub deeds: Deeds,
+    pub side_effects: SideEffects,
 }
 
 impl Applier<'_> {
     /// The outcome that a provisioner or an action had in an earlier attempt, if that started it.
-    pub(super) fn already_run(&self, deed: &str) -> Option<Outcome> {
+    pub(super) fn already_run(&self, side_effect: &str) -> Option<Outcome> {
         let before = |what| vec![Finding::error(what, "That was before another coordinator took the run over.")];
-        let (reply, findings) = match self.deeds.fates.get(deed)? {
-            Fate::Succeeded => (Reply::Done, Vec::new()),
-            Fate::Failed => (Reply::Failed, before("It was run, and failed")),
-            Fate::Unanswered => (Reply::Lost, before("It was started, and never answered")),
+        let (reply, findings) = match self.side_effects.statuses.get(side_effect)? {
+            SideEffectStatus::Succeeded => (Reply::Done, Vec::new()),
+            SideEffectStatus::Failed => (Reply::Failed, before("It was run, and failed")),
+            SideEffectStatus::Unanswered => (Reply::Lost, before("It was started, and never answered")),
         };
         Some(Outcome { id: TaskId(0), reply, findings })
     }
@@ -51,8 +51,9 @@ impl Applier<'_> {
                 || before.and_then(|it| it.current.as_ref()) != Some(*object)
         };
         let Some(object) = now.current.as_ref().filter(is_new) else { return Ok(None) };
-        let was_whole = || self.deeds.fates.get(&creation(&change.addr)) == Some(&Fate::Succeeded);
-        if object.tainted && (self.deeds.may_lack_some || !was_whole()) {
+        let was_whole =
+            || self.side_effects.statuses.get(&creation(&change.addr)) == Some(&SideEffectStatus::Succeeded);
+        if object.tainted && (self.side_effects.may_lack_some || !was_whole()) {
             let detail = "It was made, but with an error or without all its provisioners, so it is tainted.";
             return Err(
                 instance.fail(Diagnostic::error("Creation was cut off", detail).hint("the next apply replaces it"))

@@ -136,7 +136,7 @@ impl Applier<'_> {
             ignore: ignored_changes(&instance.resource.block),
             planned: change.after.clone(),
             token: intent.as_ref().map(|intent| intent.ticket.token),
-            deed: (prior.is_none() && has_provisioners(instance.resource)).then(|| creation(&change.addr)),
+            side_effect: (prior.is_none() && has_provisioners(instance.resource)).then(|| creation(&change.addr)),
             config: config.clone(),
         };
         let call = instance.call(Work::Write(work)).await?;
@@ -219,7 +219,7 @@ impl Applier<'_> {
     fn as_configured(&self, instance: &Instance, object: Object) -> Object {
         let Some(id) = instance.site.id() else { return object };
         let create_before_destroy = self.eager[id];
-        Object { dependencies: self.lineage.dependencies[id].clone(), create_before_destroy, ..object }
+        Object { dependencies: self.stored_dependencies.by_node[id].clone(), create_before_destroy, ..object }
     }
 
     async fn provision_created(&self, instance: &Instance<'_>, change: &Change, value: &Value) -> Attempt<()> {
@@ -248,7 +248,7 @@ impl Applier<'_> {
             token: self.random(),
             tainted: has_provisioners(instance.resource),
             create_before_destroy: self.eager[id],
-            dependencies: self.lineage.dependencies[id].clone(),
+            dependencies: self.stored_dependencies.by_node[id].clone(),
             ..Ticket::default()
         };
         Some(Intent {

@@ -9,20 +9,20 @@ use rustc_hash::FxHashMap;
 
 use super::{Graph, Name, NodeId, Via};
 
-/// By node.
-pub struct Lineage {
-    pub dependencies: Vec<Dependencies>,
-    /// By the addresses of the two sets, which outlive this.
+/// The dependencies that each block's objects get in the state.
+pub struct StoredDependencies {
+    pub by_node: Vec<Dependencies>,
+    /// The results of `merged`, by the addresses of the two sets, which outlive this.
     unions: RefCell<FxHashMap<[*const ConfigResource; 2], Dependencies>>,
 }
 
 /// Positions in the sorted list of all resources. Equal sets are mostly one allocation.
 type Set = Rc<[u32]>;
 
-impl Lineage {
+impl StoredDependencies {
     /// `orphans` are blocks that only the state has. What depends on a whole module depends on those in it too.
-    pub fn of(graph: &Graph, orphans: &[ConfigResource]) -> Lineage {
-        Lineage { dependencies: dependencies(graph, orphans), unions: RefCell::default() }
+    pub fn of(graph: &Graph, orphans: &[ConfigResource]) -> StoredDependencies {
+        StoredDependencies { by_node: dependencies(graph, orphans), unions: RefCell::default() }
     }
 
     /// The union of a stored set and a block's. All instances of a block have the same two, so it is made once.

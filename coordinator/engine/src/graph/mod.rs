@@ -20,7 +20,7 @@ use hectare_value::Str;
 use rustc_hash::FxHashMap;
 
 pub use build::compile_provisioners;
-pub use dependencies::{Lineage, spread_flag};
+pub use dependencies::{StoredDependencies, spread_flag};
 pub use reference::{Reference, Subject};
 pub use selection::{Filter, Selection};
 

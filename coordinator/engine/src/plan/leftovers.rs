@@ -4,7 +4,7 @@ use hectare_lang::Diagnostic;
 use hectare_model::{InstanceAddr, Mode, PlanMode, Reason, ResourceAddr, ResourceState};
 use rustc_hash::FxHashSet;
 
-use super::stored::Fate;
+use super::stored::Disposition;
 use super::{Planner, removal};
 use crate::failure::{Attempt, Failed};
 use crate::graph::{Name, NodeId, Selection};
@@ -59,22 +59,22 @@ impl Planner<'_> {
                         self.prior.borrow_mut().remove(&stored.addr);
                     }
                 } else if self.doomed.contains(&stored.addr) || is_orphan && !self.needs_only_providers() {
-                    managed.push((self.fate(&stored.addr, standing), resource, stored));
+                    managed.push((self.disposition(&stored.addr, standing), resource, stored));
                 }
             }
         }
-        all(managed.into_iter().map(async |(fate, resource, stored)| {
+        all(managed.into_iter().map(async |(disposition, resource, stored)| {
             let provider = self.provider_of(&stored.addr.resource_addr(), resource)?;
-            let fate = match fate {
-                Fate::Deleted(_) if stored.deposed.is_some() => Fate::Deleted(None),
-                _ => fate,
+            let disposition = match disposition {
+                Disposition::Deleted(_) if stored.deposed.is_some() => Disposition::Deleted(None),
+                _ => disposition,
             };
-            self.plan_stored(&Site::detached(walk, &stored.addr), provider, stored, fate).await
+            self.plan_stored(&Site::detached(walk, &stored.addr), provider, stored, disposition).await
         }))
         .await;
     }
 
-    fn fate(&self, addr: &InstanceAddr, standing: Standing) -> Fate {
+    fn disposition(&self, addr: &InstanceAddr, standing: Standing) -> Disposition {
         let reason = match standing {
             _ if self.mode == PlanMode::Destroy => None,
             Standing::NoBlock if self.moves.previous(addr).is_some() => Some(Reason::DeleteBecauseNoMoveTarget),
@@ -83,10 +83,10 @@ impl Planner<'_> {
         };
         let is_kept = || removal(self.job.graph, &addr.config()).is_some_and(|removal| !removal.destroy);
         match self.mode {
-            PlanMode::RefreshOnly => Fate::Stays,
-            PlanMode::Destroy if !self.doomed.contains(addr) => Fate::Stays,
-            _ if standing == Standing::NoBlock && is_kept() => Fate::Forgotten(reason),
-            _ => Fate::Deleted(reason),
+            PlanMode::RefreshOnly => Disposition::Stays,
+            PlanMode::Destroy if !self.doomed.contains(addr) => Disposition::Stays,
+            _ if standing == Standing::NoBlock && is_kept() => Disposition::Forgotten(reason),
+            _ => Disposition::Deleted(reason),
         }
     }
 

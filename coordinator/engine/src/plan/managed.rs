@@ -228,7 +228,7 @@ impl Planner<'_> {
             object.create_before_destroy = self.eager[id];
             match action {
                 // Nothing else would bring the dependencies of an unchanged object up to date.
-                Action::NoOp => object.dependencies = self.lineage.dependencies[id].clone(),
+                Action::NoOp => object.dependencies = self.stored_dependencies.by_node[id].clone(),
                 _ if stored.is_some() => self.add_dependencies(object, id),
                 _ => {}
             }

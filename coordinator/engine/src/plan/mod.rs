@@ -38,7 +38,7 @@ pub use outputs::store as store_output;
 pub use refactoring::{check_refactoring, removal};
 
 use crate::failure::{Attempt, Failed, Reports};
-use crate::graph::{Kind, Lineage, NodeId, ResourceNode, Selection, spread_flag};
+use crate::graph::{Kind, NodeId, ResourceNode, Selection, StoredDependencies, spread_flag};
 use crate::schemas::Providers;
 use crate::validate::valid_graph;
 use crate::walk::{
@@ -119,7 +119,7 @@ struct Planner<'a> {
     job: Job<'a>,
     /// `-invoke` makes it refresh-only.
     mode: PlanMode,
-    lineage: Lineage,
+    stored_dependencies: StoredDependencies,
     /// By node: `create_before_destroy`, as the selected blocks spread it.
     eager: Vec<bool>,
     /// By node: in a destroy, whether an output or a data source rests on it.
@@ -189,7 +189,7 @@ impl<'a> Planner<'a> {
             feeds_provider: Selection::needed_by(graph, graph.providers.values().copied()).nodes,
             job,
             mode: if options.invoke.is_some() { PlanMode::RefreshOnly } else { options.mode },
-            lineage: Lineage::of(graph, &orphans.into_iter().collect::<Vec<_>>()),
+            stored_dependencies: StoredDependencies::of(graph, &orphans.into_iter().collect::<Vec<_>>()),
             start,
             moves,
             doomed: Doomed::of(options, start),

@@ -25,7 +25,7 @@ pub struct Stored<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub enum Disposition {
     /// Refreshed, and no more. It may be an instance of its block.
     Stays,
     Deleted(Option<Reason>),
@@ -58,7 +58,7 @@ impl<'p> Planner<'p> {
         let selected = undeclared.filter(|stored| self.is_selected(site, resource, &stored.addr.key));
         let decisions = all(selected.map(|stored| {
             let reason = stored.deposed.is_none().then(|| why_undeclared(expansion.shape, &stored.addr.key));
-            self.plan_stored(site, resource.provider, stored, Fate::Deleted(reason))
+            self.plan_stored(site, resource.provider, stored, Disposition::Deleted(reason))
         }))
         .await;
         self.note_deletions(resource, addr, &decisions);
@@ -70,12 +70,12 @@ impl<'p> Planner<'p> {
         let expansion = site.expand(&resource.block.repetition, 1).await?;
         let addr = ResourceAddr { module: site.frame.addr.clone(), resource: resource.block.name.clone() };
         let observed = self.stored_objects(&addr, |_, _| true).filter_map(|stored| {
-            let fate = match self.doomed.contains(&stored.addr) {
-                true => Fate::Deleted(None),
-                false => self.is_selected(site, resource, &stored.addr.key).then_some(Fate::Stays)?,
+            let disposition = match self.doomed.contains(&stored.addr) {
+                true => Disposition::Deleted(None),
+                false => self.is_selected(site, resource, &stored.addr.key).then_some(Disposition::Stays)?,
             };
             let declared = expansion.position(&stored.addr.key).filter(|_| stored.deposed.is_none());
-            Some((declared, self.plan_stored(site, resource.provider, stored, fate)))
+            Some((declared, self.plan_stored(site, resource.provider, stored, disposition)))
         });
         let (positions, observed): (Vec<_>, Vec<_>) = observed.unzip();
         let others = all(observed).await;
@@ -156,11 +156,11 @@ impl<'p> Planner<'p> {
         site: &Site<'_>,
         provider: NodeId,
         stored: Stored<'_>,
-        fate: Fate,
+        disposition: Disposition,
     ) -> Attempt<Decision> {
         let setup = Box::pin(site.walk.stored_provider(provider, stored.provider_key, &stored.addr)).await?;
         let _admission = self.job.port.admit(&setup, site.urgency()).await;
-        Box::pin(self.ask_about_stored(site, &setup, &stored, fate)).await
+        Box::pin(self.ask_about_stored(site, &setup, &stored, disposition)).await
     }
 
     async fn ask_about_stored(
@@ -168,21 +168,21 @@ impl<'p> Planner<'p> {
         site: &Site<'_>,
         setup: &Arc<hectare_model::ProviderSetup>,
         stored: &Stored<'_>,
-        fate: Fate,
+        disposition: Disposition,
     ) -> Attempt<Decision> {
         let provider =
             setup.configured.as_ref().map(|configured| (&configured.addr, stored.provider_key)).ok_or(Failed)?;
         let blank = Change { deposed: stored.deposed.cloned(), ..self.change(&stored.addr, provider) };
         if awaits_values(setup) {
-            return Ok(match fate {
-                Fate::Stays => Decision::unchanged(Value::dynamic()),
+            return Ok(match disposition {
+                Disposition::Stays => Decision::unchanged(Value::dynamic()),
                 _ => {
                     self.decide_later(DeferralReason::ProviderConfigUnknown, Change { action: Action::Delete, ..blank })
                 }
             });
         }
-        let goal = if let Fate::Deleted(_) = fate { Goal::Destroy } else { Goal::Observe };
-        let refresh = self.refreshes() && !matches!(fate, Fate::Forgotten(_));
+        let goal = if let Disposition::Deleted(_) = disposition { Goal::Destroy } else { Goal::Observe };
+        let refresh = self.refreshes() && !matches!(disposition, Disposition::Forgotten(_));
         let work = Work::Plan(PlanWork { origin: self.origin(&stored.addr, stored.object), refresh, goal });
         let meta = site.provider_meta(setup).await?;
         let call = InstanceCall { addr: stored.addr.clone(), deposed: stored.deposed.cloned(), meta, work };
@@ -199,16 +199,18 @@ impl<'p> Planner<'p> {
             }
         }
         let value = planned.refreshed.as_ref().map_or_else(Value::null, |object| object.value.clone());
-        let change = match (fate, &planned.proposal) {
-            (Fate::Deleted(reason), Some(proposal)) => {
+        let change = match (disposition, &planned.proposal) {
+            (Disposition::Deleted(reason), Some(proposal)) => {
                 Some(Change { action: Action::Delete, reason, ..filled(blank, &planned, proposal) })
             }
-            (Fate::Deleted(_), None) if planned.deferred.is_some() => Some(Change { action: Action::Delete, ..blank }),
-            (Fate::Deleted(_), None) if self.mode == PlanMode::Normal && stored.deposed.is_some() => Some(blank),
-            (Fate::Forgotten(reason), _) => {
+            (Disposition::Deleted(_), None) if planned.deferred.is_some() => {
+                Some(Change { action: Action::Delete, ..blank })
+            }
+            (Disposition::Deleted(_), None) if self.mode == PlanMode::Normal && stored.deposed.is_some() => Some(blank),
+            (Disposition::Forgotten(reason), _) => {
                 Some(Change { action: Action::Forget, reason, before: value.clone(), ..blank })
             }
-            (Fate::Deleted(_) | Fate::Stays, _) => None,
+            (Disposition::Deleted(_) | Disposition::Stays, _) => None,
         };
         let deferral = planned.deferred.or(site.upstream.deferred.then_some(DeferralReason::DeferredPrereq));
         let block = site.id().and_then(|id| Some((id, self.job.graph.resource(id)?)));
@@ -287,9 +289,9 @@ impl<'p> Planner<'p> {
 
     /// Until an object is written, it keeps its old dependencies beside those that its block now has.
     pub(super) fn add_dependencies(&self, object: &mut Object, block: NodeId) {
-        let current = &self.lineage.dependencies[block];
+        let current = &self.stored_dependencies.by_node[block];
         if self.refreshes() {
-            object.dependencies = self.lineage.merged(&object.dependencies, current);
+            object.dependencies = self.stored_dependencies.merged(&object.dependencies, current);
         }
     }
 

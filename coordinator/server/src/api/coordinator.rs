@@ -231,7 +231,7 @@ impl Coordinator for Api {
     async fn list_workers(&self, request: Request<Empty>) -> Reply<WorkerList> {
         let (caller, _) = open(request)?;
         caller.require(Role::Read)?;
-        let mut workers = self.parts.crew.list();
+        let mut workers = self.parts.registry.list();
         workers.retain(|worker| caller.covers_pool(&worker.pool));
         Ok(Response::new(WorkerList { workers }))
     }

@@ -39,9 +39,9 @@ impl Files for Api {
         let (caller, ChunkNames { scope, hashes }) = open(request)?;
         let state = self.state_of(&caller, Role::Read, &scope)?;
         check_batch(&hashes, MOST_AT_ONCE, HASH_BYTES)?;
-        let chunks = match self.parts.crew.engagement(&scope).filter(|_| caller.is_worker()) {
-            Some(run) => run.trail.files.chunks(&hashes).await,
-            None => self.parts.runs.archive.vault(&state).get(&hashes).await,
+        let chunks = match self.parts.registry.worker_sessions(&scope).filter(|_| caller.is_worker()) {
+            Some(run) => run.checkpoint.files.chunks(&hashes).await,
+            None => self.parts.runs.archive.chunk_store(&state).get(&hashes).await,
         };
         Ok(Response::new(Chunks { scope, chunks: chunks.map_err(status)? }))
     }
@@ -83,8 +83,8 @@ impl Api {
     fn state_to_add_to(&self, caller: &Arc<Caller>, scope: &str) -> Result<String, Status> {
         let awaited = self
             .parts
-            .crew
-            .veterans
+            .registry
+            .previous_workers
             .awaited_for(scope)
             .filter(|state| caller.is_worker() && caller.covers_state(state));
         awaited.map_or_else(|| self.state_of(caller, Role::Plan, scope), Ok)
@@ -96,8 +96,8 @@ impl Api {
             caller.require_on(role, scope)?;
             return check_state_name(scope).map(|()| scope.into()).map_err(invalid);
         }
-        let run = self.parts.crew.engagement(scope).filter(|run| run.employs(caller));
-        run.map(|run| run.trail.files.state_name.clone())
+        let run = self.parts.registry.worker_sessions(scope).filter(|run| run.employs(caller));
+        run.map(|run| run.checkpoint.files.state_name.clone())
             .ok_or_else(|| Status::permission_denied("that run has given this worker no work"))
     }
 }

@@ -13,7 +13,7 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Replies, Reply, invalid, open, place};
-use crate::crew::{Legacy, tour};
+use crate::registry::{HandoverReport, session_id};
 use crate::states::{Place, check_name};
 use crate::tokens::Caller;
 
@@ -41,32 +41,33 @@ impl Dispatch for Api {
         caller.require_pool(&hello.pool)?;
         check_name("incarnation", &hello.incarnation).map_err(invalid)?;
         if !hello.resuming {
-            let recorded = self.parts.crew.veterans.record(&hello.incarnation).await;
+            let recorded = self.parts.registry.previous_workers.record(&hello.incarnation).await;
             recorded.map_err(|error| Status::unavailable(error.to_string()))?;
         }
-        let outgoing = self.parts.crew.join(hello, caller, frames)?;
+        let outgoing = self.parts.registry.join(hello, caller, frames)?;
         Ok(Response::new(UnboundedReceiverStream::new(outgoing).map(Ok).boxed()))
     }
 
     async fn hand_over(&self, request: Request<Handover>) -> Reply<HandoverAnswer> {
         let (caller, Handover { incarnation, busy_runs, bundles }) = open(request)?;
         caller.require(Role::Worker)?;
-        let (veterans, mut late) = (&self.parts.crew.veterans, Vec::new());
+        let (previous_workers, mut late) = (&self.parts.registry.previous_workers, Vec::new());
         let runs_to_settle = busy_runs.len() + bundles.len();
         for bundle in bundles {
             let (run, place) = (bundle.run.clone(), place(&caller, Role::Worker, bundle.state.clone())?);
-            let unwanted = veterans.offer((&run, &place.state.name), legacy(&incarnation, bundle)?);
-            late.extend(unwanted.map(|legacy| (run, place, legacy)));
+            let unwanted = previous_workers.offer((&run, &place.state.name), handover_report(&incarnation, bundle)?);
+            late.extend(unwanted.map(|handover_report| (run, place, handover_report)));
         }
-        let mut answer = HandoverAnswer { may_go_on: veterans.hear(&incarnation, busy_runs), ..Default::default() };
-        for (run, place, legacy) in late {
-            if self.settle_late(&caller, &run, place, legacy).await {
+        let mut answer =
+            HandoverAnswer { may_go_on: previous_workers.hear(&incarnation, busy_runs), ..Default::default() };
+        for (run, place, handover_report) in late {
+            if self.settle_late(&caller, &run, place, handover_report).await {
                 answer.settled_runs.push(run.clone());
             }
             answer.gathered_runs.push(run);
         }
         if answer.settled_runs.len() == runs_to_settle {
-            veterans.part_from(&incarnation);
+            previous_workers.note_handover_done(&incarnation);
         }
         Ok(Response::new(answer))
     }
@@ -74,7 +75,7 @@ impl Dispatch for Api {
 
 impl Api {
     /// Whether the receipts are needed no longer. While any run has the state, the worker must ask again.
-    async fn settle_late(&self, caller: &Caller, run: &str, place: Place, legacy: Legacy) -> bool {
+    async fn settle_late(&self, caller: &Caller, run: &str, place: Place, handover_report: HandoverReport) -> bool {
         let info = self.parts.runs.info(run).ok();
         match info.map(|info| (info.finished_at, info.status() == RunStatus::Succeeded, info.operation())) {
             // The next leader may yet need them, also if the run has no lock at this moment.
@@ -84,19 +85,22 @@ impl Api {
         }
         let store = self.parts.states.store(place, "a worker with late results");
         let request = LockRequest { operation: "settle".into(), who: caller.signature(""), timeout: Duration::ZERO };
-        let receipts: Vec<_> = legacy.receipts.into_values().collect();
+        let receipts: Vec<_> = handover_report.receipts.into_values().collect();
         store.lock(&request).await.is_ok()
-            && store.settle(&receipts, &legacy.idle).await.and(store.unlock().await).is_ok()
+            && store.settle(&receipts, &handover_report.idle).await.and(store.unlock().await).is_ok()
     }
 }
 
-fn legacy(incarnation: &str, Bundle { run, receipts, deeds, changes, .. }: Bundle) -> Result<Legacy, Status> {
+fn handover_report(
+    incarnation: &str,
+    Bundle { run, receipts, side_effects, changes, .. }: Bundle,
+) -> Result<HandoverReport, Status> {
     let receipts = receipts.iter().map(|encoded| codec::decode(encoded).map(|it: Receipt| (it.token, it)));
-    let tour = (!incarnation.is_empty()).then(|| tour(incarnation, &run));
-    Ok(Legacy {
+    let session_id = (!incarnation.is_empty()).then(|| session_id(incarnation, &run));
+    Ok(HandoverReport {
         receipts: receipts.collect::<Result<_, _>>().map_err(invalid)?,
-        deeds: deeds.unwrap_or_default().into(),
-        changes: tour.clone().map(|tour| (tour, changes)).into_iter().collect(),
-        idle: tour.into_iter().collect(),
+        side_effects: side_effects.unwrap_or_default().into(),
+        changes: session_id.clone().map(|session_id| (session_id, changes)).into_iter().collect(),
+        idle: session_id.into_iter().collect(),
     })
 }

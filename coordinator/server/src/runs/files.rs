@@ -20,7 +20,7 @@ use super::Job;
 use super::plan_files::{self, Dependencies, Mismatch};
 use super::repository::OpenTree;
 use crate::lock;
-use crate::storage::{Stored, Vault};
+use crate::storage::{ChunkStore, Stored};
 
 const CACHE_BYTES: usize = 64 << 20;
 
@@ -31,8 +31,8 @@ pub struct RunFiles {
     pages: Arc<Pages>,
     /// The hashes of those pages and of their files' chunks, which are the repository's. All others are the state's.
     sent_chunks: OnceLock<HashSet<Bytes>>,
-    repository_vault: Vault,
-    state_vault: Vault,
+    repository_store: ChunkStore,
+    state_store: ChunkStore,
     runtime: Handle,
     tree: Mutex<Evolving>,
     cache: Mutex<Cache>,
@@ -50,7 +50,7 @@ struct Evolving {
     changes: Vec<(Option<WorkerId>, Entry)>,
     /// What each changed path replaces on the submitter's disk.
     replaced: HashMap<String, Bytes>,
-    /// How many batches of changes have come from each tour.
+    /// How many batches of changes have come from each session.
     batches: HashMap<String, u64>,
 }
 
@@ -63,7 +63,7 @@ struct Cache {
 
 impl RunFiles {
     /// `runtime` must have other threads than the one that reads files.
-    pub fn new(job: &Job, open: OpenTree, state_vault: Vault, runtime: Handle) -> RunFiles {
+    pub fn new(job: &Job, open: OpenTree, state_store: ChunkStore, runtime: Handle) -> RunFiles {
         let tree =
             Evolving { listing: open.listing, changes: Vec::new(), replaced: HashMap::new(), batches: HashMap::new() };
         RunFiles {
@@ -72,8 +72,8 @@ impl RunFiles {
             submitted: job.tree.clone(),
             pages: open.pages,
             sent_chunks: OnceLock::new(),
-            repository_vault: open.vault,
-            state_vault,
+            repository_store: open.chunk_store,
+            state_store,
             runtime,
             tree: Mutex::new(tree),
             cache: Mutex::default(),
@@ -98,10 +98,10 @@ impl RunFiles {
         }
     }
 
-    pub fn accept(&self, author: WorkerId, tour: String, changes: Vec<Entry>) -> anyhow::Result<()> {
+    pub fn accept(&self, author: WorkerId, session_id: String, changes: Vec<Entry>) -> anyhow::Result<()> {
         let mut tree = lock(&self.tree);
         tree.change(Some(author), changes)?;
-        *tree.batches.entry(tour).or_default() += 1;
+        *tree.batches.entry(session_id).or_default() += 1;
         Ok(())
     }
 
@@ -110,9 +110,9 @@ impl RunFiles {
         let mut tree = lock(&self.tree);
         tree.take_over(stored.changes)?;
         tree.batches = stored.batches;
-        for (tour, batches) in shown {
-            let known = tree.batches.get(&tour).copied().unwrap_or(0);
-            tree.batches.insert(tour, known.max(batches.len() as u64));
+        for (session_id, batches) in shown {
+            let known = tree.batches.get(&session_id).copied().unwrap_or(0);
+            tree.batches.insert(session_id, known.max(batches.len() as u64));
             batches.into_iter().skip(known as usize).try_for_each(|batch| tree.change(None, batch.entries))?;
         }
         Ok(())
@@ -123,7 +123,7 @@ impl RunFiles {
         let tree = lock(&self.tree);
         let changes = tree.changes_since(seen, None);
         let batches = if changes.is_empty() { HashMap::new() } else { tree.batches.clone() };
-        (Progress { changes, batches, deeds: None }, tree.changes.len())
+        (Progress { changes, batches, side_effects: None }, tree.changes.len())
     }
 
     /// What a saved plan must know of the files, now that planning is over.
@@ -154,8 +154,8 @@ impl RunFiles {
     /// For a worker, which may have anything of the tree or of the state's runs.
     pub async fn chunks(&self, hashes: &[Bytes]) -> Stored<Vec<Bytes>> {
         let (sent, written): (Vec<_>, Vec<_>) = hashes.iter().cloned().partition(|hash| self.is_sent(hash));
-        let mut sent = self.repository_vault.get(&sent).await?.into_iter();
-        let mut written = self.state_vault.get(&written).await?.into_iter();
+        let mut sent = self.repository_store.get(&sent).await?.into_iter();
+        let mut written = self.state_store.get(&written).await?.into_iter();
         Ok(hashes.iter().filter_map(|hash| if self.is_sent(hash) { sent.next() } else { written.next() }).collect())
     }
 
@@ -177,12 +177,13 @@ impl RunFiles {
         Guard { listing: &lock(&self.tree).listing, mounts, recipient, config, files_with_paths }.check(&arguments)
     }
 
-    fn contents(&self, chunks: Vec<Bytes>, vault: &Vault) -> io::Result<Vec<u8>> {
+    fn contents(&self, chunks: Vec<Bytes>, chunk_store: &ChunkStore) -> io::Result<Vec<u8>> {
         if let Some(contents) = lock(&self.cache).contents.get(&chunks) {
             return Ok(contents.clone());
         }
-        let (vault, wanted, (sender, receiver)) = (vault.clone(), chunks.clone(), std::sync::mpsc::channel());
-        self.runtime.spawn(async move { sender.send(vault.load(&wanted).await) });
+        let (chunk_store, wanted, (sender, receiver)) =
+            (chunk_store.clone(), chunks.clone(), std::sync::mpsc::channel());
+        self.runtime.spawn(async move { sender.send(chunk_store.load(&wanted).await) });
         let contents = receiver.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
         let mut cache = lock(&self.cache);
         if cache.bytes + contents.len() <= CACHE_BYTES {
@@ -225,14 +226,14 @@ impl Evolving {
 
 impl Files for RunFiles {
     fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
-        let (chunks, vault) = {
+        let (chunks, chunk_store) = {
             let tree = lock(&self.tree);
             let (found, file) = tree.listing.file(path)?;
-            let vault = if tree.listing.is_changed(&found) { &self.state_vault } else { &self.repository_vault };
-            (file.chunks.clone(), vault)
+            let chunk_store = if tree.listing.is_changed(&found) { &self.state_store } else { &self.repository_store };
+            (file.chunks.clone(), chunk_store)
         };
         lock(&self.dependencies).add(Reliance::Content, path, "");
-        self.contents(chunks, vault)
+        self.contents(chunks, chunk_store)
     }
 
     fn file_kind(&self, path: &str) -> io::Result<FileKind> {

@@ -1,6 +1,7 @@
 //! Runs: admitted within limits, each carried out on a thread of its own, and archived when they end.
 
 mod archive;
+mod checkpoint;
 mod execute;
 mod files;
 mod job;
@@ -11,7 +12,6 @@ mod plan_files;
 mod query;
 mod repository;
 mod takeover;
-mod trail;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -20,6 +20,7 @@ use std::time::Duration;
 
 pub use archive::Archive;
 use bytes::Bytes;
+pub use checkpoint::Checkpoint;
 pub use files::RunFiles;
 use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
@@ -32,17 +33,16 @@ pub use live::LiveRun;
 use measure::{attributes, note_end};
 pub use query::select;
 use repository::{OpenTree, Repository};
-use takeover::Heritage;
+use takeover::ResumeContext;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tonic::Status;
-pub use trail::Trail;
 
 use crate::api::status;
-use crate::crew::Crew;
 use crate::lock;
 use crate::options::RunLimits;
 use crate::origin_copies::OriginCopies;
+use crate::registry::WorkerRegistry;
 use crate::states::States;
 use crate::storage::{Storage, Stored};
 
@@ -53,7 +53,7 @@ pub struct Runs {
     pub repository: Repository,
     pub copies: Arc<OriginCopies>,
     states: Arc<States>,
-    crew: Arc<Crew>,
+    registry: Arc<WorkerRegistry>,
     limits: RunLimits,
     /// An apply asks for one only once it has its state's lock, so a long queue for one state holds up no other.
     active: Semaphore,
@@ -63,13 +63,18 @@ pub struct Runs {
 }
 
 impl Runs {
-    pub async fn open(storage: Storage, states: Arc<States>, crew: Arc<Crew>, limits: RunLimits) -> Stored<Arc<Runs>> {
+    pub async fn open(
+        storage: Storage,
+        states: Arc<States>,
+        registry: Arc<WorkerRegistry>,
+        limits: RunLimits,
+    ) -> Stored<Arc<Runs>> {
         Ok(Arc::new(Runs {
             archive: Archive::open(storage.clone(), limits).await?,
             repository: Repository::open(storage, limits).await?,
-            copies: OriginCopies::open(states.clone(), crew.clone()).await?,
+            copies: OriginCopies::open(states.clone(), registry.clone()).await?,
             states,
-            crew,
+            registry,
             limits,
             active: Semaphore::new(limits.max_active_runs.into()),
             live: Mutex::default(),
@@ -192,14 +197,14 @@ impl Runs {
         job: Job,
         tree: OpenTree,
         live: &Arc<LiveRun>,
-        heritage: Option<Heritage>,
+        resume_context: Option<ResumeContext>,
     ) -> Result<(), Status> {
         let (runs, live) = (self.clone(), live.clone());
         let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
         let carry_out = move || {
             let span = Span::continuing(&job.submission.trace_context, || ("run".into(), attributes(&live.info())));
             let _inside = span.enter();
-            actix::System::new().block_on(execute::execute(job, tree, &runs, &live, heritage));
+            actix::System::new().block_on(execute::execute(job, tree, &runs, &live, resume_context));
             note_end(&live.info(), &span);
             lock(&runs.live).remove(&live.id);
         };

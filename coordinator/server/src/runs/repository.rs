@@ -21,7 +21,7 @@ use tonic::Status;
 use crate::api::status;
 use crate::lock;
 use crate::options::RunLimits;
-use crate::storage::{Storage, Stored, Vault, Write, compute, unreadable};
+use crate::storage::{ChunkStore, Storage, Stored, Write, compute, unreadable};
 use crate::tokens::Caller;
 
 const DAY: i64 = 24 * 3600;
@@ -32,7 +32,7 @@ const SECTION: &str = "blobs/.repository/";
 
 pub struct Repository {
     storage: Storage,
-    vault: Vault,
+    chunk_store: ChunkStore,
     limits: RunLimits,
     opened_at: Instant,
     memory: Mutex<Memory>,
@@ -67,7 +67,7 @@ struct Sent {
 pub struct OpenTree {
     pub listing: Listing,
     pub pages: Arc<Pages>,
-    pub vault: Vault,
+    pub chunk_store: ChunkStore,
     pub sender: String,
 }
 
@@ -80,7 +80,7 @@ impl Repository {
             memory.last_trees.insert(found.key, found.value);
         }
         Ok(Repository {
-            vault: storage.blobs.section(SECTION.into()),
+            chunk_store: storage.blobs.section(SECTION.into()),
             storage,
             limits,
             opened_at: Instant::now(),
@@ -136,7 +136,7 @@ impl Repository {
             return Err(not_uploaded());
         }
         let open = self.reopen(token, tree).await?;
-        let key = format!("trees/{}/{}", open.sender, self.vault.pseudonym(state.as_bytes()));
+        let key = format!("trees/{}/{}", open.sender, self.chunk_store.pseudonym(state.as_bytes()));
         let last = LastTree { pages, sent_at: crate::now() };
         let is_stored = |stored: &LastTree| stored.pages == last.pages && stored.sent_at > last.sent_at - DAY;
         if !last.pages.is_empty() && !lock(&self.memory).last_trees.get(&key).is_some_and(is_stored) {
@@ -153,7 +153,7 @@ impl Repository {
         let pages = Arc::new(self.load(pages_of(tree).cloned().collect()).await.map_err(status)?);
         lock(&self.memory).in_use.push(Arc::downgrade(&pages));
         let listing = Listing::open(tree, &pages).map_err(|error| Status::invalid_argument(error.to_string()))?;
-        Ok(OpenTree { listing, pages, vault: self.vault.clone(), sender: self.sender(token) })
+        Ok(OpenTree { listing, pages, chunk_store: self.chunk_store.clone(), sender: self.sender(token) })
     }
 
     pub async fn collect_garbage(&self) -> Stored<()> {
@@ -170,7 +170,7 @@ impl Repository {
             let mut live = kept.clone();
             live.extend(decoded.values().flat_map(|page| chunks_of(&page.entries)).cloned());
             lock(&self.memory).keep_only(decoded, &recent_chunks);
-            self.vault.keep_only(&live).await?;
+            self.chunk_store.keep_only(&live).await?;
         }
         lock(&self.memory).last_kept = Some(kept);
         Ok(())
@@ -208,11 +208,11 @@ impl Repository {
         let named = compute(|| Ok(contents.into_iter().map(|chunk| (chunks::hash(&chunk), chunk)).collect()));
         let mut named: Vec<(Bytes, Bytes)> = named.await?;
         let hashes: Vec<_> = named.iter().map(|(hash, _)| hash.clone()).collect();
-        let mut missing: HashSet<_> = self.vault.missing(&hashes).await?.into_iter().collect();
+        let mut missing: HashSet<_> = self.chunk_store.missing(&hashes).await?.into_iter().collect();
         // One is written in any case, since a call that wrote nothing would show by its speed that all were stored.
         missing.extend(hashes.first().cloned());
         named.retain(|(hash, _)| missing.contains(hash));
-        self.vault.put(named).await.map(|()| hashes)
+        self.chunk_store.put(named).await.map(|()| hashes)
     }
 
     async fn load(&self, hashes: HashSet<Bytes>) -> Stored<Pages> {
@@ -225,7 +225,7 @@ impl Repository {
             }
         }
         for batch in missing.chunks(MOST_AT_ONCE) {
-            for (hash, encoded) in batch.iter().zip(self.vault.get(batch).await?) {
+            for (hash, encoded) in batch.iter().zip(self.chunk_store.get(batch).await?) {
                 let page = Arc::new(read_page(encoded).map_err(|error| unreadable("a page of a tree", error))?);
                 lock(&self.memory).decoded.insert(hash.clone(), page.clone());
                 pages.insert(hash.clone(), page);
@@ -235,7 +235,7 @@ impl Repository {
     }
 
     fn sender(&self, token: &Caller) -> String {
-        self.vault.pseudonym(token.hash())
+        self.chunk_store.pseudonym(token.hash())
     }
 }
 

@@ -20,7 +20,7 @@ const NO_SECRETS: &str =
     "it needs ephemeral variables or a forwarded environment, and its submitter is not there to give them";
 
 /// What a run with a plan is resumed with.
-pub(super) struct Heritage {
+pub(super) struct ResumeContext {
     /// Locked.
     pub store: Arc<EtcdStore>,
     pub progress: Progress,
@@ -52,7 +52,7 @@ impl Runs {
             taken.push(self.clone().take_up(live, store, recalled));
         }
         self.states.clear_inherited_locks().await?;
-        self.crew.veterans.begin();
+        self.registry.previous_workers.begin();
         taken.into_iter().for_each(|run| drop(tokio::spawn(run)));
         Ok(())
     }
@@ -64,7 +64,7 @@ impl Runs {
         }
         let (info, store) = (live.info(), self.states.store(Place::new(live.state.clone())?, &live.lock_id()));
         store.lock(&LockRequest { operation: "apply".into(), who: info.submitted_by, timeout: Duration::ZERO }).await?;
-        self.crew.veterans.expect(&live.id, &live.state.name);
+        self.registry.previous_workers.expect(&live.id, &live.state.name);
         Ok(Some(store))
     }
 
@@ -110,16 +110,16 @@ impl Runs {
             self.archive.forget_progress(&live.id).await?;
         }
         let job = tokio::task::spawn_blocking(|| submission::job(submitter, submission)).await?;
-        let heritage = store.map(|store| Heritage { store, progress, entries, obstacle });
-        job.and_then(|job| self.spawn(job, tree, live, heritage)).map_err(hectare_cluster::describe)
+        let resume_context = store.map(|store| ResumeContext { store, progress, entries, obstacle });
+        job.and_then(|job| self.spawn(job, tree, live, resume_context)).map_err(hectare_cluster::describe)
     }
 
     async fn abandon(&self, live: &LiveRun, store: Option<Arc<EtcdStore>>, cause: &str) {
         if let Some(store) = &store {
-            let legacy = self.crew.veterans.wait(&live.id).await;
+            let handover_report = self.registry.previous_workers.wait(&live.id).await;
             // Failing this, the workers show their receipts again.
-            let _ = store.settle(&Vec::from_iter(legacy.receipts.into_values()), &legacy.idle).await;
-            self.crew.veterans.release(&live.id);
+            let _ = store.settle(&Vec::from_iter(handover_report.receipts.into_values()), &handover_report.idle).await;
+            self.registry.previous_workers.release(&live.id);
         }
         let status = if live.is_cancelled() { Status::Cancelled } else { Status::Abandoned }.into();
         let info = RunInfo { status, finished_at: Some(crate::now()), ..live.info() };

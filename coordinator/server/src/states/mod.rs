@@ -1,7 +1,7 @@
 //! States in etcd. A state is a manifest that names its snapshot's chunks, and the journal that follows that manifest.
 
+mod fingerprint_store;
 mod lock;
-mod notebook;
 mod origins;
 mod store;
 mod survey;
@@ -17,7 +17,7 @@ use lock::Locks;
 pub use origins::{Bind, Origins};
 pub use store::EtcdStore;
 
-use crate::storage::{Shelf, Storage, Stored, Vault, Write, escape, unescape};
+use crate::storage::{BlobStore, ChunkStore, Storage, Stored, Write, escape, unescape};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 const LONGEST_NAME: usize = 80;
@@ -180,7 +180,7 @@ impl States {
         )))
     }
 
-    fn chunks(&self, place: &Place) -> Vault {
+    fn chunks(&self, place: &Place) -> ChunkStore {
         self.storage.snapshots.section(place.chunks())
     }
 

@@ -13,7 +13,7 @@ use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::lock::Held;
 use super::{Place, States};
-use crate::storage::{Etcd, Found, Stored, Vault, compute, unreadable};
+use crate::storage::{ChunkStore, Etcd, Found, Stored, compute, unreadable};
 
 /// Of the records' encoding.
 const JOURNAL_FORMAT: u32 = 1;
@@ -134,12 +134,12 @@ impl EtcdStore {
         self.states.origins.delete_with(place, write.delete(etcd, &place.head())).await
     }
 
-    /// Settles the doubts that the receipts answer, and those of what never reached the `idle` tours, all of
+    /// Settles the doubts that the receipts answer, and those of what never reached the `idle` sessions, all of
     /// whose receipts these must be. Needs the lock.
     pub async fn settle(&self, receipts: &[Receipt], idle: &[String]) -> Stored<()> {
         let state = self.read().await?.unwrap_or_default();
         let answered = receipts.iter().filter_map(|receipt| state.settle(receipt));
-        let unsent = idle.iter().flat_map(|tour| state.settle_unsent(tour, receipts));
+        let unsent = idle.iter().flat_map(|session_id| state.settle_unsent(session_id, receipts));
         let records: Vec<_> = answered.chain(unsent).collect();
         if records.is_empty() { Ok(()) } else { self.append(records).await }
     }
@@ -256,12 +256,12 @@ impl EtcdStore {
         &self.states.storage.etcd
     }
 
-    fn chunks(&self) -> Vault {
+    fn chunks(&self) -> ChunkStore {
         self.states.chunks(&self.place)
     }
 }
 
-pub(super) async fn read_snapshot(chunks: &Vault, place: &Place, manifest: &Manifest) -> Stored<Option<State>> {
+pub(super) async fn read_snapshot(chunks: &ChunkStore, place: &Place, manifest: &Manifest) -> Stored<Option<State>> {
     if manifest.chunks.is_empty() {
         return Ok(None);
     }

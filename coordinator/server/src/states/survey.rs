@@ -9,7 +9,7 @@ use hectare_proto::stored::{Lock, Manifest};
 
 use super::{Place, States};
 use crate::lock;
-use crate::storage::{Shelf, Stored, unescape};
+use crate::storage::{BlobStore, Stored, unescape};
 
 /// The creates of one state that were sent and never answered.
 pub struct Doubts {

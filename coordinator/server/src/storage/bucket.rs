@@ -1,4 +1,4 @@
-//! A shelf in an S3 bucket.
+//! A blob store in an S3 bucket.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hectare_store::Objects;
 
 use super::Stored;
-use super::shelf::{Shelf, within_blobs};
+use super::blob_store::{BlobStore, within_blobs};
 
 const CALLS_AT_ONCE: usize = 16;
 
@@ -34,7 +34,7 @@ impl Bucket {
 }
 
 #[async_trait]
-impl Shelf for Bucket {
+impl BlobStore for Bucket {
     async fn put(&self, values: Vec<(String, Vec<u8>)>) -> Stored<()> {
         let put =
             |(key, value): (String, Vec<u8>)| async move { self.objects.put(&self.name(&key), value.into()).await };

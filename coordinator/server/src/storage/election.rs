@@ -91,7 +91,7 @@ impl Candidate {
     }
 
     /// Whether the next to lead is waiting, and has this version, as the workers must.
-    pub async fn has_heir(&self) -> bool {
+    pub async fn has_successor(&self) -> bool {
         let in_line = GetOptions::new().with_prefix().with_sort(SortTarget::Create, SortOrder::Ascend);
         let ask = || async { self.client.clone().get(self.election() + "/", Some(in_line.clone())).await };
         let Ok(Ok(answer)) = timeout(LEASE / 2, super::etcd::persist(ask)).await else { return false };

@@ -11,7 +11,7 @@ use hectare_store::StoreError;
 use prost::Message;
 use tonic::Code;
 
-use super::shelf::Shelf;
+use super::blob_store::BlobStore;
 use super::{Keyring, Stored, unreadable};
 
 /// etcd's default limits are 128 operations and 1.5 MiB for a request.
@@ -193,7 +193,7 @@ impl Write {
 }
 
 #[async_trait]
-impl Shelf for Etcd {
+impl BlobStore for Etcd {
     async fn put(&self, values: Vec<(String, Vec<u8>)>) -> Stored<()> {
         let (mut write, mut bytes) = (Write::default(), 0);
         for (key, value) in values {

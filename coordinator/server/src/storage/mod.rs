@@ -1,15 +1,17 @@
 //! All that the coordinator stores, encrypted: records in etcd, and chunks in etcd or in a blob store.
 
+mod blob_store;
 mod bucket;
+mod chunk_store;
 mod election;
 mod etcd;
 mod keyring;
-mod shelf;
-mod vault;
 
 use std::sync::Arc;
 
 use anyhow::Context;
+pub use blob_store::BlobStore;
+pub use chunk_store::ChunkStore;
 pub use election::Candidate;
 pub use etcd::{Etcd, Found, Write};
 use futures::future::OptionFuture;
@@ -17,8 +19,6 @@ use hectare_store::StoreError;
 pub use keyring::Keyring;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
-pub use shelf::Shelf;
-pub use vault::Vault;
 
 pub type Stored<T> = Result<T, StoreError>;
 
@@ -33,9 +33,9 @@ const FORMAT: u32 = 2;
 pub struct Storage {
     pub etcd: Arc<Etcd>,
     /// For states, which are always in etcd.
-    pub snapshots: Vault,
+    pub snapshots: ChunkStore,
     /// For files, plans and logs.
-    pub blobs: Vault,
+    pub blobs: ChunkStore,
     blobs_are_in_etcd: bool,
     /// Tells this cluster from any other, also after a restore or a new state key.
     pub cluster_id: [u8; 32],
@@ -45,20 +45,23 @@ impl Storage {
     pub async fn open(etcd: Arc<Etcd>, blobs: Option<&str>) -> anyhow::Result<Storage> {
         let naming_key = naming_key(&etcd).await?;
         claim_format(&etcd).await?;
-        let elsewhere = OptionFuture::from(blobs.map(shelf::open)).await.transpose().context("cannot use --blobs")?;
+        let elsewhere =
+            OptionFuture::from(blobs.map(blob_store::open)).await.transpose().context("cannot use --blobs")?;
         if etcd.keyring.has_old_keys() {
-            for shelf in elsewhere.iter().cloned().chain([etcd.clone() as Arc<dyn Shelf>]) {
-                let count =
-                    shelf::reseal(shelf.as_ref(), &etcd.keyring).await.context("cannot replace the state key")?;
+            for blob_store in elsewhere.iter().cloned().chain([etcd.clone() as Arc<dyn BlobStore>]) {
+                let count = blob_store::reseal(blob_store.as_ref(), &etcd.keyring)
+                    .await
+                    .context("cannot replace the state key")?;
                 tracing::info!(count, "encrypted values anew with the present key");
             }
         }
-        let vault = |shelf: Arc<dyn Shelf>| Vault::new(shelf, etcd.keyring.clone(), naming_key.clone());
+        let chunk_store =
+            |blob_store: Arc<dyn BlobStore>| ChunkStore::new(blob_store, etcd.keyring.clone(), naming_key.clone());
         Ok(Storage {
             cluster_id: Sha256::new().chain_update("cluster id").chain_update(&naming_key).finalize().into(),
-            snapshots: vault(etcd.clone()),
+            snapshots: chunk_store(etcd.clone()),
             blobs_are_in_etcd: elsewhere.is_none(),
-            blobs: vault(elsewhere.unwrap_or_else(|| etcd.clone())),
+            blobs: chunk_store(elsewhere.unwrap_or_else(|| etcd.clone())),
             etcd,
         })
     }

@@ -15,7 +15,7 @@ use futures::future::join_all;
 use hectare_config::{Config, LoadOptions, Purpose, SnapshotReader, VariableSource};
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics, Sources};
-use hectare_model::{Action, Deeds, InstanceAddr, Plan, State};
+use hectare_model::{Action, InstanceAddr, Plan, SideEffects, State};
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{self as wire, Closing, Finished, Listing, Planned, RunInfo, Status, diagnostics_to_wire};
 use hectare_proto::planfile;
@@ -26,11 +26,11 @@ use prost::Message;
 
 use tokio::sync::SemaphorePermit;
 
+use super::checkpoint::WithFiles;
 use super::neighbours::Neighbours;
-use super::takeover::Heritage;
-use super::trail::WithFiles;
-use super::{Job, LiveRun, OpenTree, RunFiles, Runs, Trail, Work};
-use crate::crew::Engagement;
+use super::takeover::ResumeContext;
+use super::{Checkpoint, Job, LiveRun, OpenTree, RunFiles, Runs, Work};
+use crate::registry::WorkerSessions;
 use crate::states::EtcdStore;
 
 const LONGEST_WAIT_FOR_APPROVAL: Duration = Duration::from_secs(24 * 3600);
@@ -47,7 +47,7 @@ struct Execution<'a> {
     run: Run,
     store: Arc<EtcdStore>,
     files: Arc<RunFiles>,
-    trail: Arc<Trail>,
+    checkpoint: Arc<Checkpoint>,
     sources: Sources,
     /// Those not yet published.
     diagnostics: Diagnostics,
@@ -64,12 +64,12 @@ pub(super) async fn execute(
     tree: OpenTree,
     runs: &Arc<Runs>,
     live: &Arc<LiveRun>,
-    heritage: Option<Heritage>,
+    resume_context: Option<ResumeContext>,
 ) {
-    let mut execution = Execution::begin(&job, tree, runs, live, heritage.as_ref());
+    let mut execution = Execution::begin(&job, tree, runs, live, resume_context.as_ref());
     let run = execution.run.clone();
     let outcome = tokio::select! {
-        outcome = AssertUnwindSafe(execution.perform(heritage)).catch_unwind() => outcome,
+        outcome = AssertUnwindSafe(execution.perform(resume_context)).catch_unwind() => outcome,
         never = heed_wishes(&job, runs, live, &run) => match never {},
     };
     let outcome =
@@ -97,10 +97,11 @@ impl<'a> Execution<'a> {
         tree: OpenTree,
         runs: &'a Arc<Runs>,
         live: &'a Arc<LiveRun>,
-        heritage: Option<&Heritage>,
+        resume_context: Option<&ResumeContext>,
     ) -> Execution<'a> {
         let submitter = job.submitter.clone();
-        let files = Arc::new(RunFiles::new(job, tree, runs.archive.vault(&live.state.name), runs.runtime.clone()));
+        let files =
+            Arc::new(RunFiles::new(job, tree, runs.archive.chunk_store(&live.state.name), runs.runtime.clone()));
         let (log, gauge) = (live.clone(), live.clone());
         let run = Run::start(RunSetup {
             files: files.clone(),
@@ -114,12 +115,17 @@ impl<'a> Execution<'a> {
             parallelism: job.submission.parallelism.map(|limit| limit as usize),
             pool: job.pool().into(),
         })
-        .with_notebook(runs.states.notebook(job.place.clone()));
-        let entries = heritage.map_or(0, |heritage| heritage.entries);
-        let trail = Arc::new(Trail::new(runs.clone(), live.clone(), files.clone(), entries));
-        runs.crew.engage(Arc::new(Engagement::new(run.clone(), trail.clone(), submitter, job.environment.clone())));
+        .with_fingerprint_store(runs.states.fingerprint_store(job.place.clone()));
+        let entries = resume_context.map_or(0, |resume_context| resume_context.entries);
+        let checkpoint = Arc::new(Checkpoint::new(runs.clone(), live.clone(), files.clone(), entries));
+        runs.registry.add_run(Arc::new(WorkerSessions::new(
+            run.clone(),
+            checkpoint.clone(),
+            submitter,
+            job.environment.clone(),
+        )));
         let store =
-            heritage.map_or_else(|| runs.states.store(job.place.clone(), &live.lock_id()), |it| it.store.clone());
+            resume_context.map_or_else(|| runs.states.store(job.place.clone(), &live.lock_id()), |it| it.store.clone());
         let (sources, diagnostics, published_changes, result) = Default::default();
         Execution {
             job,
@@ -128,10 +134,10 @@ impl<'a> Execution<'a> {
             run,
             store,
             files,
-            trail,
+            checkpoint,
             is_settled: true,
             is_abandoned: false,
-            has_begun_to_write: heritage.is_some(),
+            has_begun_to_write: resume_context.is_some(),
             sources,
             diagnostics,
             published_changes,
@@ -139,9 +145,9 @@ impl<'a> Execution<'a> {
         }
     }
 
-    async fn perform(&mut self, heritage: Option<Heritage>) -> Step {
-        if let Some(heritage) = heritage {
-            return self.resume(heritage).await;
+    async fn perform(&mut self, resume_context: Option<ResumeContext>) -> Step {
+        if let Some(resume_context) = resume_context {
+            return self.resume(resume_context).await;
         }
         if !matches!(self.job.work, Work::Plan | Work::Query) {
             self.lock().await?;
@@ -274,7 +280,7 @@ impl<'a> Execution<'a> {
     async fn commit_to(&mut self, status: Status, plan: Option<Bytes>) -> Step {
         let (archive, info) = (&self.runs.archive, RunInfo { status: status.into(), ..self.live.info() });
         let stored = async {
-            self.trail.note(&Deeds::default()).await?;
+            self.checkpoint.note(&SideEffects::default()).await?;
             archive.advance(self.live, info, plan.map(|plan| (self.job, plan))).await
         };
         let stored = stored.await;
@@ -282,7 +288,7 @@ impl<'a> Execution<'a> {
     }
 
     fn journal(&self) -> Arc<dyn Store> {
-        Arc::new(WithFiles(self.store.clone(), self.trail.clone()))
+        Arc::new(WithFiles(self.store.clone(), self.checkpoint.clone()))
     }
 
     fn conclude(&mut self, applied: Applied) -> Step {
@@ -345,7 +351,7 @@ impl<'a> Execution<'a> {
             Holdings { submitted: self.job.tree.entries.clone(), written: self.files.changes_since(0, None).0 };
         let log = self.live.log_ending_with(finished.clone());
         self.runs.record_end(&info, log, &holdings).await;
-        self.runs.crew.dismiss(&self.live.id, Closing { saved: self.is_settled });
+        self.runs.registry.remove_run(&self.live.id, Closing { saved: self.is_settled });
         let _ = self.store.unlock().await;
         tracing::info!(target: "audit", run = self.live.id, status = status.word(), "run ended");
         self.live.end(info, finished);

@@ -2,34 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use hectare_model::{Deeds, Fate, Made, Outcome, Receipt, Reply, Task, TaskId};
+use hectare_model::{Made, Outcome, Receipt, Reply, SideEffectStatus, SideEffects, Task, TaskId};
 use hectare_value::Str;
 use rustc_hash::FxHashMap;
 
 /// Every create that was begun has a receipt here until its result is durable.
 #[derive(Default)]
-pub struct Logbook {
+pub struct TaskLog {
     creating: FxHashMap<TaskId, Task>,
     receipts: BTreeMap<TaskId, Receipt>,
-    witness: Witness,
+    tracker: SideEffectTracker,
 }
 
-/// Follows the deeds among tasks.
+/// Follows the side effects among tasks.
 #[derive(Default)]
-pub struct Witness {
+pub struct SideEffectTracker {
     running: FxHashMap<TaskId, Str>,
-    pub deeds: Deeds,
+    pub side_effects: SideEffects,
 }
 
-impl Logbook {
+impl TaskLog {
     /// From the receipts that an earlier process saved. They need not be all that it had.
-    pub fn recovered(receipts: impl IntoIterator<Item = (TaskId, Receipt)>) -> Logbook {
-        Logbook { receipts: receipts.into_iter().collect(), ..Logbook::default() }
+    pub fn recovered(receipts: impl IntoIterator<Item = (TaskId, Receipt)>) -> TaskLog {
+        TaskLog { receipts: receipts.into_iter().collect(), ..TaskLog::default() }
     }
 
     /// Before the task starts. Until its outcome comes, a create may or may not have happened.
     pub fn begin(&mut self, task: &Task) {
-        self.witness.begin(task);
+        self.tracker.begin(task);
         if let Some(receipt) = Receipt::of(task, &Outcome { id: task.id, reply: Reply::Lost, findings: Vec::new() }) {
             self.receipts.insert(task.id, receipt);
             self.creating.insert(task.id, task.clone());
@@ -38,7 +38,7 @@ impl Logbook {
 
     /// Gives the receipt to save before the outcome is sent, if the task was a create.
     pub fn end(&mut self, outcome: &Outcome) -> Option<&Receipt> {
-        self.witness.end(outcome);
+        self.tracker.end(outcome);
         let receipt = Receipt::of(&self.creating.remove(&outcome.id)?, outcome)?;
         Some(self.receipts.entry(outcome.id).insert_entry(receipt).into_mut())
     }
@@ -53,24 +53,24 @@ impl Logbook {
         self.receipts.values()
     }
 
-    pub fn deeds(&self) -> &Deeds {
-        &self.witness.deeds
+    pub fn side_effects(&self) -> &SideEffects {
+        &self.tracker.side_effects
     }
 }
 
-impl Witness {
+impl SideEffectTracker {
     pub fn begin(&mut self, task: &Task) {
-        if let Some(deed) = task.deed() {
-            self.deeds.fates.insert(deed.clone(), Fate::Unanswered);
-            self.running.insert(task.id, deed.clone());
+        if let Some(side_effect) = task.side_effect() {
+            self.side_effects.statuses.insert(side_effect.clone(), SideEffectStatus::Unanswered);
+            self.running.insert(task.id, side_effect.clone());
         }
     }
 
     pub fn end(&mut self, outcome: &Outcome) {
-        let Some(deed) = self.running.remove(&outcome.id) else { return };
-        match Fate::of(outcome) {
-            Some(fate) => self.deeds.fates.insert(deed, fate),
-            None => self.deeds.fates.remove(&deed),
+        let Some(side_effect) = self.running.remove(&outcome.id) else { return };
+        match SideEffectStatus::of(outcome) {
+            Some(status) => self.side_effects.statuses.insert(side_effect, status),
+            None => self.side_effects.statuses.remove(&side_effect),
         };
     }
 }

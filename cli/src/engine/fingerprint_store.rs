@@ -5,18 +5,18 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use async_trait::async_trait;
-use hectare_run::Notebook;
+use hectare_run::FingerprintStore;
 
 use crate::project::Workdir;
 
-pub struct LocalNotebook {
+pub struct LocalFingerprintStore {
     folder: PathBuf,
     workspace: String,
 }
 
-impl LocalNotebook {
-    pub fn of(workdir: &Workdir) -> LocalNotebook {
-        LocalNotebook { folder: workdir.data.join("fingerprints"), workspace: workdir.workspace.clone() }
+impl LocalFingerprintStore {
+    pub fn of(workdir: &Workdir) -> LocalFingerprintStore {
+        LocalFingerprintStore { folder: workdir.data.join("fingerprints"), workspace: workdir.workspace.clone() }
     }
 
     /// A temporary file is for its owner alone.
@@ -30,7 +30,7 @@ impl LocalNotebook {
 }
 
 #[async_trait]
-impl Notebook for LocalNotebook {
+impl FingerprintStore for LocalFingerprintStore {
     async fn read(&self) -> Vec<u8> {
         fs::read(self.folder.join(&self.workspace)).unwrap_or_default()
     }

@@ -11,11 +11,11 @@ use hectare_run::{WorkerId, WorkerLoad};
 use tokio::sync::mpsc::UnboundedSender;
 use tonic::{Status, Streaming};
 
-use super::Crew;
+use super::WorkerRegistry;
 use crate::tokens::Caller;
 
 pub(super) struct Link {
-    crew: Arc<Crew>,
+    registry: Arc<WorkerRegistry>,
     id: WorkerId,
     name: String,
     token: Arc<Caller>,
@@ -52,13 +52,13 @@ impl Actor for Link {
 
     fn stopped(&mut self, _: &mut Context<Self>) {
         tracing::info!(worker = self.name, "worker is gone");
-        self.crew.strike(self.id);
+        self.registry.remove_worker(self.id);
     }
 }
 
 impl Link {
-    pub fn new(crew: Arc<Crew>, id: WorkerId, name: String, token: Arc<Caller>) -> Link {
-        Link { crew, id, name, token, ledger: Ledger::default(), incoming: None, since: Instant::now() }
+    pub fn new(registry: Arc<WorkerRegistry>, id: WorkerId, name: String, token: Arc<Caller>) -> Link {
+        Link { registry, id, name, token, ledger: Ledger::default(), incoming: None, since: Instant::now() }
     }
 
     /// The worker counts its lease from the last frame that it got, which is before the stream ended here.
@@ -77,18 +77,18 @@ impl Link {
         context.cancel_future(incoming);
         self.ledger.detach();
         self.since = Instant::now();
-        self.crew.update(self.id, |member| member.is_reachable = false);
+        self.registry.update(self.id, |member| member.is_reachable = false);
     }
 
     fn hear(&mut self, run: &str, body: Body, context: &mut Context<Self>) -> anyhow::Result<()> {
-        match (body, self.crew.engagement(run)) {
-            (Body::Draining(_), _) => self.crew.update(self.id, |member| member.is_draining = true),
+        match (body, self.registry.worker_sessions(run)) {
+            (Body::Draining(_), _) => self.registry.update(self.id, |member| member.is_draining = true),
             (Body::Leaving(_), _) => context.stop(),
-            (Body::CopyReport(report), _) => self.crew.hear_copy(self.id, run, report),
+            (Body::CopyReport(report), _) => self.registry.hear_copy(self.id, run, report),
             (Body::Files(changes), Some(run)) => run.change_files(self.id, changes.entries)?,
             (Body::Report(report), Some(run)) => {
                 let finished = run.report(self.id, &report)?;
-                self.crew.update(self.id, |member| member.tasks += finished);
+                self.registry.update(self.id, |member| member.tasks += finished);
             }
             (Body::Files(_) | Body::Report(_), None) => {}
             _ => anyhow::bail!("it sent a frame that only a coordinator sends"),
@@ -105,7 +105,7 @@ impl Handler<Attach> for Link {
         self.incoming = Some(context.add_stream(incoming));
         self.ledger.attach(outgoing);
         self.since = Instant::now();
-        self.crew.update(self.id, |member| member.is_reachable = true);
+        self.registry.update(self.id, |member| member.is_reachable = true);
     }
 }
 
@@ -125,7 +125,7 @@ impl StreamHandler<Result<Frame, Status>> for Link {
         }
         self.since = Instant::now();
         if let Some(wire::Load { tasks, memory_used, memory_limit }) = frame.load {
-            self.crew.update(self.id, |member| {
+            self.registry.update(self.id, |member| {
                 member.load = WorkerLoad { tasks: tasks as usize, memory_used, memory_limit }
             });
         }
@@ -133,7 +133,7 @@ impl StreamHandler<Result<Frame, Status>> for Link {
         if let Err(error) = self.hear(&run, body, context) {
             // What it said may have been an outcome that a run is waiting for, so it must not resume.
             tracing::error!(worker = self.name, "dropping the worker: {error:#}");
-            self.crew.update(self.id, |member| member.may_resume = false);
+            self.registry.update(self.id, |member| member.may_resume = false);
             self.detach(context);
         }
     }

@@ -1,4 +1,4 @@
-//! Chunks by their SHA-256, compressed and sealed. On the shelf they go by a keyed hash, which tells nothing of them.
+//! Chunks by their SHA-256, compressed and sealed. In the blob store they go by a keyed hash, which tells nothing of them.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,27 +9,27 @@ use hectare_store::StoreError;
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
-use super::shelf::Shelf;
+use super::blob_store::BlobStore;
 use super::{Keyring, Stored, compute, unreadable};
 
 const COMPRESSION_LEVEL: i32 = 3;
 
 #[derive(Clone)]
-pub struct Vault {
-    shelf: Arc<dyn Shelf>,
+pub struct ChunkStore {
+    blob_store: Arc<dyn BlobStore>,
     keyring: Arc<Keyring>,
     naming_key: Arc<[u8]>,
     prefix: String,
 }
 
-impl Vault {
-    pub(super) fn new(shelf: Arc<dyn Shelf>, keyring: Arc<Keyring>, naming_key: Vec<u8>) -> Vault {
-        Vault { shelf, keyring, naming_key: naming_key.into(), prefix: String::new() }
+impl ChunkStore {
+    pub(super) fn new(blob_store: Arc<dyn BlobStore>, keyring: Arc<Keyring>, naming_key: Vec<u8>) -> ChunkStore {
+        ChunkStore { blob_store, keyring, naming_key: naming_key.into(), prefix: String::new() }
     }
 
     /// A part that shares no chunk with any other. `prefix` ends in a slash.
-    pub fn section(&self, prefix: String) -> Vault {
-        Vault { prefix, ..self.clone() }
+    pub fn section(&self, prefix: String) -> ChunkStore {
+        ChunkStore { prefix, ..self.clone() }
     }
 
     /// Stores contents of any size, and gives their chunks' hashes.
@@ -54,28 +54,29 @@ impl Vault {
     }
 
     pub async fn missing(&self, hashes: &[Bytes]) -> Stored<Vec<Bytes>> {
-        let held = self.shelf.holds(&self.keys(hashes)).await?;
+        let held = self.blob_store.holds(&self.keys(hashes)).await?;
         Ok(hashes.iter().zip(held).filter(|(_, held)| !held).map(|(hash, _)| hash.clone()).collect())
     }
 
     /// Each chunk comes after its hash.
     pub async fn put(&self, chunks: Vec<(Bytes, Bytes)>) -> Stored<()> {
-        let vault = self.clone();
+        let chunk_store = self.clone();
         let seal = move |(hash, chunk): (Bytes, Bytes)| {
             let compressed = zstd::bulk::compress(&chunk, COMPRESSION_LEVEL);
-            let key = vault.key(&hash);
-            let sealed = vault.keyring.seal(&key, &compressed.map_err(|error| StoreError::Refused(error.to_string()))?);
+            let key = chunk_store.key(&hash);
+            let sealed =
+                chunk_store.keyring.seal(&key, &compressed.map_err(|error| StoreError::Refused(error.to_string()))?);
             Ok((key, sealed))
         };
         // etcd refuses a transaction that writes one key twice.
         let mut seen = HashSet::new();
         let distinct = chunks.into_iter().filter(move |(hash, _)| seen.insert(hash.clone()));
-        self.shelf.put(compute(move || distinct.map(seal).collect()).await?).await
+        self.blob_store.put(compute(move || distinct.map(seal).collect()).await?).await
     }
 
     pub async fn get(&self, hashes: &[Bytes]) -> Stored<Vec<Bytes>> {
         let (keys, keyring) = (self.keys(hashes), self.keyring.clone());
-        let found = self.shelf.fetch(&keys).await?;
+        let found = self.blob_store.fetch(&keys).await?;
         let open = move |(key, sealed): (String, Option<Vec<u8>>)| {
             let compressed = keyring.open(&key, &sealed.ok_or_else(|| unreadable(&key, "it is missing"))?)?;
             let mut chunk =
@@ -89,9 +90,9 @@ impl Vault {
     /// Removes every other chunk of the section.
     pub async fn keep_only(&self, hashes: &HashSet<Bytes>) -> Stored<()> {
         let kept: HashSet<String> = hashes.iter().map(|hash| self.key(hash)).collect();
-        let mut unwanted = self.shelf.keys(&self.prefix).await?;
+        let mut unwanted = self.blob_store.keys(&self.prefix).await?;
         unwanted.retain(|key| !kept.contains(key));
-        self.shelf.remove(&unwanted).await
+        self.blob_store.remove(&unwanted).await
     }
 
     fn keys(&self, hashes: &[Bytes]) -> Vec<String> {

@@ -1,9 +1,9 @@
-//! What a run leaves for the next leader beside its journal: changes to files, and the deeds of workers that are gone.
+//! What a run leaves for the next leader beside its journal: changes to files, and the side effects of workers that are gone.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hectare_model::{Deeds, Record, State};
+use hectare_model::{Record, SideEffects, State};
 use hectare_store::{LockRequest, Store, StoreError};
 use tokio::sync::Mutex;
 
@@ -11,7 +11,7 @@ use super::{LiveRun, RunFiles, Runs};
 use crate::states::EtcdStore;
 use crate::storage::Stored;
 
-pub struct Trail {
+pub struct Checkpoint {
     runs: Arc<Runs>,
     pub live: Arc<LiveRun>,
     pub files: Arc<RunFiles>,
@@ -24,22 +24,22 @@ struct Noted {
 }
 
 /// A run's store. Before a result goes into the journal, the changes to files that came with it are stored.
-pub(super) struct WithFiles(pub Arc<EtcdStore>, pub Arc<Trail>);
+pub(super) struct WithFiles(pub Arc<EtcdStore>, pub Arc<Checkpoint>);
 
-impl Trail {
+impl Checkpoint {
     /// Earlier leaders have written `entries`.
-    pub(super) fn new(runs: Arc<Runs>, live: Arc<LiveRun>, files: Arc<RunFiles>, entries: u64) -> Trail {
-        Trail { runs, live, files, noted: Mutex::new(Noted { changes: 0, entries }) }
+    pub(super) fn new(runs: Arc<Runs>, live: Arc<LiveRun>, files: Arc<RunFiles>, entries: u64) -> Checkpoint {
+        Checkpoint { runs, live, files, noted: Mutex::new(Noted { changes: 0, entries }) }
     }
 
     /// Stores those, and the changes to files since the last call.
-    pub async fn note(&self, deeds: &Deeds) -> Stored<()> {
+    pub async fn note(&self, side_effects: &SideEffects) -> Stored<()> {
         let mut noted = self.noted.lock().await;
         let (mut progress, changes) = self.files.progress_since(noted.changes);
-        if progress.changes.is_empty() && deeds.is_empty() {
+        if progress.changes.is_empty() && side_effects.is_empty() {
             return Ok(());
         }
-        progress.deeds = Some(deeds.into());
+        progress.side_effects = Some(side_effects.into());
         // Every attempt has its own number, so one that arrives late cannot replace a later one.
         noted.entries += 1;
         match self.runs.archive.note_progress(&self.live, noted.entries, &progress).await {
@@ -67,12 +67,12 @@ impl Store for WithFiles {
     }
 
     async fn append(&self, records: Vec<Record>) -> Stored<()> {
-        self.1.note(&Deeds::default()).await?;
+        self.1.note(&SideEffects::default()).await?;
         self.0.append(records).await
     }
 
     async fn write(&self, state: Arc<State>) -> Stored<()> {
-        self.1.note(&Deeds::default()).await?;
+        self.1.note(&SideEffects::default()).await?;
         self.0.write(state).await
     }
 }

@@ -4,24 +4,24 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use hectare_proto::stored::Fingerprints;
-use hectare_run::Notebook;
+use hectare_run::FingerprintStore;
 
 use super::{Place, States};
-use crate::storage::{Stored, Vault, Write};
+use crate::storage::{ChunkStore, Stored, Write};
 
-struct EtcdNotebook {
+struct EtcdFingerprintStore {
     states: Arc<States>,
     place: Place,
 }
 
 impl States {
-    pub fn notebook(self: &Arc<Self>, place: Place) -> Arc<dyn Notebook> {
-        Arc::new(EtcdNotebook { states: self.clone(), place })
+    pub fn fingerprint_store(self: &Arc<Self>, place: Place) -> Arc<dyn FingerprintStore> {
+        Arc::new(EtcdFingerprintStore { states: self.clone(), place })
     }
 }
 
 #[async_trait]
-impl Notebook for EtcdNotebook {
+impl FingerprintStore for EtcdFingerprintStore {
     async fn read(&self) -> Vec<u8> {
         self.load().await.unwrap_or_default()
     }
@@ -36,7 +36,7 @@ impl Notebook for EtcdNotebook {
     }
 }
 
-impl EtcdNotebook {
+impl EtcdFingerprintStore {
     async fn load(&self) -> Stored<Vec<u8>> {
         let (found, _) = self.states.storage.etcd.get::<Fingerprints>(&self.key()).await?;
         self.chunks().load(&found.map(|found| found.value.chunks).unwrap_or_default()).await
@@ -54,7 +54,7 @@ impl EtcdNotebook {
         format!("{}list", self.place.fingerprints())
     }
 
-    fn chunks(&self) -> Vault {
+    fn chunks(&self) -> ChunkStore {
         self.states.storage.snapshots.section(format!("{}chunks/", self.place.fingerprints()))
     }
 }

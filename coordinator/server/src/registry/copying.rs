@@ -12,7 +12,7 @@ use rand::seq::IteratorRandom;
 use tokio::sync::oneshot;
 
 use super::link::Deliver;
-use super::{Crew, Member, Worker};
+use super::{Member, Worker, WorkerRegistry};
 use crate::lock;
 
 /// Workers take a moment to find a new leader.
@@ -25,7 +25,7 @@ pub(super) struct Awaited {
     report: oneshot::Sender<CopyReport>,
 }
 
-impl Crew {
+impl WorkerRegistry {
     pub async fn copy(&self, pool: &str, order: CopyOrder) -> Found {
         let state = order.state.clone().unwrap_or_default();
         let Some(worker) = self.worker_for(pool, &state.name).await else {
@@ -34,16 +34,16 @@ impl Crew {
         let id = format!("copy-{:032x}", rand::random::<u128>());
         let limit = copy_time_limit(&order) + SILENCE;
         let (report, reported) = oneshot::channel();
-        lock(&self.roster).copies.insert(id.clone(), Awaited { worker: worker.id, report });
+        lock(&self.registered).copies.insert(id.clone(), Awaited { worker: worker.id, report });
         worker.link.do_send(Deliver { run: id.clone(), body: Body::CopyOrder(Box::new(order)) });
         let reported = tokio::time::timeout(limit, reported).await;
-        lock(&self.roster).copies.remove(&id);
+        lock(&self.registered).copies.remove(&id);
         let found = reported.ok().and_then(Result::ok).and_then(|report| report.found);
         found.unwrap_or_else(|| Found::Failure(format!("the worker {:?} did not answer", worker.hello.name)))
     }
 
     pub(super) fn hear_copy(&self, worker: WorkerId, id: &str, report: CopyReport) {
-        let copies = &mut lock(&self.roster).copies;
+        let copies = &mut lock(&self.registered).copies;
         if copies.get(id).is_some_and(|awaited| awaited.worker == worker)
             && let Some(awaited) = copies.remove(id)
         {
@@ -57,8 +57,8 @@ impl Crew {
             member.is_ready() && member.worker.hello.pool == pool && member.worker.token.covers_state(state)
         };
         let choose = || {
-            let roster = lock(&self.roster);
-            roster.workers.values().filter(fits).choose(&mut rand::thread_rng()).map(|member| member.worker.clone())
+            let registered = lock(&self.registered);
+            registered.workers.values().filter(fits).choose(&mut rand::thread_rng()).map(|member| member.worker.clone())
         };
         let start = Instant::now();
         loop {

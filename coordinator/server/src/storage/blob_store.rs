@@ -12,7 +12,7 @@ use super::{Keyring, Stored, compute};
 
 /// Names are parts joined by slashes, and no part needs escaping.
 #[async_trait]
-pub trait Shelf: Send + Sync {
+pub trait BlobStore: Send + Sync {
     /// Durable when it returns.
     async fn put(&self, values: Vec<(String, Vec<u8>)>) -> Stored<()>;
     async fn fetch(&self, keys: &[String]) -> Stored<Vec<Option<Vec<u8>>>>;
@@ -22,7 +22,7 @@ pub trait Shelf: Send + Sync {
     async fn remove(&self, keys: &[String]) -> Stored<()>;
 }
 
-pub(super) async fn open(place: &str) -> anyhow::Result<Arc<dyn Shelf>> {
+pub(super) async fn open(place: &str) -> anyhow::Result<Arc<dyn BlobStore>> {
     match place.split_once("://") {
         Some(("s3", place)) => Ok(Arc::new(Bucket::open(place).await?)),
         Some((scheme, _)) => anyhow::bail!("{scheme}:// is not supported; give a folder, or s3://BUCKET/PREFIX"),
@@ -34,15 +34,15 @@ pub(super) async fn open(place: &str) -> anyhow::Result<Arc<dyn Shelf>> {
 }
 
 /// Seals anew all that an old key sealed, and counts it. Nothing else may be writing. It can be cut off and repeated.
-pub(super) async fn reseal(shelf: &dyn Shelf, keyring: &Keyring) -> Stored<usize> {
+pub(super) async fn reseal(blob_store: &dyn BlobStore, keyring: &Keyring) -> Stored<usize> {
     let mut count = 0;
-    for keys in shelf.keys("").await?.chunks(64) {
-        let found = keys.iter().zip(shelf.fetch(keys).await?).filter_map(|(key, value)| Some((key, value?)));
+    for keys in blob_store.keys("").await?.chunks(64) {
+        let found = keys.iter().zip(blob_store.fetch(keys).await?).filter_map(|(key, value)| Some((key, value?)));
         let stale = found.filter(|(_, sealed)| !keyring.is_current(sealed));
         let fresh = stale.map(|(key, sealed)| Ok((key.clone(), keyring.seal(key, &keyring.open(key, &sealed)?))));
         let fresh: Vec<_> = fresh.collect::<Stored<_>>()?;
         count += fresh.len();
-        shelf.put(fresh).await?;
+        blob_store.put(fresh).await?;
     }
     Ok(count)
 }
@@ -74,7 +74,7 @@ impl Folder {
 }
 
 #[async_trait]
-impl Shelf for Folder {
+impl BlobStore for Folder {
     async fn put(&self, values: Vec<(String, Vec<u8>)>) -> Stored<()> {
         self.with(move |base| {
             let mut folders = std::collections::BTreeSet::new();

@@ -8,7 +8,7 @@ use hectare_engine::Port;
 
 /// Where one state's fingerprints are kept. Losing them only costs a refresh, so neither call can fail.
 #[async_trait]
-pub trait Notebook: Send + Sync {
+pub trait FingerprintStore: Send + Sync {
     /// Empty if there are none.
     async fn read(&self) -> Vec<u8>;
     async fn write(&self, fingerprints: Vec<u8>);
@@ -16,13 +16,13 @@ pub trait Notebook: Send + Sync {
 
 impl crate::Run {
     /// Without one, `-refresh=changed` takes nothing on trust.
-    pub fn with_notebook(self, notebook: Arc<dyn Notebook>) -> crate::Run {
-        crate::Run { notebook: Some(notebook), ..self }
+    pub fn with_fingerprint_store(self, fingerprint_store: Arc<dyn FingerprintStore>) -> crate::Run {
+        crate::Run { fingerprint_store: Some(fingerprint_store), ..self }
     }
 
     pub(crate) async fn load_fingerprints(&self) {
-        let Some(notebook) = &self.notebook else { return };
-        let stored = notebook.read().await;
+        let Some(fingerprint_store) = &self.fingerprint_store else { return };
+        let stored = fingerprint_store.read().await;
         self.job(None, async move |port: Rc<Port>| (port.fingerprints.load(&stored), Default::default())).await;
     }
 
@@ -38,11 +38,11 @@ impl crate::Run {
     }
 
     pub(crate) async fn save_fingerprints(&self) {
-        let Some(notebook) = &self.notebook else { return };
+        let Some(fingerprint_store) = &self.fingerprint_store else { return };
         let (changes, _) =
             self.job(None, async |port: Rc<Port>| (port.fingerprints.changes(), Default::default())).await;
         if let Some(fingerprints) = changes.flatten() {
-            notebook.write(fingerprints).await;
+            fingerprint_store.write(fingerprints).await;
         }
     }
 }

@@ -1,43 +1,43 @@
 //! The workers that have joined, and which of them each run may use.
 
 mod copying;
-mod engagement;
 mod link;
-mod veterans;
+mod previous_workers;
+mod worker_sessions;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle};
-pub use engagement::Engagement;
 use futures::future::try_join_all;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Closing, Frame, Hello, Welcome, WorkerInfo};
 use hectare_run::{WorkerId, WorkerLoad};
 use link::{Attach, Link};
+pub use previous_workers::HandoverReport;
+use previous_workers::PreviousWorkers;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tonic::{Status, Streaming};
-pub use veterans::Legacy;
-use veterans::Veterans;
+pub use worker_sessions::WorkerSessions;
 
 use crate::lock;
 use crate::storage::{Etcd, Stored};
 use crate::tokens::Caller;
 
-pub struct Crew {
-    pub veterans: Arc<Veterans>,
-    roster: Mutex<Roster>,
+pub struct WorkerRegistry {
+    pub previous_workers: Arc<PreviousWorkers>,
+    registered: Mutex<Registered>,
     last_id: AtomicU32,
     /// Where the workers' actors run.
     arbiter: ArbiterHandle,
 }
 
 #[derive(Default)]
-struct Roster {
+struct Registered {
     workers: BTreeMap<u32, Member>,
-    runs: HashMap<String, Arc<Engagement>>,
-    /// By the id of the order.
+    runs: HashMap<String, Arc<WorkerSessions>>,
+    /// The copies of states that workers are writing, by the id of each order.
     copies: HashMap<String, copying::Awaited>,
 }
 
@@ -58,11 +58,17 @@ pub struct Worker {
     link: Addr<Link>,
 }
 
-impl Crew {
+impl WorkerRegistry {
     /// Call it inside an actix System.
-    pub async fn open(etcd: Arc<Etcd>) -> Stored<Arc<Crew>> {
-        let (veterans, arbiter) = (Veterans::open(etcd).await?, Arbiter::current());
-        Ok(Arc::new(Crew { veterans, roster: Mutex::default(), last_id: AtomicU32::new(0), arbiter }))
+    pub async fn open(etcd: Arc<Etcd>) -> Stored<Arc<WorkerRegistry>> {
+        let previous_workers = PreviousWorkers::open(etcd).await?;
+        let arbiter = Arbiter::current();
+        Ok(Arc::new(WorkerRegistry {
+            previous_workers,
+            registered: Mutex::default(),
+            last_id: AtomicU32::new(0),
+            arbiter,
+        }))
     }
 
     /// Gives the frames for the worker.
@@ -72,13 +78,14 @@ impl Crew {
         token: Arc<Caller>,
         frames: Streaming<Frame>,
     ) -> Result<UnboundedReceiver<Frame>, Status> {
-        let mut roster = lock(&self.roster);
-        let namesakes = || roster.workers.values().filter(|member| member.worker.hello.name == hello.name);
+        let mut registered = lock(&self.registered);
+        let namesakes = || registered.workers.values().filter(|member| member.worker.hello.name == hello.name);
         let is_same = |member: &&Member| {
             member.worker.hello.incarnation == hello.incarnation && Arc::ptr_eq(&member.worker.token, &token)
         };
         let known = namesakes().filter(|member| member.may_resume).find(is_same);
-        let (forgotten, (stream, outgoing)) = (known.is_none() && hello.resuming, unbounded_channel());
+        let forgotten = known.is_none() && hello.resuming;
+        let (stream, outgoing) = unbounded_channel();
         let _ = stream.send(Frame { body: Some(Body::Welcome(Welcome { forgotten })), ..Frame::default() });
         if forgotten {
             return Ok(outgoing);
@@ -86,7 +93,7 @@ impl Crew {
         if known.is_none() && namesakes().any(|member| member.is_reachable) {
             return Err(Status::already_exists(format!("a worker named {:?} is connected already", hello.name)));
         }
-        let worker = known.map(|member| member.worker.clone()).unwrap_or_else(|| self.enrol(hello, token));
+        let worker = known.map(|member| member.worker.clone()).unwrap_or_else(|| self.register(hello, token));
         worker.link.do_send(Attach { incoming: frames, outgoing: stream });
         let new = || Member {
             worker: worker.clone(),
@@ -96,29 +103,29 @@ impl Crew {
             load: WorkerLoad::default(),
             tasks: 0,
         };
-        roster.workers.entry(worker.id.0).or_insert_with(new);
+        registered.workers.entry(worker.id.0).or_insert_with(new);
         Ok(outgoing)
     }
 
     /// Offers the run every worker that it may use, now and as they come.
-    pub fn engage(&self, run: Arc<Engagement>) {
-        let mut roster = lock(&self.roster);
-        roster
+    pub fn add_run(&self, run: Arc<WorkerSessions>) {
+        let mut registered = lock(&self.registered);
+        registered
             .workers
             .values()
             .filter(|member| member.is_ready())
             .for_each(|member| run.offer(&member.worker, member.load));
-        roster.runs.insert(run.id().into(), run);
+        registered.runs.insert(run.id().into(), run);
     }
 
-    pub fn dismiss(&self, run: &str, closing: Closing) {
-        if let Some(run) = lock(&self.roster).runs.remove(run) {
+    pub fn remove_run(&self, run: &str, closing: Closing) {
+        if let Some(run) = lock(&self.registered).runs.remove(run) {
             run.close(closing);
         }
     }
 
-    pub fn engagement(&self, run: &str) -> Option<Arc<Engagement>> {
-        lock(&self.roster).runs.get(run).cloned()
+    pub fn worker_sessions(&self, run: &str) -> Option<Arc<WorkerSessions>> {
+        lock(&self.registered).runs.get(run).cloned()
     }
 
     pub fn list(&self) -> Vec<WorkerInfo> {
@@ -131,23 +138,25 @@ impl Crew {
             };
             WorkerInfo { name, pool, slots, status: status.into(), tasks: member.tasks }
         };
-        let mut workers: Vec<_> = lock(&self.roster).workers.values().map(describe).collect();
+        let mut workers: Vec<_> = lock(&self.registered).workers.values().map(describe).collect();
         workers.sort_by(|a, b| a.name.cmp(&b.name));
         workers
     }
 
-    fn enrol(self: &Arc<Self>, hello: Hello, token: Arc<Caller>) -> Arc<Worker> {
+    fn register(self: &Arc<Self>, hello: Hello, token: Arc<Caller>) -> Arc<Worker> {
         let id = WorkerId(self.last_id.fetch_add(1, Ordering::Relaxed) + 1);
         tracing::info!(target: "audit", token = token.name(), worker = hello.name, pool = hello.pool, "worker joined");
         let link = Link::new(self.clone(), id, hello.name.clone(), token.clone());
         Arc::new(Worker { id, hello, token, link: Link::start_in_arbiter(&self.arbiter, |_| link) })
     }
 
-    /// Tells the runs what that changes for them.
+    /// Changes what is known of a worker, and tells the runs what that means for them.
     fn update(&self, id: WorkerId, change: impl FnOnce(&mut Member)) {
-        let Roster { workers, runs, .. } = &mut *lock(&self.roster);
+        let Registered { workers, runs, .. } = &mut *lock(&self.registered);
         let Some(member) = workers.get_mut(&id.0) else { return };
-        let (was_ready, was_reachable, old_load) = (member.is_ready(), member.is_reachable, member.load);
+        let was_ready = member.is_ready();
+        let was_reachable = member.is_reachable;
+        let old_load = member.load;
         change(member);
         for run in runs.values() {
             match (was_ready, member.is_ready()) {
@@ -160,17 +169,17 @@ impl Crew {
         }
     }
 
-    /// The worker can no longer be running anything.
-    fn strike(&self, id: WorkerId) {
-        let mut roster = lock(&self.roster);
-        let Some(gone) = roster.workers.remove(&id.0) else { return };
-        roster.copies.retain(|_, awaited| awaited.worker != id);
-        let notes: Vec<_> = roster.runs.values().filter_map(|run| run.lose(id)).collect();
-        let veterans = self.veterans.clone();
-        // While it is on record, the next leader knows that it may lack some of its deeds.
+    /// Call it once the worker can no longer be running anything.
+    fn remove_worker(&self, id: WorkerId) {
+        let mut registered = lock(&self.registered);
+        let Some(gone) = registered.workers.remove(&id.0) else { return };
+        registered.copies.retain(|_, awaited| awaited.worker != id);
+        let notes: Vec<_> = registered.runs.values().filter_map(|run| run.lose(id)).collect();
+        let previous_workers = self.previous_workers.clone();
+        // While it is on record, the next leader knows that it may lack some of its side effects.
         tokio::spawn(async move {
             if try_join_all(notes).await.is_ok() {
-                veterans.discharge(&gone.worker.hello.incarnation);
+                previous_workers.remove_record(&gone.worker.hello.incarnation);
             }
         });
     }
@@ -182,7 +191,7 @@ impl Member {
     }
 }
 
-/// How an intent names its worker. Receipts are complete for one run, not for all that an incarnation ever served.
-pub fn tour(incarnation: &str, run: &str) -> String {
+/// A session is one incarnation's work for one run, and is how an intent names its worker. Receipts are complete for one run, not for all that an incarnation ever served.
+pub fn session_id(incarnation: &str, run: &str) -> String {
     format!("{incarnation}/{run}")
 }
