@@ -14,7 +14,6 @@ mod ordering;
 mod panics;
 mod provider_memory;
 mod providers;
-mod simulation;
 mod ssh;
 mod testing;
 mod trust;

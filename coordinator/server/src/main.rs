@@ -57,12 +57,14 @@ fn main() {
 }
 
 async fn run(options: Options) -> anyhow::Result<()> {
-    let (secrets, tls) = (Secrets::from_environment()?, options.tls()?);
+    options.leases.check()?;
+    let secrets = Secrets::from_environment()?;
+    let tls = options.tls()?;
     let mut signals = termination_signals()?;
     let monitor = Monitor::default();
     options.telemetry.monitor(monitor.clone()).await?;
     let candidate = tokio::select! {
-        candidate = Candidate::connect(&options.etcd) => candidate?,
+        candidate = Candidate::connect(&options.etcd, options.leases.leader()) => candidate?,
         _ = signals.recv() => return Ok(()),
     };
     monitor.has_lease();
@@ -119,9 +121,10 @@ fn replace_process() -> std::io::Result<std::convert::Infallible> {
 async fn begin_to_lead(etcd: Arc<Etcd>, options: &Options, secrets: &Secrets) -> anyhow::Result<Coordinator> {
     let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
     let states = States::open(storage.clone(), options.history.into()).await?;
-    let (registry, tokens) =
-        (WorkerRegistry::open(storage.etcd.clone()).await?, Tokens::open(storage.etcd.clone(), secrets).await?);
-    let runs = Runs::open(storage.clone(), states.clone(), registry.clone(), options.runs).await?;
+    let registry = WorkerRegistry::open(storage.etcd.clone(), options.leases.workers()).await?;
+    let tokens = Tokens::open(storage.etcd.clone(), secrets).await?;
+    let absence = options.leases.submitter_absence();
+    let runs = Runs::open(storage.clone(), states.clone(), registry.clone(), options.runs, absence).await?;
     runs.take_over(&tokens).await?;
     tokio::spawn(keep_up(storage.etcd.clone(), runs.clone(), options.runs.upkeep_period()));
     Ok(Coordinator { tokens, states, registry, runs })

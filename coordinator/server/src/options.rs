@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Parser, value_parser};
+use hectare_cluster::link::Timing;
 use hectare_telemetry::Telemetry;
 use tokio_rustls::TlsAcceptor;
 
@@ -49,6 +50,8 @@ pub struct Options {
     pub history: u16,
     #[command(flatten)]
     pub runs: RunLimits,
+    #[command(flatten)]
+    pub leases: Leases,
     #[command(flatten)]
     pub telemetry: Telemetry,
 }
@@ -94,6 +97,17 @@ pub struct RunLimits {
     upkeep: u16,
 }
 
+/// How long a silent party is waited for. The other times of failover follow from these two.
+#[derive(Args, Clone, Copy)]
+pub struct Leases {
+    /// How long a leader that has died or lost etcd keeps the next one from leading
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = value_parser!(u32).range(2..=60))]
+    leader_lease: u32,
+    /// How long a worker goes on without hearing from a leader. It must be longer than --leader-lease
+    #[arg(long, value_name = "SECONDS", default_value_t = Timing::DEFAULT_LEASE_SECONDS, value_parser = value_parser!(u32).range(3..=600))]
+    worker_lease: u32,
+}
+
 pub struct Secrets {
     pub admin_token: String,
     pub worker_token: String,
@@ -125,6 +139,31 @@ impl RunLimits {
     /// How long a chunk that was asked about or stored is kept for the submission that is about to name it.
     pub fn upload_window(&self) -> Duration {
         12 * self.upkeep_period()
+    }
+}
+
+impl Leases {
+    pub fn check(&self) -> anyhow::Result<()> {
+        let Leases { leader_lease, worker_lease } = self;
+        ensure!(
+            worker_lease > leader_lease,
+            "--worker-lease ({worker_lease}) must be longer than --leader-lease ({leader_lease}), \
+             or workers would stop their tasks before the next leader is elected"
+        );
+        Ok(())
+    }
+
+    pub fn leader(&self) -> Duration {
+        Duration::from_secs(self.leader_lease.into())
+    }
+
+    pub fn workers(&self) -> Timing {
+        Timing::from_lease_seconds(self.worker_lease)
+    }
+
+    /// How long a run that needs its submitter waits for it to come back.
+    pub fn submitter_absence(&self) -> Duration {
+        2 * self.leader()
     }
 }
 

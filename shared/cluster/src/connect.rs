@@ -17,6 +17,8 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Code, Request, Status};
 
+use crate::link::Timing;
+
 const COORDINATOR: &str = "HECTARE_COORDINATOR";
 
 const ELECTION: Duration = Duration::from_secs(15);
@@ -29,7 +31,12 @@ pub struct Dialer {
 }
 
 #[derive(Clone)]
-pub struct Connection(Transport);
+pub struct Connection {
+    transport: Transport,
+    /// For how long a transfer of files tries again. A worker sets it to its lease, so that a transfer outlasts any
+    /// break that its link outlasts.
+    pub patience: Duration,
+}
 
 type Transport = InterceptedService<Channel, Bearer>;
 
@@ -76,7 +83,8 @@ impl Dialer {
             attempts.spawn(async move {
                 let failure = |cause: String| format!("{} ({cause})", endpoint.uri());
                 let channel = endpoint.connect().await.map_err(|error| failure(root_cause(&error)))?;
-                let connection = Connection(InterceptedService::new(channel, token));
+                let transport = InterceptedService::new(channel, token);
+                let connection = Connection { transport, patience: Timing::default().lease() };
                 if is_only || connection.answers().await { Ok(connection) } else { Err(failure("no answer".into())) }
             });
         }
@@ -93,7 +101,7 @@ impl Dialer {
 
 impl Connection {
     pub fn coordinator(&self) -> CoordinatorClient<Transport> {
-        CoordinatorClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+        CoordinatorClient::new(self.transport.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
     /// A refusal is an answer too.
@@ -103,15 +111,15 @@ impl Connection {
     }
 
     pub fn files(&self) -> FilesClient<Transport> {
-        FilesClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+        FilesClient::new(self.transport.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
     pub fn repository(&self) -> RepositoryClient<Transport> {
-        RepositoryClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+        RepositoryClient::new(self.transport.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
     pub fn dispatch(&self) -> DispatchClient<Transport> {
-        DispatchClient::new(self.0.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+        DispatchClient::new(self.transport.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 }
 

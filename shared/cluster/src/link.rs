@@ -14,15 +14,54 @@ use tokio::sync::mpsc::UnboundedSender;
 
 /// Tasks travel in an encoding that has no versions, so both ends must be the same release. The number after it rises
 /// when the frames change and the release's version does not.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
 
-pub const HEARTBEAT: Duration = Duration::from_secs(1);
-/// After this long without a frame, either end drops the stream.
-pub const SILENCE: Duration = Duration::from_secs(6);
-/// After this long without a frame, a worker starts nothing new and asks its providers to stop.
-pub const LEASE: Duration = Duration::from_secs(15);
-/// This much later it kills them. Only then may the coordinator give their work to another.
-pub const GRACE: Duration = Duration::from_secs(5);
+/// The times that both ends of a link keep to. They follow from the worker's lease, which the coordinator chooses and
+/// tells the worker when it joins.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timing {
+    lease: Duration,
+}
+
+impl Timing {
+    pub const DEFAULT_LEASE_SECONDS: u32 = 15;
+
+    /// Zero, which is what a record from before the lease was a setting holds, stands for the default.
+    pub fn from_lease_seconds(seconds: u32) -> Timing {
+        let seconds = if seconds == 0 { Timing::DEFAULT_LEASE_SECONDS } else { seconds };
+        Timing { lease: Duration::from_secs(seconds.into()) }
+    }
+
+    pub fn lease_seconds(self) -> u32 {
+        self.lease.as_secs() as u32
+    }
+
+    /// After this long without a frame, a worker starts nothing new and asks its providers to stop.
+    pub fn lease(self) -> Duration {
+        self.lease
+    }
+
+    /// This long after its lease, a worker kills its providers. Only then may the coordinator give their work to another.
+    pub fn grace(self) -> Duration {
+        self.lease / 3
+    }
+
+    /// After this long without a frame, either end drops the stream.
+    pub fn silence(self) -> Duration {
+        self.lease * 2 / 5
+    }
+
+    /// Each end sends a frame this often.
+    pub fn heartbeat(self) -> Duration {
+        self.lease / 15
+    }
+}
+
+impl Default for Timing {
+    fn default() -> Timing {
+        Timing::from_lease_seconds(Timing::DEFAULT_LEASE_SECONDS)
+    }
+}
 
 /// After this long a worker gives up a copy of a state, or a look at one.
 pub fn copy_time_limit(order: &CopyOrder) -> Duration {
@@ -170,6 +209,13 @@ mod tests {
         receiver.beat(None);
         assert!(sender.accept(answers.try_recv().unwrap()).is_none());
         assert_eq!(sender.backlog(), 0);
+    }
+
+    #[test]
+    fn a_record_without_a_lease_stands_for_the_times_of_the_release_that_wrote_it() {
+        let timing = Timing::from_lease_seconds(0);
+        let times = [timing.heartbeat(), timing.silence(), timing.lease(), timing.grace()];
+        assert_eq!(times, [1, 6, 15, 5].map(Duration::from_secs));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use hectare_cluster::Dialer;
-use hectare_cluster::link::{HEARTBEAT, Ledger, Unpacker, VERSION};
+use hectare_cluster::link::{Ledger, Timing, Unpacker, VERSION};
 use hectare_lang::schema::{Attribute, Block};
 use hectare_model::{
     Call, Decoded, Effect, Goal, Mode, Order, Outcome, PlanWork, Planned, Proposal, ProviderSchema, Reply, Report,
@@ -26,8 +26,9 @@ pub async fn work(dialer: Dialer, name: String, slots: usize) {
     outgoing.send(Frame { body: Some(Body::Hello(hello)), ..Frame::default() }).unwrap();
     let mut dispatch = dialer.connect().await.unwrap().dispatch();
     let mut frames = dispatch.join(UnboundedReceiverStream::new(to_send)).await.unwrap().into_inner();
-    let (mut ledger, mut unpacker, mut heartbeat) =
-        (Ledger::default(), Unpacker::default(), tokio::time::interval(HEARTBEAT));
+    let mut ledger = Ledger::default();
+    let mut unpacker = Unpacker::default();
+    let mut heartbeat = tokio::time::interval(Timing::default().heartbeat());
     ledger.attach(outgoing);
     loop {
         let frame = tokio::select! {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use hectare_cluster::link::{HEARTBEAT, LEASE, Ledger};
+use hectare_cluster::link::{Ledger, Timing};
 use hectare_cluster::tree::Depot;
 use hectare_cluster::{Connection, Dialer};
 use hectare_proto::cluster::frame::Body;
@@ -13,7 +13,7 @@ use hectare_proto::cluster::{CopyReport, Empty, Hello};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
-use tokio::time::{MissedTickBehavior, timeout};
+use tokio::time::{Interval, MissedTickBehavior, timeout};
 
 use crate::handover::PendingHandover;
 use crate::posting::{Busy, Message, Posting};
@@ -30,6 +30,9 @@ struct Agent<'a> {
     premises: Arc<Premises>,
     ledger: Ledger,
     connection: Option<Connection>,
+    /// What the coordinator has said in its welcome.
+    timing: Timing,
+    heartbeat: Interval,
     last_heard: Instant,
     postings: HashMap<String, Posting>,
     closing: JoinSet<()>,
@@ -77,6 +80,8 @@ impl<'a> Agent<'a> {
             premises,
             ledger,
             connection,
+            timing: Timing::default(),
+            heartbeat: heartbeat(Timing::default()),
             last_heard,
             postings,
             closing,
@@ -90,7 +95,7 @@ impl<'a> Agent<'a> {
     fn retire(mut self, incarnation: String) {
         self.closing.detach_all();
         let orphans = self.postings.into_values().map(Posting::orphan).collect();
-        let handover = PendingHandover::of_incarnation(incarnation, orphans, self.last_heard);
+        let handover = PendingHandover::of_incarnation(incarnation, orphans, self.timing, self.last_heard);
         tokio::spawn(handover.hand_over(self.dialer));
     }
 
@@ -100,8 +105,6 @@ impl<'a> Agent<'a> {
         outbox: &mut UnboundedReceiver<Message>,
         signals: &mut UnboundedReceiver<()>,
     ) -> anyhow::Result<Ending> {
-        let mut heartbeat = tokio::time::interval(HEARTBEAT);
-        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             monitor::set_ready(self.ledger.is_attached() && self.quiet_beats.is_none());
             let next = tokio::select! {
@@ -116,7 +119,7 @@ impl<'a> Agent<'a> {
                     None
                 }
                 Some(()) = signals.recv() => self.drain(),
-                _ = heartbeat.tick() => self.check_lease().or_else(|| self.beat()),
+                _ = self.heartbeat.tick() => self.check_lease().or_else(|| self.beat()),
             };
             if let Some(ending) = next {
                 return Ok(ending);
@@ -125,18 +128,22 @@ impl<'a> Agent<'a> {
     }
 
     fn check_lease(&self) -> Option<Ending> {
-        let has_lapsed = self.connection.is_some() && self.last_heard.elapsed() > LEASE;
+        let has_lapsed = self.connection.is_some() && self.last_heard.elapsed() > self.timing.lease();
         has_lapsed.then(|| tracing::warn!("the lease is over; stopping all work")).map(|()| Ending::StartAfresh)
     }
 
     fn hear(&mut self, news: News) -> Next {
         match news {
             News::Forgotten => return Ok(Some(Ending::StartAfresh)),
-            News::Joined { connection, outgoing } => {
+            News::Joined { connection, outgoing, timing } => {
                 tracing::info!("joined the coordinator");
                 self.ledger.attach(outgoing);
                 self.ledger.beat(Some(self.premises.load()));
-                (self.connection, self.last_heard) = (Some(connection), Instant::now());
+                self.connection = Some(connection);
+                self.last_heard = Instant::now();
+                if std::mem::replace(&mut self.timing, timing) != timing {
+                    self.heartbeat = heartbeat(timing);
+                }
             }
             News::Frame(frame) => {
                 self.last_heard = Instant::now();
@@ -158,7 +165,8 @@ impl<'a> Agent<'a> {
         match body {
             Body::Open(opening) => {
                 let depot = Depot { connection: self.connection.clone().context("not joined")?, scope: run.clone() };
-                let posting = Posting::start(opening, depot, self.premises.clone(), self.messages.clone());
+                let grace = self.timing.grace();
+                let posting = Posting::start(opening, depot, self.premises.clone(), self.messages.clone(), grace);
                 self.postings.insert(run, posting.context("cannot start a thread")?);
             }
             Body::Close(closing) => {
@@ -227,6 +235,12 @@ impl<'a> Agent<'a> {
         let hung_up = async { while let Some(News::Frame(_)) = news.recv().await {} };
         let _ = timeout(Duration::from_secs(2), hung_up).await;
     }
+}
+
+fn heartbeat(timing: Timing) -> Interval {
+    let mut heartbeat = tokio::time::interval(timing.heartbeat());
+    heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    heartbeat
 }
 
 fn termination_signals() -> std::io::Result<UnboundedReceiver<()>> {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hectare_cluster::link::{LEASE, SILENCE};
+use hectare_cluster::link::Timing;
 use hectare_cluster::tree::Depot;
 use hectare_cluster::{Connection, Dialer, describe};
 use hectare_proto::cluster::{Changes, Handover, HandoverAnswer};
@@ -26,30 +26,41 @@ pub struct PendingHandover {
     uploads: Vec<(Arc<Receipts>, JoinHandle<()>)>,
     /// Of the other runs.
     receipts: Vec<Arc<Receipts>>,
+    /// What the leader that it served gave it. The next leader finds the same in its record.
+    timing: Timing,
     /// When its lease began.
     last_heard: Instant,
 }
 
 impl PendingHandover {
-    pub fn of_incarnation(incarnation: String, orphans: Vec<Orphan>, last_heard: Instant) -> PendingHandover {
-        PendingHandover { incarnation, orphans, uploads: Vec::new(), receipts: Vec::new(), last_heard }
+    pub fn of_incarnation(
+        incarnation: String,
+        orphans: Vec<Orphan>,
+        timing: Timing,
+        last_heard: Instant,
+    ) -> PendingHandover {
+        PendingHandover { incarnation, orphans, uploads: Vec::new(), receipts: Vec::new(), timing, last_heard }
     }
 
     pub fn of(receipts: Arc<Receipts>) -> PendingHandover {
         PendingHandover {
             receipts: vec![receipts],
-            ..PendingHandover::of_incarnation(String::new(), Vec::new(), Instant::now())
+            ..PendingHandover::of_incarnation(String::new(), Vec::new(), Timing::default(), Instant::now())
         }
     }
 
     pub async fn hand_over(mut self, dialer: Dialer) {
+        let silence = self.timing.silence();
+        // A leader allows three heartbeats for the worker to notice that its lease is over.
+        let pause = PAUSE.min(self.timing.heartbeat());
         loop {
             self.note_ends(&dialer);
-            let (asked, left) = (Instant::now(), LEASE.saturating_sub(self.last_heard.elapsed()));
+            let asked = Instant::now();
+            let left = self.timing.lease().saturating_sub(self.last_heard.elapsed());
             if left.is_zero() {
                 self.orphans.iter().for_each(Orphan::stop);
             }
-            let patience = if self.orphans.is_empty() { 10 * SILENCE } else { left.clamp(PAUSE, SILENCE) };
+            let patience = if self.orphans.is_empty() { 10 * silence } else { left.clamp(pause, silence) };
             let mut is_awaited = self.is_busy();
             match timeout(patience, self.show(&dialer)).await {
                 Ok(Ok(answer)) => self.heed(answer, asked),
@@ -62,7 +73,7 @@ impl PendingHandover {
             if !is_awaited && self.receipts.is_empty() {
                 return;
             }
-            sleep(if is_awaited { PAUSE } else { 5 * PAUSE }).await;
+            sleep(if is_awaited { pause } else { 5 * PAUSE }).await;
         }
     }
 

@@ -3,8 +3,9 @@
 
 use std::cell::RefCell;
 use std::sync::Arc;
+use std::time::Duration;
 
-use hectare_cluster::link::{GRACE, Unpacker};
+use hectare_cluster::link::Unpacker;
 use hectare_cluster::tree::{Depot, Refusal};
 use hectare_lang::functions::Withheld;
 use hectare_model::{Call, Finding, Order, Outcome, Reply, Report, Task, TaskId, Work, codec};
@@ -87,12 +88,13 @@ impl Posting {
         depot: Depot,
         premises: Arc<Premises>,
         messages: UnboundedSender<Message>,
+        grace: Duration,
     ) -> std::io::Result<Posting> {
         let ((inbox, bodies), (alive, ended)) = (unbounded_channel(), oneshot::channel());
         let thread = std::thread::Builder::new().name(depot.scope.clone()).stack_size(STACK_BYTES);
         let header = Bundle { run: depot.scope.clone(), state: opening.state.clone(), ..Bundle::default() };
         let (receipts, stop) = (Arc::new(Receipts::new(&premises.receipts, header)), CancellationToken::new());
-        let wires = Wires { bodies, messages, receipts: receipts.clone(), stop: stop.clone() };
+        let wires = Wires { bodies, messages, receipts: receipts.clone(), stop: stop.clone(), grace };
         thread.spawn(move || {
             let describe = || ("work".into(), vec![KeyValue::new("hectare.run", depot.scope.clone())]);
             let span = Span::continuing(&opening.trace_context, describe);
@@ -150,10 +152,12 @@ struct Wires {
     messages: UnboundedSender<Message>,
     receipts: Arc<Receipts>,
     stop: CancellationToken,
+    /// How long after `stop` the providers are killed.
+    grace: Duration,
 }
 
 async fn serve(opening: Opening, depot: Depot, premises: Arc<Premises>, wires: Wires) -> Option<Arc<FileCopy>> {
-    let Wires { bodies, messages, receipts, stop } = wires;
+    let Wires { bodies, messages, receipts, stop, grace } = wires;
     let ((reports, reported), (queue, queued)) = (unbounded_channel(), unbounded_channel());
     let run = depot.scope.clone();
     let workplace = Workplace::new(opening, depot, &premises, reports.clone()).map_err(|error| format!("{error:#}"));
@@ -166,7 +170,7 @@ async fn serve(opening: Opening, depot: Depot, premises: Arc<Premises>, wires: W
             () = shift.dispatch(queued) => {}
         }
         stop.run_until_cancelled(shift.until_idle()).await;
-        let _ = tokio::time::timeout(GRACE, shift.wind_up()).await;
+        let _ = tokio::time::timeout(grace, shift.wind_up()).await;
     };
     tokio::select! {
         () = until_closed => {}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use hectare_cluster::link::SILENCE;
+use hectare_cluster::link::Timing;
 use hectare_cluster::{Connection, Dialer, describe};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Frame, Hello};
@@ -17,6 +17,7 @@ pub enum News {
     Joined {
         connection: Connection,
         outgoing: UnboundedSender<Frame>,
+        timing: Timing,
     },
     Forgotten,
     Frame(Box<Frame>),
@@ -28,12 +29,12 @@ pub enum News {
 pub async fn keep(dialer: Dialer, mut hello: Hello, news: UnboundedSender<News>) {
     let mut last_complaint = String::new();
     loop {
-        let failure = match timeout(2 * SILENCE, join(&dialer, &hello)).await {
-            Ok(Ok((joined, frames))) => {
+        let failure = match timeout(2 * Timing::default().silence(), join(&dialer, &hello)).await {
+            Ok(Ok((joined, frames, timing))) => {
                 last_complaint.clear();
                 hello.resuming = true;
                 let _ = news.send(joined);
-                listen(frames, &news).await
+                listen(frames, timing, &news).await
             }
             Ok(Err(status)) if is_final(&status) => return drop(news.send(News::Refused(describe(status)))),
             Ok(Err(status)) => status,
@@ -48,22 +49,24 @@ pub async fn keep(dialer: Dialer, mut hello: Hello, news: UnboundedSender<News>)
     }
 }
 
-async fn join(dialer: &Dialer, hello: &Hello) -> Result<(News, Streaming<Frame>), Status> {
-    let connection = dialer.connect().await.map_err(|error| Status::unavailable(error.to_string()))?;
+async fn join(dialer: &Dialer, hello: &Hello) -> Result<(News, Streaming<Frame>, Timing), Status> {
+    let mut connection = dialer.connect().await.map_err(|error| Status::unavailable(error.to_string()))?;
     let (outgoing, to_send) = unbounded_channel();
     let _ = outgoing.send(Frame { body: Some(Body::Hello(hello.clone())), ..Frame::default() });
     let mut frames = connection.dispatch().join(UnboundedReceiverStream::new(to_send)).await?.into_inner();
-    match frames.message().await?.and_then(|frame| frame.body) {
-        Some(Body::Welcome(welcome)) if welcome.forgotten => Ok((News::Forgotten, frames)),
-        Some(Body::Welcome(_)) => Ok((News::Joined { connection, outgoing }, frames)),
-        _ => Err(Status::unavailable("the coordinator gave no welcome")),
-    }
+    let Some(Body::Welcome(welcome)) = frames.message().await?.and_then(|frame| frame.body) else {
+        return Err(Status::unavailable("the coordinator gave no welcome"));
+    };
+    let timing = Timing::from_lease_seconds(welcome.lease_seconds);
+    connection.patience = timing.lease();
+    let news = if welcome.forgotten { News::Forgotten } else { News::Joined { connection, outgoing, timing } };
+    Ok((news, frames, timing))
 }
 
 /// Gives the reason why the stream ended.
-async fn listen(mut frames: Streaming<Frame>, news: &UnboundedSender<News>) -> Status {
+async fn listen(mut frames: Streaming<Frame>, timing: Timing, news: &UnboundedSender<News>) -> Status {
     loop {
-        match timeout(SILENCE, frames.message()).await {
+        match timeout(timing.silence(), frames.message()).await {
             Ok(Ok(Some(frame))) => drop(news.send(News::Frame(Box::new(frame)))),
             Ok(Ok(None)) => return Status::unavailable("the coordinator ended the stream"),
             Ok(Err(status)) => return status,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use hectare_cluster::link::{SILENCE, VERSION};
+use hectare_cluster::link::VERSION;
 use hectare_model::{Receipt, codec};
 use hectare_proto::cluster::dispatch_server::Dispatch;
 use hectare_proto::cluster::frame::Body;
@@ -24,7 +24,8 @@ impl Dispatch for Api {
     async fn join(&self, request: Request<Streaming<Frame>>) -> Reply<Replies<Frame>> {
         let (caller, mut frames) = open(request)?;
         caller.require(Role::Worker)?;
-        let first = tokio::time::timeout(SILENCE, frames.message())
+        let timing = self.parts.registry.timing;
+        let first = tokio::time::timeout(timing.silence(), frames.message())
             .await
             .map_err(|_| Status::unavailable("no hello came"))??;
         let Some(Body::Hello(hello)) = first.and_then(|frame| frame.body) else {
@@ -41,7 +42,7 @@ impl Dispatch for Api {
         caller.require_pool(&hello.pool)?;
         check_name("incarnation", &hello.incarnation).map_err(invalid)?;
         if !hello.resuming {
-            let recorded = self.parts.registry.previous_workers.record(&hello.incarnation).await;
+            let recorded = self.parts.registry.previous_workers.record(&hello.incarnation, timing).await;
             recorded.map_err(|error| Status::unavailable(error.to_string()))?;
         }
         let outgoing = self.parts.registry.join(hello, caller, frames)?;

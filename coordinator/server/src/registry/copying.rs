@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hectare_cluster::link::{SILENCE, copy_time_limit};
+use hectare_cluster::link::copy_time_limit;
 use hectare_proto::cluster::copy_report::Found;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{CopyOrder, CopyReport};
@@ -32,7 +32,7 @@ impl WorkerRegistry {
             return Found::Failure(format!("no worker of the pool {pool:?} is there for this state"));
         };
         let id = format!("copy-{:032x}", rand::random::<u128>());
-        let limit = copy_time_limit(&order) + SILENCE;
+        let limit = copy_time_limit(&order) + self.timing.silence();
         let (report, reported) = oneshot::channel();
         lock(&self.registered).copies.insert(id.clone(), Awaited { worker: worker.id, report });
         worker.link.do_send(Deliver { run: id.clone(), body: Body::CopyOrder(Box::new(order)) });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message, SpawnHandle, StreamHandler};
-use hectare_cluster::link::{GRACE, HEARTBEAT, LEASE, Ledger, SILENCE};
+use hectare_cluster::link::Ledger;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{self as wire, Frame};
 use hectare_run::{WorkerId, WorkerLoad};
@@ -47,7 +47,7 @@ impl Actor for Link {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.run_interval(HEARTBEAT, Link::tick);
+        context.run_interval(self.registry.timing.heartbeat(), Link::tick);
     }
 
     fn stopped(&mut self, _: &mut Context<Self>) {
@@ -63,10 +63,11 @@ impl Link {
 
     /// The worker counts its lease from the last frame that it got, which is before the stream ended here.
     fn tick(&mut self, context: &mut Context<Self>) {
+        let timing = self.registry.timing;
         match self.incoming {
-            Some(_) if self.since.elapsed() > SILENCE || self.token.is_revoked() => self.detach(context),
+            Some(_) if self.since.elapsed() > timing.silence() || self.token.is_revoked() => self.detach(context),
             Some(_) => self.ledger.beat(None),
-            None if self.since.elapsed() > LEASE + GRACE + HEARTBEAT => context.stop(),
+            None if self.since.elapsed() > timing.lease() + timing.grace() + timing.heartbeat() => context.stop(),
             None => {}
         }
     }

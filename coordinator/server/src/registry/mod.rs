@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle};
 use futures::future::try_join_all;
+use hectare_cluster::link::Timing;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Closing, Frame, Hello, Welcome, WorkerInfo};
 use hectare_run::{WorkerId, WorkerLoad};
@@ -27,6 +28,8 @@ use crate::tokens::Caller;
 
 pub struct WorkerRegistry {
     pub previous_workers: Arc<PreviousWorkers>,
+    /// What this leader gives the workers that join it.
+    pub timing: Timing,
     registered: Mutex<Registered>,
     last_id: AtomicU32,
     /// Where the workers' actors run.
@@ -60,11 +63,12 @@ pub struct Worker {
 
 impl WorkerRegistry {
     /// Call it inside an actix System.
-    pub async fn open(etcd: Arc<Etcd>) -> Stored<Arc<WorkerRegistry>> {
+    pub async fn open(etcd: Arc<Etcd>, timing: Timing) -> Stored<Arc<WorkerRegistry>> {
         let previous_workers = PreviousWorkers::open(etcd).await?;
         let arbiter = Arbiter::current();
         Ok(Arc::new(WorkerRegistry {
             previous_workers,
+            timing,
             registered: Mutex::default(),
             last_id: AtomicU32::new(0),
             arbiter,
@@ -86,7 +90,8 @@ impl WorkerRegistry {
         let known = namesakes().filter(|member| member.may_resume).find(is_same);
         let forgotten = known.is_none() && hello.resuming;
         let (stream, outgoing) = unbounded_channel();
-        let _ = stream.send(Frame { body: Some(Body::Welcome(Welcome { forgotten })), ..Frame::default() });
+        let welcome = Welcome { forgotten, lease_seconds: self.timing.lease_seconds() };
+        let _ = stream.send(Frame { body: Some(Body::Welcome(welcome)), ..Frame::default() });
         if forgotten {
             return Ok(outgoing);
         }

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use hectare_cluster::link::{GRACE, HEARTBEAT, LEASE};
+use hectare_cluster::link::Timing;
 use hectare_model::{Receipt, SideEffects};
 use hectare_proto::cluster::Changes;
+use hectare_proto::stored::WorkerRecord;
 
 use crate::lock;
 use crate::storage::{Etcd, Stored, Write, escape, unescape};
@@ -33,6 +34,8 @@ pub struct HandoverReport {
 }
 
 struct PreviousWorker {
+    /// What the last leader gave the worker, which it keeps to until its incarnation ends.
+    timing: Timing,
     heard: Instant,
     /// The runs that still have a task there. None until the worker has been heard from.
     busy_runs: Option<Vec<String>>,
@@ -42,10 +45,16 @@ struct PreviousWorker {
 
 impl PreviousWorkers {
     pub(super) async fn open(etcd: Arc<Etcd>) -> Stored<Arc<PreviousWorkers>> {
-        let worker =
-            || PreviousWorker { heard: Instant::now(), busy_runs: None, has_more_to_show: true, is_on_record: true };
-        let listed = etcd.list::<()>(PREFIX, 0).await?;
-        let by_incarnation = listed.iter().map(|found| (unescape(&found.key[PREFIX.len()..]), worker())).collect();
+        let worker = |record: &WorkerRecord| PreviousWorker {
+            timing: Timing::from_lease_seconds(record.lease_seconds),
+            heard: Instant::now(),
+            busy_runs: None,
+            has_more_to_show: true,
+            is_on_record: true,
+        };
+        let listed = etcd.list::<WorkerRecord>(PREFIX, 0).await?;
+        let by_incarnation =
+            listed.iter().map(|found| (unescape(&found.key[PREFIX.len()..]), worker(&found.value))).collect();
         Ok(Arc::new(PreviousWorkers { etcd, by_incarnation: Mutex::new(by_incarnation), awaited: Mutex::default() }))
     }
 
@@ -56,8 +65,9 @@ impl PreviousWorkers {
     }
 
     /// Records a worker in etcd before it gets any task, so that the next leader knows to wait for it.
-    pub async fn record(&self, incarnation: &str) -> Stored<()> {
-        self.etcd.commit(Write::default().put(&self.etcd, &key(incarnation), &())).await.map(drop)
+    pub async fn record(&self, incarnation: &str, timing: Timing) -> Stored<()> {
+        let record = WorkerRecord { lease_seconds: timing.lease_seconds() };
+        self.etcd.commit(Write::default().put(&self.etcd, &key(incarnation), &record)).await.map(drop)
     }
 
     /// If this fails, the next leader only waits a little longer.
@@ -125,7 +135,7 @@ impl PreviousWorkers {
     /// No record goes while a run is waiting: were this leader to die, the next must learn as much as it would have.
     async fn remove_records_in_time(self: Arc<Self>) {
         while lock(&self.by_incarnation).values().any(|worker| worker.is_on_record) {
-            tokio::time::sleep(HEARTBEAT / 10).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
             if !lock(&self.awaited).is_empty() {
                 continue;
             }
@@ -140,7 +150,7 @@ impl PreviousWorkers {
 
 impl PreviousWorker {
     fn has_lapsed(&self) -> bool {
-        self.heard.elapsed() > LEASE + GRACE + 3 * HEARTBEAT
+        self.heard.elapsed() > self.timing.lease() + self.timing.grace() + 3 * self.timing.heartbeat()
     }
 
     fn is_done_with(&self, run: &str) -> bool {

@@ -18,8 +18,6 @@ use crate::lock;
 
 /// Past this, a log takes no more events.
 const LARGEST_LOG: usize = 256 << 20;
-/// How long a run that needs its submitter waits for it to come back.
-const ABSENCE: Duration = Duration::from_secs(20);
 
 pub struct LiveRun {
     pub id: String,
@@ -142,19 +140,19 @@ impl LiveRun {
     }
 
     /// None if its submitter does not come back with them.
-    pub async fn resupplied(&self) -> Option<Secrets> {
+    pub async fn resupplied(&self, absence: Duration) -> Option<Secrets> {
         let mut secrets = self.secrets.subscribe();
         tokio::select! {
-            given = tokio::time::timeout(2 * ABSENCE, secrets.wait_for(Option::is_some)) => given.ok()?.ok()?.clone(),
+            given = tokio::time::timeout(2 * absence, secrets.wait_for(Option::is_some)) => given.ok()?.ok()?.clone(),
             () = self.cancelled(1) => None,
         }
     }
 
-    /// Returns if the run has been without followers for a while, unless it is approved.
-    pub async fn deserted(&self) {
+    /// Returns if the run has been without followers for `absence`, unless it is approved.
+    pub async fn deserted(&self, absence: Duration) {
         let mut last_seen = Instant::now();
-        while last_seen.elapsed() < ABSENCE {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+        while last_seen.elapsed() < absence {
+            tokio::time::sleep(absence / 20).await;
             if self.log.receiver_count() > 0 || self.is_approved() {
                 last_seen = Instant::now();
             }

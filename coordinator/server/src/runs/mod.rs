@@ -55,6 +55,8 @@ pub struct Runs {
     states: Arc<States>,
     registry: Arc<WorkerRegistry>,
     limits: RunLimits,
+    /// How long a run that needs its submitter waits for it to come back.
+    submitter_absence: Duration,
     /// An apply asks for one only once it has its state's lock, so a long queue for one state holds up no other.
     active: Semaphore,
     live: Mutex<BTreeMap<String, Arc<LiveRun>>>,
@@ -68,6 +70,7 @@ impl Runs {
         states: Arc<States>,
         registry: Arc<WorkerRegistry>,
         limits: RunLimits,
+        submitter_absence: Duration,
     ) -> Stored<Arc<Runs>> {
         Ok(Arc::new(Runs {
             archive: Archive::open(storage.clone(), limits).await?,
@@ -76,6 +79,7 @@ impl Runs {
             states,
             registry,
             limits,
+            submitter_absence,
             active: Semaphore::new(limits.max_active_runs.into()),
             live: Mutex::default(),
             is_closed: AtomicBool::new(false),

@@ -102,7 +102,7 @@ impl Runs {
     ) -> anyhow::Result<()> {
         let Recalled { submitter, mut submission, tree, needs_secrets, progress, entries } = recalled;
         if needs_secrets && !submission.detached {
-            submission.secrets = live.resupplied().await;
+            submission.secrets = live.resupplied(self.submitter_absence).await;
         }
         let obstacle = (needs_secrets && submission.secrets.is_none()).then_some(NO_SECRETS);
         if store.is_none() {

@@ -15,18 +15,19 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::{Etcd, Keyring};
 use crate::options::{EtcdOptions, read};
 
-const LEASE: Duration = Duration::from_secs(10);
-const RENEWAL_PERIOD: Duration = Duration::from_secs(1);
+const RENEWALS_IN_A_LEASE: u32 = 10;
+const PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Candidate {
     client: Client,
     lease: i64,
+    lease_length: Duration,
     prefix: String,
     quota: u64,
 }
 
 impl Candidate {
-    pub async fn connect(options: &EtcdOptions) -> anyhow::Result<Candidate> {
+    pub async fn connect(options: &EtcdOptions, lease_length: Duration) -> anyhow::Result<Candidate> {
         let password = || std::env::var("HECTARE_ETCD_PASSWORD").context("--etcd-user needs HECTARE_ETCD_PASSWORD");
         let login = options.user.clone().map(|user| password().map(|password| (user, password))).transpose()?;
         // One client for all attempts: in a new one, a member that is down always answers before the others can.
@@ -34,19 +35,25 @@ impl Candidate {
             Client::connect(&options.endpoints, Some(connect_options(options)?)).await.context("cannot use --etcd")?;
         let attempt = || async {
             client.clone().update_user(login.clone()).await?;
-            client.clone().lease_grant(LEASE.as_secs() as i64, None).await
+            client.clone().lease_grant(lease_length.as_secs() as i64, None).await
         };
         let lease = loop {
-            let cause = match timeout(LEASE / 2, attempt()).await {
+            let cause = match timeout(lease_length / 2, attempt()).await {
                 Ok(Ok(granted)) => break granted.id(),
                 Ok(Err(error)) if !super::etcd::is_transient(&error) => return Err(error).context("etcd refused"),
                 Ok(Err(error)) => super::etcd::describe(&error),
                 Err(_) => "no answer".into(),
             };
             tracing::warn!("waiting for etcd at {}: {cause}", options.endpoints.join(" or "));
-            sleep(RENEWAL_PERIOD).await;
+            sleep(PAUSE).await;
         };
-        Ok(Candidate { client, lease, prefix: options.prefix.trim_end_matches('/').into(), quota: options.quota })
+        Ok(Candidate {
+            client,
+            lease,
+            lease_length,
+            prefix: options.prefix.trim_end_matches('/').into(),
+            quota: options.quota,
+        })
     }
 
     /// Waits for as long as another leads. A lease is not mutual exclusion, so every write checks the election's key.
@@ -57,24 +64,28 @@ impl Candidate {
             match self.client.clone().campaign(self.election(), VERSION, self.lease).await {
                 Err(error) if super::etcd::is_transient(&error) => {
                     tracing::warn!("the election must be tried again: {}", super::etcd::describe(&error));
-                    sleep(RENEWAL_PERIOD / 4).await;
+                    sleep(PAUSE / 4).await;
                 }
                 other => break other.context("cannot hold an election in etcd")?,
             }
         };
         let leader = won.leader().context("etcd named no leader")?;
         let still_leading = Compare::create_revision(leader.key(), CompareOp::Equal, leader.rev());
-        Ok(Arc::new(Etcd::new(self.client.clone(), format!("{}/v1/", self.prefix), still_leading, keyring, self.quota)))
+        let prefix = format!("{}/v1/", self.prefix);
+        Ok(Arc::new(Etcd::new(self.client.clone(), prefix, still_leading, keyring, self.quota, self.patience())))
     }
 
     /// Returns when the lease has run out, or may have: another could be leading by then.
     pub async fn keep_lease(&self) {
-        let (mut renewed, mut next, mut attempts) = (Instant::now(), Instant::now(), FuturesUnordered::new());
+        let period = self.lease_length / RENEWALS_IN_A_LEASE;
+        let mut renewed = Instant::now();
+        let mut next = Instant::now();
+        let mut attempts = FuturesUnordered::new();
         // A member that is cut off answers nothing, so no attempt waits for the one before.
         loop {
             tokio::select! {
                 biased;
-                () = sleep_until(renewed + LEASE) => return,
+                () = sleep_until(renewed + self.lease_length) => return,
                 Some((asked, answer)) = attempts.next() => match answer {
                     Ok(Ok(true)) => renewed = renewed.max(asked),
                     Ok(Ok(false)) => return,
@@ -82,9 +93,10 @@ impl Candidate {
                     Err(_) => tracing::debug!("a member of etcd has not renewed the lease"),
                 },
                 () = sleep_until(next) => {
-                    let (asked, is_overdue) = (Instant::now(), renewed.elapsed() > 2 * RENEWAL_PERIOD);
-                    next = asked + if is_overdue { RENEWAL_PERIOD / 4 } else { RENEWAL_PERIOD };
-                    attempts.push(async move { (asked, timeout(LEASE, self.renew()).await) });
+                    let asked = Instant::now();
+                    let is_overdue = renewed.elapsed() > 2 * period;
+                    next = asked + if is_overdue { period / 4 } else { period };
+                    attempts.push(async move { (asked, timeout(self.lease_length, self.renew()).await) });
                 }
             }
         }
@@ -94,13 +106,15 @@ impl Candidate {
     pub async fn has_successor(&self) -> bool {
         let in_line = GetOptions::new().with_prefix().with_sort(SortTarget::Create, SortOrder::Ascend);
         let ask = || async { self.client.clone().get(self.election() + "/", Some(in_line.clone())).await };
-        let Ok(Ok(answer)) = timeout(LEASE / 2, super::etcd::persist(ask)).await else { return false };
+        let Ok(Ok(answer)) = timeout(self.lease_length / 2, super::etcd::persist(self.patience(), ask)).await else {
+            return false;
+        };
         answer.kvs().get(1).is_some_and(|next| next.value() == VERSION.as_bytes())
     }
 
     /// Lets the next one lead at once.
     pub async fn resign(&self) {
-        let _ = timeout(RENEWAL_PERIOD, self.client.clone().lease_revoke(self.lease)).await;
+        let _ = timeout(PAUSE, self.client.clone().lease_revoke(self.lease)).await;
     }
 
     /// Tells the others where this one listens, for as long as it has its lease.
@@ -108,7 +122,7 @@ impl Candidate {
         let leased = etcd_client::PutOptions::new().with_lease(self.lease);
         let put =
             || async { self.client.clone().put(self.address_key(self.lease), address, Some(leased.clone())).await };
-        super::etcd::persist(put).await.map(drop).context("cannot store this coordinator's address")
+        super::etcd::persist(self.patience(), put).await.map(drop).context("cannot store this coordinator's address")
     }
 
     /// None if this one leads.
@@ -119,6 +133,12 @@ impl Candidate {
         };
         let found = self.client.clone().get(self.address_key(lease), None).await?;
         Ok(found.kvs().first().map(|kv| String::from_utf8_lossy(kv.value()).into()))
+    }
+
+    /// For how long calls to etcd are repeated. It is longer than the lease, so that no run fails for an outage that its
+    /// coordinator survives.
+    fn patience(&self) -> Duration {
+        3 * self.lease_length
     }
 
     fn election(&self) -> String {

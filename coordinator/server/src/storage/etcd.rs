@@ -22,8 +22,6 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// The client picks a member at random for each call, so with one down the first few attempts follow at once.
 const FIRST_PAUSES_MS: [u64; 10] = [0, 0, 0, 0, 0, 10, 20, 50, 100, 200];
 const PAUSE_MS: u64 = 300;
-/// Longer than the lease, so that no run fails for an outage that its coordinator survives.
-const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Etcd {
     client: Client,
@@ -32,6 +30,8 @@ pub struct Etcd {
     still_leading: Compare,
     pub keyring: Arc<Keyring>,
     quota: u64,
+    /// For how long a call is repeated while etcd is unavailable.
+    patience: Duration,
 }
 
 pub struct Found<T> {
@@ -55,14 +55,15 @@ impl Etcd {
         still_leading: Compare,
         keyring: Arc<Keyring>,
         quota: u64,
+        patience: Duration,
     ) -> Etcd {
         let kv = client.kv_client().max_decoding_message_size(512 << 20);
-        Etcd { client, kv, prefix, still_leading, keyring, quota }
+        Etcd { client, kv, prefix, still_leading, keyring, quota, patience }
     }
 
     /// Also gives the revision of the whole store, at which more can be read.
     pub async fn get<T: Message + Default>(&self, key: &str) -> Stored<(Option<Found<T>>, i64)> {
-        let answer = persist(|| async { self.kv.clone().get(self.full(key), None).await }).await?;
+        let answer = persist(self.patience, || async { self.kv.clone().get(self.full(key), None).await }).await?;
         let found = answer.kvs().first().map(|found| self.decode(found)).transpose()?;
         Ok((found, answer.header().map_or(0, |header| header.revision())))
     }
@@ -78,7 +79,7 @@ impl Etcd {
         let Write { mut guards, operations } = write;
         guards.push(self.still_leading.clone());
         let txn = Txn::new().when(guards).and_then(operations);
-        let answer = persist(|| async { self.kv.clone().txn(txn.clone()).await }).await?;
+        let answer = persist(self.patience, || async { self.kv.clone().txn(txn.clone()).await }).await?;
         match answer.header() {
             Some(header) if answer.succeeded() => Ok(header.revision()),
             _ => {
@@ -105,7 +106,7 @@ impl Etcd {
     }
 
     pub async fn compact(&self, revision: i64) -> Stored<()> {
-        persist(|| async {
+        persist(self.patience, || async {
             match self.kv.clone().compact(revision, None).await {
                 // Someone else has compacted further.
                 Err(etcd_client::Error::GRpcStatus(status)) if status.code() == Code::OutOfRange => Ok(()),
@@ -117,7 +118,7 @@ impl Etcd {
 
     /// The bytes in use, and the quota.
     pub async fn usage(&self) -> Stored<(u64, u64)> {
-        let status = persist(|| async { self.client.clone().status().await }).await?;
+        let status = persist(self.patience, || async { self.client.clone().status().await }).await?;
         Ok((status.raft_used_db_size() as u64, self.quota))
     }
 
@@ -126,7 +127,8 @@ impl Etcd {
         let options = options.with_range(after(&start));
         loop {
             let mut page =
-                persist(|| async { self.kv.clone().get(start.clone(), Some(options.clone())).await }).await?;
+                persist(self.patience, || async { self.kv.clone().get(start.clone(), Some(options.clone())).await })
+                    .await?;
             all.extend(page.take_kvs());
             match all.last().filter(|_| page.more()) {
                 Some(last) => start = [last.key(), &[0]].concat(),
@@ -139,7 +141,9 @@ impl Etcd {
         let mut values = Vec::with_capacity(keys.len());
         for keys in keys.chunks(MOST_OPERATIONS) {
             let gets: Vec<_> = keys.iter().map(|key| TxnOp::get(self.full(key), Some(options.clone()))).collect();
-            let answer = persist(|| async { self.kv.clone().txn(Txn::new().and_then(gets.clone())).await }).await?;
+            let answer =
+                persist(self.patience, || async { self.kv.clone().txn(Txn::new().and_then(gets.clone())).await })
+                    .await?;
             values.extend(answer.op_responses().into_iter().map(|response| match response {
                 TxnOpResponse::Get(mut found) => found.take_kvs().pop().map(|found| found.into_key_value().1),
                 _ => None,
@@ -229,10 +233,13 @@ impl BlobStore for Etcd {
 }
 
 /// Tries again if a member is down or the cluster is electing: the client goes on to another.
-pub(super) async fn persist<T, F: Future<Output = Result<T, etcd_client::Error>>>(call: impl Fn() -> F) -> Stored<T> {
+pub(super) async fn persist<T, F: Future<Output = Result<T, etcd_client::Error>>>(
+    patience: Duration,
+    call: impl Fn() -> F,
+) -> Stored<T> {
     let (mut cause, start) = (String::new(), Instant::now());
     let pauses = FIRST_PAUSES_MS.into_iter().chain(std::iter::repeat(PAUSE_MS));
-    for pause in pauses.take_while(|_| start.elapsed() < PATIENCE) {
+    for pause in pauses.take_while(|_| start.elapsed() < patience) {
         if pause > 0 {
             tokio::time::sleep(Duration::from_millis(pause)).await;
         }

@@ -15,7 +15,6 @@ use tonic::{Response, Status};
 use super::disk::Next;
 use super::{Mirror, Pages, Restored, Restorer, chunks_of, pages_of, read_page};
 use crate::chunks::{self, MOST_AT_ONCE};
-use crate::link::LEASE;
 use crate::{Connection, describe, is_transient};
 
 /// The coordinator's store of chunks, for one state or one run.
@@ -100,13 +99,13 @@ impl Depot {
 
     async fn upload_missing(&self, batch: Vec<(Bytes, Bytes)>) -> anyhow::Result<()> {
         let names = self.names(batch.iter().map(|(hash, _)| hash.clone()).collect());
-        let missing = patiently(|| async { self.connection.files().find_missing(names.clone()).await }).await;
+        let missing = patiently(self, || async { self.connection.files().find_missing(names.clone()).await }).await;
         let mut missing: HashSet<Bytes> = missing.map_err(describe)?.hashes.into_iter().collect();
         let chunks: Vec<Bytes> =
             batch.into_iter().filter(|(hash, _)| missing.remove(hash)).map(|(_, chunk)| chunk).collect();
         if !chunks.is_empty() {
             let request = Chunks { scope: self.scope.clone(), chunks };
-            patiently(|| async { self.connection.files().put(request.clone()).await }).await.map_err(describe)?;
+            patiently(self, || async { self.connection.files().put(request.clone()).await }).await.map_err(describe)?;
         }
         Ok(())
     }
@@ -124,7 +123,7 @@ impl Depot {
     }
 
     async fn get(&self, hashes: &[Bytes]) -> anyhow::Result<Vec<Bytes>> {
-        let found = patiently(|| async { self.connection.files().get(self.names(hashes.to_vec())).await }).await;
+        let found = patiently(self, || async { self.connection.files().get(self.names(hashes.to_vec())).await }).await;
         let found = found.map_err(describe)?.chunks;
         let is_right = found.iter().map(|chunk| chunks::hash(chunk)).eq(hashes.iter().cloned());
         ensure!(is_right, "the coordinator sent other contents than were asked for");
@@ -136,11 +135,12 @@ impl Depot {
     }
 }
 
-/// Outlasts any break that a worker's link outlasts.
+/// Repeats a call whose connection fails, for as long as the connection's patience lasts.
 pub(super) async fn patiently<T, F: Future<Output = Result<Response<T>, Status>>>(
+    depot: &Depot,
     call: impl Fn() -> F,
 ) -> Result<T, Status> {
-    let deadline = Instant::now() + LEASE;
+    let deadline = Instant::now() + depot.connection.patience;
     loop {
         match call().await {
             Err(status) if is_transient(&status) && Instant::now() < deadline => {}

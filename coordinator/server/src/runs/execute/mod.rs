@@ -81,7 +81,7 @@ pub(super) async fn execute(
 /// Passes cancellations on, and cancels a run whose submitter is gone.
 async fn heed_wishes(job: &Job, runs: &Runs, live: &LiveRun, run: &Run) -> std::convert::Infallible {
     tokio::select! {
-        () = live.deserted(), if !job.submission.detached => live.cancel("the coordinator, as the submitter was gone"),
+        () = live.deserted(runs.submitter_absence), if !job.submission.detached => live.cancel("the coordinator, as the submitter was gone"),
         () = live.cancelled(1) => {}
     }
     run.interrupt();

@@ -46,7 +46,7 @@ pub(super) async fn upload(tree: &Tree, pages: Vec<Bytes>, depot: &Depot) -> any
     read??;
     for batch in encoded.chunks(MOST_AT_ONCE) {
         let request = Chunks { scope: depot.scope.clone(), chunks: batch.to_vec() };
-        match patiently(|| async { store().put_pages(request.clone()).await }).await {
+        match patiently(depot, || async { store().put_pages(request.clone()).await }).await {
             Err(status) if status.code() == Code::NotFound => return Err(Outdated(status.message().into()).into()),
             answer => answer.map_err(describe)?,
         };
@@ -63,7 +63,7 @@ async fn find_missing<F: Future<Output = Result<Response<ChunkNames>, Status>>>(
     let mut missing = HashSet::new();
     for batch in hashes.chunks(MOST_NAMES) {
         let names = ChunkNames { scope: depot.scope.clone(), hashes: batch.to_vec() };
-        missing.extend(patiently(|| ask(names.clone())).await.map_err(describe)?.hashes);
+        missing.extend(patiently(depot, || ask(names.clone())).await.map_err(describe)?.hashes);
     }
     Ok(missing)
 }
@@ -79,7 +79,7 @@ async fn put_chunks(depot: &Depot, mut read: mpsc::Receiver<Bytes>) -> anyhow::R
         if request.chunks.is_empty() {
             return Ok(());
         }
-        patiently(|| async { depot.connection.repository().put_chunks(request.clone()).await })
+        patiently(depot, || async { depot.connection.repository().put_chunks(request.clone()).await })
             .await
             .map_err(describe)?;
     }

@@ -30,7 +30,7 @@ static STOPPED: AtomicBool = AtomicBool::new(false);
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     if std::env::var_os("TF_PLUGIN_MAGIC_COOKIE").is_none() {
-        for (name, value) in hectare_tests::fake::environment_for(&std::env::current_exe()?) {
+        for (name, value) in hectare_test_provider::environment_for(&std::env::current_exe()?) {
             println!("export {name}='{}'", value.display());
         }
         return Ok(());

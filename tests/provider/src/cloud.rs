@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use hectare_tests::fake::Call;
+use hectare_test_provider::Call;
 use hectare_value::Value;
 
 use crate::STOPPED;
@@ -82,7 +82,7 @@ impl Cloud {
     }
 
     pub fn ids(&self) -> Vec<String> {
-        self.folder.iter().flat_map(|folder| hectare_tests::fake::Cloud(folder.clone()).objects()).collect()
+        self.folder.iter().flat_map(|folder| hectare_test_provider::Cloud(folder.clone()).objects()).collect()
     }
 
     pub fn is_real(&self) -> bool {
@@ -93,7 +93,7 @@ impl Cloud {
     pub fn edit_group(&self, group: &str, edit: impl FnOnce(&mut Vec<String>)) {
         let Some(folder) = &self.folder else { return };
         let _alone = self.groups.lock();
-        let mut members = hectare_tests::fake::Cloud(folder.clone()).members(group);
+        let mut members = hectare_test_provider::Cloud(folder.clone()).members(group);
         edit(&mut members);
         sleep(Duration::from_millis(2));
         fs::write(folder.join("groups").join(group), members.join("\n")).expect("a writable cloud");

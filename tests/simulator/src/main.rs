@@ -1,6 +1,6 @@
 //! A deterministic simulator around the real engine, scheduler and workers' task log, with a fake cloud, store and network.
 //!
-//!     cargo run --release -p hectare-tests --bin simulate -- 100000 [FIRST_SEED]
+//!     cargo run --release -p hectare-simulator -- 100000 [FIRST_SEED]
 //!
 //! Each seed takes a random estate through a create and a change, under delays, duplicates, crashes and partitions.
 
@@ -8,6 +8,7 @@ mod cloud;
 mod estate;
 mod world;
 
+use std::ops::Range;
 use std::process::ExitCode;
 
 use hectare_model::{Action, Plan};
@@ -22,19 +23,23 @@ type Verdict<T = ()> = Result<T, String>;
 
 fn main() -> ExitCode {
     let numbers: Vec<u64> = std::env::args().skip(1).map(|text| text.parse().expect("a number of seeds")).collect();
-    let (count, first) = (numbers.first().copied().unwrap_or(1000), numbers.get(1).copied().unwrap_or(0));
-    let mut faults = 0;
-    for seed in first..first + count {
-        match simulate(seed) {
-            Ok(injected) => faults += injected,
-            Err(broken) => {
-                println!("seed {seed}: {broken}");
-                return ExitCode::FAILURE;
-            }
+    let count = numbers.first().copied().unwrap_or(1000);
+    let first = numbers.get(1).copied().unwrap_or(0);
+    match simulate_each(first..first + count) {
+        Ok(faults) => {
+            println!("{count} seeds passed, with {faults} faults");
+            ExitCode::SUCCESS
+        }
+        Err(broken) => {
+            println!("{broken}");
+            ExitCode::FAILURE
         }
     }
-    println!("{count} seeds passed, with {faults} faults");
-    ExitCode::SUCCESS
+}
+
+/// Stops at the first seed that breaks an invariant. Gives the number of faults that all of them injected.
+fn simulate_each(seeds: Range<u64>) -> Verdict<u64> {
+    seeds.map(|seed| simulate(seed).map_err(|broken| format!("seed {seed}: {broken}"))).sum()
 }
 
 /// Gives the number of faults that it injected.
@@ -64,4 +69,10 @@ fn simulate(seed: u64) -> Verdict<u64> {
 
 fn outline(plan: &Plan) -> Vec<(String, Action, String)> {
     plan.changes.iter().map(|change| (change.addr.to_string(), change.action, format!("{:?}", change.after))).collect()
+}
+
+#[test]
+fn no_seed_breaks_an_invariant() {
+    let faults = simulate_each(0..300).unwrap();
+    assert!(faults > 0);
 }
