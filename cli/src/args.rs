@@ -6,6 +6,7 @@ use hectare_lang::Diagnostic;
 
 use crate::commands::{self, COMMANDS, Command};
 use crate::failure::{Failure, Outcome, failed};
+use crate::process::Environment;
 use crate::render::put;
 
 pub enum Invocation {
@@ -27,7 +28,7 @@ pub struct Args {
     pub operands: Vec<String>,
 }
 
-pub fn parse(mut words: Vec<String>, environment: &dyn Fn(&str) -> Option<String>) -> Outcome<Invocation> {
+pub fn parse(mut words: Vec<String>, environment: &Environment) -> Outcome<Invocation> {
     let directory = words.first().and_then(|word| undashed(word)?.strip_prefix("chdir=")).map(String::from);
     words.drain(..usize::from(directory.is_some()));
     if words.first().is_some_and(|word| matches!(undashed(word), Some("v" | "version"))) {
@@ -49,7 +50,7 @@ pub fn parse(mut words: Vec<String>, environment: &dyn Fn(&str) -> Option<String
     let mut rest = Vec::new();
     for name in [format!("TF_CLI_ARGS_{}", command.name.replace([' ', '-'], "_")), "TF_CLI_ARGS".into()] {
         let invalid = || failed(format!("Invalid {name}"), "It has a quote that is not closed.");
-        rest.extend(shlex::split(&environment(&name).unwrap_or_default()).ok_or_else(invalid)?);
+        rest.extend(shlex::split(environment.text(&name).unwrap_or_default()).ok_or_else(invalid)?);
     }
     rest.extend(words.drain(command.words().len()..));
     let args = read_flags(command, rest)?;
@@ -224,7 +225,7 @@ mod tests {
     use super::*;
 
     fn parsed(line: &str) -> Result<(&'static str, Args, Option<String>), String> {
-        let environment = |name: &str| (name == "TF_CLI_ARGS_refresh").then(|| "-var 'a=two words'".to_string());
+        let environment = Environment::new(vec![("TF_CLI_ARGS_refresh".into(), "-var 'a=two words'".into())]);
         match parse(shlex::split(line).unwrap(), &environment).map_err(|failure| failure.0.to_string())? {
             Invocation::Command { command, args, directory } => Ok((command.name, args, directory)),
             Invocation::Help(text) => Err(text),

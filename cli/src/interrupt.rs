@@ -1,64 +1,54 @@
-//! Ctrl-C and SIGTERM. Until something is `relay`ed they end the process at once, as nothing is at stake yet.
+//! Ctrl-C and SIGTERM. Until a command first asks about them they end the process at once, as nothing is at stake yet.
 
+use std::cell::LazyCell;
+use std::io;
 use std::pin::pin;
-use std::sync::LazyLock;
-use std::{io, process, thread};
+use std::rc::Rc;
 
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-/// The journal keeps what was done, so a user who insists can always leave.
-const SIGNALS_BEFORE_EXIT: u32 = 3;
+/// How many signals have come.
+pub type SignalCount = watch::Sender<u32>;
 
-/// How many signals have come. If they cannot be caught, they keep their usual effect.
-static RECEIVED: LazyLock<watch::Sender<u32>> = LazyLock::new(|| {
-    let received = watch::Sender::new(0);
-    let _ = listen(received.clone());
-    received
-});
+/// The signals of one command.
+#[derive(Clone)]
+pub struct Signals(Rc<LazyCell<SignalCount, StartCatching>>);
 
-/// Waits for `work`, and calls `interrupt` with the count of signals at each one.
-pub async fn relay<T>(work: impl Future<Output = T>, mut interrupt: impl FnMut(u32)) -> T {
-    let mut signals = RECEIVED.subscribe();
-    let mut work = pin!(work);
-    loop {
-        tokio::select! {
-            result = &mut work => return result,
-            Ok(()) = signals.changed() => interrupt(*signals.borrow_and_update()),
-        }
+type StartCatching = Box<dyn FnOnce() -> SignalCount>;
+
+impl Signals {
+    /// If `catch` fails, signals keep their usual effect.
+    pub fn caught_by(catch: fn(SignalCount) -> io::Result<()>) -> Signals {
+        Signals(Rc::new(LazyCell::new(Box::new(move || {
+            let received = SignalCount::new(0);
+            let _ = catch(received.clone());
+            received
+        }))))
     }
-}
 
-/// None if a signal comes first, or has come already.
-pub async fn unless_interrupted<T>(work: impl Future<Output = T>) -> Option<T> {
-    let mut signals = RECEIVED.subscribe();
-    tokio::select! {
-        biased;
-        _ = signals.wait_for(|&count| count > 0) => None,
-        result = work => Some(result),
-    }
-}
-
-pub fn happened() -> bool {
-    *RECEIVED.borrow() > 0
-}
-
-/// On a thread of its own, since the run may keep its thread busy for long.
-fn listen(received: watch::Sender<u32>) -> io::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let (mut interrupts, mut terminations) = {
-        let _inside = runtime.enter();
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
-    };
-    let count = async move {
-        for count in 1..=SIGNALS_BEFORE_EXIT {
+    /// Waits for `work`, and calls `interrupt` with the count of signals at each one.
+    pub async fn relay<T>(&self, work: impl Future<Output = T>, mut interrupt: impl FnMut(u32)) -> T {
+        let mut signals = self.0.subscribe();
+        let mut work = pin!(work);
+        loop {
             tokio::select! {
-                _ = interrupts.recv() => {}
-                _ = terminations.recv() => {}
+                result = &mut work => return result,
+                Ok(()) = signals.changed() => interrupt(*signals.borrow_and_update()),
             }
-            received.send_replace(count);
         }
-        process::exit(1)
-    };
-    thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(count)).map(drop)
+    }
+
+    /// None if a signal comes first, or has come already.
+    pub async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut signals = self.0.subscribe();
+        tokio::select! {
+            biased;
+            _ = signals.wait_for(|&count| count > 0) => None,
+            result = work => Some(result),
+        }
+    }
+
+    pub fn have_come(&self) -> bool {
+        *self.0.borrow() > 0
+    }
 }

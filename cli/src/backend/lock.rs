@@ -8,14 +8,13 @@ use hectare_store::{LockRequest, Marker, Store, StoreError, successor};
 use crate::commands::Context;
 use crate::engine::lock_request;
 use crate::failure::{Outcome, failed};
-use crate::interrupt;
 
 /// For such a lock, signals are caught from here on, so that the command gets to unlock.
-pub async fn acquire(store: &dyn Store, request: &LockRequest) -> Outcome {
+pub async fn acquire(context: Context<'_>, store: &dyn Store, request: &LockRequest) -> Outcome {
     if !store.lock_outlives_holder() {
         return Ok(store.lock(request).await?);
     }
-    match interrupt::unless_interrupted(store.lock(request)).await {
+    match context.ui.signals.unless_interrupted(store.lock(request)).await {
         Some(outcome) => Ok(outcome?),
         None => {
             store.unlock().await?;
@@ -55,7 +54,7 @@ pub async fn take_back(context: Context<'_>, store: &dyn Store, marker: &Marker)
         Ok(()) | Err(StoreError::Refused(_)) => {}
         Err(error) => return Err(error.into()),
     }
-    acquire(store, &lock_request(context, "force-unlock")?).await?;
+    acquire(context, store, &lock_request(context, "force-unlock")?).await?;
     let unmark = async {
         let mut state = store.read().await?.unwrap_or_default();
         Marker::take(&mut state);

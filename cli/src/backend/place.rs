@@ -13,6 +13,7 @@ use hectare_value::Value;
 
 use super::settings::invalid;
 use crate::failure::Outcome;
+use crate::process::Environment;
 use crate::project::Workdir;
 
 #[derive(Clone)]
@@ -76,13 +77,13 @@ pub fn local_paths(settings: &Settings) -> [PathBuf; 2] {
 }
 
 /// Serves `terraform_remote_state`.
-pub struct OtherStates;
+pub struct OtherStates(pub Environment);
 
 #[async_trait]
 impl RemoteStates for OtherStates {
     async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
         if backend == crate::cluster::BACKEND {
-            return crate::cluster::read_state_of_cluster(config, workspace).await;
+            return crate::cluster::read_state_of_cluster(&self.0, config, workspace).await;
         }
         let settings = Settings::of_remote_state(backend, config)?;
         // No journal is read, so no data folder is needed.
@@ -93,8 +94,8 @@ impl RemoteStates for OtherStates {
         let state = state.map_err(|error| error.to_string())?;
         match state.as_ref().and_then(Marker::of) {
             // The cluster keeps a remote copy up to date, but cannot reach a file.
-            Some(marker) if settings.kind() == BackendKind::Local || crate::cluster::is_readable() => {
-                crate::cluster::read_adopted_state(&marker.claim).await
+            Some(marker) if settings.kind() == BackendKind::Local || crate::cluster::is_readable(&self.0) => {
+                crate::cluster::read_adopted_state(&self.0, &marker.claim).await
             }
             _ => Ok(state),
         }

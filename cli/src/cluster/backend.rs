@@ -180,7 +180,7 @@ impl Store for RootStore {
 
 /// Has a worker try once, and gives the binding as it is then.
 pub async fn update_copy(target: &Target, workspace: &str) -> Outcome<Binding> {
-    let environment = forwarded_environment()?;
+    let environment = forwarded_environment(&target.root.environment)?;
     let secrets = Secrets { environment, origin_settings: target.root.secret_settings(), ..Secrets::default() };
     let request = UpdateCopyRequest { state: Some(target.state(workspace)), secrets: Some(secrets) };
     Ok(target.connection.coordinator().update_copy(request).await?.into_inner())

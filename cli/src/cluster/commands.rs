@@ -16,12 +16,12 @@ use crate::commands::{Context, plan};
 use crate::failure::{Failure, Outcome};
 
 pub async fn workers(context: Context<'_>) -> Outcome {
-    let listed = Client::connect().await?.connection.coordinator().list_workers(Empty {}).await?.into_inner();
+    let listed = Client::connect(context).await?.connection.coordinator().list_workers(Empty {}).await?.into_inner();
     table(context, &["name", "pool", "status", "slots", "tasks"], listed.workers.iter().map(json::worker).collect())
 }
 
 pub async fn show_run(context: Context<'_>) -> Outcome {
-    let (client, ui) = (Client::connect().await?, context.ui);
+    let (client, ui) = (Client::connect(context).await?, context.ui);
     let info = client.connection.coordinator().get_run(run_of(context)).await?.into_inner();
     let described = json::run(&info);
     if context.args.is_on("json") {
@@ -41,7 +41,7 @@ pub async fn logs(context: Context<'_>) -> Outcome {
     if !context.args.is_on("f") {
         ui.show_every_step();
     }
-    let run = Followed::new(ui, Client::connect().await?, id);
+    let run = Followed::new(ui, Client::connect(context).await?, id);
     let mut run = if context.args.is_on("f") { run } else { run.until_now() };
     while let Some(update) = run.next().await? {
         match update {
@@ -62,27 +62,28 @@ pub async fn logs(context: Context<'_>) -> Outcome {
 }
 
 pub async fn approve(context: Context<'_>) -> Outcome {
-    Client::connect().await?.connection.coordinator().approve(run_of(context)).await?;
+    Client::connect(context).await?.connection.coordinator().approve(run_of(context)).await?;
     context.ui.say("Approved.")
 }
 
 pub async fn cancel(context: Context<'_>) -> Outcome {
-    Client::connect().await?.connection.coordinator().cancel(run_of(context)).await?;
+    Client::connect(context).await?.connection.coordinator().cancel(run_of(context)).await?;
     context.ui.say("Cancelled. What is running will finish and be saved; cancel again to ask providers to stop.")
 }
 
-pub async fn create_token(Context { args, ui, .. }: Context<'_>) -> Outcome {
+pub async fn create_token(context: Context<'_>) -> Outcome {
+    let Context { args, ui, .. } = context;
     let role = args.value("role").unwrap_or_default();
     let known = Role::from_str_name(&format!("ROLE_{}", role.to_uppercase()));
     let role = known.ok_or_else(|| invalid_value("role", role, "read, plan, apply, admin or worker"))?.into();
     let patterns = |flag| args.values(flag).flat_map(|given| given.split(',')).map(String::from).collect();
     let grant = Grant { name: args.operands[0].clone(), role, states: patterns("states"), pools: patterns("pools") };
-    let token = Client::connect().await?.connection.coordinator().create_token(grant).await?.into_inner();
+    let token = Client::connect(context).await?.connection.coordinator().create_token(grant).await?.into_inner();
     ui.print(&format!("{}\n", token.secret))
 }
 
 pub async fn tokens(context: Context<'_>) -> Outcome {
-    let listed = Client::connect().await?.connection.coordinator().list_tokens(Empty {}).await?.into_inner();
+    let listed = Client::connect(context).await?.connection.coordinator().list_tokens(Empty {}).await?.into_inner();
     let row = |TokenInfo { grant, created_by, created_at }| {
         let grant: Grant = grant.unwrap_or_default();
         let (role, created_at) = (grant.role().word(), json::time(created_at));
@@ -97,7 +98,7 @@ pub async fn tokens(context: Context<'_>) -> Outcome {
 
 pub async fn revoke_token(context: Context<'_>) -> Outcome {
     let token = TokenRef { name: context.args.operands[0].clone() };
-    Client::connect().await?.connection.coordinator().revoke_token(token).await?;
+    Client::connect(context).await?.connection.coordinator().revoke_token(token).await?;
     context.ui.say("Revoked.")
 }
 

@@ -82,7 +82,7 @@ pub fn choice(Context { args, workdir, .. }: Context, project: &Project) -> Outc
 /// `runs pull`: into this folder and its repository, wherever the run was submitted from.
 pub async fn pull(context: Context<'_>) -> Outcome {
     let Context { args, workdir, ui, .. } = context;
-    let client = Client::connect().await?;
+    let client = Client::connect(context).await?;
     let connection = client.connection.clone();
     let info = connection.coordinator().get_run(RunRef { id: args.operands[0].clone() }).await?.into_inner();
     let repository = repository_of(Path::new(&workdir.root)).and_then(Path::to_str).map(String::from);

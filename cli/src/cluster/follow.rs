@@ -152,7 +152,7 @@ impl<'a> Followed<'a> {
 
     /// Whether the run knows. After a signal it has been told already, and a second time would stop its providers.
     pub async fn cancel(&self) -> bool {
-        crate::interrupt::happened() || cancel(self.client.clone(), self.reference()).await
+        self.ui.signals.have_come() || cancel(self.client.clone(), self.reference()).await
     }
 
     /// The next update that is not events, which it shows on the way. None at the end of the log.

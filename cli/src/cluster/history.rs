@@ -1,7 +1,6 @@
 //! The snapshots that a cluster keeps of a state: `state history`, `state pull SERIAL` and `state restore`.
 
 use std::collections::BTreeSet;
-use std::io::{self, IsTerminal};
 
 use hectare_cluster::json;
 use hectare_model::State;
@@ -39,7 +38,7 @@ pub async fn restore(context: Context<'_>) -> Outcome {
         if args.is_on("dry-run") {
             return Ok(());
         }
-        let asks = io::stdin().is_terminal() && !args.is_on("auto-approve");
+        let asks = ui.stdin.is_terminal() && !args.is_on("auto-approve");
         let explanation = "Only the state changes. No remote object is made, changed or destroyed.";
         if asks && !ui.confirm("Do you want to restore this snapshot?", explanation, "-auto-approve").await? {
             return Err(failed("The restore was declined", "Nothing was changed."));

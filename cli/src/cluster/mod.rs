@@ -14,7 +14,6 @@ mod standing;
 mod store;
 mod submit;
 
-use std::env;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -36,6 +35,7 @@ use crate::args::Args;
 use crate::commands::Context;
 use crate::engine::{Engine, Reviewer, Work};
 use crate::failure::{Failure, Outcome, failed, sentence};
+use crate::process::Environment;
 use crate::project::Project;
 use crate::ui::Format;
 
@@ -66,8 +66,8 @@ struct PlannedFor {
     origin_settings: Option<Settings>,
 }
 
-pub fn is_chosen() -> bool {
-    setting("HECTARE_COORDINATOR").is_some()
+pub fn is_chosen(environment: &Environment) -> bool {
+    environment.setting("HECTARE_COORDINATOR").is_some()
 }
 
 pub fn refuse_flags_of_init(args: &Args) -> Outcome {
@@ -81,7 +81,7 @@ impl<'a> Cluster<'a> {
     /// None if the run is to be embedded.
     pub async fn of_project(context: Context<'a>, project: &Project) -> Outcome<Option<Cluster<'a>>> {
         let own_name = own_name(context, project)?;
-        if !is_chosen() {
+        if !is_chosen(context.environment) {
             return refuse_embedded(context, own_name.is_some()).map(|()| None);
         }
         let settings = match own_name {
@@ -89,12 +89,12 @@ impl<'a> Cluster<'a> {
             None => crate::backend::origin_settings(context, project),
         };
         let root = Root::new(context, project, own_name.as_deref(), settings);
-        let name = chosen_name(own_name);
+        let name = chosen_name(context, own_name);
         let is_derived = name.is_none();
         if is_derived {
             root.derived_name()?;
         }
-        let client = Client::connect().await?;
+        let client = Client::connect(context).await?;
         let mut target = Target::find(client.connection.clone(), name, root, &context.workdir.workspace).await?;
         if is_derived {
             moving::refuse_lost_name(context, &client, &target).await?;
@@ -107,26 +107,27 @@ impl<'a> Cluster<'a> {
 
     pub async fn of_plan(context: Context<'a>, plan: &Plan) -> Outcome<Option<Cluster<'a>>> {
         let refuse = |why: String| Err(failed("Cannot apply this plan", why));
-        let planned = match (serde_json::from_str::<PlannedFor>(&plan.backend), setting("HECTARE_STATE")) {
-            (Err(_), _) if is_chosen() => {
-                return refuse("It was made without a cluster, but HECTARE_COORDINATOR is set.".into());
-            }
-            (Err(_), _) => return refuse_embedded(context, false).map(|()| None),
-            (Ok(_), _) if !is_chosen() => {
-                return refuse("It was made on a cluster, but HECTARE_COORDINATOR is not set.".into());
-            }
-            (Ok(PlannedFor { cluster_state: name, .. }), Some(other)) if other != name => {
-                return refuse(format!("It was made for the state {name:?}, but HECTARE_STATE names {other:?}."));
-            }
-            (Ok(planned), _) => planned,
-        };
+        let planned =
+            match (serde_json::from_str::<PlannedFor>(&plan.backend), context.environment.setting("HECTARE_STATE")) {
+                (Err(_), _) if is_chosen(context.environment) => {
+                    return refuse("It was made without a cluster, but HECTARE_COORDINATOR is set.".into());
+                }
+                (Err(_), _) => return refuse_embedded(context, false).map(|()| None),
+                (Ok(_), _) if !is_chosen(context.environment) => {
+                    return refuse("It was made on a cluster, but HECTARE_COORDINATOR is not set.".into());
+                }
+                (Ok(PlannedFor { cluster_state: name, .. }), Some(other)) if other != name => {
+                    return refuse(format!("It was made for the state {name:?}, but HECTARE_STATE names {other:?}."));
+                }
+                (Ok(planned), _) => planned,
+            };
         let mut settings = planned.origin_settings;
         if let Some(remote) = settings.take_if(|settings| settings.kind() != BackendKind::Local) {
             let quotable = context.ui.quotable();
             settings = Some(crate::backend::with_secrets(context, &Project::of_plan(context, plan)?, remote));
             context.ui.quote_from(quotable);
         }
-        let client = Client::connect().await?;
+        let client = Client::connect(context).await?;
         let target = Target {
             connection: client.connection.clone(),
             name: planned.cluster_state,
@@ -196,7 +197,7 @@ impl<'a> Cluster<'a> {
         let (id, files, secrets) = submit::submit(self, project, work).await?;
         let mut run = Followed::new(self.context.ui, self.client.clone(), id).returning(files).holding(secrets);
         let cancel = run.canceller();
-        let outcome = crate::interrupt::relay(read(&mut run), cancel).await;
+        let outcome = self.context.ui.signals.relay(read(&mut run), cancel).await;
         if may_write {
             self.write_copy_here().await;
         }
@@ -276,23 +277,28 @@ impl Engine for Cluster<'_> {
 }
 
 impl Client {
-    async fn connect() -> Outcome<Client> {
-        let dialer = Dialer::from_environment("HECTARE_TOKEN").map_err(cluster_failed)?;
-        let dialer =
-            dialer.ok_or_else(|| failed("No cluster", "This needs a cluster, and HECTARE_COORDINATOR is not set."))?;
+    async fn connect(context: Context<'_>) -> Outcome<Client> {
+        let urls = context.environment.setting("HECTARE_COORDINATOR");
+        let urls =
+            urls.ok_or_else(|| failed("No cluster", "This needs a cluster, and HECTARE_COORDINATOR is not set."))?;
+        let token = context.environment.setting("HECTARE_TOKEN");
+        let token = token.ok_or_else(|| cluster_failed("HECTARE_COORDINATOR is set, but HECTARE_TOKEN is not"))?;
+        let dialer = Dialer::new(&urls, &token).map_err(cluster_failed)?;
         Ok(Client { connection: dialer.connect_patiently().await.map_err(cluster_failed)?, dialer })
     }
 }
 
 /// `HECTARE_STATE` wins over the name in the cluster's own backend block.
-fn chosen_name(own_name: Option<String>) -> Option<String> {
-    setting("HECTARE_STATE").or(own_name)
+fn chosen_name(context: Context, own_name: Option<String>) -> Option<String> {
+    context.environment.setting("HECTARE_STATE").or(own_name)
 }
 
 /// The name in a `backend "etcd"` block. With `HECTARE_STATE` the block need not give one.
 fn own_name(context: Context, project: &Project) -> Outcome<Option<String>> {
     match name_in_block(context, project) {
-        Err(_) if is_chosen() && setting("HECTARE_STATE").is_some() => Ok(Some(String::new())),
+        Err(_) if is_chosen(context.environment) && context.environment.setting("HECTARE_STATE").is_some() => {
+            Ok(Some(String::new()))
+        }
         other => other,
     }
 }
@@ -330,10 +336,6 @@ fn needs_cluster(flag: &str) -> Failure {
 fn no_name() -> Failure {
     failed("The state has no name", "A cluster keeps each state under a name, and a local backend gives none.")
         .hint("set HECTARE_STATE, or add `backend \"etcd\" { name = \"...\" }` to the terraform block")
-}
-
-fn setting(variable: &str) -> Option<String> {
-    env::var(variable).ok().filter(|value| !value.is_empty())
 }
 
 fn cluster_failed(cause: impl std::fmt::Display) -> Failure {

@@ -9,10 +9,11 @@ use hectare_proto::cluster::{Origin, RemotePlace};
 use hectare_store::{BackendKind, Settings};
 use serde::{Deserialize, Serialize};
 
-use super::{BACKEND, no_name, setting};
+use super::{BACKEND, no_name};
 use crate::backend::Place;
 use crate::commands::Context;
 use crate::failure::{Failure, Outcome, failed};
+use crate::process::Environment;
 use crate::project::{DEFAULT_WORKSPACE, Project};
 
 /// Enough to know a root by.
@@ -24,6 +25,7 @@ pub struct Root {
     /// Or why they cannot be used. With the cluster's own backend block, they are those from before that block.
     settings: Result<Settings, Diagnostics>,
     data: PathBuf,
+    pub environment: Environment,
 }
 
 /// The fields of `Origin` that all workspaces share. A saved plan holds them.
@@ -64,13 +66,13 @@ impl Root {
             }
             (None, Err(_)) => {}
         }
-        Root { identity, settings, data: context.workdir.data.clone() }
+        Root { identity, settings, data: context.workdir.data.clone(), environment: context.environment.clone() }
     }
 
     pub fn of_plan(context: Context, identity: Identity, settings: Option<Settings>) -> Root {
         let unknown = || failed("Cannot apply this plan", "It does not say where its state is from.").0;
         let settings = settings.map(|settings| settings.pinned()).ok_or_else(unknown);
-        Root { identity, settings, data: context.workdir.data.clone() }
+        Root { identity, settings, data: context.workdir.data.clone(), environment: context.environment.clone() }
     }
 
     /// The name that the backend's address gives.
@@ -116,7 +118,7 @@ impl Root {
                 object: settings.remote_address(workspace)?.object,
                 settings: serde_json::to_string(&settings.without_secrets()).ok()?,
                 needed: settings.needed_secrets(),
-                coordinator: coordinator(),
+                coordinator: coordinator(&self.environment),
                 has_lock: settings.has_lasting_lock(),
             })
         });
@@ -131,8 +133,8 @@ impl Root {
 }
 
 /// The coordinators' URLs, without any login.
-pub fn coordinator() -> String {
-    let urls = setting("HECTARE_COORDINATOR").unwrap_or_default();
+pub fn coordinator(environment: &Environment) -> String {
+    let urls = environment.setting("HECTARE_COORDINATOR").unwrap_or_default();
     let without_login = |url: &str| match url.split_once("://").zip(url.rsplit_once('@')) {
         Some(((scheme, _), (_, host))) => format!("{scheme}://{host}"),
         None => url.to_owned(),

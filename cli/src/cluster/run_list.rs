@@ -13,7 +13,7 @@ const STATUSES: &str = "queued, planning, awaiting-approval, applying, succeeded
 
 pub async fn list(context: Context<'_>) -> Outcome {
     let query = query(context.args)?;
-    let listed = Client::connect().await?.connection.coordinator().list_runs(query).await?.into_inner();
+    let listed = Client::connect(context).await?.connection.coordinator().list_runs(query).await?.into_inner();
     let row = |run: &RunInfo| {
         let mut row = json::run(run);
         if !context.args.is_on("json") {

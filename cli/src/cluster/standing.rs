@@ -94,7 +94,12 @@ impl Target {
 
     pub fn claim(&self, workspace: &str, located: &Located) -> Claim {
         let id = located.claim.clone();
-        Claim { id, state: self.name.clone(), workspace: workspace.into(), coordinator: coordinator() }
+        Claim {
+            id,
+            state: self.name.clone(),
+            workspace: workspace.into(),
+            coordinator: coordinator(&self.root.environment),
+        }
     }
 
     /// A backend that has been adopted is not read, so a submitter needs no credentials for it.

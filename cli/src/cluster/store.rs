@@ -11,8 +11,8 @@ use hectare_value::Value;
 use tokio::sync::Mutex;
 use tonic::{Code, Status, Streaming};
 
-use super::setting;
 use super::standing::Target;
+use crate::process::Environment;
 
 /// Names the coordinators for a run that is embedded, but reads states of a cluster.
 const READER_VARIABLE: &str = "HECTARE_REMOTE_STATE_COORDINATOR";
@@ -110,29 +110,41 @@ pub async fn read(connection: &Connection, state: StateRef, serial: Option<u64>)
 }
 
 /// For `terraform_remote_state` in a run on this machine.
-pub async fn read_state_of_cluster(config: &Value, workspace: &str) -> Result<Option<State>, String> {
+pub async fn read_state_of_cluster(
+    environment: &Environment,
+    config: &Value,
+    workspace: &str,
+) -> Result<Option<State>, String> {
     let name = config.get("name").and_then(Value::as_str).ok_or("config must give the state's name")?;
-    read_current(StateRef { name: name.into(), workspace: workspace.into() }, None).await
+    read_current(environment, StateRef { name: name.into(), workspace: workspace.into() }, None).await
 }
 
 /// For `terraform_remote_state` of a place that holds only a copy.
-pub async fn read_adopted_state(claim: &Claim) -> Result<Option<State>, String> {
-    read_current(StateRef { name: claim.state.clone(), workspace: claim.workspace.clone() }, Some(claim)).await
+pub async fn read_adopted_state(environment: &Environment, claim: &Claim) -> Result<Option<State>, String> {
+    read_current(environment, StateRef { name: claim.state.clone(), workspace: claim.workspace.clone() }, Some(claim))
+        .await
 }
 
 /// Whether a run on this machine can read a cluster's states.
-pub fn is_readable() -> bool {
-    reader().is_some()
+pub fn is_readable(environment: &Environment) -> bool {
+    reader(environment).is_some()
 }
 
 /// The coordinators' URLs, and the token.
-fn reader() -> Option<(String, String)> {
-    setting("HECTARE_COORDINATOR").or(setting(READER_VARIABLE)).zip(setting("HECTARE_TOKEN"))
+fn reader(environment: &Environment) -> Option<(String, String)> {
+    environment
+        .setting("HECTARE_COORDINATOR")
+        .or(environment.setting(READER_VARIABLE))
+        .zip(environment.setting("HECTARE_TOKEN"))
 }
 
-async fn read_current(state: StateRef, claim: Option<&Claim>) -> Result<Option<State>, String> {
-    let (urls, token) =
-        reader().ok_or(format!("The state {state} is a cluster's: set {READER_VARIABLE} and HECTARE_TOKEN."))?;
+async fn read_current(
+    environment: &Environment,
+    state: StateRef,
+    claim: Option<&Claim>,
+) -> Result<Option<State>, String> {
+    let (urls, token) = reader(environment)
+        .ok_or(format!("The state {state} is a cluster's: set {READER_VARIABLE} and HECTARE_TOKEN."))?;
     let connection = async { Dialer::new(&urls, &token)?.connect_patiently().await };
     let connection = connection.await.map_err(|error| format!("{error:#}"))?;
     let request = LocateRequest { state: Some(state.clone()), ..LocateRequest::default() };

@@ -12,11 +12,12 @@ use hectare_proto::planfile;
 use hectare_value::Str;
 
 use super::files::{self, Files};
-use super::{Cluster, cluster_failed, setting};
+use super::{Cluster, cluster_failed};
 use crate::commands::Context;
 use crate::engine::{Work, lock_request};
 use crate::failure::{Failure, Outcome, failed, sentence};
 use crate::install;
+use crate::process::Environment;
 use crate::project::Project;
 
 /// Gives the run's id, and what following it takes.
@@ -43,7 +44,10 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Out
         let request = Plan { inputs, config: project.config.snapshot.clone(), ..Plan::default() };
         submission.request = planfile::write(&request).map_err(cluster_failed)?.into();
     }
-    let secrets = Secrets { origin_settings: cluster.target.root.secret_settings(), ..secrets(variables)? };
+    let secrets = Secrets {
+        origin_settings: cluster.target.root.secret_settings(),
+        ..secrets(cluster.context.environment, variables)?
+    };
     submission.secrets = Some(secrets.clone());
 
     let connection = &cluster.client.connection;
@@ -94,8 +98,8 @@ async fn providers(cluster: &Cluster<'_>, project: &Project) -> Outcome<Vec<Prov
     if required.is_empty() { Ok(Vec::new()) } else { install::install(cluster.context, &required, Mode::Run) }
 }
 
-fn secrets(variables: Variables) -> Outcome<Secrets> {
-    let mut secrets = Secrets { environment: forwarded_environment()?, ..Secrets::default() };
+fn secrets(environment: &Environment, variables: Variables) -> Outcome<Secrets> {
+    let mut secrets = Secrets { environment: forwarded_environment(environment)?, ..Secrets::default() };
     if !variables.is_empty() {
         let holder = Plan { inputs: Inputs { variables, ..Inputs::default() }, ..Plan::default() };
         secrets.variables = planfile::write(&holder).map_err(cluster_failed)?.into();
@@ -103,13 +107,13 @@ fn secrets(variables: Variables) -> Outcome<Secrets> {
     Ok(secrets)
 }
 
-pub fn forwarded_environment() -> Outcome<HashMap<String, String>> {
-    let patterns = setting("HECTARE_FORWARD_ENV").unwrap_or_default();
+pub fn forwarded_environment(environment: &Environment) -> Outcome<HashMap<String, String>> {
+    let patterns = environment.setting("HECTARE_FORWARD_ENV").unwrap_or_default();
     let patterns: Result<Vec<_>, _> =
         patterns.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Glob::new).collect();
     let wanted =
         patterns.and_then(GlobSet::new).map_err(|error| failed("Invalid HECTARE_FORWARD_ENV", sentence(error)))?;
-    let variables = std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+    let variables = environment.all().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
     let chosen = variables.filter(|(name, _)| wanted.is_match(name) && !name.starts_with("HECTARE_"));
     let not_text =
         |name: &str| failed("Invalid environment", format!("{name} cannot be forwarded, as it is not UTF-8 text."));

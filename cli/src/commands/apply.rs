@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::fs::OpenOptions;
-use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
@@ -15,10 +14,10 @@ use hectare_run::Applied;
 use super::{Context, flags, plan, report};
 use crate::engine::{self, Reviewer};
 use crate::failure::{Failure, Outcome, failed};
+use crate::json;
 use crate::project::{DEFAULT_WORKSPACE, Project};
 use crate::render::{self, counted};
 use crate::ui::{Format, Ui};
-use crate::{interrupt, json};
 
 pub async fn apply(context: Context<'_>) -> Outcome {
     match context.args.operand(0) {
@@ -69,7 +68,7 @@ async fn apply_saved(context: Context<'_>, path: &str) -> Outcome {
     }
     let (state, tally) = settle(engine.apply(&project, plan.clone()).await?, ui)?;
     conclude(&plan, &state, tally, ui)?;
-    std::mem::forget((plan, project, state));
+    context.discard((plan, project, state));
     Ok(())
 }
 
@@ -107,10 +106,10 @@ async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Outco
         conclude(&plan, &state, tally, context.ui)?;
         let left = waiting_for_a_round(&plan);
         if left.is_empty() || !options.allow_deferral {
-            std::mem::forget((plan, state));
+            context.discard((plan, state));
             break;
         }
-        if interrupt::happened() {
+        if context.ui.signals.have_come() {
             return Err(failed("Interrupted", "Some changes are still deferred."));
         }
         if tally == Tally::default() && !plan.has_changes() || left_before.as_ref() == Some(&left) {
@@ -182,12 +181,12 @@ fn no_progress(left: &[String]) -> Failure {
 fn settle(applied: Applied, ui: &Ui) -> Outcome<(Arc<State>, Tally)> {
     let Applied { state, saved, tally, mut diagnostics } = applied;
     if !saved {
-        diagnostics.push(rescue(&state));
+        diagnostics.push(rescue(&state, ui));
     }
     ui.check(diagnostics).map(|()| (state, tally))
 }
 
-fn rescue(state: &State) -> Diagnostic {
+fn rescue(state: &State, ui: &Ui) -> Diagnostic {
     let names = (0..).map(|n| if n == 0 { "errored.tfstate".into() } else { format!("errored.{n}.tfstate") });
     let name: String = names.into_iter().find(|name| !std::path::Path::new(name).exists()).unwrap_or_default();
     // One serial on, so that `state push` takes it.
@@ -197,7 +196,7 @@ fn rescue(state: &State) -> Diagnostic {
     let detail = match file.and_then(|file| statefile::write(&next, &file).and_then(|()| file.sync_all())) {
         Ok(()) => format!("It was written to {name}."),
         Err(error) => {
-            let _ = statefile::write(&next, io::stderr());
+            let _ = statefile::write(&next, ui.stderr.lock());
             format!("Writing {name} failed too ({error}), so it was printed on stderr. Save it as that file.")
         }
     };

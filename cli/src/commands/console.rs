@@ -1,7 +1,5 @@
 //! `console`: expressions from stdin, evaluated against the state.
 
-use std::io::{self, IsTerminal};
-
 use hectare_config::Purpose;
 use hectare_lang::{Diagnostics, Expr, parse_expression};
 use hectare_model::{Inputs, PlanOptions, State};
@@ -23,7 +21,7 @@ pub async fn console(context: Context<'_>) -> Outcome {
     let providers = install::providers(context, Some(&project.config), &state)?;
     let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
     let session = Session { context, runner: Runner::start(context)?, project, inputs, state };
-    if !io::stdin().is_terminal() {
+    if !ui.stdin.is_terminal() {
         let entries = std::iter::from_fn(|| session.next_entry(|_| Ok(())).transpose()).collect::<Outcome<_>>()?;
         return session.evaluate(entries).await?.last().map_or(Ok(()), |last| ui.say(last));
     }
@@ -57,7 +55,8 @@ impl Session<'_> {
         let mut text = String::new();
         loop {
             prompt(if text.trim().is_empty() { "> " } else { "  " })?;
-            let ended = io::stdin().read_line(&mut text).map_err(|error| cannot("read", "stdin", error))? == 0;
+            let ended =
+                self.context.ui.stdin.read_line(&mut text).map_err(|error| cannot("read", "stdin", error))? == 0;
             match text.trim() {
                 "exit" => return Ok(None),
                 "" if ended => return Ok(None),

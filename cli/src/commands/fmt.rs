@@ -1,7 +1,6 @@
 //! `fmt`.
 
 use std::fs;
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use hectare_lang::{Diagnostics, Sources, add_text};
@@ -63,11 +62,8 @@ fn files(target: &Path, context: Context) -> Outcome<Vec<PathBuf>> {
 
 fn format(path: &Path, Context { args, ui, .. }: Context) -> Outcome<Verdict> {
     let is_stdin = path == Path::new(STDIN);
-    let (name, mut bytes) = (if is_stdin { "<stdin>".into() } else { path.to_string_lossy() }, Vec::new());
-    match is_stdin {
-        true => drop(io::stdin().read_to_end(&mut bytes).map_err(|error| cannot("read", "stdin", error))?),
-        false => bytes = read_file(path)?,
-    }
+    let name = if is_stdin { "<stdin>".into() } else { path.to_string_lossy() };
+    let bytes = if is_stdin { ui.read_stdin()? } else { read_file(path)? };
     let mut sources = Sources::default();
     let file = add_text(&mut sources, &name, bytes.clone()).map_err(Diagnostics::from);
     let formatted = file.and_then(|file| hectare_lang::format(sources.text(file), file));

@@ -25,6 +25,7 @@ use crate::args::{Args, Flag};
 use crate::cluster::{commands as cluster, history, run_list};
 use crate::failure::Outcome;
 use crate::install::Installed;
+use crate::process::Environment;
 use crate::project::Workdir;
 use crate::ui::Ui;
 
@@ -32,9 +33,21 @@ use crate::ui::Ui;
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub args: &'a Args,
+    pub environment: &'a Environment,
     pub ui: &'a Ui,
     pub workdir: &'a Workdir,
     pub installed: &'a Installed,
+    /// The process ends with the command.
+    pub is_program: bool,
+}
+
+impl Context<'_> {
+    /// For large values at a command's end: freeing a million changes one by one would only delay the exit.
+    pub fn discard<T>(self, value: T) {
+        if self.is_program {
+            std::mem::forget(value);
+        }
+    }
 }
 
 pub struct Command {

@@ -43,8 +43,7 @@ pub async fn plan(context: Context<'_>) -> Outcome<u8> {
         ui.print(&(render::plan::rule(ui.colour) + &next_step(args)))?;
     }
     let code = if args.is_on("detailed-exitcode") && plan.has_changes() { 2 } else { 0 };
-    // Freeing a million changes one by one would only delay the exit.
-    std::mem::forget((plan, project));
+    context.discard((plan, project));
     Ok(code)
 }
 

@@ -76,7 +76,7 @@ fn show_plan(context: Context, plan: Plan) -> Outcome {
     } else {
         ui.write(|out| render::plan::write(&plan, ui.colour, out))?;
     }
-    std::mem::forget(plan);
+    context.discard(plan);
     Ok(())
 }
 

@@ -1,7 +1,5 @@
 //! The commands that read or edit the state without a provider.
 
-use std::io::{self, Read};
-
 use hectare_lang::Diagnostic;
 use hectare_model::{Address, Attributes, InstanceAddr, Provider, State, statefile};
 use hectare_store::{Marker, Store, StoreError, commit};
@@ -37,7 +35,7 @@ pub async fn pull(context: Context<'_>) -> Outcome {
 }
 
 pub async fn push(context: Context<'_>) -> Outcome {
-    let mut pushed = read_state(&context.args.operands[0])?;
+    let mut pushed = read_state(context, &context.args.operands[0])?;
     let store = engine::store(context).await?;
     let push = async |present: Option<State>| {
         let present = present.unwrap_or_default();
@@ -177,12 +175,8 @@ pub fn no_such_instance(state: &State, addr: &InstanceAddr) -> Failure {
 }
 
 /// From stdin for `-`.
-pub fn read_state(path: &str) -> Outcome<State> {
-    let mut bytes = Vec::new();
-    match path {
-        "-" => drop(io::stdin().read_to_end(&mut bytes).map_err(|error| cannot("read", "stdin", error))?),
-        _ => bytes = read_file(path)?,
-    }
+pub fn read_state(context: Context, path: &str) -> Outcome<State> {
+    let bytes = if path == "-" { context.ui.read_stdin()? } else { read_file(path)? };
     let mut state = statefile::read(&bytes).map_err(|error| cannot("read the state", path, error))?;
     // What is made from a cluster's copy is a state of its own.
     Marker::take(&mut state);

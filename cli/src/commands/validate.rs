@@ -27,7 +27,7 @@ pub async fn validate(context: Context<'_>) -> Outcome<u8> {
 
 async fn findings(context: Context<'_>) -> Outcome<Diagnostics> {
     let purpose = if context.args.is_on("query") { Purpose::Query } else { Purpose::Validate };
-    let (mut project, mut diagnostics) = Project::read(context, purpose, project::given_variables(context.args)?)?;
+    let (mut project, mut diagnostics) = Project::read(context, purpose, project::given_variables(context)?)?;
     if diagnostics.has_errors() {
         return Ok(diagnostics);
     }

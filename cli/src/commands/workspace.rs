@@ -25,7 +25,7 @@ pub async fn show(context: Context<'_>) -> Outcome {
 
 pub async fn new(context: Context<'_>) -> Outcome {
     let name = selectable(context)?;
-    let seed = context.args.value("state").map(read_state).transpose()?;
+    let seed = context.args.value("state").map(|path| read_state(context, path)).transpose()?;
     let backend = engine::backend(Context { args: &context.args.without("state"), ..context }).await?;
     if backend.workspaces().await?.iter().any(|existing| existing == name) {
         return Err(
@@ -80,7 +80,7 @@ pub async fn delete(context: Context<'_>) -> Outcome {
 fn selectable<'a>(context: Context<'a>) -> Outcome<&'a str> {
     let name = &context.args.operands[0];
     check_workspace_name(name)?;
-    match Workdir::forced_workspace().filter(|forced| forced != name) {
+    match Workdir::forced_workspace(context.environment).filter(|forced| forced != name) {
         Some(forced) => {
             Err(failed("Cannot select a workspace", format!("TF_WORKSPACE selects {forced:?}; unset it first.")))
         }

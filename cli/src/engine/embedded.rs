@@ -12,8 +12,8 @@ use super::{Engine, Reviewer, Runner, locked};
 use crate::backend::Location;
 use crate::commands::Context;
 use crate::failure::{Failure, Outcome};
+use crate::install;
 use crate::project::Project;
-use crate::{install, interrupt};
 
 pub struct Embedded<'a> {
     context: Context<'a>,
@@ -103,7 +103,7 @@ impl<'a> Embedded<'a> {
         let providers = install::providers(self.context, Some(&project.config), &state)?;
         let inputs = project.inputs(self.context.workdir, options, providers);
         let (mut plan, mut diagnostics) = runner.wait(runner.run.plan(project.config.clone(), inputs, state)).await;
-        if interrupt::happened() && !diagnostics.has_errors() {
+        if self.context.ui.signals.have_come() && !diagnostics.has_errors() {
             diagnostics.push(Diagnostic::error("Interrupted", "Nothing was changed."));
             plan.errored = true;
         }

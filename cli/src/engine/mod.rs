@@ -4,7 +4,6 @@ mod embedded;
 mod fingerprint_store;
 mod runner;
 
-use std::env;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -22,7 +21,7 @@ use crate::failure::{Outcome, failed};
 use crate::project::Project;
 
 /// Each operation takes the state's lock, reads the state, installs what is missing, and ends by unlocking.
-/// Progress goes to `Ui::events`, and signals reach the run through `interrupt::relay`.
+/// Progress goes to `Ui::events`, and signals reach the run through `Signals::relay`.
 #[async_trait(?Send)]
 pub trait Engine {
     /// For the commands that read or edit a state without a run.
@@ -84,7 +83,7 @@ pub async fn open_for_plan<'a>(context: Context<'a>, plan: &Plan) -> Outcome<Box
 
 /// Settles where the states live, for `init`.
 pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome<Arc<dyn Backend>> {
-    if cluster::is_chosen() {
+    if cluster::is_chosen(context.environment) {
         return cluster::initialise(context, project).await;
     }
     cluster::refuse_flags_of_init(context.args)?;
@@ -113,7 +112,7 @@ pub async fn locked<T>(
     if context.args.is_off("lock") {
         return work(refuse_copy(store.read().await?)?).await;
     }
-    crate::backend::acquire(store, &request).await?;
+    crate::backend::acquire(context, store, &request).await?;
     let outcome = async { work(refuse_copy(store.read().await?)?).await }.await;
     // The outcome matters more.
     if let Err(error) = store.unlock().await {
@@ -123,8 +122,9 @@ pub async fn locked<T>(
 }
 
 pub fn lock_request(context: Context, operation: &str) -> Outcome<LockRequest> {
-    let (user, host) =
-        (env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string()), rustix::system::uname());
+    let user = context.environment.text("USER").map(String::from);
+    let user = user.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string());
+    let host = rustix::system::uname();
     let who = format!("{user}@{}", host.nodename().to_string_lossy());
     Ok(LockRequest { operation: operation.into(), who, timeout: context.args.duration("lock-timeout")? })
 }

@@ -1,27 +1,35 @@
 //! A run in this process, wired to its one worker.
 
-use super::fingerprint_store::LocalFingerprintStore;
+use std::cell::RefCell;
 use std::sync::{Arc, mpsc};
-use std::{env, thread};
+use std::thread;
 
 use hectare_model::{Event, Order, Report, Schemas, State, Task};
-use hectare_run::{DiskFiles, Run, RunSetup, Serves, WorkerId, WorkerInfo};
+use hectare_run::{DiskFiles, FingerprintStore, Run, RunSetup, Serves, WorkerId, WorkerInfo};
 use hectare_runtime::{MemoryBudget, Session, SessionSetup, default_schema_cache, parse_size};
+use tokio::sync::oneshot;
 
+use super::fingerprint_store::LocalFingerprintStore;
 use crate::backend::OtherStates;
 use crate::commands::Context;
 use crate::failure::{Outcome, failed};
+use crate::install;
+use crate::interrupt::Signals;
+use crate::process::{Environment, STACK_BYTES};
 use crate::ui::EventSink;
-use crate::{STACK_BYTES, install, interrupt};
 
 const WORKER: WorkerId = WorkerId(0);
 
 /// Each provider configuration has its own limits; this one is for all of them together.
 const SLOTS: usize = 1024;
 
+/// The threads of the run and of the worker end when this is dropped.
 pub struct Runner {
-    pub run: Run,
-    notices: std::cell::RefCell<EventSink>,
+    /// The worker holds only weak handles on the run, since the run holds the worker.
+    pub run: Arc<Run>,
+    notices: RefCell<EventSink>,
+    signals: Signals,
+    _keeps_worker: oneshot::Sender<()>,
 }
 
 /// Answers some tasks in the worker's place.
@@ -32,43 +40,50 @@ pub trait MockProvider: Send + Sync {
 
 impl Runner {
     pub fn start(context: Context) -> Outcome<Runner> {
-        let runner = Runner::start_with(context, context.ui.events(), None)?;
-        Ok(Runner {
-            run: runner.run.with_fingerprint_store(Arc::new(LocalFingerprintStore::of(context.workdir))),
-            ..runner
-        })
+        let fingerprints = Arc::new(LocalFingerprintStore::of(context.workdir));
+        Runner::start_with(context, context.ui.events(), None, Some(fingerprints))
     }
 
     /// For tests: it shows no progress, and offers each task to `mock_provider` first.
     pub fn start_quietly(context: Context, mock_provider: Arc<dyn MockProvider>) -> Outcome<Runner> {
-        Runner::start_with(context, Box::new(drop), Some(mock_provider))
+        Runner::start_with(context, Box::new(drop), Some(mock_provider), None)
     }
 
     fn start_with(
         context: Context,
         events: EventSink,
         mock_provider: Option<Arc<dyn MockProvider>>,
+        fingerprints: Option<Arc<dyn FingerprintStore>>,
     ) -> Outcome<Runner> {
         let run = Run::start(RunSetup {
             files: Arc::new(DiskFiles { root: context.workdir.root.clone().into() }),
-            remote_states: Arc::new(OtherStates),
+            remote_states: Arc::new(OtherStates(context.environment.clone())),
             events,
             loads: Box::new(drop),
             parallelism: context.args.positive_number("parallelism")?,
             pool: hectare_proto::cluster::DEFAULT_POOL.into(),
         });
-        let (listener, stand_in, eavesdropper) = (run.clone(), run.clone(), mock_provider.clone());
-        let session = start_worker(SessionSetup {
+        let run = Arc::new(match fingerprints {
+            Some(store) => run.with_fingerprint_store(store),
+            None => run,
+        });
+        let weak_run = Arc::downgrade(&run);
+        let report = move |report| drop(weak_run.upgrade().inspect(|run| run.report(WORKER, report)));
+        let report_for_mock = report.clone();
+        let observer = mock_provider.clone();
+        let (keeps_worker, dropped) = oneshot::channel();
+        let setup = SessionSetup {
             directory: context.workdir.root.clone().into(),
-            environment: env::vars_os().collect(),
+            environment: context.environment.all().collect(),
             relocation: Default::default(),
             binaries: install::binaries(context),
             schema_cache: default_schema_cache(),
-            reports: Box::new(move |report| {
-                eavesdropper.iter().for_each(|mock_provider| mock_provider.overhear(&report));
-                listener.report(WORKER, report);
+            reports: Box::new(move |news| {
+                observer.iter().for_each(|mock_provider| mock_provider.overhear(&news));
+                report(news);
             }),
-        })?;
+        };
+        let session = start_worker(setup, context.environment, dropped)?;
         let worker = WorkerInfo {
             id: WORKER,
             name: "local".into(),
@@ -80,12 +95,17 @@ impl Runner {
             if let (Order::Tasks(tasks), Some(mock_provider)) = (&mut order, &mock_provider) {
                 let mut answers = Vec::new();
                 tasks.retain(|task| mock_provider.answer(task).map(|answer| answers.push(answer)).is_none());
-                stand_in.report(WORKER, Report::Outcomes(answers));
+                report_for_mock(Report::Outcomes(answers));
             }
             session.order(order);
         };
         run.worker_joined(worker, Box::new(orders));
-        Ok(Runner { run, notices: context.ui.events().into() })
+        Ok(Runner {
+            run,
+            notices: context.ui.events().into(),
+            signals: context.ui.signals.clone(),
+            _keeps_worker: keeps_worker,
+        })
     }
 
     /// The schemas of all that the state holds.
@@ -108,13 +128,13 @@ impl Runner {
             self.notices.borrow_mut()(vec![Event::Notice(notice.into())]);
             self.run.interrupt();
         };
-        interrupt::relay(work, pass_on).await
+        self.signals.relay(work, pass_on).await
     }
 }
 
-/// Providers end with the thread that started them, so this one lives as long as the process.
-fn start_worker(setup: SessionSetup) -> Outcome<Session> {
-    let memory = match std::env::var("HECTARE_MEMORY").ok().filter(|size| !size.is_empty()) {
+/// Providers end with the thread that started them, so this one lives until the runner is `dropped`.
+fn start_worker(setup: SessionSetup, environment: &Environment, dropped: oneshot::Receiver<()>) -> Outcome<Session> {
+    let memory = match environment.setting("HECTARE_MEMORY") {
         Some(size) => parse_size(&size)
             .map(MemoryBudget::new)
             .map_err(|cause| failed("Invalid HECTARE_MEMORY", format!("In it, {cause}.")))?,
@@ -124,7 +144,7 @@ fn start_worker(setup: SessionSetup) -> Outcome<Session> {
     let trace = hectare_telemetry::trace::Context::current();
     let serve = async move {
         let _ = started.send(Session::start_within(setup, Arc::new(memory)));
-        std::future::pending::<()>().await;
+        let _ = dropped.await;
     };
     let builder = thread::Builder::new().name("worker".into()).stack_size(STACK_BYTES);
     let thread = builder.spawn(move || {

@@ -34,13 +34,13 @@ pub struct Project {
 impl Project {
     /// Installs the modules that are missing.
     pub fn load(context: Context, purpose: Purpose) -> Outcome<Project> {
-        let (project, diagnostics) = Project::read(context, purpose, variables::given(context.args)?)?;
+        let (project, diagnostics) = Project::read(context, purpose, variables::given(context)?)?;
         context.ui.check(diagnostics).map(|()| project)
     }
 
     /// Also asks for the variables that have no value, if it may.
     pub async fn load_for_run(context: Context<'_>, purpose: Purpose) -> Outcome<Project> {
-        let mut given = variables::given(context.args)?;
+        let mut given = variables::given(context)?;
         let (mut project, mut diagnostics) = Project::read(context, purpose, given.clone())?;
         if !diagnostics.has_errors() {
             let answers = variables::ask_for_missing(&project, context.ui).await?;
@@ -87,7 +87,7 @@ impl Project {
     pub fn load_root(context: Context) -> Outcome<Project> {
         if sources::are_recorded(context.workdir) {
             // The variables that choose modules may choose the backend too, so they must be those of `init`.
-            let (project, _) = Project::read(context, Purpose::Validate, variables::given(context.args)?)?;
+            let (project, _) = Project::read(context, Purpose::Validate, variables::given(context)?)?;
             sources::changed(&project.config, context.workdir).into_result(())?;
         }
         let mut files = read_folder(".").map_err(|cause| failed("Cannot read the working directory", cause))?;
@@ -97,7 +97,7 @@ impl Project {
         if !may_say_where {
             files.clear();
         }
-        let given = if may_say_where { variables::given(context.args)? } else { Vec::new() };
+        let given = if may_say_where { variables::given(context)? } else { Vec::new() };
         let (project, diagnostics) = Project::from_reader(context, &mut RootOnly(files), given, Purpose::Validate);
         // Unless the root has calls, which are left unread here, an error means that a backend block may be unseen.
         let root = &project.config.root().module;

@@ -1,6 +1,6 @@
 //! Where the values of root variables come from: the environment, files, flags and the user's answers.
 
-use std::{env, fs};
+use std::fs;
 
 use hectare_config::{Variable, VariableSource, automatic_variable_files};
 use hectare_lang::{Diagnostic, Diagnostics};
@@ -13,8 +13,8 @@ use crate::failure::{Outcome, cannot, failed, read_file};
 use crate::ui::{Echo, Ui};
 
 /// In rising precedence.
-pub fn given(args: &Args) -> Outcome<Vec<VariableSource>> {
-    Ok([ambient()?, from_flags(args)?].concat())
+pub fn given(context: Context) -> Outcome<Vec<VariableSource>> {
+    Ok([ambient(context)?, from_flags(context.args)?].concat())
 }
 
 pub fn file_names(given: &[VariableSource]) -> Vec<String> {
@@ -50,7 +50,7 @@ pub async fn given_again(context: Context<'_>, plan: &Plan, planned: &Project) -
     if !declared.values().any(|variable| variable.ephemeral) {
         return Ok(Variables::new());
     }
-    let mut values = read([ambient()?, flags].concat())?;
+    let mut values = read([ambient(context)?, flags].concat())?;
     let missing = plan.apply_time_variables.iter().filter(|name| !values.contains_key(*name));
     let answers = ask(missing.filter_map(|name| declared.get(name)).map(|variable| &**variable), context.ui).await?;
     values.extend(read(answers)?);
@@ -89,9 +89,9 @@ async fn ask(variables: impl Iterator<Item = &Variable>, ui: &Ui) -> Outcome<Vec
     Ok(answers)
 }
 
-fn ambient() -> Outcome<Vec<VariableSource>> {
+fn ambient(context: Context) -> Outcome<Vec<VariableSource>> {
     let mut given = Vec::new();
-    for (name, text) in env::vars_os() {
+    for (name, text) in context.environment.all() {
         let Some(name) = name.to_str().and_then(|name| name.strip_prefix("TF_VAR_")) else { continue };
         let text = text.into_string().map_err(|_| failed(format!("Invalid TF_VAR_{name}"), "It is not UTF-8 text."))?;
         given.push(VariableSource::Environment { name: name.into(), text });

@@ -9,6 +9,7 @@ use hectare_lang::functions::Phase;
 use hectare_run::{DiskFiles, EarlyHost};
 
 use crate::failure::{Outcome, cannot, failed};
+use crate::process::Environment;
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 
@@ -28,14 +29,15 @@ pub struct Workdir {
 
 impl Workdir {
     /// Makes it the process's directory too, so that all relative paths start there.
-    pub fn enter(directory: Option<&str>) -> Outcome<Workdir> {
+    pub fn enter(directory: Option<&str>, environment: &Environment) -> Outcome<Workdir> {
         let original = current_directory()?;
         if let Some(directory) = directory {
             env::set_current_dir(directory).map_err(|error| cannot("enter", directory, error))?;
         }
-        let data = PathBuf::from(setting("TF_DATA_DIR").unwrap_or(".terraform".into()));
+        let data = PathBuf::from(environment.setting("TF_DATA_DIR").unwrap_or(".terraform".into()));
         let selection = data.join(SELECTION_FILE);
-        let workspace = match Workdir::forced_workspace().map_or_else(|| fs::read_to_string(&selection), Ok) {
+        let workspace = match Workdir::forced_workspace(environment).map_or_else(|| fs::read_to_string(&selection), Ok)
+        {
             Ok(name) if !name.trim().is_empty() => name.trim().into(),
             Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 return Err(cannot("read", selection, error));
@@ -43,7 +45,7 @@ impl Workdir {
             _ => DEFAULT_WORKSPACE.to_string(),
         };
         check_workspace_name(&workspace)?;
-        Ok(Workdir { original, root: current_directory()?, home: setting("HOME"), data, workspace })
+        Ok(Workdir { original, root: current_directory()?, home: environment.setting("HOME"), data, workspace })
     }
 
     pub fn host(&self, phase: Phase) -> EarlyHost<'_> {
@@ -51,8 +53,8 @@ impl Workdir {
         EarlyHost { files, root: &self.root, home: self.home.as_deref(), phase }
     }
 
-    pub fn forced_workspace() -> Option<String> {
-        setting("TF_WORKSPACE")
+    pub fn forced_workspace(environment: &Environment) -> Option<String> {
+        environment.setting("TF_WORKSPACE")
     }
 
     pub fn select(&self, workspace: &str) -> Outcome {
@@ -79,8 +81,4 @@ pub fn check_workspace_name(name: &str) -> Outcome {
 fn current_directory() -> Outcome<String> {
     let path = env::current_dir().map_err(|error| cannot("find", "the working directory", error))?;
     path.into_os_string().into_string().map_err(|path| cannot("work in", path, "its name is not UTF-8 text"))
-}
-
-fn setting(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.is_empty())
 }

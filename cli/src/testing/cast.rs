@@ -101,7 +101,7 @@ fn given_for(context: Context, path: &str) -> Outcome<Vec<VariableSource>> {
         VariableSource::Flag { name, text } => VariableSource::Environment { name, text },
         other => other,
     };
-    let mut given: Vec<_> = given_variables(context.args)?.into_iter().map(lenient).collect();
+    let mut given: Vec<_> = given_variables(context)?.into_iter().map(lenient).collect();
     if let Some((folder, _)) = path.rsplit_once('/') {
         given.extend(automatic_variables(folder)?);
     }

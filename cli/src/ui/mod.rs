@@ -5,8 +5,7 @@ mod progress;
 mod prompt;
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::env;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, Write};
 
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::Event;
@@ -16,8 +15,10 @@ use self::progress::{Extras, Progress};
 pub use self::prompt::Echo;
 use crate::args::Args;
 use crate::commands::JsonOutput;
-use crate::failure::{Failure, Outcome, of_output};
+use crate::failure::{Failure, Outcome, cannot, of_output};
+use crate::interrupt::Signals;
 use crate::json;
+use crate::process::{Environment, Input, Output, Streams};
 use crate::render::diagnostic::{self, Quotable};
 use crate::render::timeline::Timeline;
 use crate::render::{Colour, GREEN};
@@ -27,6 +28,13 @@ pub type EventSink = Box<dyn FnMut(Vec<Event>) + Send>;
 pub struct Ui {
     pub format: Format,
     pub colour: Colour,
+    pub signals: Signals,
+    pub stdin: Input,
+    stdout: Output,
+    pub stderr: Output,
+    /// Stdout is a terminal that can move its cursor.
+    is_screen: bool,
+    is_automated: bool,
     error_colour: Colour,
     compact_warnings: bool,
     may_ask: bool,
@@ -48,20 +56,27 @@ pub enum Format {
 
 impl Ui {
     /// Takes the bare words, since a mistake in them must be shown too.
-    pub fn new(words: &[String]) -> Ui {
+    pub fn new(words: &[String], environment: &Environment, streams: Streams, signals: Signals) -> Ui {
+        let Streams { stdin, stdout, stderr } = streams;
         let wanted =
-            !words.iter().any(|word| word == "-no-color") && env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
+            !words.iter().any(|word| word == "-no-color") && environment.get("NO_COLOR").is_none_or(|it| it.is_empty());
         let colour = |is_terminal| if wanted && is_terminal { Colour::On } else { Colour::Off };
         Ui {
             format: Format::Data,
-            colour: colour(io::stdout().is_terminal()),
-            error_colour: colour(io::stderr().is_terminal()),
+            colour: colour(stdout.is_terminal()),
+            error_colour: colour(stderr.is_terminal()),
             compact_warnings: false,
-            may_ask: !matches!(env::var("TF_INPUT").as_deref(), Ok("0" | "false" | "FALSE" | "False" | "f" | "F")),
+            may_ask: !matches!(environment.text("TF_INPUT"), Some("0" | "false" | "FALSE" | "False" | "f" | "F")),
             asks_on_stderr: false,
             quotable: RefCell::default(),
             extras: Cell::default(),
             progress: OnceCell::new(),
+            is_screen: stdout.is_terminal() && environment.get("TERM").is_some_and(|kind| kind != "dumb"),
+            is_automated: environment.get("TF_IN_AUTOMATION").is_some_and(|value| !value.is_empty()),
+            signals,
+            stdin,
+            stdout,
+            stderr,
         }
     }
 
@@ -79,20 +94,23 @@ impl Ui {
             JsonOutput::Stream => Format::Text,
             JsonOutput::Document => Format::Data,
         };
-        let is_screen = io::stdout().is_terminal() && env::var_os("TERM").is_some_and(|kind| kind != "dumb");
-        let bar = self.format == Format::Text && is_screen && !self.is_automated();
+        let bar = self.format == Format::Text && self.is_screen && !self.is_automated();
         self.extras.set(Extras { bar, timeline: args.value("report").is_some() });
         if self.format == Format::Events { self.write(json::events::version) } else { Ok(()) }
     }
 
     pub fn is_automated(&self) -> bool {
-        env::var_os("TF_IN_AUTOMATION").is_some_and(|value| !value.is_empty())
+        self.is_automated
+    }
+
+    pub fn read_stdin(&self) -> Outcome<Vec<u8>> {
+        self.stdin.read_to_end().map_err(|error| cannot("read", "stdin", error))
     }
 
     /// Writes to stdout, after all progress so far.
     pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
         self.progress.get().inspect(|progress| progress.catch_up());
-        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let mut out = BufWriter::with_capacity(1 << 16, self.stdout.lock());
         of_output(write(&mut out).and_then(|()| out.flush()))
     }
 
@@ -111,7 +129,7 @@ impl Ui {
     /// A line for people beside the data on stdout.
     pub fn remark(&self, message: &str) {
         // A failure to report has nowhere to be reported.
-        let _ = self.write(|_| writeln!(io::stderr(), "{message}"));
+        let _ = self.write(|_| writeln!(self.stderr.lock(), "{message}"));
     }
 
     pub fn celebrate(&self, message: &str) -> Outcome {
@@ -136,7 +154,10 @@ impl Ui {
 
     /// Shows a run's progress. It goes to stderr if stdout is for data.
     pub fn events(&self) -> EventSink {
-        self.progress.get_or_init(|| Progress::start(self.format, self.colour, self.extras.get())).sink()
+        let output = if self.format == Format::Data { &self.stderr } else { &self.stdout };
+        self.progress
+            .get_or_init(|| Progress::start(self.format, self.colour, self.extras.get(), output.clone()))
+            .sink()
     }
 
     /// However large the run. Call it before `events`.
@@ -180,8 +201,15 @@ impl Ui {
             Format::Text if !diagnostic.is_error() => out.write_all(text(diagnostic, quotable, self.colour).as_bytes()),
             Format::Text | Format::Data => {
                 let _ = out.flush();
-                io::stderr().write_all(text(diagnostic, quotable, self.error_colour).as_bytes())
+                self.stderr.lock().write_all(text(diagnostic, quotable, self.error_colour).as_bytes())
             }
         }
+    }
+}
+
+impl Drop for Ui {
+    /// All progress is printed before the command returns.
+    fn drop(&mut self) {
+        self.progress.get().inspect(|progress| progress.catch_up());
     }
 }

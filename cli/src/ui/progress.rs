@@ -2,7 +2,7 @@
 //! on, or for a large run on a terminal, a bar.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io::Write;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use hectare_model::{Activity, Event, Headway, Stage, Step, TaskId};
 use super::bar::{self, Bar};
 use super::{EventSink, Format};
 use crate::json;
+use crate::process::Output;
 use crate::render::Colour;
 use crate::render::progress::{self, Moment};
 use crate::render::timeline::Timeline;
@@ -36,10 +37,10 @@ pub struct Extras {
 }
 
 impl Progress {
-    pub fn start(format: Format, colour: Colour, extras: Extras) -> Progress {
+    pub fn start(format: Format, colour: Colour, extras: Extras, output: Output) -> Progress {
         let (sender, messages) = mpsc::sync_channel(QUEUED_BATCHES);
         let reporter = Reporter::new(format, colour, extras);
-        thread::spawn(move || reporter.serve(&messages));
+        thread::spawn(move || reporter.serve(&messages, &output));
         Progress(sender)
     }
 
@@ -86,7 +87,7 @@ impl Reporter {
         Reporter { format, colour, running: BTreeMap::new(), pending: Vec::new(), bar, timeline }
     }
 
-    fn serve(mut self, messages: &Receiver<Message>) {
+    fn serve(mut self, messages: &Receiver<Message>, output: &Output) {
         let mut last_tick = Instant::now();
         loop {
             let first = match messages.recv_timeout(TICK) {
@@ -115,7 +116,7 @@ impl Reporter {
                     self.draw_bar(Instant::now());
                 }
             }
-            self.flush();
+            self.flush(output);
             drop(waiting);
         }
     }
@@ -194,12 +195,10 @@ impl Reporter {
     }
 
     /// A run goes on, and saves its state, though nobody reads its progress.
-    fn flush(&mut self) {
-        let _ = match self.format {
-            _ if self.pending.is_empty() => Ok(()),
-            Format::Data => io::stderr().write_all(&self.pending),
-            Format::Text | Format::Events => io::stdout().write_all(&self.pending),
-        };
+    fn flush(&mut self, output: &Output) {
+        if !self.pending.is_empty() {
+            let _ = output.lock().write_all(&self.pending);
+        }
         self.pending.clear();
     }
 }

@@ -6,7 +6,6 @@ use rustix::termios::{self, LocalModes, OptionalActions};
 
 use super::Ui;
 use crate::failure::{Outcome, failed};
-use crate::interrupt;
 use crate::render::BOLD;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,18 +35,23 @@ impl Ui {
         let (question, request) = (self.colour.paint(BOLD, question), self.colour.paint(BOLD, "Enter a value:"));
         let gap = if explanation.is_empty() { "" } else { "\n" };
         self.prompt(&format!("\n{question}\n{explanation}{gap}  {request} "))?;
-        let answer = read_line(echo).await;
+        let answer = read_line(self, echo).await;
         self.prompt("\n")?;
         answer
     }
 
     fn prompt(&self, text: &str) -> Outcome {
-        if self.asks_on_stderr { self.write(|_| io::stderr().write_all(text.as_bytes())) } else { self.print(text) }
+        if self.asks_on_stderr {
+            self.write(|_| self.stderr.lock().write_all(text.as_bytes()))
+        } else {
+            self.print(text)
+        }
     }
 }
 
-async fn read_line(echo: Echo) -> Outcome<Option<String>> {
-    let usual = termios::tcgetattr(io::stdin()).ok().filter(|_| echo == Echo::Hidden);
+async fn read_line(ui: &Ui, echo: Echo) -> Outcome<Option<String>> {
+    let usual =
+        (echo == Echo::Hidden && ui.stdin.is_terminal()).then(|| termios::tcgetattr(io::stdin()).ok()).flatten();
     let set = |settings| termios::tcsetattr(io::stdin(), OptionalActions::Now, &settings);
     if let Some(mut quiet) = usual.clone() {
         quiet.local_modes.remove(LocalModes::ECHO);
@@ -55,8 +59,9 @@ async fn read_line(echo: Echo) -> Outcome<Option<String>> {
     }
     // Not `spawn_blocking`: the runtime would wait for a line that an interrupted user never types.
     let (sender, line) = tokio::sync::oneshot::channel();
-    std::thread::spawn(move || sender.send(io::stdin().lines().next()));
-    let line = interrupt::unless_interrupted(line).await;
+    let stdin = ui.stdin.clone();
+    std::thread::spawn(move || sender.send(stdin.next_line()));
+    let line = ui.signals.unless_interrupted(line).await;
     usual.map(set);
     let line = line.ok_or_else(|| failed("Interrupted", "Nothing more was changed."))?.unwrap_or_default();
     line.transpose().map_err(|error| failed("Cannot read the answer", error.to_string()))

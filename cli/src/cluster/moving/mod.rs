@@ -52,12 +52,12 @@ pub async fn initialise(context: Context<'_>, project: &Project) -> Outcome<Arc<
     let moves = migrates || keep.is_some() || args.is_on("rebind") || args.is_on("leave-cluster");
     let own_name = own_name(context, project)?;
     let (settings, choice) = settings(context, project, own_name.is_some(), moves)?;
-    let client = Client::connect().await?;
+    let client = Client::connect(context).await?;
     let root = Root::new(context, project, own_name.as_deref(), settings);
     let init = Init {
         former_name: former_name(context, &client, &root).await,
         former_settings: choice.as_ref().and_then(|choice| choice.former(context)),
-        name: chosen_name(own_name.clone()),
+        name: chosen_name(context, own_name.clone()),
         context,
         project,
         client,

@@ -13,7 +13,6 @@ use crate::args::{Args, invalid_value};
 use crate::cluster::standing::{Strictness, Target, adopted_by_another, predates_adoption};
 use crate::commands::Context;
 use crate::failure::{Failure, Outcome, cannot, failed};
-use crate::interrupt;
 
 /// `-keep`: a person's choice between the two.
 #[derive(Clone, Copy, PartialEq)]
@@ -119,7 +118,7 @@ impl Sides {
     /// Takes the origin's lock so that a signal does not leave it behind.
     pub async fn lock_origin(&self, context: Context<'_>, place: &dyn Adoptable) -> Outcome {
         let timeout = context.args.duration("lock-timeout")?;
-        match interrupt::unless_interrupted(place.lock(&self.claim, timeout)).await {
+        match context.ui.signals.unless_interrupted(place.lock(&self.claim, timeout)).await {
             Some(locked) => Ok(locked?),
             None => {
                 self.undo_lock(place).await;
