@@ -46,7 +46,7 @@ pub async fn evaluate(
 
     let selection = Selection::needed_by(&graph, graph.modules[0].names.values().copied());
     let rules = Rules {
-        phase: Phase::Apply { timestamp: port.surroundings.now() },
+        phase: Phase::Apply { timestamp: port.environment.now() },
         unknown_keys: UnknownKeys::StandIn,
         conditions: Conditions::Skip,
         configure: Configure::WhenFirstUsed,

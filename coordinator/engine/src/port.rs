@@ -18,7 +18,7 @@ use crate::signal::{Admission, Window};
 
 pub struct Port {
     pub fingerprints: Fingerprints,
-    pub(crate) surroundings: Box<dyn Surroundings>,
+    pub(crate) environment: Box<dyn Environment>,
     effects: RefCell<Vec<Effect>>,
     waiting: RefCell<FxHashMap<TaskId, oneshot::Sender<Outcome>>>,
     windows: RefCell<FxHashMap<SetupId, Rc<Window>>>,
@@ -32,7 +32,7 @@ pub struct Port {
 }
 
 /// Files, time and randomness.
-pub trait Surroundings {
+pub trait Environment {
     fn read_file(&self, path: &str) -> std::io::Result<Vec<u8>>;
     fn file_kind(&self, path: &str) -> std::io::Result<FileKind>;
     fn list_files(&self, directory: &str, wanted: &Pattern) -> std::io::Result<Vec<String>>;
@@ -69,10 +69,10 @@ pub struct RemoteStateRequest {
 }
 
 impl Port {
-    pub fn new(surroundings: Box<dyn Surroundings>) -> Rc<Port> {
+    pub fn new(environment: Box<dyn Environment>) -> Rc<Port> {
         Rc::new(Port {
             fingerprints: Fingerprints::default(),
-            surroundings,
+            environment,
             effects: RefCell::default(),
             waiting: RefCell::default(),
             windows: RefCell::default(),
@@ -142,11 +142,11 @@ impl Port {
     }
 
     pub(crate) fn check_paths(&self, recipient: Recipient, config: &Value) -> Option<Finding> {
-        self.surroundings.path_guard()?.check(recipient, config).err().map(|refusal| *refusal)
+        self.environment.path_guard()?.check(recipient, config).err().map(|refusal| *refusal)
     }
 
     pub(crate) fn rely_on_paths(&self, recipient: Recipient, config: &Value) {
-        self.surroundings.path_guard().inspect(|guard| guard.rely_on(recipient, config));
+        self.environment.path_guard().inspect(|guard| guard.rely_on(recipient, config));
     }
 
     pub(crate) fn records(&self) -> u64 {

@@ -31,7 +31,7 @@ pub async fn query(port: &Port, config: Arc<Config>, inputs: &Inputs) -> (Found,
         let lists = graph.resources().filter(|(_, resource)| resource.block.name.mode == Mode::List);
         let selection = Selection::needed_by(&graph, lists.map(|(id, _)| id));
         let rules = Rules {
-            phase: Phase::Plan { timestamp: port.surroundings.now() },
+            phase: Phase::Plan { timestamp: port.environment.now() },
             unknown_keys: UnknownKeys::Refuse,
             conditions: Conditions::Enforce,
             configure: Configure::AtOnce,

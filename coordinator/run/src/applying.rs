@@ -14,7 +14,7 @@ use crate::journal::{JournalTarget, persist};
 
 pub struct Applied {
     pub state: Arc<State>,
-    /// If not, the store failed, and the caller must keep `state` somewhere else.
+    /// If the state is not saved, the store failed, and the caller must keep `state` somewhere else.
     pub saved: bool,
     pub tally: Tally,
     pub diagnostics: Diagnostics,
@@ -109,7 +109,7 @@ fn base_of(plan: &Plan, current: &State) -> Option<Revision> {
     is_base.then(|| current.revision.clone())
 }
 
-/// It is stored, and nothing but open intents follows it in the journal.
+/// Whether the state is stored, and nothing but open intents follows it in the journal.
 fn is_snapshot(state: &State) -> bool {
     !state.revision.lineage.is_empty() && state.revision.journal_position == state.doubts.len() as u64
 }

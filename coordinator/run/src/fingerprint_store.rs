@@ -9,7 +9,7 @@ use hectare_engine::Port;
 /// Where one state's fingerprints are kept. Losing them only costs a refresh, so neither call can fail.
 #[async_trait]
 pub trait FingerprintStore: Send + Sync {
-    /// Empty if there are none.
+    /// Gives no bytes if there are no fingerprints.
     async fn read(&self) -> Vec<u8>;
     async fn write(&self, fingerprints: Vec<u8>);
 }

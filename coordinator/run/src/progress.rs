@@ -1,6 +1,6 @@
 //! Turns tasks and outcomes into the events that a user sees.
 
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::Duration;
 
 use hectare_model::{
     Action, Activity, Change, Event, Headway, InstanceCall, Mode, Origin, Outcome, Plan, Reply, Stage, Step, Task,
@@ -12,13 +12,14 @@ use rustc_hash::FxHashMap;
 /// A refresh is announced only if it takes this long: most are over at once, and only its outcome has the object's id.
 const SLOW_REFRESH: Duration = Duration::from_secs(1);
 
-pub struct Progress {
-    sink: Box<dyn FnMut(Vec<Event>) + Send>,
+/// Gives the time since 1970.
+pub type Clock = Box<dyn Fn() -> Duration>;
+
+pub struct EventLog {
+    clock: Clock,
     events: Vec<Event>,
     running: FxHashMap<TaskId, Step>,
     waiting_for: Option<String>,
-    /// One moment, by both clocks.
-    origin: (Instant, Duration),
     /// For each task that is ready or running, the step that it waited for last.
     causes: FxHashMap<TaskId, TaskId>,
     headway: Option<Headway>,
@@ -27,15 +28,23 @@ pub struct Progress {
     told_until: Duration,
 }
 
-impl Progress {
-    pub fn new(sink: Box<dyn FnMut(Vec<Event>) + Send>) -> Progress {
-        let origin = (Instant::now(), UNIX_EPOCH.elapsed().unwrap_or_default());
-        let (events, running, waiting_for, causes, headway, told_done, told_until) = Default::default();
-        Progress { sink, events, running, waiting_for, origin, causes, headway, told_done, told_until }
+impl EventLog {
+    pub fn new(clock: Clock) -> EventLog {
+        EventLog {
+            clock,
+            events: Vec::new(),
+            running: FxHashMap::default(),
+            waiting_for: None,
+            causes: FxHashMap::default(),
+            headway: None,
+            told_done: 0,
+            told_until: Duration::ZERO,
+        }
     }
 
     pub fn begin(&mut self, stage: Stage, total: u64) {
-        let (started_at, elapsed) = (self.now(), Duration::ZERO);
+        let started_at = self.now();
+        let elapsed = Duration::ZERO;
         self.headway = Some(Headway { stage, started_at, elapsed, done: 0, total: Some(total), is_over: false });
         self.tell_headway();
     }
@@ -55,7 +64,6 @@ impl Progress {
         self.tell_headway();
         self.headway = None;
         self.causes.clear();
-        self.flush();
     }
 
     pub fn ready(&mut self, task: TaskId, cause: Option<TaskId>) {
@@ -123,10 +131,9 @@ impl Progress {
         }
     }
 
-    pub fn flush(&mut self) {
-        if !self.events.is_empty() {
-            (self.sink)(std::mem::take(&mut self.events));
-        }
+    /// Gives the events since the last call.
+    pub fn take(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
     }
 
     fn tell_headway(&mut self) {
@@ -137,7 +144,7 @@ impl Progress {
     }
 
     fn now(&self) -> Duration {
-        self.origin.1 + self.origin.0.elapsed()
+        (self.clock)()
     }
 }
 
@@ -154,7 +161,7 @@ fn counts(work: &Work) -> bool {
     matches!(work, Work::Plan(_) | Work::Write(_) | Work::Destroy { .. } | Work::Read { .. })
 }
 
-/// None for work that is not worth a line.
+/// Gives nothing for work that is not worth a line.
 fn describe(call: &InstanceCall) -> Option<(Activity, Option<(Str, Str)>)> {
     Some(match &call.work {
         Work::Plan(work) => match &work.origin {

@@ -1,6 +1,10 @@
 //! `hectare-coordinator`: takes runs from submitters, hands their tasks to workers, and keeps states in etcd.
+//!
+//! Each module uses only those after it: `api` and `monitor`, `leader`, `runs`, `origin_copies`, `registry`, `tokens`,
+//! `options`, `states`, `storage`.
 
 mod api;
+mod leader;
 mod monitor;
 mod options;
 mod origin_copies;
@@ -8,40 +12,31 @@ mod registry;
 mod relay;
 mod runs;
 mod states;
+mod status;
 mod storage;
+mod tls;
 mod tokens;
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use clap::Parser;
 use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use crate::leader::Leader;
 use crate::monitor::Monitor;
 use crate::options::{Options, Secrets};
-use crate::registry::WorkerRegistry;
 use crate::runs::Runs;
-use crate::states::States;
-use crate::storage::{Candidate, Etcd, Storage};
-use crate::tokens::Tokens;
+use crate::storage::Candidate;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Values and configurations nest, and are walked by recursion.
 const STACK_BYTES: usize = 64 << 20;
-
-/// The parts of a coordinator that leads.
-pub struct Coordinator {
-    pub tokens: Tokens,
-    pub states: Arc<States>,
-    pub registry: Arc<WorkerRegistry>,
-    pub runs: Arc<Runs>,
-}
 
 fn main() {
     let options = Options::parse();
@@ -79,7 +74,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
             _ = signals.recv() => return Ok(()),
         };
         let leading = async {
-            let coordinator = Arc::new(begin_to_lead(etcd.clone(), &options, &secrets).await?);
+            let coordinator = Arc::new(Leader::begin(etcd.clone(), &options, &secrets).await?);
             monitor.leads(coordinator.clone());
             tokio::select! {
                 served = api::serve(tls, options.listen, coordinator.clone()) => served,
@@ -116,30 +111,6 @@ fn replace_process() -> std::io::Result<std::convert::Infallible> {
     // SAFETY: the strings outlive the call, and their list ends with a null pointer.
     unsafe { libc::execv(program.as_ptr(), pointers.as_ptr()) };
     Err(std::io::Error::last_os_error())
-}
-
-async fn begin_to_lead(etcd: Arc<Etcd>, options: &Options, secrets: &Secrets) -> anyhow::Result<Coordinator> {
-    let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
-    let states = States::open(storage.clone(), options.history.into()).await?;
-    let registry = WorkerRegistry::open(storage.etcd.clone(), options.leases.workers()).await?;
-    let tokens = Tokens::open(storage.etcd.clone(), secrets).await?;
-    let absence = options.leases.submitter_absence();
-    let runs = Runs::open(storage.clone(), states.clone(), registry.clone(), options.runs, absence).await?;
-    runs.take_over(&tokens).await?;
-    tokio::spawn(keep_up(storage.etcd.clone(), runs.clone(), options.runs.upkeep_period()));
-    Ok(Coordinator { tokens, states, registry, runs })
-}
-
-/// etcd keeps every value that was ever replaced until someone compacts it.
-async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>, period: Duration) {
-    loop {
-        let revision = etcd.revision().await;
-        tokio::time::sleep(period).await;
-        let collected = runs.archive.collect_garbage().await.and(runs.repository.collect_garbage().await);
-        if let Err(error) = async { etcd.compact(revision?).await }.await.and(collected) {
-            tracing::warn!(%error, "upkeep failed");
-        }
-    }
 }
 
 /// Returns at the first signal if another coordinator will go on with the runs. Otherwise each signal is to every run

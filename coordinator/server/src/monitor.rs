@@ -11,7 +11,8 @@ use hectare_telemetry::Monitored;
 use hectare_telemetry::metrics::{JOURNAL_APPENDS, RUNS, Scrape};
 use tokio::time::timeout;
 
-use crate::{Coordinator, lock};
+use crate::leader::Leader;
+use crate::lock;
 
 /// With etcd out of reach, a scrape still gets what is in memory.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -24,7 +25,7 @@ pub struct Monitor(Arc<Known>);
 #[derive(Default)]
 struct Known {
     has_lease: AtomicBool,
-    office: OnceLock<Arc<Coordinator>>,
+    office: OnceLock<Arc<Leader>>,
     /// An autoscaler must read 0 for a pool that has fallen idle, not nothing.
     pools: Mutex<BTreeSet<String>>,
 }
@@ -35,11 +36,11 @@ impl Monitor {
         self.0.has_lease.store(true, Ordering::Relaxed);
     }
 
-    pub fn leads(&self, coordinator: Arc<Coordinator>) {
+    pub fn leads(&self, coordinator: Arc<Leader>) {
         let _ = self.0.office.set(coordinator);
     }
 
-    fn measure_pools(&self, coordinator: &Coordinator, scrape: &mut Scrape) {
+    fn measure_pools(&self, coordinator: &Leader, scrape: &mut Scrape) {
         let (workers, loads) = (coordinator.registry.list(), coordinator.runs.loads());
         let mut pools = lock(&self.0.pools);
         if pools.len() > REMEMBERED_POOLS {
@@ -96,7 +97,7 @@ impl Monitored for Monitor {
     }
 }
 
-fn measure_runs(coordinator: &Coordinator, scrape: &mut Scrape) {
+fn measure_runs(coordinator: &Leader, scrape: &mut Scrape) {
     let none = [Status::Queued, Status::Planning, Status::AwaitingApproval, Status::Applying].map(|it| (it, 0));
     let each = coordinator.runs.unfinished().into_iter().map(|run| (run.status(), 1));
     let counts = none.into_iter().chain(each).map(|(status, count)| ([status.word()], count));

@@ -1,7 +1,7 @@
 //! The coordinator's command line, and the secrets that it reads from the environment.
 
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,8 @@ use hectare_cluster::link::Timing;
 use hectare_telemetry::Telemetry;
 use tokio_rustls::TlsAcceptor;
 
-use crate::storage::Keyring;
+use crate::storage::{EtcdOptions, Keyring};
+use crate::tls::read;
 
 const SHORTEST_TOKEN: usize = 16;
 
@@ -54,31 +55,6 @@ pub struct Options {
     pub leases: Leases,
     #[command(flatten)]
     pub telemetry: Telemetry,
-}
-
-#[derive(Args)]
-pub struct EtcdOptions {
-    /// The members of the etcd cluster
-    #[arg(long = "etcd", value_name = "URL[,URL]", value_delimiter = ',', required = true)]
-    pub endpoints: Vec<String>,
-    /// What all keys start with
-    #[arg(long = "etcd-prefix", value_name = "PREFIX", default_value = "/hectare")]
-    pub prefix: String,
-    /// The user whose password HECTARE_ETCD_PASSWORD gives
-    #[arg(long = "etcd-user", value_name = "NAME")]
-    pub user: Option<String>,
-    /// The authority that signed etcd's certificates, in PEM
-    #[arg(long = "etcd-ca", value_name = "FILE")]
-    pub ca: Option<PathBuf>,
-    /// The certificate to show to etcd
-    #[arg(long = "etcd-cert", value_name = "FILE", requires = "key")]
-    pub cert: Option<PathBuf>,
-    /// Its private key
-    #[arg(long = "etcd-key", value_name = "FILE", requires = "cert")]
-    pub key: Option<PathBuf>,
-    /// etcd's --quota-backend-bytes
-    #[arg(long = "etcd-quota", value_name = "BYTES", default_value_t = 2 << 30)]
-    pub quota: u64,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -126,7 +102,7 @@ impl Options {
             return Ok(None);
         };
         let authority = self.tls_client_ca.as_deref().map(read).transpose()?;
-        let acceptor = crate::api::tls::acceptor(&read(certificate)?, &read(key)?, authority.as_deref());
+        let acceptor = crate::tls::acceptor(&read(certificate)?, &read(key)?, authority.as_deref());
         acceptor.map(Some).context("cannot use the TLS certificate and key")
     }
 }
@@ -175,10 +151,6 @@ impl Secrets {
         let keyring = Keyring::new(&secret("HECTARE_STATE_KEY")?, old_keys.split(',').filter(|key| !key.is_empty()))?;
         Ok(Secrets { admin_token, worker_token, keyring: Arc::new(keyring) })
     }
-}
-
-pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn token(variable: &str) -> anyhow::Result<String> {

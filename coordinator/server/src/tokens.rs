@@ -6,16 +6,16 @@ use std::sync::{Arc, Mutex};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use globset::{Glob, GlobSet};
-use hectare_proto::cluster::{Grant, Role, TokenInfo};
+use hectare_proto::cluster::{Grant, Role, StateRef, TokenInfo};
 use hectare_proto::stored::Token;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tonic::Status;
 
-use crate::api::status;
 use crate::lock;
 use crate::options::Secrets;
-use crate::states::check_name;
+use crate::states::{Place, check_name};
+use crate::status::{invalid, status};
 use crate::storage::{Etcd, Write, escape};
 
 /// The names of the two tokens that the environment gives.
@@ -144,6 +144,13 @@ impl Caller {
         } else {
             Err(self.denial(format_args!("does not cover the state {state:?}")))
         }
+    }
+
+    /// This is the only way from a request to a state.
+    pub fn place(&self, role: Role, state: Option<StateRef>) -> Result<Place, Status> {
+        let state = state.unwrap_or_default();
+        self.require_on(role, &state.name)?;
+        Place::new(state).map_err(invalid)
     }
 
     pub fn require_pool(&self, pool: &str) -> Result<(), Status> {

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use hectare_cluster::task_log::{SideEffectTracker, TaskLog};
 use hectare_config::Config;
-use hectare_engine::{Effect, Engine, Port, Reached, Surroundings};
+use hectare_engine::{Effect, Engine, Environment, Port, Reached};
 use hectare_lang::functions::{FileKind, Pattern};
 use hectare_model::{
     Finding, Inputs, Made, Outcome, Plan, Provider, ProviderRelease, Receipt, Record, Reply, SideEffects, State, Task,
@@ -413,7 +413,7 @@ impl Worker {
 
 struct Seeded(RefCell<StdRng>);
 
-impl Surroundings for Seeded {
+impl Environment for Seeded {
     fn read_file(&self, _: &str) -> io::Result<Vec<u8>> {
         Err(io::ErrorKind::NotFound.into())
     }

@@ -261,7 +261,7 @@ impl Applier<'_> {
 
     fn random(&self) -> u64 {
         let mut bytes = [0; 8];
-        self.job.port.surroundings.fill_random(&mut bytes);
+        self.job.port.environment.fill_random(&mut bytes);
         u64::from_le_bytes(bytes)
     }
 }

@@ -48,7 +48,7 @@ use crate::{Port, order};
 
 pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State) -> (Plan, Diagnostics) {
     let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
-    let timestamp = port.surroundings.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    let timestamp = port.environment.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let mut plan = Plan { config: config.snapshot.clone(), timestamp, ..Plan::default() };
     if let Ok(graph) = valid_graph(port, config.clone(), &inputs, &providers, &state, &reports).await {
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };

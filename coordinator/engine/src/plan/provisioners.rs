@@ -39,7 +39,7 @@ pub(super) async fn check_before_destroy(site: &Site<'_>, change: &Change) -> At
 }
 
 fn is_guarded(site: &Site) -> bool {
-    site.walk.job.port.surroundings.path_guard().is_some()
+    site.walk.job.port.environment.path_guard().is_some()
 }
 
 async fn check<'a>(

@@ -135,15 +135,15 @@ fn refuse(argument: Option<usize>, message: String) -> CallError {
 
 impl Host for Walk<'_> {
     fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
-        self.job.port.surroundings.read_file(path)
+        self.job.port.environment.read_file(path)
     }
 
     fn file_kind(&self, path: &str) -> io::Result<FileKind> {
-        self.job.port.surroundings.file_kind(path)
+        self.job.port.environment.file_kind(path)
     }
 
     fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>> {
-        self.job.port.surroundings.list_files(directory, wanted)
+        self.job.port.environment.list_files(directory, wanted)
     }
 
     fn cwd(&self) -> &str {
@@ -155,11 +155,11 @@ impl Host for Walk<'_> {
     }
 
     fn now(&self) -> SystemTime {
-        self.job.port.surroundings.now()
+        self.job.port.environment.now()
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {
-        self.job.port.surroundings.fill_random(bytes);
+        self.job.port.environment.fill_random(bytes);
     }
 
     fn phase(&self) -> Phase {

@@ -15,11 +15,11 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Request, Response, Status};
 
-use super::submission::{self, role_for};
-use super::{Api, Replies, Reply, invalid, open, place, status};
+use super::{Api, Replies, Reply, invalid, open, status};
 use crate::lock;
 use crate::runs::LiveRun;
-use crate::states::{DEFAULT_WORKSPACE, EtcdStore, Place};
+use crate::runs::submission::{self, role_for};
+use crate::states::{DEFAULT_WORKSPACE, EtcdStore, Holder, Place};
 use crate::storage::{Stored, compute};
 use crate::tokens::Caller;
 
@@ -53,8 +53,8 @@ impl Coordinator for Api {
     async fn submit(&self, request: Request<Submission>) -> Reply<RunInfo> {
         let (caller, submission) = open(request)?;
         submission::check_release(&submission)?;
-        let job = spawn_blocking(|| submission::job(caller, submission)).await.map_err(invalid)??;
-        let info = self.parts.runs.clone().submit(job).await?;
+        let spec = spawn_blocking(|| submission::check(caller, submission)).await.map_err(invalid)??;
+        let info = self.parts.runs.clone().submit(spec).await?;
         let (state, operation) = (info.state.clone().unwrap_or_default(), info.operation().word());
         tracing::info!(target: "audit", by = info.submitted_by, run = info.id, %state, operation, "run submitted");
         Ok(Response::new(info))
@@ -118,7 +118,7 @@ impl Coordinator for Api {
 
     async fn list_workspaces(&self, request: Request<StateRef>) -> Reply<WorkspaceList> {
         let (caller, state) = open(request)?;
-        let place = place(&caller, Role::Read, Some(StateRef { workspace: DEFAULT_WORKSPACE.into(), ..state }))?;
+        let place = caller.place(Role::Read, Some(StateRef { workspace: DEFAULT_WORKSPACE.into(), ..state }))?;
         Ok(Response::new(WorkspaceList {
             workspaces: self.parts.states.workspaces(&place.state.name).await.map_err(status)?,
         }))
@@ -126,13 +126,13 @@ impl Coordinator for Api {
 
     async fn create_workspace(&self, request: Request<StateRef>) -> Reply<Empty> {
         let (caller, state) = open(request)?;
-        let place = place(&caller, Role::Apply, Some(state))?;
+        let place = caller.place(Role::Apply, Some(state))?;
         self.briefly_locked(place, "workspace-new", caller.signature(""), async |store| store.create().await).await
     }
 
     async fn delete_workspace(&self, request: Request<StateRef>) -> Reply<Empty> {
         let (caller, state) = open(request)?;
-        let place = place(&caller, Role::Apply, Some(state))?;
+        let place = caller.place(Role::Apply, Some(state))?;
         if place.state.workspace == DEFAULT_WORKSPACE {
             return Err(invalid("the default workspace cannot be deleted"));
         }
@@ -141,11 +141,11 @@ impl Coordinator for Api {
 
     async fn read_state(&self, request: Request<ReadStateRequest>) -> Reply<ReadStateResponse> {
         let (caller, request) = open(request)?;
-        let (place, states) = (place(&caller, Role::Read, request.state)?, &self.parts.states);
+        let (place, states) = (caller.place(Role::Read, request.state)?, &self.parts.states);
         tracing::info!(target: "audit", by = caller.name(), state = %place.state, "state read");
         let state = match request.serial {
             Some(serial) => states.read_version(&place, serial).await,
-            None => states.store(place, "").read().await,
+            None => states.store(place, Holder::Nobody).read().await,
         };
         let pack = || {
             state?.as_ref().map(wire::State::pack).transpose().map_err(|error| StoreError::Refused(error.to_string()))
@@ -155,14 +155,14 @@ impl Coordinator for Api {
 
     async fn summarize_state(&self, request: Request<StateRef>) -> Reply<wire::StateSummary> {
         let (caller, state) = open(request)?;
-        let store = self.parts.states.store(place(&caller, Role::Read, Some(state))?, "");
+        let store = self.parts.states.store(caller.place(Role::Read, Some(state))?, Holder::Nobody);
         store.summarize().await.map(Response::new).map_err(status)
     }
 
     async fn write_state(&self, request: Request<WriteStateRequest>) -> Reply<Empty> {
         let (caller, request) = open(request)?;
         let held = request.lock.unwrap_or_default();
-        let place = place(&caller, Role::Apply, held.state.clone())?;
+        let place = caller.place(Role::Apply, held.state.clone())?;
         let unpack =
             || request.state.unwrap_or_default().unpack().map_err(|error| format!("cannot read the state: {error}"));
         let state = Arc::new(spawn_blocking(unpack).await.map_err(invalid)?.map_err(invalid)?);
@@ -177,9 +177,9 @@ impl Coordinator for Api {
 
     async fn lock_state(&self, request: Request<wire::LockRequest>) -> Reply<Replies<LockRef>> {
         let (caller, request) = open(request)?;
-        let place = place(&caller, Role::Apply, request.state)?;
+        let place = caller.place(Role::Apply, request.state)?;
         let (state, id) = (place.state.clone(), format!("{:032x}", rand::random::<u128>()));
-        let store = self.parts.states.store(place, "a state command");
+        let store = self.parts.states.store(place, Holder::StateCommand);
         let operation = request.operation.chars().filter(|c| !c.is_control()).take(40).collect();
         let timeout = Duration::from_millis(request.timeout_milliseconds);
         store.lock(&LockRequest { operation, who: caller.signature(&request.user), timeout }).await.map_err(status)?;
@@ -198,7 +198,7 @@ impl Coordinator for Api {
 
     async fn unlock_state(&self, request: Request<LockRef>) -> Reply<Empty> {
         let (caller, held) = open(request)?;
-        place(&caller, Role::Apply, held.state.clone())?;
+        caller.place(Role::Apply, held.state.clone())?;
         self.borrowed(&caller, &held)?.unlock().await.map_err(status)?;
         lock(&self.locks).remove(&held.id);
         done()
@@ -206,7 +206,7 @@ impl Coordinator for Api {
 
     async fn list_versions(&self, request: Request<StateRef>) -> Reply<VersionList> {
         let (caller, state) = open(request)?;
-        let versions = self.parts.states.versions(&place(&caller, Role::Read, Some(state))?).await.map_err(status)?;
+        let versions = self.parts.states.versions(&caller.place(Role::Read, Some(state))?).await.map_err(status)?;
         Ok(Response::new(VersionList { versions }))
     }
 
@@ -263,7 +263,7 @@ impl Api {
     fn run_info(&self, caller: &Caller, id: &str, role: impl Fn(&RunInfo) -> Role) -> Result<RunInfo, Status> {
         caller.require(Role::Read)?;
         let info = self.parts.runs.info(id)?;
-        place(caller, role(&info), info.state.clone()).map(|_| info)
+        caller.place(role(&info), info.state.clone()).map(|_| info)
     }
 
     fn unfinished(&self, info: &RunInfo) -> Result<Arc<LiveRun>, Status> {
@@ -285,7 +285,7 @@ impl Api {
         change: impl AsyncFnOnce(&EtcdStore) -> Stored<()>,
     ) -> Reply<Empty> {
         tracing::info!(target: "audit", by = who, state = %place.state, "{operation}");
-        let store = self.parts.states.store(place, "a state command");
+        let store = self.parts.states.store(place, Holder::StateCommand);
         store.lock(&LockRequest { operation: operation.into(), who, timeout: Duration::ZERO }).await.map_err(status)?;
         let changed = change(&store).await;
         changed.and(store.unlock().await).map_err(status).and_then(|()| done())

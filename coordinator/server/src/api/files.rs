@@ -39,7 +39,7 @@ impl Files for Api {
         let (caller, ChunkNames { scope, hashes }) = open(request)?;
         let state = self.state_of(&caller, Role::Read, &scope)?;
         check_batch(&hashes, MOST_AT_ONCE, HASH_BYTES)?;
-        let chunks = match self.parts.registry.worker_sessions(&scope).filter(|_| caller.is_worker()) {
+        let chunks = match self.parts.runs.worker_sessions(&scope).filter(|_| caller.is_worker()) {
             Some(run) => run.checkpoint.files.chunks(&hashes).await,
             None => self.parts.runs.archive.chunk_store(&state).get(&hashes).await,
         };
@@ -85,7 +85,9 @@ impl Api {
             .parts
             .registry
             .previous_workers
-            .awaited_for(scope)
+            .takeover()
+            .state_of(scope)
+            .map(String::from)
             .filter(|state| caller.is_worker() && caller.covers_state(state));
         awaited.map_or_else(|| self.state_of(caller, Role::Plan, scope), Ok)
     }
@@ -96,7 +98,7 @@ impl Api {
             caller.require_on(role, scope)?;
             return check_state_name(scope).map(|()| scope.into()).map_err(invalid);
         }
-        let run = self.parts.registry.worker_sessions(scope).filter(|run| run.employs(caller));
+        let run = self.parts.runs.worker_sessions(scope).filter(|run| run.employs(caller));
         run.map(|run| run.checkpoint.files.state_name.clone())
             .ok_or_else(|| Status::permission_denied("that run has given this worker no work"))
     }

@@ -4,8 +4,6 @@
 mod coordinator;
 mod files;
 mod origins;
-pub mod submission;
-pub mod tls;
 mod web;
 mod workers;
 
@@ -16,20 +14,20 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::stream::BoxStream;
+use hectare_proto::cluster::LARGEST_MESSAGE;
 use hectare_proto::cluster::coordinator_server::CoordinatorServer;
 use hectare_proto::cluster::dispatch_server::DispatchServer;
 use hectare_proto::cluster::files_server::FilesServer;
 use hectare_proto::cluster::repository_server::RepositoryServer;
-use hectare_proto::cluster::{LARGEST_MESSAGE, Role, StateRef};
-use hectare_store::StoreError;
 use tokio_rustls::TlsAcceptor;
 use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
-use crate::Coordinator;
-use crate::states::Place;
+use crate::leader::Leader;
+use crate::status::{invalid, status};
+use crate::tls;
 use crate::tokens::Caller;
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -37,12 +35,12 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
 #[derive(Clone)]
 struct Api {
-    parts: Arc<Coordinator>,
+    parts: Arc<Leader>,
     /// The locks that state commands hold, by id.
     locks: Arc<Mutex<HashMap<String, coordinator::Borrowed>>>,
 }
 
-pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Coordinator>) -> anyhow::Result<()> {
+pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Leader>) -> anyhow::Result<()> {
     let incoming = TcpIncoming::bind(address).with_context(|| format!("cannot listen on {address}"))?;
     tracing::info!("leading, and listening on {}", incoming.local_addr()?);
     let api = Api { parts: parts.clone(), locks: Arc::default() };
@@ -64,16 +62,7 @@ pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Coo
     }?)
 }
 
-pub fn status(error: StoreError) -> Status {
-    match error {
-        StoreError::Locked(message) => Status::aborted(message),
-        StoreError::Unreadable(message) => Status::data_loss(message),
-        StoreError::Unavailable(message) => Status::unavailable(message),
-        StoreError::Refused(message) => Status::failed_precondition(message),
-    }
-}
-
-fn authenticate(parts: &Coordinator, mut request: Request<()>) -> Result<Request<()>, Status> {
+fn authenticate(parts: &Leader, mut request: Request<()>) -> Result<Request<()>, Status> {
     let secret =
         request.metadata().get("authorization").and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
     let Some(caller) = secret.and_then(|secret| parts.tokens.identify(secret)) else {
@@ -87,15 +76,4 @@ fn authenticate(parts: &Coordinator, mut request: Request<()>) -> Result<Request
 fn open<T>(request: Request<T>) -> Result<(Arc<Caller>, T), Status> {
     let caller = request.extensions().get().cloned().ok_or_else(|| Status::unauthenticated("no token"))?;
     Ok((caller, request.into_inner()))
-}
-
-/// The only way from a request to a state.
-fn place(caller: &Caller, role: Role, state: Option<StateRef>) -> Result<Place, Status> {
-    let state = state.unwrap_or_default();
-    caller.require_on(role, &state.name)?;
-    Place::new(state).map_err(invalid)
-}
-
-fn invalid(cause: impl ToString) -> Status {
-    Status::invalid_argument(cause.to_string())
 }

@@ -2,15 +2,12 @@
 
 use hectare_proto::cluster::binding::Phase;
 use hectare_proto::cluster::{BindRequest, Binding, LocateRequest, Located, Origin, Role, StateRef, UpdateCopyRequest};
-use prost::Message;
 use tonic::Status;
 
-use super::{Api, invalid, place, status};
+use super::{Api, invalid, status};
 use crate::origin_copies::Request;
+use crate::runs::submission::check_origin_size;
 use crate::tokens::Caller;
-
-/// A binding is one value in etcd, and all of them are in memory.
-const LARGEST_ORIGIN: usize = 128 << 10;
 
 impl Api {
     pub(super) async fn locate_state(&self, caller: &Caller, request: LocateRequest) -> Result<Located, Status> {
@@ -22,7 +19,7 @@ impl Api {
         if let Some(owner) = derived_from.and_then(|origin| origins.owner(origin, &state.workspace)) {
             state.name = owner.name;
         }
-        let place = place(caller, Role::Read, Some(state))?;
+        let place = caller.place(Role::Read, Some(state))?;
         let state = &place.state;
         let binding = origins.get(state);
         let head = states.head(&place).await.map_err(status)?;
@@ -49,10 +46,10 @@ impl Api {
 
     pub(super) async fn bind_origin(&self, caller: &Caller, request: BindRequest) -> Result<Binding, Status> {
         let step = request.step();
-        let place = place(caller, Role::Apply, request.state)?;
+        let place = caller.place(Role::Apply, request.state)?;
         request.pool.iter().try_for_each(|pool| caller.require_pool(pool))?;
         let origin = request.origin.ok_or_else(|| invalid("no origin is given"))?;
-        check_size(&origin)?;
+        check_origin_size(&origin)?;
         let BindRequest { replaces, generation, pool, .. } = request;
         tracing::info!(target: "audit", by = caller.name(), state = %place.state, ?step, replaces, %origin, "bind");
         let request = Request { origin, step, replaces, generation, pool };
@@ -60,7 +57,7 @@ impl Api {
     }
 
     pub(super) async fn update_origin(&self, caller: &Caller, request: UpdateCopyRequest) -> Result<Binding, Status> {
-        let place = place(caller, Role::Apply, request.state)?;
+        let place = caller.place(Role::Apply, request.state)?;
         self.parts.runs.copies.update(&place, caller, request.secrets.unwrap_or_default()).await.map_err(status)?;
         Ok(self.parts.states.origins.get(&place.state).unwrap_or_default())
     }
@@ -88,11 +85,4 @@ impl Api {
         });
         Ok(found.map(|(other, _)| other.name))
     }
-}
-
-pub(super) fn check_size(origin: &Origin) -> Result<(), Status> {
-    if origin.encoded_len() <= LARGEST_ORIGIN {
-        return Ok(());
-    }
-    Err(invalid(format!("the backend's settings are past the limit of {} KiB", LARGEST_ORIGIN >> 10)))
 }

@@ -8,13 +8,14 @@ use hectare_model::{Receipt, codec};
 use hectare_proto::cluster::dispatch_server::Dispatch;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Bundle, Frame, Handover, HandoverAnswer, Operation, Role, Status as RunStatus};
+use hectare_run::takeover::session_id;
 use hectare_store::{LockRequest, Store};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, Replies, Reply, invalid, open, place};
-use crate::registry::{HandoverReport, session_id};
-use crate::states::{Place, check_name};
+use super::{Api, Replies, Reply, invalid, open};
+use crate::registry::HandoverReport;
+use crate::states::{Holder, Place, check_name};
 use crate::tokens::Caller;
 
 #[tonic::async_trait]
@@ -52,11 +53,13 @@ impl Dispatch for Api {
     async fn hand_over(&self, request: Request<Handover>) -> Reply<HandoverAnswer> {
         let (caller, Handover { incarnation, busy_runs, bundles }) = open(request)?;
         caller.require(Role::Worker)?;
-        let (previous_workers, mut late) = (&self.parts.registry.previous_workers, Vec::new());
+        let previous_workers = &self.parts.registry.previous_workers;
+        let mut late = Vec::new();
         let runs_to_settle = busy_runs.len() + bundles.len();
         for bundle in bundles {
-            let (run, place) = (bundle.run.clone(), place(&caller, Role::Worker, bundle.state.clone())?);
-            let unwanted = previous_workers.offer((&run, &place.state.name), handover_report(&incarnation, bundle)?);
+            let (run, place) = (bundle.run.clone(), caller.place(Role::Worker, bundle.state.clone())?);
+            let shown = handover_report(&incarnation, bundle)?;
+            let unwanted = previous_workers.takeover().offer(&run, &place.state.name, shown);
             late.extend(unwanted.map(|handover_report| (run, place, handover_report)));
         }
         let mut answer =
@@ -68,7 +71,7 @@ impl Dispatch for Api {
             answer.gathered_runs.push(run);
         }
         if answer.settled_runs.len() == runs_to_settle {
-            previous_workers.note_handover_done(&incarnation);
+            previous_workers.takeover().note_handover_done(&incarnation);
         }
         Ok(Response::new(answer))
     }
@@ -84,11 +87,10 @@ impl Api {
             Some((_, true, _) | (.., Operation::Plan | Operation::Query)) => return true,
             _ => {}
         }
-        let store = self.parts.states.store(place, "a worker with late results");
+        let store = self.parts.states.store(place, Holder::LateResults);
         let request = LockRequest { operation: "settle".into(), who: caller.signature(""), timeout: Duration::ZERO };
-        let receipts: Vec<_> = handover_report.receipts.into_values().collect();
         store.lock(&request).await.is_ok()
-            && store.settle(&receipts, &handover_report.idle).await.and(store.unlock().await).is_ok()
+            && store.settle(|state| handover_report.settle(state)).await.and(store.unlock().await).is_ok()
     }
 }
 

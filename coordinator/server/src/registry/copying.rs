@@ -11,7 +11,6 @@ use hectare_run::WorkerId;
 use rand::seq::IteratorRandom;
 use tokio::sync::oneshot;
 
-use super::link::Deliver;
 use super::{Member, Worker, WorkerRegistry};
 use crate::lock;
 
@@ -35,7 +34,7 @@ impl WorkerRegistry {
         let limit = copy_time_limit(&order) + self.timing.silence();
         let (report, reported) = oneshot::channel();
         lock(&self.registered).copies.insert(id.clone(), Awaited { worker: worker.id, report });
-        worker.link.do_send(Deliver { run: id.clone(), body: Body::CopyOrder(Box::new(order)) });
+        worker.deliver(&id, Body::CopyOrder(Box::new(order)));
         let reported = tokio::time::timeout(limit, reported).await;
         lock(&self.registered).copies.remove(&id);
         let found = reported.ok().and_then(Result::ok).and_then(|report| report.found);

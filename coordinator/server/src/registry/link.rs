@@ -82,7 +82,7 @@ impl Link {
     }
 
     fn hear(&mut self, run: &str, body: Body, context: &mut Context<Self>) -> anyhow::Result<()> {
-        match (body, self.registry.worker_sessions(run)) {
+        match (body, self.registry.subscriber(run)) {
             (Body::Draining(_), _) => self.registry.update(self.id, |member| member.is_draining = true),
             (Body::Leaving(_), _) => context.stop(),
             (Body::CopyReport(report), _) => self.registry.hear_copy(self.id, run, report),

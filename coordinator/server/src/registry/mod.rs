@@ -3,24 +3,22 @@
 mod copying;
 mod link;
 mod previous_workers;
-mod worker_sessions;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle};
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use hectare_cluster::link::Timing;
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Closing, Frame, Hello, Welcome, WorkerInfo};
-use hectare_run::{WorkerId, WorkerLoad};
-use link::{Attach, Link};
+use hectare_proto::cluster::{Entry, Frame, Hello, Welcome, WorkerInfo};
+use hectare_run::{Run, WorkerId, WorkerLoad};
+use link::{Attach, Deliver, Link};
 pub use previous_workers::HandoverReport;
 use previous_workers::PreviousWorkers;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tonic::{Status, Streaming};
-pub use worker_sessions::WorkerSessions;
 
 use crate::lock;
 use crate::storage::{Etcd, Stored};
@@ -39,7 +37,7 @@ pub struct WorkerRegistry {
 #[derive(Default)]
 struct Registered {
     workers: BTreeMap<u32, Member>,
-    runs: HashMap<String, Arc<WorkerSessions>>,
+    runs: HashMap<String, Arc<dyn Subscriber>>,
     /// The copies of states that workers are writing, by the id of each order.
     copies: HashMap<String, copying::Awaited>,
 }
@@ -55,10 +53,34 @@ struct Member {
 
 /// One incarnation of a worker.
 pub struct Worker {
-    id: WorkerId,
-    hello: Hello,
-    token: Arc<Caller>,
+    pub id: WorkerId,
+    pub hello: Hello,
+    pub token: Arc<Caller>,
     link: Addr<Link>,
+}
+
+/// A run, as the registry knows it: it hears of workers, and of what they send.
+pub trait Subscriber: Send + Sync {
+    /// The worker is ready for tasks. The run decides whether it may use it.
+    fn offer(self: Arc<Self>, worker: &Arc<Worker>, load: WorkerLoad);
+
+    /// Calls `news` if the run has taken the worker.
+    fn tell(&self, id: WorkerId, news: &dyn Fn(&Run));
+
+    /// Gives the work of storing the worker's side effects, which it can no longer show to another leader.
+    fn lose(&self, id: WorkerId) -> Option<BoxFuture<'static, Stored<()>>>;
+
+    /// Gives the number of tasks that the report finishes.
+    fn report(&self, id: WorkerId, encoded: &[u8]) -> anyhow::Result<u64>;
+
+    fn change_files(&self, id: WorkerId, changes: Vec<Entry>) -> anyhow::Result<()>;
+}
+
+impl Worker {
+    /// The frame arrives once and in order, also across a broken stream.
+    pub fn deliver(&self, run: &str, body: Body) {
+        self.link.do_send(Deliver { run: run.into(), body });
+    }
 }
 
 impl WorkerRegistry {
@@ -113,23 +135,18 @@ impl WorkerRegistry {
     }
 
     /// Offers the run every worker that it may use, now and as they come.
-    pub fn add_run(&self, run: Arc<WorkerSessions>) {
+    pub fn subscribe(&self, id: String, run: Arc<dyn Subscriber>) {
         let mut registered = lock(&self.registered);
-        registered
-            .workers
-            .values()
-            .filter(|member| member.is_ready())
-            .for_each(|member| run.offer(&member.worker, member.load));
-        registered.runs.insert(run.id().into(), run);
+        let ready = registered.workers.values().filter(|member| member.is_ready());
+        ready.for_each(|member| run.clone().offer(&member.worker, member.load));
+        registered.runs.insert(id, run);
     }
 
-    pub fn remove_run(&self, run: &str, closing: Closing) {
-        if let Some(run) = lock(&self.registered).runs.remove(run) {
-            run.close(closing);
-        }
+    pub fn unsubscribe(&self, run: &str) {
+        lock(&self.registered).runs.remove(run);
     }
 
-    pub fn worker_sessions(&self, run: &str) -> Option<Arc<WorkerSessions>> {
+    fn subscriber(&self, run: &str) -> Option<Arc<dyn Subscriber>> {
         lock(&self.registered).runs.get(run).cloned()
     }
 
@@ -165,10 +182,10 @@ impl WorkerRegistry {
         change(member);
         for run in runs.values() {
             match (was_ready, member.is_ready()) {
-                _ if was_reachable && !member.is_reachable => run.tell(id, |run| run.worker_unreachable(id)),
-                (false, true) => run.offer(&member.worker, member.load),
-                (true, false) => run.tell(id, |run| run.worker_draining(id)),
-                _ if member.load != old_load => run.tell(id, |run| run.worker_weighed(id, member.load)),
+                _ if was_reachable && !member.is_reachable => run.tell(id, &|run| run.worker_unreachable(id)),
+                (false, true) => run.clone().offer(&member.worker, member.load),
+                (true, false) => run.tell(id, &|run| run.worker_draining(id)),
+                _ if member.load != old_load => run.tell(id, &|run| run.worker_weighed(id, member.load)),
                 _ => {}
             }
         }
@@ -194,9 +211,4 @@ impl Member {
     fn is_ready(&self) -> bool {
         self.is_reachable && !self.is_draining
     }
-}
-
-/// A session is one incarnation's work for one run, and is how an intent names its worker. Receipts are complete for one run, not for all that an incarnation ever served.
-pub fn session_id(incarnation: &str, run: &str) -> String {
-    format!("{incarnation}/{run}")
 }

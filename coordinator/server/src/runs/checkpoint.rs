@@ -24,7 +24,10 @@ struct Noted {
 }
 
 /// A run's store. Before a result goes into the journal, the changes to files that came with it are stored.
-pub(super) struct WithFiles(pub Arc<EtcdStore>, pub Arc<Checkpoint>);
+pub(super) struct CheckpointingStore {
+    pub store: Arc<EtcdStore>,
+    pub checkpoint: Arc<Checkpoint>,
+}
 
 impl Checkpoint {
     /// Earlier leaders have written `entries`.
@@ -32,7 +35,7 @@ impl Checkpoint {
         Checkpoint { runs, live, files, noted: Mutex::new(Noted { changes: 0, entries }) }
     }
 
-    /// Stores those, and the changes to files since the last call.
+    /// Stores the side effects, and the changes to files since the last call.
     pub async fn note(&self, side_effects: &SideEffects) -> Stored<()> {
         let mut noted = self.noted.lock().await;
         let (mut progress, changes) = self.files.progress_since(noted.changes);
@@ -53,26 +56,26 @@ impl Checkpoint {
 }
 
 #[async_trait]
-impl Store for WithFiles {
+impl Store for CheckpointingStore {
     async fn read(&self) -> Stored<Option<State>> {
-        self.0.read().await
+        self.store.read().await
     }
 
     async fn lock(&self, request: &LockRequest) -> Stored<()> {
-        self.0.lock(request).await
+        self.store.lock(request).await
     }
 
     async fn unlock(&self) -> Stored<()> {
-        self.0.unlock().await
+        self.store.unlock().await
     }
 
     async fn append(&self, records: Vec<Record>) -> Stored<()> {
-        self.1.note(&SideEffects::default()).await?;
-        self.0.append(records).await
+        self.checkpoint.note(&SideEffects::default()).await?;
+        self.store.append(records).await
     }
 
     async fn write(&self, state: Arc<State>) -> Stored<()> {
-        self.1.note(&SideEffects::default()).await?;
-        self.0.write(state).await
+        self.checkpoint.note(&SideEffects::default()).await?;
+        self.store.write(state).await
     }
 }

@@ -16,7 +16,7 @@ use hectare_run::{Files, WorkerId};
 use hectare_value::Value;
 use tokio::runtime::Handle;
 
-use super::Job;
+use super::RunSpec;
 use super::plan_files::{self, Dependencies, Mismatch};
 use super::repository::OpenTree;
 use crate::lock;
@@ -63,13 +63,13 @@ struct Cache {
 
 impl RunFiles {
     /// `runtime` must have other threads than the one that reads files.
-    pub fn new(job: &Job, open: OpenTree, state_store: ChunkStore, runtime: Handle) -> RunFiles {
+    pub fn new(spec: &RunSpec, open: OpenTree, state_store: ChunkStore, runtime: Handle) -> RunFiles {
         let tree =
             Evolving { listing: open.listing, changes: Vec::new(), replaced: HashMap::new(), batches: HashMap::new() };
         RunFiles {
-            state_name: job.place.state.name.clone(),
+            state_name: spec.place.state.name.clone(),
             sender: open.sender,
-            submitted: job.tree.clone(),
+            submitted: spec.tree.clone(),
             pages: open.pages,
             sent_chunks: OnceLock::new(),
             repository_store: open.chunk_store,
@@ -79,7 +79,7 @@ impl RunFiles {
             cache: Mutex::default(),
             dependencies: Mutex::default(),
             files_with_paths: Mutex::default(),
-            pool: job.pool().into(),
+            pool: spec.pool().into(),
             pools_without_namespaces: Mutex::default(),
         }
     }
@@ -106,7 +106,7 @@ impl RunFiles {
     }
 
     /// Takes up what an earlier leader stored, and then the batches that its workers have shown and it did not store.
-    pub fn inherit(&self, stored: Progress, shown: HashMap<String, Vec<Changes>>) -> anyhow::Result<()> {
+    pub fn inherit(&self, stored: Progress, shown: BTreeMap<String, Vec<Changes>>) -> anyhow::Result<()> {
         let mut tree = lock(&self.tree);
         tree.take_over(stored.changes)?;
         tree.batches = stored.batches;

@@ -13,8 +13,9 @@ use prost::Message;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::Job;
+use super::RunSpec;
 use crate::lock;
+use crate::states::Holder;
 
 /// Past this, a log takes no more events.
 const LARGEST_LOG: usize = 256 << 20;
@@ -26,7 +27,7 @@ pub struct LiveRun {
     headway: Mutex<Option<Headway>>,
     edition: u64,
     info: Mutex<RunInfo>,
-    /// Its receivers are the followers.
+    /// The log's receivers are the followers.
     log: watch::Sender<Log>,
     wishes: watch::Sender<Wishes>,
     secrets: watch::Sender<Option<Secrets>>,
@@ -35,7 +36,7 @@ pub struct LiveRun {
 
 #[derive(Default)]
 struct Log {
-    /// Each after its length.
+    /// Each update is encoded after its length.
     updates: Vec<Bytes>,
     bytes: usize,
     is_complete: bool,
@@ -48,18 +49,18 @@ struct Wishes {
 }
 
 impl LiveRun {
-    pub fn new(job: &Job) -> LiveRun {
+    pub fn new(spec: &RunSpec) -> LiveRun {
         // Ids sort by age.
         let milliseconds = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
         let id = format!("{milliseconds:011x}{:07x}", rand::random::<u32>() >> 4);
         let info = RunInfo {
             id,
-            state: Some(job.place.state.clone()),
-            operation: job.work.operation().into(),
-            submitted_by: job.signature.clone(),
+            state: Some(spec.place.state.clone()),
+            operation: spec.submission.operation().into(),
+            submitted_by: spec.signature.clone(),
             submitted_at: crate::now(),
-            folder: job.tree.root.clone(),
-            approved_by: job.is_approved.then(|| job.signature.clone()),
+            folder: spec.tree.root.clone(),
+            approved_by: spec.is_approved.then(|| spec.signature.clone()),
             ..RunInfo::default()
         };
         LiveRun::of(info)
@@ -83,8 +84,8 @@ impl LiveRun {
         }
     }
 
-    pub fn lock_id(&self) -> String {
-        format!("run {}", self.id)
+    pub fn holder(&self) -> Holder {
+        Holder::Run(self.id.clone())
     }
 
     pub fn info(&self) -> RunInfo {
@@ -139,7 +140,7 @@ impl LiveRun {
         self.secrets.send_replace(Some(secrets));
     }
 
-    /// None if its submitter does not come back with them.
+    /// Gives no secrets if the submitter does not come back with them.
     pub async fn resupplied(&self, absence: Duration) -> Option<Secrets> {
         let mut secrets = self.secrets.subscribe();
         tokio::select! {

@@ -4,14 +4,16 @@ mod archive;
 mod checkpoint;
 mod execute;
 mod files;
-mod job;
 mod live;
 mod measure;
-mod neighbours;
+mod other_states;
 mod plan_files;
 mod query;
 mod repository;
+mod spec;
+pub mod submission;
 mod takeover;
+mod worker_sessions;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -24,26 +26,27 @@ pub use checkpoint::Checkpoint;
 pub use files::RunFiles;
 use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
-use hectare_proto::cluster::{FollowRequest, Operation, RunInfo, Update};
+use hectare_proto::cluster::{Closing, FollowRequest, Operation, RunInfo, Update};
 use hectare_proto::stored::Holdings;
 use hectare_run::Load;
 use hectare_telemetry::trace::Span;
-pub use job::{Job, Work};
 pub use live::LiveRun;
 use measure::{attributes, note_end};
 pub use query::select;
 use repository::{OpenTree, Repository};
+pub use spec::RunSpec;
 use takeover::ResumeContext;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tonic::Status;
+use worker_sessions::WorkerSessions;
 
-use crate::api::status;
 use crate::lock;
 use crate::options::RunLimits;
 use crate::origin_copies::OriginCopies;
 use crate::registry::WorkerRegistry;
 use crate::states::States;
+use crate::status::status;
 use crate::storage::{Storage, Stored};
 
 const PAUSE: Duration = Duration::from_millis(500);
@@ -60,6 +63,7 @@ pub struct Runs {
     /// An apply asks for one only once it has its state's lock, so a long queue for one state holds up no other.
     active: Semaphore,
     live: Mutex<BTreeMap<String, Arc<LiveRun>>>,
+    sessions: Mutex<BTreeMap<String, Arc<WorkerSessions>>>,
     is_closed: AtomicBool,
     runtime: Handle,
 }
@@ -82,18 +86,23 @@ impl Runs {
             submitter_absence,
             active: Semaphore::new(limits.max_active_runs.into()),
             live: Mutex::default(),
+            sessions: Mutex::default(),
             is_closed: AtomicBool::new(false),
             runtime: Handle::current(),
         }))
     }
 
-    pub async fn submit(self: Arc<Self>, job: Job) -> Result<RunInfo, Status> {
-        let tree = self.repository.admit(&job.submitter, &job.place.state.name, &job.tree).await?;
-        let live = self.admit(&job)?;
+    pub async fn submit(self: Arc<Self>, spec: RunSpec) -> Result<RunInfo, Status> {
+        let tree = self.repository.admit(&spec.submitter, &spec.place.state.name, &spec.tree).await?;
+        let live = self.admit(&spec)?;
         // Apart from the call, which ends wherever it is if its caller goes away.
         let start = async move {
-            let started =
-                self.archive.begin(&live, &job).await.map_err(status).and_then(|()| self.spawn(job, tree, &live, None));
+            let started = self
+                .archive
+                .begin(&live, &spec)
+                .await
+                .map_err(status)
+                .and_then(|()| self.spawn(spec, tree, &live, None));
             if started.is_err() {
                 // A write that failed may have left a record all the same, which the next leader would take up.
                 while self.archive.forget(&live.id).await.is_err() {
@@ -116,7 +125,7 @@ impl Runs {
         info.ok_or_else(|| Status::not_found(format!("there is no run {id:?}")))
     }
 
-    /// The newest first.
+    /// The newest run comes first.
     pub fn list(&self) -> Vec<RunInfo> {
         let mut all: BTreeMap<_, _> = self.archive.infos().into_iter().map(|info| (info.id.clone(), info)).collect();
         all.extend(lock(&self.live).iter().map(|(id, live)| (id.clone(), live.info())));
@@ -154,7 +163,23 @@ impl Runs {
         }
     }
 
-    /// Those that will want the state's lock before this one.
+    pub fn worker_sessions(&self, run: &str) -> Option<Arc<WorkerSessions>> {
+        lock(&self.sessions).get(run).cloned()
+    }
+
+    fn open_sessions(&self, sessions: WorkerSessions) {
+        let sessions = Arc::new(sessions);
+        lock(&self.sessions).insert(sessions.id().into(), sessions.clone());
+        self.registry.subscribe(sessions.id().into(), sessions);
+    }
+
+    fn close_sessions(&self, run: &str, closing: Closing) {
+        self.registry.unsubscribe(run);
+        let sessions = lock(&self.sessions).remove(run);
+        sessions.inspect(|sessions| sessions.close(closing));
+    }
+
+    /// The runs that will want the state's lock before this one.
     fn ahead_of(&self, run: &LiveRun) -> Vec<Arc<LiveRun>> {
         let live = lock(&self.live);
         let earlier = live.range(..run.id.clone()).map(|(_, other)| other).filter(|other| other.state == run.state);
@@ -180,17 +205,17 @@ impl Runs {
         }
     }
 
-    fn admit(&self, job: &Job) -> Result<Arc<LiveRun>, Status> {
+    fn admit(&self, spec: &RunSpec) -> Result<Arc<LiveRun>, Status> {
         let (mut runs, limit) = (lock(&self.live), usize::from(self.limits.max_queued_runs));
         if self.is_closed.load(Ordering::Relaxed) {
             return Err(Status::unavailable("the coordinator is shutting down"));
         }
-        let same_state = runs.values().filter(|run| run.state.name == job.place.state.name).count();
+        let same_state = runs.values().filter(|run| run.state.name == spec.place.state.name).count();
         if runs.len() >= limit || same_state >= limit.div_ceil(10) {
             let message = format!("too many runs are waiting: the limit is {limit}, and a tenth of that for one state");
             return Err(Status::resource_exhausted(message));
         }
-        let live = Arc::new(LiveRun::new(job));
+        let live = Arc::new(LiveRun::new(spec));
         runs.insert(live.id.clone(), live.clone());
         Ok(live)
     }
@@ -198,7 +223,7 @@ impl Runs {
     /// Loading a configuration and encoding a plan can take long, so they share no thread with other runs.
     fn spawn(
         self: &Arc<Self>,
-        job: Job,
+        spec: RunSpec,
         tree: OpenTree,
         live: &Arc<LiveRun>,
         resume_context: Option<ResumeContext>,
@@ -206,9 +231,9 @@ impl Runs {
         let (runs, live) = (self.clone(), live.clone());
         let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
         let carry_out = move || {
-            let span = Span::continuing(&job.submission.trace_context, || ("run".into(), attributes(&live.info())));
+            let span = Span::continuing(&spec.submission.trace_context, || ("run".into(), attributes(&live.info())));
             let _inside = span.enter();
-            actix::System::new().block_on(execute::execute(job, tree, &runs, &live, resume_context));
+            actix::System::new().block_on(execute::execute(spec, tree, &runs, &live, resume_context));
             note_end(&live.info(), &span);
             lock(&runs.live).remove(&live.id);
         };

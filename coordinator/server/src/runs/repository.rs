@@ -18,9 +18,9 @@ use hectare_proto::stored::LastTree;
 use tokio::sync::RwLock;
 use tonic::Status;
 
-use crate::api::status;
 use crate::lock;
 use crate::options::RunLimits;
+use crate::status::status;
 use crate::storage::{ChunkStore, Storage, Stored, Write, compute, unreadable};
 use crate::tokens::Caller;
 

@@ -1,4 +1,4 @@
-//! Taking up the runs that the last leader left. One that had a plan to apply goes on with it; any other starts again.
+//! Taking up the runs that the previous leader left. One that had a plan to apply goes on with it; any other starts again.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +10,7 @@ use hectare_proto::cluster::{Finished, RunInfo, Status, Submission, diagnostics_
 use hectare_proto::stored::{Holdings, Progress, Resumption};
 use hectare_store::{LockRequest, Store};
 
-use super::{LiveRun, OpenTree, Runs};
-use crate::api::submission;
+use super::{LiveRun, OpenTree, Runs, submission};
 use crate::lock;
 use crate::states::{EtcdStore, Place};
 use crate::tokens::{Caller, Tokens};
@@ -21,11 +20,11 @@ const NO_SECRETS: &str =
 
 /// What a run with a plan is resumed with.
 pub(super) struct ResumeContext {
-    /// Locked.
+    /// The store holds the state's lock again.
     pub store: Arc<EtcdStore>,
     pub progress: Progress,
     pub entries: u64,
-    /// Why it can only collect what was done, and end.
+    /// Why the run can only collect what was done, and end.
     pub obstacle: Option<&'static str>,
 }
 
@@ -57,14 +56,15 @@ impl Runs {
         Ok(())
     }
 
-    /// None if the lock was no longer the run's.
+    /// Gives no store if the lock was no longer the run's.
     async fn lock_again(&self, live: &LiveRun) -> anyhow::Result<Option<Arc<EtcdStore>>> {
-        if !self.states.was_holding(&live.lock_id()) {
+        if !self.states.was_holding(&live.holder()) {
             return Ok(None);
         }
-        let (info, store) = (live.info(), self.states.store(Place::new(live.state.clone())?, &live.lock_id()));
+        let info = live.info();
+        let store = self.states.store(Place::new(live.state.clone())?, live.holder());
         store.lock(&LockRequest { operation: "apply".into(), who: info.submitted_by, timeout: Duration::ZERO }).await?;
-        self.registry.previous_workers.expect(&live.id, &live.state.name);
+        self.registry.previous_workers.takeover().expect(&live.id, &live.state.name);
         Ok(Some(store))
     }
 
@@ -109,17 +109,17 @@ impl Runs {
             anyhow::ensure!(obstacle.is_none(), NO_SECRETS);
             self.archive.forget_progress(&live.id).await?;
         }
-        let job = tokio::task::spawn_blocking(|| submission::job(submitter, submission)).await?;
+        let spec = tokio::task::spawn_blocking(|| submission::check(submitter, submission)).await?;
         let resume_context = store.map(|store| ResumeContext { store, progress, entries, obstacle });
-        job.and_then(|job| self.spawn(job, tree, live, resume_context)).map_err(hectare_cluster::describe)
+        spec.and_then(|spec| self.spawn(spec, tree, live, resume_context)).map_err(hectare_cluster::describe)
     }
 
     async fn abandon(&self, live: &LiveRun, store: Option<Arc<EtcdStore>>, cause: &str) {
         if let Some(store) = &store {
             let handover_report = self.registry.previous_workers.wait(&live.id).await;
             // Failing this, the workers show their receipts again.
-            let _ = store.settle(&Vec::from_iter(handover_report.receipts.into_values()), &handover_report.idle).await;
-            self.registry.previous_workers.release(&live.id);
+            let _ = store.settle(|state| handover_report.settle(state)).await;
+            self.registry.previous_workers.takeover().release(&live.id);
         }
         let status = if live.is_cancelled() { Status::Cancelled } else { Status::Abandoned }.into();
         let info = RunInfo { status, finished_at: Some(crate::now()), ..live.info() };

@@ -13,6 +13,8 @@ use super::Place;
 use crate::lock;
 use crate::storage::{Etcd, Found, Stored, Write};
 
+const RUN: &str = "run ";
+
 pub(super) struct Locks {
     etcd: Arc<Etcd>,
     /// By key.
@@ -41,14 +43,45 @@ pub(super) struct Held {
     runtime: Handle,
 }
 
+/// Who takes a state's lock.
+#[derive(Clone)]
+pub enum Holder {
+    Run(String),
+    StateCommand,
+    LateResults,
+    /// The store is only read.
+    Nobody,
+}
+
+impl Holder {
+    /// The id in the lock's record, which messages show.
+    pub fn id(&self) -> String {
+        match self {
+            Holder::Run(id) => format!("{RUN}{id}"),
+            Holder::StateCommand => "a state command".into(),
+            Holder::LateResults => "a worker with late results".into(),
+            Holder::Nobody => String::new(),
+        }
+    }
+
+    pub fn run(&self) -> Option<&str> {
+        if let Holder::Run(id) = self { Some(id) } else { None }
+    }
+
+    /// Decodes a stored record, as far as a run holds it.
+    pub fn run_in(record: &Lock) -> Option<&str> {
+        record.id.strip_prefix(RUN)
+    }
+}
+
 impl Locks {
     pub async fn inherit(etcd: Arc<Etcd>) -> Stored<Locks> {
         let inherited = etcd.list("locks/", 0).await?;
         Ok(Locks { etcd, queues: Mutex::default(), inherited, runtime: Handle::current() })
     }
 
-    pub fn was_holding(&self, holder: &str) -> bool {
-        self.inherited.iter().any(|left| left.value.id == holder)
+    pub fn was_holding(&self, holder: &Holder) -> bool {
+        self.inherited.iter().any(|left| left.value.id == holder.id())
     }
 
     /// Removes those that nobody has taken again. Nobody else may have been served yet.

@@ -13,6 +13,7 @@ use hectare_model::State;
 use hectare_proto::cluster::{StateRef, Version};
 use hectare_proto::stored::Manifest;
 use hectare_store::StoreError;
+pub use lock::Holder;
 use lock::Locks;
 pub use origins::{Bind, Origins};
 pub use store::EtcdStore;
@@ -102,13 +103,12 @@ impl States {
         Ok(Arc::new(States { origins, storage, locks, history, doubts: Mutex::default(), written: Mutex::default() }))
     }
 
-    /// `holder` is what its lock will be called: the id of a run, or of a state command.
-    pub fn store(self: &Arc<Self>, place: Place, holder: &str) -> Arc<EtcdStore> {
-        Arc::new(EtcdStore::new(self.clone(), place, holder.into()))
+    pub fn store(self: &Arc<Self>, place: Place, holder: Holder) -> Arc<EtcdStore> {
+        Arc::new(EtcdStore::new(self.clone(), place, holder))
     }
 
     /// Whether it held a lock when this coordinator began to lead.
-    pub fn was_holding(&self, holder: &str) -> bool {
+    pub fn was_holding(&self, holder: &Holder) -> bool {
         self.locks.was_holding(holder)
     }
 

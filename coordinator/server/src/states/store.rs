@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use hectare_model::{InstanceAddr, Receipt, Record, State, codec, statefile};
+use hectare_model::{InstanceAddr, Record, State, codec, statefile};
 use hectare_proto::cluster::{StateSummary, Version};
 use hectare_proto::stored::{JournalEntry, Lock, Manifest};
 use hectare_store::{LockRequest, Store, StoreError};
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
+use super::Holder;
 use super::lock::Held;
 use super::{Place, States};
 use crate::storage::{ChunkStore, Etcd, Found, Stored, compute, unreadable};
@@ -22,7 +23,7 @@ const LARGEST_INLINE: usize = 256 << 10;
 pub struct EtcdStore {
     states: Arc<States>,
     place: Place,
-    holder: String,
+    holder: Holder,
     tenure: Mutex<Option<Tenure>>,
 }
 
@@ -53,7 +54,7 @@ impl Store for EtcdStore {
 
     async fn lock(&self, request: &LockRequest) -> Stored<()> {
         let record =
-            Lock { id: self.holder.clone(), operation: request.operation.clone(), who: request.who.clone(), since: 0 };
+            Lock { id: self.holder.id(), operation: request.operation.clone(), who: request.who.clone(), since: 0 };
         let lock = self.states.locks.acquire(&self.place, record, request.timeout).await?;
         *self.tenure.lock().await = Some(Tenure { lock, head: None, appends: 0 });
         Ok(())
@@ -94,7 +95,7 @@ impl Store for EtcdStore {
             written_by: tenure.lock.record.who.clone(),
             operation: tenure.lock.record.operation.clone(),
             bytes: file.len() as u64,
-            run: self.holder.strip_prefix("run ").map(String::from),
+            run: self.holder.run().map(String::from),
         });
         let chunks = self.chunks().save(file).await?;
         let intents = if intents.is_empty() { None } else { Some(self.entry(&intents).await?) };
@@ -111,7 +112,7 @@ impl Store for EtcdStore {
 }
 
 impl EtcdStore {
-    pub(super) fn new(states: Arc<States>, place: Place, holder: String) -> EtcdStore {
+    pub(super) fn new(states: Arc<States>, place: Place, holder: Holder) -> EtcdStore {
         EtcdStore { states, place, holder, tenure: Mutex::new(None) }
     }
 
@@ -134,13 +135,9 @@ impl EtcdStore {
         self.states.origins.delete_with(place, write.delete(etcd, &place.head())).await
     }
 
-    /// Settles the doubts that the receipts answer, and those of what never reached the `idle` sessions, all of
-    /// whose receipts these must be. Needs the lock.
-    pub async fn settle(&self, receipts: &[Receipt], idle: &[String]) -> Stored<()> {
-        let state = self.read().await?.unwrap_or_default();
-        let answered = receipts.iter().filter_map(|receipt| state.settle(receipt));
-        let unsent = idle.iter().flat_map(|session_id| state.settle_unsent(session_id, receipts));
-        let records: Vec<_> = answered.chain(unsent).collect();
+    /// Appends the records that `settle` makes for the present state. The caller holds the lock.
+    pub async fn settle(&self, settle: impl FnOnce(&State) -> Vec<Record>) -> Stored<()> {
+        let records = settle(&self.read().await?.unwrap_or_default());
         if records.is_empty() { Ok(()) } else { self.append(records).await }
     }
 

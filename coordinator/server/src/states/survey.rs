@@ -7,6 +7,7 @@ use hectare_model::InstanceAddr;
 use hectare_proto::cluster::{StateRef, Version};
 use hectare_proto::stored::{Lock, Manifest};
 
+use super::Holder;
 use super::{Place, States};
 use crate::lock;
 use crate::storage::{BlobStore, Stored, unescape};
@@ -63,7 +64,7 @@ impl States {
                 all.extend(known);
                 continue;
             }
-            let addresses = self.store(place.clone(), "").open_intents().await?;
+            let addresses = self.store(place.clone(), Holder::Nobody).open_intents().await?;
             if self.holder(&place).is_none() {
                 let found = Arc::new(Doubts { state: place.state, addresses, as_of });
                 lock(&self.doubts).insert(place.path, found.clone());

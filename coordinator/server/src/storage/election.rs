@@ -1,9 +1,11 @@
 //! Becoming and staying the one coordinator that leads.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::Args;
 use etcd_client::{
     Certificate, Client, Compare, CompareOp, ConnectOptions, GetOptions, Identity, SortOrder, SortTarget, TlsOptions,
 };
@@ -13,10 +15,35 @@ use hectare_cluster::link::VERSION;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Etcd, Keyring};
-use crate::options::{EtcdOptions, read};
+use crate::tls::read;
 
 const RENEWALS_IN_A_LEASE: u32 = 10;
 const PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+pub struct EtcdOptions {
+    /// The members of the etcd cluster
+    #[arg(long = "etcd", value_name = "URL[,URL]", value_delimiter = ',', required = true)]
+    pub endpoints: Vec<String>,
+    /// What all keys start with
+    #[arg(long = "etcd-prefix", value_name = "PREFIX", default_value = "/hectare")]
+    pub prefix: String,
+    /// The user whose password HECTARE_ETCD_PASSWORD gives
+    #[arg(long = "etcd-user", value_name = "NAME")]
+    pub user: Option<String>,
+    /// The authority that signed etcd's certificates, in PEM
+    #[arg(long = "etcd-ca", value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+    /// The certificate to show to etcd
+    #[arg(long = "etcd-cert", value_name = "FILE", requires = "key")]
+    pub cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long = "etcd-key", value_name = "FILE", requires = "cert")]
+    pub key: Option<PathBuf>,
+    /// etcd's --quota-backend-bytes
+    #[arg(long = "etcd-quota", value_name = "BYTES", default_value_t = 2 << 30)]
+    pub quota: u64,
+}
 
 pub struct Candidate {
     client: Client,

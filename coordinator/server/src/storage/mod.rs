@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::Context;
 pub use blob_store::BlobStore;
 pub use chunk_store::ChunkStore;
-pub use election::Candidate;
+pub use election::{Candidate, EtcdOptions};
 pub use etcd::{Etcd, Found, Write};
 use futures::future::OptionFuture;
 use hectare_store::StoreError;

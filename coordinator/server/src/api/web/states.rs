@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Answer, Token, Web, call};
+use crate::states::Holder;
 
 #[derive(Deserialize)]
 pub(super) struct Which {
@@ -30,7 +31,7 @@ pub(super) async fn list(State(web): State<Web>, Extension(caller): Token) -> An
     listed.dedup();
     let describe = |state: &StateRef| {
         let lock = locks.get(state).map(|lock| {
-            let run = lock.id.strip_prefix("run ");
+            let run = Holder::run_in(lock);
             json!({"run": run, "operation": lock.operation, "who": lock.who, "since": json::time(lock.since)})
         });
         let in_doubt: Vec<_> = doubts.get(state).into_iter().copied().flatten().map(ToString::to_string).collect();

@@ -5,15 +5,16 @@ use hectare_cluster::tree::chunks_of;
 use hectare_lang::Diagnostic;
 use hectare_model::Plan;
 use hectare_proto::cluster::PlanFiles;
+use hectare_run::life::Halt;
 use prost::Message;
 
-use super::{Execution, Step};
+use super::Execution;
 
 impl Execution<'_> {
-    pub(super) async fn restore_files(&mut self, plan: &Plan) -> Step {
+    pub(super) async fn restore_files(&self, plan: &Plan) -> Result<(), Halt> {
         let Err(cause) = self.try_restore_files(plan).await else { return Ok(()) };
         let refusal = Diagnostic::error("Saved plan does not fit its files", format!("{cause:#} Nothing was changed."));
-        self.absorb(refusal.hint("make a new plan").into())
+        Err(Halt::Failed(refusal.hint("make a new plan").into()))
     }
 
     async fn try_restore_files(&self, plan: &Plan) -> anyhow::Result<()> {

@@ -11,18 +11,18 @@ use hectare_store::{Marker, Settings, Store};
 use hectare_value::Value;
 
 use super::RunFiles;
-use crate::states::{DEFAULT_WORKSPACE, Place, States};
+use crate::states::{DEFAULT_WORKSPACE, Holder, Place, States};
 use crate::tokens::Caller;
 
 /// Serves `terraform_remote_state`.
-pub(super) struct Neighbours {
+pub(super) struct OtherStates {
     pub states: Arc<States>,
     pub files: Arc<RunFiles>,
     pub submitter: Arc<Caller>,
 }
 
 #[async_trait]
-impl RemoteStates for Neighbours {
+impl RemoteStates for OtherStates {
     async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
         let setting = |name| config.get(name).and_then(Value::as_str);
         match backend {
@@ -47,13 +47,13 @@ impl RemoteStates for Neighbours {
     }
 }
 
-impl Neighbours {
+impl OtherStates {
     async fn on_cluster(&self, name: &str, workspace: &str) -> Result<Option<State>, String> {
         self.submitter.require_on(Role::Read, name).map_err(|denial| denial.message().to_owned())?;
         let read = async {
             let place = Place::new(StateRef { name: name.into(), workspace: workspace.into() })?;
             self.states.origins.check_current(&place.state)?;
-            self.states.store(place, "").read().await
+            self.states.store(place, Holder::Nobody).read().await
         };
         read.await.map_err(|error| error.to_string())
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use hectare_engine::{RemoteStateRequest, Surroundings};
+use hectare_engine::{Environment, RemoteStateRequest};
 use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
 use hectare_model::paths::PathGuard;
 use hectare_model::{Finding, Outcome, Reply, State};
@@ -21,7 +21,7 @@ pub trait Files: Send + Sync {
     /// The regular files at any depth, relative to `directory`. Those that do not match may be left out.
     fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>>;
 
-    /// None if no file is withheld.
+    /// There is no guard if no file is withheld.
     fn path_guard(&self) -> Option<&dyn PathGuard> {
         None
     }
@@ -67,9 +67,10 @@ impl Files for DiskFiles {
     }
 }
 
-pub struct World(pub Arc<dyn Files>);
+/// The engine's environment in the product: the run's files, the system's clock and its randomness.
+pub struct SystemEnvironment(pub Arc<dyn Files>);
 
-impl Surroundings for World {
+impl Environment for SystemEnvironment {
     fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
         self.0.read_file(path)
     }

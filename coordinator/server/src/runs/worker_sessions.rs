@@ -3,18 +3,20 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use hectare_cluster::link::Packer;
 use hectare_cluster::task_log::SideEffectTracker;
 use hectare_model::{Order, Report, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Changes, Closing, Entry, Opening};
+use hectare_run::takeover::session_id;
 use hectare_run::{Run, Serves, WorkerId, WorkerInfo, WorkerLoad};
 use hectare_telemetry::trace::{self, Carrier};
 
-use super::Worker;
-use super::link::Deliver;
+use super::Checkpoint;
 use crate::lock;
-use crate::runs::Checkpoint;
+use crate::registry::{Subscriber, Worker};
 use crate::storage::Stored;
 use crate::tokens::Caller;
 
@@ -32,7 +34,7 @@ struct WorkerSession {
     worker: Arc<Worker>,
     packer: Packer,
     tracker: SideEffectTracker,
-    /// How many of the run's changes to files; none until it has been given the tree.
+    /// How many of the run's changes to files the worker has had. It has had none until it is given the tree.
     changes: Option<usize>,
 }
 
@@ -64,73 +66,10 @@ impl WorkerSessions {
             .any(|session| session.changes.is_some() && Arc::ptr_eq(&session.worker.token, token))
     }
 
-    /// A run never learns of a worker that its token, or the worker's, keeps from it.
-    pub(super) fn offer(self: &Arc<Self>, worker: &Arc<Worker>, load: WorkerLoad) {
-        let (id, hello) = (worker.id, &worker.hello);
-        if !self.submitter.covers_pool(&hello.pool) || !worker.token.covers_state(&self.checkpoint.live.state.name) {
-            return;
-        }
-        self.checkpoint.files.note_worker(hello);
-        let session = || WorkerSession {
-            worker: worker.clone(),
-            packer: Packer::default(),
-            tracker: SideEffectTracker::default(),
-            changes: None,
-        };
-        lock(&self.sessions).entry(id.0).or_insert_with(session);
-        let info = WorkerInfo {
-            id,
-            name: hello.name.as_str().into(),
-            incarnation: super::session_id(&hello.incarnation, self.id()).into(),
-            serves: Serves::Pool(hello.pool.clone()),
-            slots: hello.slots as usize,
-        };
-        let worker_sessions = Arc::downgrade(self);
-        let orders = move |order| {
-            if let Some(worker_sessions) = worker_sessions.upgrade() {
-                worker_sessions.order(id, order);
-            }
-        };
-        self.run.worker_joined(info, Box::new(orders));
-        self.run.worker_weighed(id, load);
-    }
-
-    /// Only if the run knows of the worker.
-    pub(super) fn tell(&self, id: WorkerId, news: impl FnOnce(&Run)) {
-        if lock(&self.sessions).contains_key(&id.0) {
-            news(&self.run);
-        }
-    }
-
-    /// Gives the work of storing its side effects, which it can no longer show to another leader.
-    pub(super) fn lose(&self, id: WorkerId) -> Option<impl Future<Output = Stored<()>> + use<>> {
-        let (side_effects, checkpoint) =
-            (lock(&self.sessions).remove(&id.0)?.tracker.side_effects, self.checkpoint.clone());
-        self.run.worker_lost(id);
-        (!side_effects.is_empty()).then_some(async move { checkpoint.note(&side_effects).await })
-    }
-
     pub(super) fn close(&self, closing: Closing) {
         for (_, session) in lock(&self.sessions).drain().filter(|(_, session)| session.changes.is_some()) {
             self.deliver(&session, Body::Close(closing));
         }
-    }
-
-    /// Gives the number of tasks that it finishes.
-    pub(super) fn report(&self, id: WorkerId, encoded: &[u8]) -> anyhow::Result<u64> {
-        let worker = self.employed(id)?;
-        let report = codec::decode(encoded)?;
-        let outcomes = if let Report::Outcomes(outcomes) = &report { outcomes.as_slice() } else { &[] };
-        lock(&self.sessions).entry(id.0).and_modify(|it| outcomes.iter().for_each(|outcome| it.tracker.end(outcome)));
-        let finished = outcomes.len() as u64;
-        self.checkpoint.live.count_tasks(&worker.hello.name, finished);
-        self.run.report(id, report);
-        Ok(finished)
-    }
-
-    pub(super) fn change_files(&self, id: WorkerId, changes: Vec<Entry>) -> anyhow::Result<()> {
-        let session_id = super::session_id(&self.employed(id)?.hello.incarnation, self.id());
-        self.checkpoint.files.accept(id, session_id, changes)
     }
 
     fn employed(&self, id: WorkerId) -> anyhow::Result<Arc<Worker>> {
@@ -172,6 +111,68 @@ impl WorkerSessions {
     }
 
     fn deliver(&self, session: &WorkerSession, body: Body) {
-        session.worker.link.do_send(Deliver { run: self.id().into(), body });
+        session.worker.deliver(self.id(), body);
+    }
+}
+
+impl Subscriber for WorkerSessions {
+    /// A run never learns of a worker that its token, or the worker's, keeps from it.
+    fn offer(self: Arc<Self>, worker: &Arc<Worker>, load: WorkerLoad) {
+        let (id, hello) = (worker.id, &worker.hello);
+        if !self.submitter.covers_pool(&hello.pool) || !worker.token.covers_state(&self.checkpoint.live.state.name) {
+            return;
+        }
+        self.checkpoint.files.note_worker(hello);
+        let session = || WorkerSession {
+            worker: worker.clone(),
+            packer: Packer::default(),
+            tracker: SideEffectTracker::default(),
+            changes: None,
+        };
+        lock(&self.sessions).entry(id.0).or_insert_with(session);
+        let info = WorkerInfo {
+            id,
+            name: hello.name.as_str().into(),
+            incarnation: session_id(&hello.incarnation, self.id()).into(),
+            serves: Serves::Pool(hello.pool.clone()),
+            slots: hello.slots as usize,
+        };
+        let worker_sessions = Arc::downgrade(&self);
+        let orders = move |order| {
+            if let Some(worker_sessions) = worker_sessions.upgrade() {
+                worker_sessions.order(id, order);
+            }
+        };
+        self.run.worker_joined(info, Box::new(orders));
+        self.run.worker_weighed(id, load);
+    }
+
+    fn tell(&self, id: WorkerId, news: &dyn Fn(&Run)) {
+        if lock(&self.sessions).contains_key(&id.0) {
+            news(&self.run);
+        }
+    }
+
+    fn lose(&self, id: WorkerId) -> Option<BoxFuture<'static, Stored<()>>> {
+        let (side_effects, checkpoint) =
+            (lock(&self.sessions).remove(&id.0)?.tracker.side_effects, self.checkpoint.clone());
+        self.run.worker_lost(id);
+        (!side_effects.is_empty()).then(|| async move { checkpoint.note(&side_effects).await }.boxed())
+    }
+
+    fn report(&self, id: WorkerId, encoded: &[u8]) -> anyhow::Result<u64> {
+        let worker = self.employed(id)?;
+        let report = codec::decode(encoded)?;
+        let outcomes = if let Report::Outcomes(outcomes) = &report { outcomes.as_slice() } else { &[] };
+        lock(&self.sessions).entry(id.0).and_modify(|it| outcomes.iter().for_each(|outcome| it.tracker.end(outcome)));
+        let finished = outcomes.len() as u64;
+        self.checkpoint.live.count_tasks(&worker.hello.name, finished);
+        self.run.report(id, report);
+        Ok(finished)
+    }
+
+    fn change_files(&self, id: WorkerId, changes: Vec<Entry>) -> anyhow::Result<()> {
+        let session_id = session_id(&self.employed(id)?.hello.incarnation, self.id());
+        self.checkpoint.files.accept(id, session_id, changes)
     }
 }

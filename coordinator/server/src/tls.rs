@@ -1,8 +1,10 @@
 //! TLS for the coordinator's port. tonic's own offers only HTTP/2, which many clients of the JSON routes lack.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures::{Stream, StreamExt, future};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -16,7 +18,12 @@ use tonic::transport::server::TcpIncoming;
 
 const HANDSHAKE: Duration = Duration::from_secs(30);
 
-/// All three are PEM.
+/// Reads a certificate or a key.
+pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// All three arguments are PEM.
 pub fn acceptor(chain: &[u8], key: &[u8], client_authority: Option<&[u8]>) -> anyhow::Result<TlsAcceptor> {
     let certificates = |pem| CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>();
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but all other TLS here uses it too")]
@@ -37,10 +44,7 @@ pub fn acceptor(chain: &[u8], key: &[u8], client_authority: Option<&[u8]>) -> an
 }
 
 /// Handshakes run side by side, so a client that stalls in one holds up no other.
-pub(super) fn secure(
-    incoming: TcpIncoming,
-    tls: TlsAcceptor,
-) -> impl Stream<Item = std::io::Result<TlsStream<TcpStream>>> {
+pub fn secure(incoming: TcpIncoming, tls: TlsAcceptor) -> impl Stream<Item = std::io::Result<TlsStream<TcpStream>>> {
     let shake_hands = move |stream: std::io::Result<TcpStream>| {
         let handshake = stream.map(|stream| tokio::spawn(tokio::time::timeout(HANDSHAKE, tls.accept(stream))));
         async { handshake.ok()?.await.ok()?.ok()?.ok().map(Ok) }

@@ -1,0 +1,45 @@
+//! The parts of a coordinator that leads, and how it comes to have them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::options::{Options, Secrets};
+use crate::registry::WorkerRegistry;
+use crate::runs::Runs;
+use crate::states::States;
+use crate::storage::{Etcd, Storage};
+use crate::tokens::Tokens;
+
+pub struct Leader {
+    pub tokens: Tokens,
+    pub states: Arc<States>,
+    pub registry: Arc<WorkerRegistry>,
+    pub runs: Arc<Runs>,
+}
+
+impl Leader {
+    /// Call this once the election is won. It takes over the runs that the previous leader left.
+    pub async fn begin(etcd: Arc<Etcd>, options: &Options, secrets: &Secrets) -> anyhow::Result<Leader> {
+        let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
+        let states = States::open(storage.clone(), options.history.into()).await?;
+        let registry = WorkerRegistry::open(storage.etcd.clone(), options.leases.workers()).await?;
+        let tokens = Tokens::open(storage.etcd.clone(), secrets).await?;
+        let absence = options.leases.submitter_absence();
+        let runs = Runs::open(storage.clone(), states.clone(), registry.clone(), options.runs, absence).await?;
+        runs.take_over(&tokens).await?;
+        tokio::spawn(keep_up(storage.etcd.clone(), runs.clone(), options.runs.upkeep_period()));
+        Ok(Leader { tokens, states, registry, runs })
+    }
+}
+
+/// etcd keeps every value that was ever replaced until someone compacts it.
+async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>, period: Duration) {
+    loop {
+        let revision = etcd.revision().await;
+        tokio::time::sleep(period).await;
+        let collected = runs.archive.collect_garbage().await.and(runs.repository.collect_garbage().await);
+        if let Err(error) = async { etcd.compact(revision?).await }.await.and(collected) {
+            tracing::warn!(%error, "upkeep failed");
+        }
+    }
+}

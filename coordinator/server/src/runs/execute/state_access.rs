@@ -1,0 +1,95 @@
+//! A run's way to its state in etcd: the queue for the lock, and what must be stored before the first write.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures::future::join_all;
+use hectare_model::{Action, Plan, SideEffects, State};
+use hectare_proto::cluster::{RunInfo, Status};
+use hectare_run::life::{Halt, Operation, StateAccess, Writes};
+use hectare_store::{LockRequest, Store, StoreError};
+
+use super::{Execution, halting};
+use crate::runs::checkpoint::CheckpointingStore;
+use crate::storage::Stored;
+
+impl StateAccess for Execution<'_> {
+    /// Plans take no lock on a cluster, since a read always gives one whole version.
+    async fn lock(&mut self, _: &Operation) -> Result<(), Halt> {
+        if self.is_resumed || !self.spec.may_write() {
+            return Ok(());
+        }
+        if let Some(holder) = self.runs.states.holder(&self.spec.place) {
+            self.live.notice(format!("Waiting for the state {}, which is locked by {holder}.", self.live.state));
+        }
+        self.unless_cancelled(self.lock_in_turn()).await?.map_err(halting("Error acquiring the state lock"))
+    }
+
+    async fn read(&mut self) -> Result<State, Halt> {
+        self.store.read().await.map(Option::unwrap_or_default).map_err(halting("Cannot read the state"))
+    }
+
+    async fn open_for_writing(&mut self, writes: Writes<'_>) -> Result<Arc<dyn Store>, Halt> {
+        match writes {
+            Writes::Import => return self.begin_to_write().await.map(|()| self.store.clone() as _),
+            Writes::Apply { plan, current } => self.begin_to_apply(plan, current).await?,
+            Writes::RestOfApply => {}
+        }
+        self.is_settled = false;
+        Ok(Arc::new(CheckpointingStore { store: self.store.clone(), checkpoint: self.checkpoint.clone() }))
+    }
+
+    /// The lock stays until the run's end is on record, so that no other leader can resume a run that has lost it.
+    async fn unlock(&mut self) {}
+}
+
+impl Execution<'_> {
+    /// Runs get the lock in the order of their submission.
+    async fn lock_in_turn(&self) -> Stored<()> {
+        let patience = self.spec.submission.lock_timeout_milliseconds.map_or(Duration::MAX, Duration::from_millis);
+        let start = Instant::now();
+        let ahead = self.runs.ahead_of(self.live);
+        if tokio::time::timeout(patience, join_all(ahead.iter().map(|earlier| earlier.completed()))).await.is_err() {
+            let holder = self.runs.states.holder(&self.spec.place).unwrap_or_else(|| "an earlier run".into());
+            return Err(StoreError::Locked(format!("the state {} is locked by {holder}", self.live.state)));
+        }
+        let operation = self.spec.submission.operation().word();
+        let timeout = patience.saturating_sub(start.elapsed());
+        self.store.lock(&LockRequest { operation, who: self.spec.signature.clone(), timeout }).await
+    }
+
+    async fn begin_to_apply(&mut self, plan: &Plan, current: &State) -> Result<(), Halt> {
+        let room = room_needed(plan, self.plan_file.len() as u64);
+        self.runs.states.check_room(room).await.map_err(halting("Cannot start the apply"))?;
+        self.note_counts(plan);
+        self.begin_to_write().await?;
+        // A stale plan is about to be refused, which resuming it would not do.
+        if plan.prior.revision != current.revision {
+            return Ok(());
+        }
+        let is_plan_stored =
+            matches!(self.spec.operation, Operation::Apply(_)) || self.live.info().status() == Status::AwaitingApproval;
+        self.commit_to(Status::Applying, (!is_plan_stored).then(|| self.plan_file.clone())).await
+    }
+
+    /// Stores what another leader needs to go on from here: the files so far, and the plan unless it has that.
+    pub(super) async fn commit_to(&self, status: Status, plan_file: Option<Bytes>) -> Result<(), Halt> {
+        let info = RunInfo { status: status.into(), ..self.live.info() };
+        let stored = async {
+            self.checkpoint.note(&SideEffects::default()).await?;
+            self.runs.archive.advance(self.live, info, plan_file.map(|file| (self.spec, file))).await
+        };
+        stored.await.map_err(halting("Cannot start the apply"))?;
+        self.set_status(status);
+        Ok(())
+    }
+}
+
+/// A plan's file holds the state, compressed, and an apply writes two snapshots. What it changes also goes into the
+/// journal, which is less compact.
+fn room_needed(plan: &Plan, file_bytes: u64) -> u64 {
+    let changes = plan.changes.iter().filter(|change| change.action != Action::NoOp).count() as u64;
+    let objects = changes.max(plan.prior.instances().count() as u64).max(1);
+    2 * file_bytes + 6 * file_bytes * changes / objects
+}

@@ -1,0 +1,49 @@
+//! What a run is to do: a submission that has been checked and decoded.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use hectare_model::{ConfigSnapshot, Inputs};
+use hectare_proto::cluster::{DEFAULT_POOL, Submission, Tree};
+use hectare_run::life::Operation;
+
+use crate::states::Place;
+use crate::tokens::Caller;
+
+/// The variables and the environment may be secret, so a spec is only ever in memory.
+pub struct RunSpec {
+    pub place: Place,
+    pub operation: Operation,
+    pub config: Arc<ConfigSnapshot>,
+    pub inputs: Inputs,
+    pub tree: Tree,
+    pub environment: HashMap<String, String>,
+    /// The origin's settings with their secret arguments, if there are any.
+    pub origin_settings: String,
+    pub has_secrets: bool,
+    pub submitter: Arc<Caller>,
+    pub signature: String,
+    pub is_approved: bool,
+    /// The submission, without its secrets and its tree.
+    pub submission: Submission,
+}
+
+impl RunSpec {
+    pub fn pool(&self) -> &str {
+        self.submission.pool.as_deref().unwrap_or(DEFAULT_POOL)
+    }
+
+    pub fn may_write(&self) -> bool {
+        !matches!(self.operation, Operation::Plan | Operation::Query)
+    }
+
+    /// The submission that is stored for the next leader. Given a plan, that leader applies it.
+    pub fn resubmission(&self, plan: Option<Bytes>) -> Submission {
+        let submission = Submission { tree: Some(self.tree.clone()), ..self.submission.clone() };
+        match plan {
+            Some(saved_plan) => Submission { saved_plan, request: Bytes::new(), ..submission },
+            None => submission,
+        }
+    }
+}
