@@ -1,11 +1,10 @@
 //! The command line as the peers read it: one dash or two, `-x=v` or `-x v`, and no flag after the first operand.
 
-use std::time::Duration;
-
 use hectare_lang::Diagnostic;
 
 use crate::commands::{self, COMMANDS, Command};
-use crate::failure::{Failure, Outcome, failed};
+use crate::failure::{Failure, Result, failed};
+use crate::flags::{Args, Syntax};
 use crate::process::Environment;
 use crate::render::put;
 
@@ -14,21 +13,7 @@ pub enum Invocation {
     Command { command: &'static Command, args: Args, directory: Option<String> },
 }
 
-/// `spelling` is `name` for a switch, and `name=WHAT` for a flag that takes a value.
-pub struct Flag {
-    pub spelling: &'static str,
-    pub help: &'static str,
-}
-
-#[derive(Debug, Default)]
-pub struct Args {
-    pub command: &'static str,
-    /// In the order given. A switch has the value `true` or `false`.
-    flags: Vec<(&'static str, String)>,
-    pub operands: Vec<String>,
-}
-
-pub fn parse(mut words: Vec<String>, environment: &Environment) -> Outcome<Invocation> {
+pub fn parse(mut words: Vec<String>, environment: &Environment) -> Result<Invocation> {
     let directory = words.first().and_then(|word| undashed(word)?.strip_prefix("chdir=")).map(String::from);
     words.drain(..usize::from(directory.is_some()));
     if words.first().is_some_and(|word| matches!(undashed(word), Some("v" | "version"))) {
@@ -58,92 +43,15 @@ pub fn parse(mut words: Vec<String>, environment: &Environment) -> Outcome<Invoc
     Ok(Invocation::Command { command, args, directory })
 }
 
-impl Flag {
-    pub fn name(&self) -> &'static str {
-        self.spelling.split('=').next().unwrap_or_default()
-    }
-}
-
-impl Args {
-    /// The last one given.
-    pub fn value(&self, name: &str) -> Option<&str> {
-        self.values(name).last()
-    }
-
-    pub fn values(&self, name: &str) -> impl Iterator<Item = &str> {
-        self.in_order().filter(move |(given, _)| *given == name).map(|(_, value)| value)
-    }
-
-    pub fn in_order(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.flags.iter().map(|(name, value)| (*name, value.as_str()))
-    }
-
-    pub fn is_on(&self, name: &str) -> bool {
-        self.value(name) == Some("true")
-    }
-
-    /// Whether a switch that is on by default was turned off.
-    pub fn is_off(&self, name: &str) -> bool {
-        self.value(name) == Some("false")
-    }
-
-    pub fn without(&self, name: &str) -> Args {
-        let flags = self.flags.iter().filter(|(given, _)| *given != name).cloned().collect();
-        Args { command: self.command, flags, operands: self.operands.clone() }
-    }
-
-    pub fn operand(&self, position: usize) -> Option<&str> {
-        self.operands.get(position).map(String::as_str)
-    }
-
-    pub fn positive_number(&self, name: &str) -> Outcome<Option<usize>> {
-        let read = |text: &str| text.parse().ok().filter(|&number| number > 0);
-        let checked = |text| read(text).ok_or_else(|| invalid_value(name, text, "a whole number above zero"));
-        self.value(name).map(checked).transpose()
-    }
-
-    pub fn duration(&self, name: &str) -> Outcome<Duration> {
-        let Some(text) = self.value(name).filter(|text| *text != "0") else { return Ok(Duration::ZERO) };
-        let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|signed| signed.try_into().ok());
-        duration.ok_or_else(|| invalid_value(name, text, "a duration such as 30s or 5m"))
-    }
-
-    /// Refuses more than one of these flags.
-    pub fn at_most_one(&self, names: &[&str]) -> Outcome {
-        match names.iter().filter(|name| self.value(name).is_some() && !self.is_off(name)).collect::<Vec<_>>()[..] {
-            [first, second, ..] => {
-                Err(failed("Incompatible options", format!("-{first} cannot be used with -{second}.")))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
-pub fn invalid_value(name: &str, text: &str, wanted: &str) -> Failure {
-    failed(format!("Invalid value for -{name}"), format!("It must be {wanted}, not {text:?}."))
-}
-
-fn read_flags(command: &Command, words: Vec<String>) -> Outcome<Args> {
-    let mut args = Args { command: command.name, ..Args::default() };
+fn read_flags(command: &Command, words: Vec<String>) -> Result<Args> {
+    let mut args = Args::default();
     let mut words = words.into_iter().peekable();
     while let Some(word) = words.next_if(|word| word.len() > 1 && word.starts_with('-')) {
         let Some(text) = undashed(&word).filter(|text| !text.is_empty()) else { break };
         let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
-        let flag = command.all_flags().find(|flag| flag.name() == name).ok_or_else(|| unknown_flag(command, name))?;
-        let value = match (flag.spelling.contains('='), value) {
-            (true, Some(value)) => value.into(),
-            (true, None) => {
-                words.next().ok_or_else(|| failed("Missing value", format!("Write -{}.", flag.spelling)))?
-            }
-            (false, None | Some("1" | "t" | "T" | "true" | "True" | "TRUE")) => "true".into(),
-            (false, Some("0" | "f" | "F" | "false" | "False" | "FALSE")) => "false".into(),
-            (false, Some("changed")) if name == "refresh" => "changed".into(),
-            (false, Some(other)) if name == "refresh" => {
-                return Err(invalid_value(name, other, "true, false or changed"));
-            }
-            (false, Some(other)) => return Err(invalid_value(name, other, "true or false")),
-        };
-        args.flags.push((flag.name(), value));
+        let flag = command.all_flags().find(|flag| flag.name == name).ok_or_else(|| unknown_flag(command, name))?;
+        let next_word = words.next_if(|_| value.is_none() && matches!(flag.syntax, Syntax::Value(_)));
+        args.add(*flag, value.or(next_word.as_deref()))?;
     }
     // The peers take this one anywhere.
     args.operands = words.filter(|word| word != "-no-color").collect();
@@ -151,7 +59,7 @@ fn read_flags(command: &Command, words: Vec<String>) -> Outcome<Args> {
 }
 
 /// In a command's usage, an operand in brackets is optional and one with dots may be repeated.
-fn check_operands(command: &Command, args: &Args) -> Outcome {
+fn check_operands(command: &Command, args: &Args) -> Result {
     let usage = command.operands.split_whitespace();
     let fewest = usage.clone().filter(|operand| !operand.starts_with('[')).count();
     let most = if command.operands.contains("...") { usize::MAX } else { usage.count() };
@@ -170,7 +78,7 @@ fn check_operands(command: &Command, args: &Args) -> Outcome {
 fn unknown_flag(command: &Command, name: &str) -> Failure {
     let error = Diagnostic::error("Unsupported option", format!("`hectare {}` has no option -{name}.", command.name));
     let error = error.hint(format!("`hectare {} -help` lists them", command.name));
-    error.suggest(&format!("-{name}"), command.all_flags().map(|flag| format!("-{}", flag.name()))).into()
+    error.suggest(&format!("-{name}"), command.all_flags().map(ToString::to_string)).into()
 }
 
 fn unknown_command(words: &[&str]) -> Failure {
@@ -199,7 +107,7 @@ fn overview(group: &str) -> String {
 fn help(command: &Command) -> String {
     let mut text = format!("{}\n\n{}.\n\nOptions:\n", usage(command), command.summary);
     for flag in command.all_flags() {
-        put!(text, "  -{:27}{}\n", flag.spelling, flag.help);
+        put!(text, "  {:28}{}\n", flag.usage(), flag.help);
     }
     text
 }
@@ -222,7 +130,12 @@ fn undashed(word: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use hectare_model::Refresh;
+
     use super::*;
+    use crate::flags;
 
     fn parsed(line: &str) -> Result<(&'static str, Args, Option<String>), String> {
         let environment = Environment::new(vec![("TF_CLI_ARGS_refresh".into(), "-var 'a=two words'".into())]);
@@ -236,16 +149,18 @@ mod tests {
     fn flags_are_read_in_every_spelling() {
         let (name, args, directory) = parsed("-chdir=d apply --var a=1 -var=b=2 -refresh=0 -destroy -- -p").unwrap();
         assert_eq!((name, directory.as_deref()), ("apply", Some("d")));
-        assert_eq!(args.values("var").collect::<Vec<_>>(), ["a=1", "b=2"]);
-        assert!(args.is_off("refresh") && args.is_on("destroy") && !args.is_on("json"));
+        assert_eq!(args.values(flags::VAR).collect::<Vec<_>>(), ["a=1", "b=2"]);
+        assert!(
+            args.refresh(flags::REFRESH) == Refresh::Skip && args.is_on(flags::DESTROY) && !args.is_on(flags::JSON)
+        );
         assert_eq!(args.operands, ["-p"]);
     }
 
     #[test]
     fn the_environment_comes_before_the_line() {
         let (_, args, _) = parsed("refresh -var a=1 -lock-timeout=1m30s").unwrap();
-        assert_eq!(args.values("var").collect::<Vec<_>>(), ["a=two words", "a=1"]);
-        assert_eq!(args.duration("lock-timeout").unwrap(), Duration::from_secs(90));
+        assert_eq!(args.values(flags::VAR).collect::<Vec<_>>(), ["a=two words", "a=1"]);
+        assert_eq!(args.duration(flags::LOCK_TIMEOUT).unwrap(), Some(Duration::from_secs(90)));
     }
 
     #[test]

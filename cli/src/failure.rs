@@ -7,7 +7,7 @@ use std::path::Path;
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_store::StoreError;
 
-pub type Outcome<T = ()> = Result<T, Failure>;
+pub type Result<T = (), E = Failure> = std::result::Result<T, E>;
 
 /// What is still to be reported: nothing, if the user has been told already.
 #[derive(Debug, Default)]
@@ -31,7 +31,7 @@ pub fn sentence(text: impl Display) -> String {
     if text.ends_with(['.', '?', '\n']) { text } else { text + "." }
 }
 
-pub fn read_file(path: impl AsRef<Path>) -> Outcome<Vec<u8>> {
+pub fn read_file(path: impl AsRef<Path>) -> Result<Vec<u8>> {
     std::fs::read(&path).map_err(|error| cannot("read", path, error))
 }
 
@@ -56,6 +56,12 @@ impl From<Diagnostics> for Failure {
     }
 }
 
+impl From<Failure> for Diagnostics {
+    fn from(failure: Failure) -> Diagnostics {
+        failure.0
+    }
+}
+
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Failure {
         let summary = match error {
@@ -69,7 +75,7 @@ impl From<StoreError> for Failure {
 }
 
 /// A reader such as `head` may stop listening; that is no failure.
-pub fn of_output(result: io::Result<()>) -> Outcome {
+pub fn of_output(result: io::Result<()>) -> Result {
     match result {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(cannot("write", "the output", error)),
         _ => Ok(()),

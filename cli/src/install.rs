@@ -1,34 +1,25 @@
 //! Installing what a command needs, as its flags ask, and finding the providers' programs afterwards.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use hectare_config::Config;
 use hectare_install::{InstallError, Installer, Mode, Project, Requirements};
 use hectare_lang::Diagnostic;
-use hectare_model::{Event, Provider, ProviderRelease, State};
+use hectare_model::{Event, ProviderRelease, State};
 
-use crate::args::{Args, invalid_value};
-use crate::commands::Context;
-use crate::failure::{Failure, Outcome, failed, sentence};
+use crate::context::Context;
+use crate::failure::{Failure, Result, failed, sentence};
+use crate::flags::{self, Args, invalid_value};
 
 pub type Binaries = Arc<dyn Fn(&ProviderRelease) -> Result<PathBuf, String> + Send + Sync>;
 
-/// What this command has installed or found so far.
-#[derive(Default)]
-pub struct Installed {
-    binaries: Arc<Mutex<HashMap<Provider, PathBuf>>>,
-    warned_of_overrides: RefCell<bool>,
-}
-
-pub fn installer(context: Context) -> Outcome<Installer> {
+pub fn installer(context: Context) -> Result<Installer> {
     let events = Mutex::new(context.ui.events());
     let report = move |line: &str| {
         events.lock().unwrap_or_else(PoisonError::into_inner)(vec![Event::Notice(format!("- {line}"))])
     };
-    let folders = context.args.values("plugin-dir").map(PathBuf::from).collect();
+    let folders = context.args.values(flags::PLUGIN_DIR).map(PathBuf::from).collect();
     Ok(Installer::from_environment()?.on_progress(report).with_plugin_dirs(folders))
 }
 
@@ -36,17 +27,21 @@ pub fn project(context: Context) -> Project {
     Project { root: context.workdir.root.clone().into(), data_dir: context.workdir.data.clone() }
 }
 
-/// For modules.
+/// How modules are installed.
 pub fn mode(args: &Args) -> Mode {
-    if args.is_on("upgrade") && !args.is_off("get") || args.is_on("update") { Mode::Upgrade } else { Mode::Run }
+    if args.is_on(flags::UPGRADE) && !args.is_off(flags::GET) || args.is_on(flags::UPDATE) {
+        Mode::Upgrade
+    } else {
+        Mode::Run
+    }
 }
 
-pub fn init_mode(args: &Args) -> Outcome<Mode> {
-    args.at_most_one(&["upgrade", "lockfile"])?;
-    match args.value("lockfile") {
+pub fn init_mode(args: &Args) -> Result<Mode> {
+    args.at_most_one(&[&flags::UPGRADE, &flags::LOCKFILE])?;
+    match args.value(flags::LOCKFILE) {
         Some("readonly") => Ok(Mode::ReadOnly),
-        Some(other) => Err(invalid_value("lockfile", other, "readonly")),
-        None => Ok(if args.is_on("upgrade") { Mode::Upgrade } else { Mode::Init }),
+        Some(other) => Err(invalid_value(&flags::LOCKFILE, other, "readonly")),
+        None => Ok(if args.is_on(flags::UPGRADE) { Mode::Upgrade } else { Mode::Init }),
     }
 }
 
@@ -65,14 +60,14 @@ pub fn requirements(config: Option<&Config>, state: &State) -> Requirements {
 }
 
 /// Installs the providers of the configuration and the state that are missing.
-pub fn providers(context: Context, config: Option<&Config>, state: &State) -> Outcome<Vec<ProviderRelease>> {
+pub fn providers(context: Context, config: Option<&Config>, state: &State) -> Result<Vec<ProviderRelease>> {
     match requirements(config, state) {
         required if required.is_empty() => Ok(Vec::new()),
         required => install(context, &required, Mode::Run),
     }
 }
 
-pub fn install(context: Context, required: &Requirements, mode: Mode) -> Outcome<Vec<ProviderRelease>> {
+pub fn install(context: Context, required: &Requirements, mode: Mode) -> Result<Vec<ProviderRelease>> {
     let installer = installer(context)?;
     warn_of_overrides(context, &installer, required);
     let installed = installer.providers(&project(context), required, mode)?;
@@ -83,7 +78,7 @@ pub fn install(context: Context, required: &Requirements, mode: Mode) -> Outcome
 
 /// A saved plan is applied with the releases that made it. Those of the lock file are at hand; any other is
 /// fetched when it is first needed.
-pub fn planned_providers(context: Context, planned: &[ProviderRelease]) -> Outcome {
+pub fn planned_providers(context: Context, planned: &[ProviderRelease]) -> Result {
     let locked = locked(context)?;
     let mut at_hand = Requirements::new();
     for release in planned.iter().filter(|release| !release.version.is_empty()) {
@@ -112,7 +107,7 @@ pub fn binaries(context: Context) -> Binaries {
     })
 }
 
-pub fn locked(context: Context) -> Outcome<Vec<ProviderRelease>> {
+pub fn locked(context: Context) -> Result<Vec<ProviderRelease>> {
     Ok(hectare_install::locked_providers(&project(context))?)
 }
 

@@ -38,7 +38,7 @@ impl Signals {
         }
     }
 
-    /// None if a signal comes first, or has come already.
+    /// Gives the result of `work`, or none if a signal comes first or has come already.
     pub async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut signals = self.0.subscribe();
         tokio::select! {

@@ -1,35 +1,54 @@
 //! The `hectare` command as a library: [`run`] finds the subcommand, runs it, and reports how it ended.
+//!
+//! The modules are layers, and each uses only those below it:
+//!
+//! | Modules | What they hold |
+//! |---|---|
+//! | `args` | The command line, read against the table of commands |
+//! | `commands` | That table, and a function for each command |
+//! | `dispatch` | The choice between this process and a cluster |
+//! | `embedded` | Runs in this process |
+//! | `cluster` | Runs and states on a cluster |
+//! | `executor`, `backend` | What those two have in common: their trait, and backends with their locks |
+//! | `project`, `install` | The configuration with its variables, modules and providers |
+//! | `context` | What every command is given |
+//! | `ui`, `workdir`, `flags` | The parts of the context |
+//! | `process`, `interrupt`, `failure` | Streams, environment, signals and errors |
 
 mod args;
 mod backend;
 mod cluster;
 mod commands;
-mod edit;
-mod engine;
+mod context;
+mod dispatch;
+mod embedded;
+mod executor;
 mod failure;
+mod flags;
 mod install;
 mod interrupt;
-mod json;
 mod process;
 mod project;
-mod testing;
 mod ui;
+mod workdir;
 
 use std::io::Write;
 use std::{env, thread};
 
+use hectare_json as json;
 use hectare_lang::Diagnostic;
 use hectare_render as render;
 use hectare_telemetry::trace::Span;
 use hectare_telemetry::{finish_tracing, start_tracing};
 
 use crate::args::Invocation;
-use crate::commands::Context;
-use crate::failure::{Outcome, failed, sentence};
+use crate::context::Context;
+use crate::failure::{Result, failed, sentence};
 pub use crate::interrupt::SignalCount;
 use crate::process::{Environment, STACK_BYTES, Streams};
 pub use crate::process::{Mode, Process, Sink};
 use crate::ui::Ui;
+use crate::workdir::Workdir;
 
 /// The exit code after a panic, which has printed its own message. The peers use this code for theirs.
 const PANICKED: u8 = 11;
@@ -67,15 +86,23 @@ fn run_and_report(Process { arguments, environment, mode }: Process, streams: St
     })
 }
 
-fn run_command(words: Vec<String>, environment: &Environment, mode: &Mode, ui: &mut Ui) -> Outcome<u8> {
+fn run_command(words: Vec<String>, environment: &Environment, mode: &Mode, ui: &mut Ui) -> Result<u8> {
     match args::parse(words, environment)? {
         Invocation::Help(text) => ui.print(&text).map(|()| 0),
         Invocation::Command { command, args, directory } => {
             ui.configure(command.json, &args)?;
-            let workdir = project::Workdir::enter(directory.as_deref(), environment)?;
+            let workdir = Workdir::enter(directory.as_deref(), environment)?;
             let is_program = matches!(mode, Mode::Program { .. });
             let installed = &Default::default();
-            let context = Context { args: &args, environment, ui, workdir: &workdir, installed, is_program };
+            let context = Context {
+                command: command.kind,
+                args: &args,
+                environment,
+                ui,
+                workdir: &workdir,
+                installed,
+                is_program,
+            };
             let run = || actix::System::new().block_on((command.run)(context));
             if is_program { traced(command.name, ui, run) } else { run() }
         }
@@ -83,7 +110,7 @@ fn run_command(words: Vec<String>, environment: &Environment, mode: &Mode, ui: &
 }
 
 /// Trouble with traces never fails a command.
-fn traced(name: &str, ui: &Ui, command: impl FnOnce() -> Outcome<u8>) -> Outcome<u8> {
+fn traced(name: &str, ui: &Ui, command: impl FnOnce() -> Result<u8>) -> Result<u8> {
     let warn = |error| ui.report(Diagnostic::warning("Cannot send traces", sentence(format_args!("{error:#}"))).into());
     start_tracing("hectare").unwrap_or_else(warn);
     let span = Span::of_process(|| (format!("hectare {name}").into(), Vec::new()));

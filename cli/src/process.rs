@@ -57,7 +57,7 @@ impl Environment {
         self.0.iter().find(|(known, _)| known == name).map(|(_, value)| &**value)
     }
 
-    /// None also for a value that is not UTF-8.
+    /// A value that is not UTF-8 counts as none.
     pub fn text(&self, name: &str) -> Option<&str> {
         self.get(name)?.to_str()
     }

@@ -1,21 +1,52 @@
-//! Locks that outlive a killed process: taking one so that a signal does not leave it behind, and breaking one.
+//! Taking a state's lock for the length of some work, so that neither a failure nor a signal leaves it behind.
 
-use std::sync::Arc;
-
+use hectare_lang::Diagnostic;
 use hectare_model::State;
-use hectare_store::{LockRequest, Marker, Store, StoreError, successor};
+use hectare_store::{LockRequest, Marker, Store};
 
-use crate::commands::Context;
-use crate::engine::lock_request;
-use crate::failure::{Outcome, failed};
+use crate::context::Context;
+use crate::failure::{Result, failed};
+use crate::flags;
 
-/// For such a lock, signals are caught from here on, so that the command gets to unlock.
-pub async fn acquire(context: Context<'_>, store: &dyn Store, request: &LockRequest) -> Outcome {
+/// Does `work` under the lock, unless `-lock=false` says otherwise, with the state as it is then.
+pub async fn locked<T>(
+    context: Context<'_>,
+    store: &dyn Store,
+    operation: &str,
+    work: impl AsyncFnOnce(Option<State>) -> Result<T>,
+) -> Result<T> {
+    let request = lock_request(context, operation)?;
+    if context.args.is_off(flags::LOCK) {
+        return work(refuse_copy(store.read().await?)?).await;
+    }
+    acquire(context, store, &request).await?;
+    let result = async { work(refuse_copy(store.read().await?)?).await }.await;
+    // The result of the work matters more than a failure to unlock.
+    if let Err(error) = store.unlock().await {
+        context.ui.report(Diagnostic::warning("Cannot release the state lock", error.to_string()).into());
+    }
+    result
+}
+
+pub fn lock_request(context: Context, operation: &str) -> Result<LockRequest> {
+    let user = context.environment.text("USER").map(String::from);
+    let user = user.unwrap_or_else(|| rustix::process::getuid().as_raw().to_string());
+    let host = rustix::system::uname();
+    let who = format!("{user}@{}", host.nodename().to_string_lossy());
+    Ok(LockRequest {
+        operation: operation.into(),
+        who,
+        timeout: context.args.duration(flags::LOCK_TIMEOUT)?.unwrap_or_default(),
+    })
+}
+
+/// For a lock that outlives a killed process, signals are caught from here on, so that the command gets to unlock.
+pub async fn acquire(context: Context<'_>, store: &dyn Store, request: &LockRequest) -> Result {
     if !store.lock_outlives_holder() {
         return Ok(store.lock(request).await?);
     }
     match context.ui.signals.unless_interrupted(store.lock(request)).await {
-        Some(outcome) => Ok(outcome?),
+        Some(result) => Ok(result?),
         None => {
             store.unlock().await?;
             Err(failed("Interrupted", "Nothing was changed."))
@@ -23,43 +54,10 @@ pub async fn acquire(context: Context<'_>, store: &dyn Store, request: &LockRequ
     }
 }
 
-pub async fn break_lock(context: Context<'_>, store: &dyn Store) -> Outcome {
-    let question = "Do you really want to force-unlock?";
-    let explanation = "If the run that holds the lock is still going, two runs could then write the state.";
-    if !context.args.is_on("force") && !context.ui.confirm(question, explanation, "-force").await? {
-        return Err(failed("The lock was left in place", ""));
-    }
-    store.force_unlock(&context.args.operands[0]).await?;
-    context.ui.celebrate("The state has been successfully unlocked!")
-}
-
 /// A place that a cluster has adopted may have no lock, and `-lock=false` gets past one, so the copy itself is checked.
-pub fn refuse_copy(state: Option<State>) -> Outcome<Option<State>> {
+fn refuse_copy(state: Option<State>) -> Result<Option<State>> {
     match state.as_ref().and_then(Marker::of) {
         Some(marker) => Err(failed("The state is on a cluster", marker.claim.note())),
         None => Ok(state),
     }
-}
-
-/// Makes a cluster's copy the state again, without the cluster's help.
-pub async fn take_back(context: Context<'_>, store: &dyn Store, marker: &Marker) -> Outcome {
-    let question = "Do you really want to take the state from its cluster?";
-    let explanation = "This copy may be behind, and has no objects in doubt. If the cluster still runs, use \
-                       `hectare init -leave-cluster` instead.";
-    if !context.args.is_on("force") && !context.ui.confirm(question, explanation, "-force").await? {
-        return Err(failed("The lock was left in place", ""));
-    }
-    // There may be no lock. If another holds it, the next step says so.
-    match store.force_unlock(&marker.claim.id).await {
-        Ok(()) | Err(StoreError::Refused(_)) => {}
-        Err(error) => return Err(error.into()),
-    }
-    acquire(context, store, &lock_request(context, "force-unlock")?).await?;
-    let unmark = async {
-        let mut state = store.read().await?.unwrap_or_default();
-        Marker::take(&mut state);
-        store.write(Arc::new(successor(state))).await
-    };
-    unmark.await.and(store.unlock().await)?;
-    context.ui.celebrate("The state has been successfully unlocked!")
 }

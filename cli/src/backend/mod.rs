@@ -1,4 +1,8 @@
 //! Where an embedded run keeps its states: the backend, and the flags that name a state file.
+//!
+//! `settings` reads the backend block and the record of the last `init`. `choice` compares the two and says which
+//! settings are in force, `place` opens those, and `migrate` copies the states when they change. A [`Location`] is the
+//! result, with `-state`, `-state-out` and `-backup` applied.
 
 mod choice;
 mod lock;
@@ -17,14 +21,18 @@ use hectare_store::{Backend, LocalStore, LockRequest, Marker, Settings, Store, S
 use serde::{Deserialize, Serialize};
 
 pub use self::choice::{Choice, forget_settings, origin_settings, recorded_settings, with_secrets};
-pub use self::lock::{acquire, break_lock, refuse_copy, take_back};
+pub use self::lock::{acquire, lock_request, locked};
 pub use self::migrate::initialise;
-pub use self::place::{OtherStates, Place};
-use crate::args::Args;
-use crate::commands::Context;
-use crate::failure::{Outcome, failed};
+pub use self::place::Place;
+use crate::context::{CommandKind, Context};
+use crate::failure::{Result, failed};
+use crate::flags::{self, Text};
 use crate::project::Project;
 
+/// The flags that name a state file.
+pub const STATE_FILE_FLAGS: [Text; 3] = [flags::STATE, flags::STATE_OUT, flags::BACKUP];
+
+/// A backend, with the files that flags put in place of its states.
 #[derive(Clone)]
 pub struct Location {
     settings: Settings,
@@ -47,29 +55,30 @@ struct Origin {
 }
 
 impl Location {
-    pub fn of_project(context: Context, project: &Project) -> Outcome<Location> {
+    pub fn of_project(context: Context, project: &Project) -> Result<Location> {
         let (settings, place) = migrate::settled(context, project)?;
-        let location = Location::new(settings, place, None).with_flags(context.args)?;
+        let location = Location::new(settings, place, None).with_flags(context)?;
         let path = location.path(&context.workdir.workspace)?;
         context.ui.report(Vec::from_iter(path.and_then(|path| emptied(&path))).into());
         Ok(location)
     }
 
-    pub fn of_plan(context: Context, plan: &Plan) -> Outcome<Location> {
+    pub fn of_plan(context: Context, plan: &Plan) -> Result<Location> {
         let elsewhere = |_| failed("Cannot apply this plan", "It was made for a backend that this hectare lacks.");
         let origin: Origin = serde_json::from_str(&plan.backend).map_err(elsewhere)?;
         let settings = origin.with_secrets(context, plan)?;
         let place = Place::open(&settings, context.workdir)?;
-        Location::new(settings, place, origin.state).with_flags(context.args)
+        Location::new(settings, place, origin.state).with_flags(context)
     }
 
     pub fn of_file(path: &str) -> Location {
         Location::new(Settings::default(), Place::usual(), Some(path.into()))
     }
 
-    /// What `of_plan` reads back.
+    /// Says where the state is, in the form that a saved plan holds and `of_plan` reads back.
     pub fn describe(&self) -> String {
-        let (settings, withheld) = (self.settings.without_secrets(), self.settings.secrets());
+        let settings = self.settings.without_secrets();
+        let withheld = self.settings.secrets();
         serde_json::to_string(&Origin { settings, withheld, state: self.state.clone() }).unwrap_or_default()
     }
 
@@ -81,23 +90,24 @@ impl Location {
         Location { settings, place, state, state_out: None, backup: None, is_copied: Arc::default() }
     }
 
-    fn with_flags(self, args: &Args) -> Outcome<Location> {
-        let names_file = |flag: &&str| args.value(flag).is_some_and(|path| path != "-");
+    fn with_flags(self, Context { command, args, .. }: Context) -> Result<Location> {
+        let names_file = |flag: &Text| args.value(*flag).is_some_and(|path| path != "-");
         // Beside a remote backend the peers take -state for these commands, and ignore it for the others.
-        let edits_file = names_file(&"state") && (args.command.starts_with("state ") || args.command == "output");
+        let edits_file = names_file(&flags::STATE) && matches!(command, CommandKind::State | CommandKind::StatePush);
         if let (Place::Remote(_), false) = (&self.place, edits_file)
-            && let Some(flag) = ["state", "state-out", "backup"].into_iter().find(names_file)
+            && let Some(flag) = STATE_FILE_FLAGS.into_iter().find(names_file)
         {
             let detail =
-                format!("-{flag} names a file, but the state is in the {} backend.", self.settings.kind().name());
+                format!("{} names a file, but the state is in the {} backend.", *flag, self.settings.kind().name());
             return Err(failed("Invalid option", detail));
         }
-        let state = args.value("state").map(PathBuf::from).or(self.state);
-        let (state_out, backup) = (args.value("state-out").map(PathBuf::from), args.value("backup").map(String::from));
+        let state = args.value(flags::STATE).map(PathBuf::from).or(self.state);
+        let state_out = args.value(flags::STATE_OUT).map(PathBuf::from);
+        let backup = args.value(flags::BACKUP).map(String::from);
         Ok(Location { state, state_out, backup, ..self })
     }
 
-    /// None if the state is not a file.
+    /// The path of the workspace's state, or none if the state is not a file.
     fn path(&self, workspace: &str) -> Result<Option<PathBuf>, StoreError> {
         match (&self.state, &self.place) {
             (None, Place::Local(files)) => files.state_path(workspace).map(Some),
@@ -107,8 +117,9 @@ impl Location {
 }
 
 impl Origin {
-    /// Takes them from this folder's `init` for the same backend, from the plan's own block, or from the environment.
-    fn with_secrets(&self, context: Context, plan: &Plan) -> Outcome<Settings> {
+    /// Adds the withheld arguments from this folder's `init` for the same backend, from the plan's own block, or from
+    /// the environment.
+    fn with_secrets(&self, context: Context, plan: &Plan) -> Result<Settings> {
         let mut complete = self.settings.clone();
         if self.withheld.is_empty() {
             return Ok(complete);
@@ -135,7 +146,8 @@ impl Origin {
 
 /// An empty file counts as no state, but it is also what the peers leave when they are killed while writing one.
 fn emptied(state: &Path) -> Option<Diagnostic> {
-    let (length, backup) = (|path: &Path| Some(path.metadata().ok()?.len()), state.with_added_extension("backup"));
+    let length = |path: &Path| Some(path.metadata().ok()?.len());
+    let backup = state.with_added_extension("backup");
     (length(state)? == 0 && length(&backup)? > 0).then(|| {
         let detail = format!("{} is empty, so it holds no object, but {} is not.", state.display(), backup.display());
         Diagnostic::warning("Empty state file", detail).hint("if the state was lost, start again from the backup")
@@ -173,7 +185,7 @@ impl Backend for Location {
     }
 }
 
-/// `-state-out`. The file starts as a copy of the source, so that its journal has a snapshot to follow.
+/// The store for `-state-out`. That file starts as a copy of the source, so that its journal has a snapshot to follow.
 struct Redirected {
     source: LocalStore,
     written: LocalStore,

@@ -3,18 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use hectare_model::State;
-use hectare_run::RemoteStates;
 use hectare_store::{
-    Adoptable, Backend, BackendKind, LocalBackend, LocalStore, Marker, RemoteBackend, RemotePlace, Settings, StoreError,
+    Adoptable, Backend, BackendKind, LocalBackend, LocalStore, RemoteBackend, RemotePlace, Settings, StoreError,
 };
-use hectare_value::Value;
 
 use super::settings::invalid;
-use crate::failure::Outcome;
-use crate::process::Environment;
-use crate::project::Workdir;
+use crate::failure::Result;
+use crate::workdir::Workdir;
 
 #[derive(Clone)]
 pub enum Place {
@@ -23,11 +18,11 @@ pub enum Place {
 }
 
 impl Place {
-    pub fn open(settings: &Settings, workdir: &Workdir) -> Outcome<Place> {
+    pub fn open(settings: &Settings, workdir: &Workdir) -> Result<Place> {
         Place::with_data(settings, &workdir.data)
     }
 
-    pub fn with_data(settings: &Settings, data: &Path) -> Outcome<Place> {
+    pub fn with_data(settings: &Settings, data: &Path) -> Result<Place> {
         Ok(Place::in_data_folder(settings, data).map_err(invalid)?)
     }
 
@@ -57,7 +52,8 @@ impl Place {
         }
     }
 
-    fn in_data_folder(settings: &Settings, data: &Path) -> Result<Place, String> {
+    /// The error says what is wrong with the settings.
+    pub fn in_data_folder(settings: &Settings, data: &Path) -> Result<Place, String> {
         match settings.kind() {
             BackendKind::Local => Ok(Place::local(settings)),
             _ => Ok(Place::Remote(Arc::new(RemoteBackend::open(settings, data)?))),
@@ -70,34 +66,12 @@ impl Place {
     }
 }
 
-/// Of a local backend: the default workspace's state, and the folder of the others.
+/// A local backend's two paths: the default workspace's state, and the folder of the others.
 pub fn local_paths(settings: &Settings) -> [PathBuf; 2] {
     [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")]
         .map(|(name, usual)| settings.text(name).unwrap_or(usual.into()).into())
 }
 
-/// Serves `terraform_remote_state`.
-pub struct OtherStates(pub Environment);
-
-#[async_trait]
-impl RemoteStates for OtherStates {
-    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
-        if backend == crate::cluster::BACKEND {
-            return crate::cluster::read_state_of_cluster(&self.0, config, workspace).await;
-        }
-        let settings = Settings::of_remote_state(backend, config)?;
-        // No journal is read, so no data folder is needed.
-        let state = match Place::in_data_folder(&settings, Path::new(""))? {
-            Place::Local(files) => async { files.store(workspace)?.read().await }.await,
-            Place::Remote(remote) => remote.snapshot(workspace).await,
-        };
-        let state = state.map_err(|error| error.to_string())?;
-        match state.as_ref().and_then(Marker::of) {
-            // The cluster keeps a remote copy up to date, but cannot reach a file.
-            Some(marker) if settings.kind() == BackendKind::Local || crate::cluster::is_readable(&self.0) => {
-                crate::cluster::read_adopted_state(&self.0, &marker.claim).await
-            }
-            _ => Ok(state),
-        }
-    }
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    a == b || a.canonicalize().is_ok_and(|a| b.canonicalize().is_ok_and(|b| a == b))
 }

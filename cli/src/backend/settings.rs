@@ -6,16 +6,17 @@ use std::os::unix::fs::PermissionsExt;
 
 use hectare_lang::{BodyReader, Diagnostic, Diagnostics, evaluate_constant, load_file, parse_expression};
 use hectare_store::{BackendKind, Settings};
-
 use serde::Deserialize;
 use serde_json::{Map, json};
 
-use crate::commands::Context;
-use crate::failure::{Failure, Outcome, cannot, failed, read_file};
-use crate::project::{Project, Workdir};
+use crate::context::Context;
+use crate::failure::{Failure, Result, cannot, failed, read_file};
+use crate::project::Project;
 use crate::render::diagnostic::Quotable;
+use crate::workdir::Workdir;
 
-/// In the data folder, in the form that the peers give it, so that either can follow the other's `init`.
+/// This file of the data folder has the form that the peers give it, so that hectare and a peer can each follow the
+/// other's `init`.
 const RECORD_FILE: &str = "terraform.tfstate";
 
 const BRINGING_OVER: &str = "to bring a state over, run `tofu state pull > old.tfstate` (or `terraform`), \
@@ -23,17 +24,18 @@ const BRINGING_OVER: &str = "to bring a state over, run `tofu state pull > old.t
 
 /// What `init` settled.
 pub struct Record {
-    /// With `-backend-config` applied.
+    /// The backend's settings, with `-backend-config` applied.
     pub settings: Settings,
     /// What the block said then; the peers keep only a hash of it.
     pub declared: Option<Settings>,
 }
 
-/// None without a backend block.
-pub fn declared(project: &Project, workdir: &Workdir) -> Outcome<Option<Settings>> {
+/// The settings in the backend block, or none if there is no such block.
+pub fn declared(project: &Project, workdir: &Workdir) -> Result<Option<Settings>> {
     let Some(block) = &project.config.root().module.backend else { return Ok(None) };
     let kind = BackendKind::named(&block.kind).ok_or_else(|| unsupported(&block.kind).at(block.span))?;
-    let (mut settings, mut diagnostics) = (Settings::new(kind), Diagnostics::default());
+    let mut settings = Settings::new(kind);
+    let mut diagnostics = Diagnostics::default();
     for argument in BodyReader::new(&block.body).all_attributes(&mut diagnostics) {
         // The excerpt of a remote backend's argument could show a credential.
         let place = if kind == BackendKind::Local { argument.span() } else { block.span };
@@ -45,7 +47,7 @@ pub fn declared(project: &Project, workdir: &Workdir) -> Outcome<Option<Settings
 }
 
 /// One `-backend-config`: `name=value`, or a file of such settings.
-pub fn override_with(settings: &mut Settings, given: &str, context: Context) -> Outcome {
+pub fn override_with(settings: &mut Settings, given: &str, context: Context) -> Result {
     if let Some((name, text)) = given.split_once('=') {
         let name = name.trim();
         let value = match settings.takes_expression(name) {
@@ -73,7 +75,7 @@ pub fn override_with(settings: &mut Settings, given: &str, context: Context) -> 
 
 impl Record {
     /// A record of a backend that hectare lacks is an error: its states cannot be reached.
-    pub fn read(workdir: &Workdir) -> Outcome<Option<Record>> {
+    pub fn read(workdir: &Workdir) -> Result<Option<Record>> {
         #[derive(Deserialize)]
         struct File {
             backend: Option<Backend>,
@@ -109,7 +111,7 @@ impl Record {
     }
 
     /// None records that there is no backend block. If it holds credentials, only its owner can read it.
-    pub fn write(record: Option<&Record>, workdir: &Workdir) -> Outcome {
+    pub fn write(record: Option<&Record>, workdir: &Workdir) -> Result {
         let backend = record.map(|Record { settings, declared }| {
             json!({"type": settings.kind(), "config": settings.arguments(), "declared": declared, "hash": 0})
         });

@@ -6,21 +6,21 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use hectare_model::{Event, Record, State};
-use hectare_proto::cluster::bind_request::Step;
+use hectare_proto::cluster::bind_request::Step as BindStep;
 use hectare_proto::cluster::{BindRequest, Binding, Secrets, UpdateCopyRequest};
 use hectare_store::{Backend, LockRequest, Marker, Store, StoreError};
 
-use super::standing::{Standing, Strictness, Target};
-use super::store::{RemoteBackend, error};
+use super::store::{ClusterBackend, error};
 use super::submit::forwarded_environment;
-use crate::failure::{Failure, Outcome};
+use super::target::{StateStatus, Strictness, Target};
+use crate::failure::{Failure, Result};
 use crate::ui::EventSink;
 
 #[derive(Clone)]
 pub struct RootBackend {
     target: Target,
-    /// The selected workspace's standing is known already.
-    selected: (String, Standing),
+    /// The selected workspace, whose status is known already.
+    selected: (String, StateStatus),
     notices: Arc<Mutex<EventSink>>,
 }
 
@@ -31,23 +31,23 @@ struct RootStore {
 }
 
 impl RootBackend {
-    pub fn new(target: Target, selected: (String, Standing), notices: EventSink) -> RootBackend {
+    pub fn new(target: Target, selected: (String, StateStatus), notices: EventSink) -> RootBackend {
         RootBackend { target, selected, notices: Arc::new(Mutex::new(notices)) }
     }
 
-    fn cluster(&self) -> RemoteBackend {
-        RemoteBackend::of(&self.target)
+    fn cluster(&self) -> ClusterBackend {
+        self.target.states()
     }
 
-    async fn standing(&self, workspace: &str) -> Result<Standing, StoreError> {
+    async fn status(&self, workspace: &str) -> Result<StateStatus, StoreError> {
         match &self.selected {
-            (selected, standing) if selected == workspace => Ok(standing.clone()),
-            _ => self.target.standing(workspace).await.map_err(refused),
+            (selected, status) if selected == workspace => Ok(status.clone()),
+            _ => self.target.status(workspace).await.map_err(refused),
         }
     }
 
     async fn require_usable(&self, workspace: &str) -> Result<(), StoreError> {
-        self.standing(workspace).await?.require_usable().map_err(refused)
+        self.status(workspace).await?.require_usable().map_err(refused)
     }
 
     /// A new state takes its origin first, so that a conflict there stops the change.
@@ -57,7 +57,7 @@ impl RootBackend {
             return Ok(());
         }
         self.target.refuse_unrelated(workspace).await.map_err(refused)?;
-        let binding = self.bind(workspace, Step::Use).await?;
+        let binding = self.bind(workspace, BindStep::Use).await?;
         if binding.copy_place().is_none() || binding.copied.is_some() {
             return Ok(());
         }
@@ -67,11 +67,11 @@ impl RootBackend {
             .map_or(Ok(()), |why| Err(StoreError::Refused(why)))
     }
 
-    /// The change stands whatever comes of this.
+    /// Updates the origin's copy after a change of the state. The change stands whatever comes of this.
     async fn follow_change(&self, workspace: &str) {
         let updated = async {
             let binding = update_copy(&self.target, workspace).await?;
-            self.target.write_copy_here(workspace).await?;
+            self.target.write_origin_copy(workspace).await?;
             Ok::<_, Failure>(binding.trouble(&self.target.state(workspace)))
         };
         if let Some(trouble) = updated.await.unwrap_or_else(|failure| Some(refused(failure).to_string())) {
@@ -80,7 +80,7 @@ impl RootBackend {
         }
     }
 
-    async fn bind(&self, workspace: &str, step: Step) -> Result<Binding, StoreError> {
+    async fn bind(&self, workspace: &str, step: BindStep) -> Result<Binding, StoreError> {
         let request = BindRequest {
             state: Some(self.target.state(workspace)),
             origin: Some(self.target.root.origin(workspace)),
@@ -91,7 +91,7 @@ impl RootBackend {
     }
 
     /// Deletes the workspace in the origin too, if all that it holds there is the cluster's copy.
-    async fn delete_copy(&self, workspace: &str) -> Outcome {
+    async fn delete_copy(&self, workspace: &str) -> Result {
         let located = self.target.locate(workspace, Strictness::Strict).await?;
         let has_copy = located.binding.as_ref().is_some_and(|binding| binding.copy_place().is_some());
         if !self.target.has_root || !has_copy && !self.target.root.is_local() {
@@ -103,7 +103,7 @@ impl RootBackend {
         let is_copy = place.read().await?.copy_of(&claim).is_some();
         if has_copy {
             // No worker may write the copy again.
-            self.bind(workspace, Step::Name).await?;
+            self.bind(workspace, BindStep::Name).await?;
             place.lock(&claim, Duration::ZERO).await?;
             place.unlock(&claim).await?;
         }
@@ -119,10 +119,11 @@ impl Backend for RootBackend {
     /// Until the root's state is on the cluster, those of its own backend count too.
     async fn workspaces(&self) -> Result<Vec<String>, StoreError> {
         let mut names = self.cluster().workspaces().await?;
-        let (selected, standing) = &self.selected;
+        let (selected, status) = &self.selected;
         let located = self.target.locate(selected, Strictness::Lenient).await.map_err(refused)?;
         let is_new = located.binding.is_none() && !located.exists;
-        if self.target.has_root && self.target.root.is_known() && (is_new || matches!(standing, Standing::Outside(_))) {
+        if self.target.has_root && self.target.root.is_known() && (is_new || matches!(status, StateStatus::InOrigin(_)))
+        {
             names.extend(self.target.root.place().map_err(refused)?.backend().workspaces().await?);
         }
         Ok(in_order(names))
@@ -148,9 +149,11 @@ impl Backend for RootBackend {
 #[async_trait]
 impl Store for RootStore {
     async fn read(&self) -> Result<Option<State>, StoreError> {
-        match self.backend.standing(&self.workspace).await? {
-            Standing::Outside(_) => Ok(self.backend.target.read_origin(&self.workspace).await.map_err(refused)?.state),
-            Standing::OnCluster | Standing::Stopped(_) => self.cluster.read().await,
+        match self.backend.status(&self.workspace).await? {
+            StateStatus::InOrigin(_) => {
+                Ok(self.backend.target.read_origin(&self.workspace).await.map_err(refused)?.state)
+            }
+            StateStatus::OnCluster | StateStatus::ReadOnly(_) => self.cluster.read().await,
         }
     }
 
@@ -178,8 +181,8 @@ impl Store for RootStore {
     }
 }
 
-/// Has a worker try once, and gives the binding as it is then.
-pub async fn update_copy(target: &Target, workspace: &str) -> Outcome<Binding> {
+/// Has a worker try once to write the origin's copy, and gives the binding as it is then.
+pub async fn update_copy(target: &Target, workspace: &str) -> Result<Binding> {
     let environment = forwarded_environment(&target.root.environment)?;
     let secrets = Secrets { environment, origin_settings: target.root.secret_settings(), ..Secrets::default() };
     let request = UpdateCopyRequest { state: Some(target.state(workspace)), secrets: Some(secrets) };
@@ -188,7 +191,7 @@ pub async fn update_copy(target: &Target, workspace: &str) -> Outcome<Binding> {
 
 /// Each workspace once, with the default one first.
 pub fn in_order(mut names: Vec<String>) -> Vec<String> {
-    names.sort_by_key(|name| (name != crate::project::DEFAULT_WORKSPACE, name.clone()));
+    names.sort_by_key(|name| (name != crate::workdir::DEFAULT_WORKSPACE, name.clone()));
     names.dedup();
     names
 }

@@ -1,22 +1,19 @@
 //! A run's files on the submitter: which are sent, and how its changes come back.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use hectare_cluster::Connection;
-use hectare_cluster::tree::{Choice, Conflict, Depot, Include, Layout, Restorer, repository_of};
+use hectare_cluster::tree::{Choice, Conflict, Depot, Include, Restorer};
 use hectare_lang::functions::clean_path;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{Entry, Finished, Planned, RunRef};
+use hectare_proto::cluster::Entry;
 
-use super::follow::Followed;
-use super::{Client, cluster_failed};
-use crate::commands::Context;
-use crate::failure::{Outcome, cannot, failed, sentence};
-use crate::project::{Project, Workdir, automatic_variable_files};
-use crate::render::counted;
+use crate::context::Context;
+use crate::failure::{Result, cannot, failed, sentence};
+use crate::flags;
+use crate::project::{Project, automatic_variable_files};
+use crate::workdir::Workdir;
 
 /// How many paths a message lists.
 const MOST_LISTED: usize = 10;
@@ -28,11 +25,11 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(state: String, layout: Layout, workdir: &Workdir, run: &str) -> Files {
-        Files { state, restorer: Arc::new(Mutex::new(Restorer::new(layout, data_folder(workdir), run))) }
+    pub fn new(state: String, restorer: Restorer) -> Files {
+        Files { state, restorer: Arc::new(Mutex::new(restorer)) }
     }
 
-    /// Also says how many paths it has changed.
+    /// Writes the changes here, and gives the number of paths that it has changed.
     pub async fn restore(&self, connection: &Connection, changes: Vec<Entry>) -> (usize, Diagnostics) {
         let unreturned = |cause| Diagnostic::error("Cannot bring the run's files back", cause);
         let depot = Depot { connection: connection.clone(), scope: self.state.clone() };
@@ -53,14 +50,15 @@ impl Files {
     }
 }
 
-/// A saved plan may be applied where its modules' folders are not.
-pub fn choice(Context { args, workdir, .. }: Context, project: &Project) -> Outcome<Choice> {
+/// Chooses the files to send. Missing folders are left out, since a saved plan may be applied where its modules'
+/// folders are not.
+pub fn choice(Context { args, workdir, .. }: Context, project: &Project) -> Result<Choice> {
     let root = Path::new(&workdir.root);
     let text = |path: std::path::PathBuf| {
         path.into_os_string().into_string().map_err(|name| cannot("send", name, "its name is not UTF-8"))
     };
     let modules = project.config.snapshot.folders.keys().filter_map(|folder| root.join(folder).canonicalize().ok());
-    let loaded = automatic_variable_files(".")?.into_iter().chain(args.values("var-file").map(String::from));
+    let loaded = automatic_variable_files(".")?.into_iter().chain(args.values(flags::VAR_FILE).map(String::from));
     let variable_files = loaded.filter_map(|file| root.join(file).canonicalize().ok());
 
     let included = &project.config.settings.included_files;
@@ -71,48 +69,15 @@ pub fn choice(Context { args, workdir, .. }: Context, project: &Project) -> Outc
     };
     Ok(Choice {
         root: workdir.root.clone(),
-        modules: modules.map(text).collect::<Outcome<_>>()?,
+        modules: modules.map(text).collect::<Result<_>>()?,
         data: data_folder(workdir),
         home: workdir.home.clone(),
-        variable_files: variable_files.map(text).collect::<Outcome<_>>()?,
-        includes: included.patterns.iter().map(include).collect::<Outcome<_>>()?,
+        variable_files: variable_files.map(text).collect::<Result<_>>()?,
+        includes: included.patterns.iter().map(include).collect::<Result<_>>()?,
     })
 }
 
-/// `runs pull`: into this folder and its repository, wherever the run was submitted from.
-pub async fn pull(context: Context<'_>) -> Outcome {
-    let Context { args, workdir, ui, .. } = context;
-    let client = Client::connect(context).await?;
-    let connection = client.connection.clone();
-    let info = connection.coordinator().get_run(RunRef { id: args.operands[0].clone() }).await?.into_inner();
-    let repository = repository_of(Path::new(&workdir.root)).and_then(Path::to_str).map(String::from);
-    let layout = Layout::new(workdir.root.clone(), repository).map_err(cluster_failed)?;
-
-    let mut run = Followed::new(ui, client, info.id.clone()).until_now().without_events();
-    let mut changes = Vec::new();
-    let mut outside = BTreeSet::new();
-    while let Some(Kind::Planned(Planned { files, .. }) | Kind::Finished(Finished { files, .. })) = run.next().await? {
-        for entry in files {
-            let original = entry.path.clone();
-            match layout.rebase(entry, &info.folder) {
-                moved if layout.may_change(&moved.path) => changes.push(moved),
-                _ => drop(outside.insert(original)),
-            }
-        }
-    }
-    let mut restorer = Restorer::new(layout, data_folder(workdir), &info.id);
-    let changes = restorer.combine(changes);
-    let files = Files { state: info.state.unwrap_or_default().name, restorer: Arc::new(Mutex::new(restorer)) };
-    let (count, mut diagnostics) = files.restore(&connection, changes).await;
-    if !outside.is_empty() {
-        let detail = format!("The run also changed:\n{}", listed(outside.into_iter()));
-        diagnostics.push(Diagnostic::warning("Changes outside this folder and its repository are left out", detail));
-    }
-    ui.check(diagnostics)?;
-    ui.say(&format!("Brought back {}.", counted(count, "change")))
-}
-
-fn data_folder(workdir: &Workdir) -> String {
+pub fn data_folder(workdir: &Workdir) -> String {
     let folder = Path::new(&workdir.root).join(&workdir.data);
     clean_path(&folder.canonicalize().unwrap_or(folder).to_string_lossy())
 }
@@ -124,7 +89,7 @@ fn describe(Conflict { path, other_version }: &Conflict) -> String {
     }
 }
 
-fn listed(lines: impl ExactSizeIterator<Item = String>) -> String {
+pub fn listed(lines: impl ExactSizeIterator<Item = String>) -> String {
     let more = lines.len().saturating_sub(MOST_LISTED);
     let rest = (more > 0).then(|| format!("and {more} more"));
     lines.take(MOST_LISTED).chain(rest).map(|line| format!("  {line}")).collect::<Vec<_>>().join("\n")

@@ -1,7 +1,11 @@
 //! Follows a run: shows its events, writes the files that it changes, and finds it again when the connection breaks.
+//!
+//! A run's log is a stream of updates: events, at most one plan, and an end. The follower counts the updates that it
+//! has seen of the log's current edition, so a new connection goes on from there. A coordinator that takes a run over
+//! lacks its secrets, so the follower sends them again first.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use hectare_cluster::{Connection, describe, is_transient};
 use hectare_lang::{Diagnostic, Diagnostics};
@@ -14,15 +18,12 @@ use hectare_proto::planfile;
 use hectare_run::Applied;
 use tonic::{Code, Streaming};
 
+use super::client::{Client, RECONNECT_TIMEOUT, cluster_failed};
 use super::files::Files;
-use super::{Client, cluster_failed};
-use crate::failure::Outcome;
+use crate::failure::Result;
 use crate::ui::{EventSink, Ui};
 
-/// Long enough for another coordinator to take over, or for the only one to be started again.
-const PATIENCE: Duration = Duration::from_secs(120);
-
-pub struct Followed<'a> {
+pub struct Follower<'a> {
     ui: &'a Ui,
     client: Client,
     request: FollowRequest,
@@ -32,14 +33,14 @@ pub struct Followed<'a> {
     /// What a coordinator that takes the run over must be given again.
     secrets: Secrets,
     is_resupplied: bool,
-    /// What came while nobody was asking.
+    /// The run's end, if it came during `follow_during`.
     ending: Option<Finished>,
 }
 
-impl<'a> Followed<'a> {
-    pub(super) fn new(ui: &'a Ui, client: Client, id: String) -> Followed<'a> {
+impl<'a> Follower<'a> {
+    pub fn new(ui: &'a Ui, client: Client, id: String) -> Follower<'a> {
         let request = FollowRequest { id, ..FollowRequest::default() };
-        Followed {
+        Follower {
             ui,
             client,
             request,
@@ -53,11 +54,11 @@ impl<'a> Followed<'a> {
     }
 
     pub fn returning(self, files: Files) -> Self {
-        Followed { files: Some(files), ..self }
+        Follower { files: Some(files), ..self }
     }
 
     pub fn holding(self, secrets: Secrets) -> Self {
-        Followed { secrets, ..self }
+        Follower { secrets, ..self }
     }
 
     pub fn until_now(mut self) -> Self {
@@ -66,12 +67,14 @@ impl<'a> Followed<'a> {
     }
 
     pub fn without_events(self) -> Self {
-        Followed { events: Box::new(drop), ..self }
+        Follower { events: Box::new(drop), ..self }
     }
 
     /// What to do at each signal.
     pub fn canceller(&self) -> impl FnMut(u32) + use<> {
-        let (client, run, mut notices) = (self.client.clone(), self.reference(), self.ui.events());
+        let client = self.client.clone();
+        let run = self.reference();
+        let mut notices = self.ui.events();
         move |signals| {
             let notice = match signals {
                 1 => {
@@ -84,7 +87,7 @@ impl<'a> Followed<'a> {
         }
     }
 
-    pub async fn plan(&mut self) -> Outcome<(Plan, Diagnostics)> {
+    pub async fn plan(&mut self) -> Result<(Plan, Diagnostics)> {
         match self.next().await? {
             Some(Kind::Planned(planned)) => {
                 let mut diagnostics = diagnostics_from_wire(planned.diagnostics);
@@ -96,8 +99,8 @@ impl<'a> Followed<'a> {
         }
     }
 
-    /// The diagnostics hold an error unless it succeeded.
-    pub async fn end(&mut self) -> Outcome<(Finished, Diagnostics)> {
+    /// Waits for the run's end. The diagnostics hold an error unless the run succeeded.
+    pub async fn end(&mut self) -> Result<(Finished, Diagnostics)> {
         loop {
             if let Kind::Finished(mut finished) =
                 self.next().await?.ok_or_else(|| cluster_failed("the run's log has no end"))?
@@ -108,20 +111,20 @@ impl<'a> Followed<'a> {
         }
     }
 
-    pub async fn applied(&mut self) -> Outcome<Applied> {
+    pub async fn applied(&mut self) -> Result<Applied> {
         let (finished, diagnostics) = self.end().await?;
         let Some(state) = finished.state else { return Err(diagnostics.into()) };
-        let (state, tally) =
-            (Arc::new(state.unpack().map_err(cluster_failed)?), finished.tally.unwrap_or_default().into());
+        let state = Arc::new(state.unpack().map_err(cluster_failed)?);
+        let tally = finished.tally.unwrap_or_default().into();
         Ok(Applied { state, saved: !finished.unsaved, tally, diagnostics })
     }
 
-    /// If the run is over already, its log says why.
-    pub async fn approve(&mut self) -> Outcome {
+    /// Approves the plan. It is no error if the run is over already, since its log says why.
+    pub async fn approve(&mut self) -> Result {
         let run = self.reference();
         match self
             .client
-            .insist(|connection| {
+            .call_leader(|connection| {
                 let run = run.clone();
                 async move { connection.coordinator().approve(run).await }
             })
@@ -133,7 +136,7 @@ impl<'a> Followed<'a> {
     }
 
     /// Keeps following while the user is asked, since a run without followers is cancelled.
-    pub async fn attend<T>(&mut self, asking: impl Future<Output = T>) -> T {
+    pub async fn follow_during<T>(&mut self, asking: impl Future<Output = T>) -> T {
         let listen = async {
             while let Ok(Some(update)) = self.next().await {
                 if let Kind::Finished(finished) = update {
@@ -150,19 +153,21 @@ impl<'a> Followed<'a> {
         }
     }
 
-    /// Whether the run knows. After a signal it has been told already, and a second time would stop its providers.
+    /// Cancels the run, and says whether that has reached it. After a signal it has been cancelled already, and a
+    /// second time would stop its providers.
     pub async fn cancel(&self) -> bool {
         self.ui.signals.have_come() || cancel(self.client.clone(), self.reference()).await
     }
 
     /// The next update that is not events, which it shows on the way. None at the end of the log.
-    pub async fn next(&mut self) -> Outcome<Option<Kind>> {
+    pub async fn next(&mut self) -> Result<Option<Kind>> {
         if let Some(finished) = self.ending.take() {
             return Ok(Some(Kind::Finished(finished)));
         }
         while let Some(update) = self.receive().await? {
             let seen = if update.edition == self.request.edition { self.request.skip } else { 0 };
-            (self.request.edition, self.request.skip) = (update.edition, seen + 1);
+            self.request.edition = update.edition;
+            self.request.skip = seen + 1;
             match update.kind {
                 Some(Kind::Events(batch)) => {
                     let events = batch.events.into_iter().filter_map(|event| Some(event.kind?.into_event()));
@@ -175,7 +180,7 @@ impl<'a> Followed<'a> {
         Ok(None)
     }
 
-    async fn receive(&mut self) -> Outcome<Option<Update>> {
+    async fn receive(&mut self) -> Result<Option<Update>> {
         let mut broken_since = None;
         loop {
             let status = match self.try_receive().await {
@@ -187,7 +192,7 @@ impl<'a> Followed<'a> {
                 broken_since = None;
                 (self.events)(vec![Event::Notice("Lost the coordinator; trying to reach it again.".into())]);
             }
-            if broken_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            if broken_since.get_or_insert_with(Instant::now).elapsed() > RECONNECT_TIMEOUT {
                 let hint = format!("the run may be going on: hectare runs logs -f {}", self.request.id);
                 return Err(cluster_failed(describe(status)).hint(hint));
             }
@@ -237,30 +242,7 @@ async fn cancel(mut client: Client, run: RunRef) -> bool {
         let run = run.clone();
         async move { connection.coordinator().cancel(run).await }
     };
-    client.insist(call).await.is_ok()
-}
-
-impl Client {
-    /// Makes the call until a leader answers it.
-    async fn insist<T, F: Future<Output = Result<T, tonic::Status>>>(
-        &mut self,
-        call: impl Fn(Connection) -> F,
-    ) -> Result<T, tonic::Status> {
-        let start = Instant::now();
-        loop {
-            match call(self.connection.clone()).await {
-                Err(status) if is_transient(&status) && start.elapsed() < PATIENCE => self.reconnect().await,
-                answer => return answer,
-            }
-        }
-    }
-
-    async fn reconnect(&mut self) {
-        tokio::time::sleep(Duration::from_millis(500)).await;
-        if let Ok(connection) = self.dialer.connect().await {
-            self.connection = connection;
-        }
-    }
+    client.call_leader(call).await.is_ok()
 }
 
 fn ending(status: Status) -> Diagnostic {

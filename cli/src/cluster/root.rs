@@ -11,18 +11,20 @@ use serde::{Deserialize, Serialize};
 
 use super::{BACKEND, no_name};
 use crate::backend::Place;
-use crate::commands::Context;
-use crate::failure::{Failure, Outcome, failed};
+use crate::context::Context;
+use crate::failure::{Failure, Result, failed};
 use crate::process::Environment;
-use crate::project::{DEFAULT_WORKSPACE, Project};
+use crate::project::Project;
+use crate::workdir::DEFAULT_WORKSPACE;
 
-/// Enough to know a root by.
+/// This many block names are enough to recognise a root module.
 const MOST_BLOCKS: usize = 200;
 
 #[derive(Clone)]
 pub struct Root {
     pub identity: Identity,
-    /// Or why they cannot be used. With the cluster's own backend block, they are those from before that block.
+    /// The backend's settings, or why they cannot be used. With the cluster's own backend block, they are those from
+    /// before that block.
     settings: Result<Settings, Diagnostics>,
     data: PathBuf,
     pub environment: Environment,
@@ -42,7 +44,7 @@ pub struct Identity {
 
 impl Root {
     /// `own_name` is the one in a `backend "etcd"` block.
-    pub fn new(context: Context, project: &Project, own_name: Option<&str>, settings: Outcome<Settings>) -> Root {
+    pub fn new(context: Context, project: &Project, own_name: Option<&str>, settings: Result<Settings>) -> Root {
         let module = &project.config.root().module;
         let folder = Folder::of(Path::new(&context.workdir.root));
         let blocks = module.resources.keys().map(ToString::to_string);
@@ -76,7 +78,7 @@ impl Root {
     }
 
     /// The name that the backend's address gives.
-    pub fn derived_name(&self) -> Outcome<String> {
+    pub fn derived_name(&self) -> Result<String> {
         match self.settings()?.remote_address(DEFAULT_WORKSPACE) {
             Some(address) => Ok(address.name),
             None => Err(self.place().err().unwrap_or_else(no_name)),
@@ -96,11 +98,11 @@ impl Root {
         self.is_local() || self.settings.as_ref().is_ok_and(|it| it.remote_address(DEFAULT_WORKSPACE).is_some())
     }
 
-    pub fn settings(&self) -> Outcome<&Settings> {
+    pub fn settings(&self) -> Result<&Settings> {
         self.settings.as_ref().map_err(|diagnostics| Failure(diagnostics.clone()))
     }
 
-    pub fn place(&self) -> Outcome<Place> {
+    pub fn place(&self) -> Result<Place> {
         Place::with_data(self.settings()?, &self.data)
             .map_err(|failure| failure.hint("`hectare init -backend-config` adds to the block"))
     }
@@ -163,7 +165,7 @@ impl Folder {
         Folder { path: terragrunt_unit_of(root).into(), repository: repository_of(root).map(Path::to_owned) }
     }
 
-    /// The same in every checkout of the repository.
+    /// Names a path so that the name is the same in every checkout of the repository.
     fn describe(&self, path: &Path) -> String {
         match self.repository.as_ref().and_then(|top| path.strip_prefix(top).ok()) {
             Some(relative) if relative.as_os_str().is_empty() => ".".into(),

@@ -11,27 +11,26 @@ use hectare_value::Value;
 use tokio::sync::Mutex;
 use tonic::{Code, Status, Streaming};
 
-use super::standing::Target;
 use crate::process::Environment;
 
 /// Names the coordinators for a run that is embedded, but reads states of a cluster.
 const READER_VARIABLE: &str = "HECTARE_REMOTE_STATE_COORDINATOR";
 
-pub struct RemoteBackend {
+pub struct ClusterBackend {
     connection: Connection,
     name: String,
 }
 
-struct RemoteStore {
+struct ClusterStore {
     connection: Connection,
     state: StateRef,
     /// The lock ends with its stream, and so with this process.
     lock: Mutex<Option<(LockRef, Streaming<LockRef>)>>,
 }
 
-impl RemoteBackend {
-    pub fn of(target: &Target) -> RemoteBackend {
-        RemoteBackend { connection: target.connection.clone(), name: target.name.clone() }
+impl ClusterBackend {
+    pub fn new(connection: Connection, name: String) -> ClusterBackend {
+        ClusterBackend { connection, name }
     }
 
     pub fn state(&self, workspace: &str) -> StateRef {
@@ -40,7 +39,7 @@ impl RemoteBackend {
 }
 
 #[async_trait]
-impl Backend for RemoteBackend {
+impl Backend for ClusterBackend {
     async fn workspaces(&self) -> Result<Vec<String>, StoreError> {
         Ok(self.connection.coordinator().list_workspaces(self.state("")).await.map_err(error)?.into_inner().workspaces)
     }
@@ -54,7 +53,7 @@ impl Backend for RemoteBackend {
     }
 
     fn store(&self, workspace: &str) -> Result<Arc<dyn Store>, StoreError> {
-        Ok(Arc::new(RemoteStore {
+        Ok(Arc::new(ClusterStore {
             connection: self.connection.clone(),
             state: self.state(workspace),
             lock: Mutex::new(None),
@@ -63,7 +62,7 @@ impl Backend for RemoteBackend {
 }
 
 #[async_trait]
-impl Store for RemoteStore {
+impl Store for ClusterStore {
     async fn read(&self) -> Result<Option<State>, StoreError> {
         read(&self.connection, self.state.clone(), None).await
     }
@@ -109,7 +108,7 @@ pub async fn read(connection: &Connection, state: StateRef, serial: Option<u64>)
     state.map(|state| state.unpack().map_err(unreadable)).transpose()
 }
 
-/// For `terraform_remote_state` in a run on this machine.
+/// Reads a cluster's state for `terraform_remote_state` in a run on this machine.
 pub async fn read_state_of_cluster(
     environment: &Environment,
     config: &Value,
@@ -119,7 +118,7 @@ pub async fn read_state_of_cluster(
     read_current(environment, StateRef { name: name.into(), workspace: workspace.into() }, None).await
 }
 
-/// For `terraform_remote_state` of a place that holds only a copy.
+/// Reads the cluster's state where `terraform_remote_state` names a place that holds only a copy of it.
 pub async fn read_adopted_state(environment: &Environment, claim: &Claim) -> Result<Option<State>, String> {
     read_current(environment, StateRef { name: claim.state.clone(), workspace: claim.workspace.clone() }, Some(claim))
         .await

@@ -1,48 +1,50 @@
 //! Puts a submission together: providers, files and environment.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use globset::{Glob, GlobSet};
 use hectare_cluster::is_transient;
-use hectare_cluster::tree::{self, Depot, Layout};
+use hectare_cluster::tree::{self, Depot, Layout, Restorer};
 use hectare_install::Mode;
-use hectare_model::{Inputs, Plan, PlanOptions, Provider, ProviderRelease, State, Variables};
+use hectare_model::{ConfigSnapshot, Inputs, Plan, PlanOptions, Provider, ProviderRelease, State, Variables};
 use hectare_proto::cluster::{Operation, Secrets, Submission};
 use hectare_proto::planfile;
 use hectare_value::Str;
 
+use super::Cluster;
+use super::client::cluster_failed;
 use super::files::{self, Files};
-use super::{Cluster, cluster_failed};
-use crate::commands::Context;
-use crate::engine::{Work, lock_request};
-use crate::failure::{Failure, Outcome, failed, sentence};
+use crate::backend::lock_request;
+use crate::context::Context;
+use crate::executor::RunRequest;
+use crate::failure::{Failure, Result, failed, sentence};
+use crate::flags;
 use crate::install;
 use crate::process::Environment;
 use crate::project::Project;
 
 /// Gives the run's id, and what following it takes.
-pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Outcome<(String, Files, Secrets)> {
+pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunRequest) -> Result<(String, Files, Secrets)> {
     let Context { args, workdir, .. } = cluster.context;
     let mut submission = Submission {
         origin: cluster.origin_for_run().await?,
         lock_timeout_milliseconds: cluster.lock_timeout()?,
         state: Some(cluster.state()),
-        approved: args.is_on("auto-approve"),
-        detached: args.is_on("detach"),
-
-        parallelism: args.positive_number("parallelism")?.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
-        pool: args.value("pool").map(String::from),
+        approved: args.is_on(flags::AUTO_APPROVE),
+        detached: args.is_on(flags::DETACH),
+        parallelism: args.number(flags::PARALLELISM)?.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
+        pool: args.value(flags::POOL).map(String::from),
         user: lock_request(cluster.context, "")?.who,
         trace_context: hectare_telemetry::trace::carrier(),
         ..Submission::default()
     };
     let is_ephemeral = |name: &Str| project.config.root().module.variables.get(name).is_some_and(|it| it.ephemeral);
     let (variables, lasting) = project.variables.clone().into_iter().partition(|(name, _)| is_ephemeral(name));
-    if let Some(options) = describe(work, &mut submission)? {
+    if let Some(options) = describe(request, &mut submission)? {
         let inputs =
             Inputs { variables: lasting, ..project.inputs(workdir, options, providers(cluster, project).await?) };
-        let request = Plan { inputs, config: project.config.snapshot.clone(), ..Plan::default() };
-        submission.request = planfile::write(&request).map_err(cluster_failed)?.into();
+        submission.request = PlanRequest { inputs, config: project.config.snapshot.clone() }.encode()?.into();
     }
     let secrets = Secrets {
         origin_settings: cluster.target.root.secret_settings(),
@@ -61,22 +63,37 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, work: Work) -> Out
         false => status.into(),
     };
     let id = connection.coordinator().submit(submission).await.map_err(unanswered)?.into_inner().id;
-    let files = Files::new(cluster.target.name.clone(), layout, workdir, &id);
+    let files = Files::new(cluster.target.name.clone(), Restorer::new(layout, files::data_folder(workdir), &id));
     Ok((id, files, secrets))
 }
 
-/// Gives the options to plan with; none for a saved plan.
-fn describe(work: Work, submission: &mut Submission) -> Outcome<Option<PlanOptions>> {
-    let (operation, options) = match work {
-        Work::Plan(options) => (Operation::Plan, Some(options)),
-        Work::PlanAndApply(options) => (Operation::Apply, Some(options)),
-        Work::Query(options) => (Operation::Query, Some(options)),
-        Work::Apply(plan) => {
+/// What the coordinator is to plan from. Ephemeral variables travel apart, in a request that holds nothing else.
+#[derive(Default)]
+struct PlanRequest {
+    inputs: Inputs,
+    config: Arc<ConfigSnapshot>,
+}
+
+impl PlanRequest {
+    /// On the wire a request is a plan file that has only these two parts.
+    fn encode(self) -> Result<Vec<u8>> {
+        planfile::write(&Plan { inputs: self.inputs, config: self.config, ..Plan::default() }).map_err(cluster_failed)
+    }
+}
+
+/// Writes the request's operation into the submission, and gives the options to plan with. A saved plan has none.
+fn describe(request: RunRequest, submission: &mut Submission) -> Result<Option<PlanOptions>> {
+    let (operation, options) = match request {
+        RunRequest::Plan(options) => (Operation::Plan, Some(options)),
+        RunRequest::PlanAndApply(options) => (Operation::Apply, Some(options)),
+        RunRequest::Query(options) => (Operation::Query, Some(options)),
+        RunRequest::Apply(plan) => {
             submission.saved_plan = planfile::write(&plan).map_err(cluster_failed)?.into();
             (Operation::Apply, None)
         }
-        Work::Import(addr, id) => {
-            (submission.import_address, submission.import_id) = (addr.to_string(), id);
+        RunRequest::Import(addr, id) => {
+            submission.import_address = addr.to_string();
+            submission.import_id = id;
             (Operation::Import, Some(PlanOptions::default()))
         }
     };
@@ -85,7 +102,7 @@ fn describe(work: Work, submission: &mut Submission) -> Outcome<Option<PlanOptio
 }
 
 /// The lock file is settled here, and each worker checks what it installs against that.
-async fn providers(cluster: &Cluster<'_>, project: &Project) -> Outcome<Vec<ProviderRelease>> {
+async fn providers(cluster: &Cluster<'_>, project: &Project) -> Result<Vec<ProviderRelease>> {
     let summary = cluster.client.connection.coordinator().summarize_state(cluster.state()).await?.into_inner();
     let stored: Vec<Provider> =
         summary.providers.iter().map(|source| source.parse()).collect::<Result<_, _>>().map_err(cluster_failed)?;
@@ -98,16 +115,16 @@ async fn providers(cluster: &Cluster<'_>, project: &Project) -> Outcome<Vec<Prov
     if required.is_empty() { Ok(Vec::new()) } else { install::install(cluster.context, &required, Mode::Run) }
 }
 
-fn secrets(environment: &Environment, variables: Variables) -> Outcome<Secrets> {
+fn secrets(environment: &Environment, variables: Variables) -> Result<Secrets> {
     let mut secrets = Secrets { environment: forwarded_environment(environment)?, ..Secrets::default() };
     if !variables.is_empty() {
-        let holder = Plan { inputs: Inputs { variables, ..Inputs::default() }, ..Plan::default() };
-        secrets.variables = planfile::write(&holder).map_err(cluster_failed)?.into();
+        let inputs = Inputs { variables, ..Inputs::default() };
+        secrets.variables = PlanRequest { inputs, ..PlanRequest::default() }.encode()?.into();
     }
     Ok(secrets)
 }
 
-pub fn forwarded_environment(environment: &Environment) -> Outcome<HashMap<String, String>> {
+pub fn forwarded_environment(environment: &Environment) -> Result<HashMap<String, String>> {
     let patterns = environment.setting("HECTARE_FORWARD_ENV").unwrap_or_default();
     let patterns: Result<Vec<_>, _> =
         patterns.split(',').map(str::trim).filter(|it| !it.is_empty()).map(Glob::new).collect();

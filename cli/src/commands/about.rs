@@ -6,16 +6,19 @@ use hectare_lang::functions;
 use hectare_model::statefile::TERRAFORM_VERSION;
 use serde_json::json;
 
-use super::{COMMANDS, Context};
-use crate::failure::{Outcome, failed};
+use super::COMMANDS;
+use crate::context::Context;
+use crate::failure::{Result, failed};
+use crate::flags;
 use crate::render::put;
 use crate::{install, json};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub async fn version(context: Context<'_>) -> Outcome {
-    let (platform, locked) = (hectare_install::current_platform(), install::locked(context).unwrap_or_default());
-    if context.args.is_on("json") {
+pub async fn version(context: Context<'_>) -> Result {
+    let platform = hectare_install::current_platform();
+    let locked = install::locked(context).unwrap_or_default();
+    if context.args.is_on(flags::JSON) {
         let selections: BTreeMap<_, _> = locked.iter().map(|it| (it.provider.to_string(), &it.version)).collect();
         return context.ui.print_indented_json(&json!({
             "hectare_version": VERSION,
@@ -31,16 +34,16 @@ pub async fn version(context: Context<'_>) -> Outcome {
     context.ui.print(&text)
 }
 
-pub async fn functions(context: Context<'_>) -> Outcome {
+pub async fn functions(context: Context<'_>) -> Result {
     require_json(context)?;
     context.ui.print_json(&json::schemas::built_in_functions(functions::all()))
 }
 
-pub fn require_json(context: Context) -> Outcome {
-    if context.args.is_on("json") { Ok(()) } else { Err(failed("Missing option", "This command needs -json.")) }
+pub fn require_json(context: Context) -> Result {
+    if context.args.is_on(flags::JSON) { Ok(()) } else { Err(failed("Missing option", "This command needs -json.")) }
 }
 
-pub async fn completions(context: Context<'_>) -> Outcome {
+pub async fn completions(context: Context<'_>) -> Result {
     context.ui.print(&match &*context.args.operands[0] {
         "bash" => bash(),
         "zsh" => zsh(),
@@ -62,9 +65,7 @@ fn continuations() -> Vec<(String, String)> {
         for (at, word) in words.iter().enumerate() {
             next.entry(words[..at].join(" ")).or_default().insert(word.to_string());
         }
-        next.entry(command.name.into())
-            .or_default()
-            .extend(command.all_flags().map(|flag| format!("-{}", flag.name())));
+        next.entry(command.name.into()).or_default().extend(command.all_flags().map(ToString::to_string));
     }
     next.into_iter().rev().map(|(start, words)| (start, Vec::from_iter(words).join(" "))).collect()
 }

@@ -11,98 +11,105 @@ use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{DeferralReason, Plan, PlanMode, PlanOptions, State, Tally, statefile};
 use hectare_run::Applied;
 
-use super::{Context, flags, plan, report};
-use crate::engine::{self, Reviewer};
-use crate::failure::{Failure, Outcome, failed};
+use super::{plan, report};
+use crate::context::Context;
+use crate::dispatch;
+use crate::executor::{Reviewer, RunRequest};
+use crate::failure::{Failure, Result, failed};
+use crate::flags::{self, Flag};
 use crate::json;
-use crate::project::{DEFAULT_WORKSPACE, Project};
+use crate::project::Project;
 use crate::render::{self, counted};
 use crate::ui::{Format, Ui};
+use crate::workdir::DEFAULT_WORKSPACE;
 
-pub async fn apply(context: Context<'_>) -> Outcome {
+pub async fn apply(context: Context<'_>) -> Result {
     match context.args.operand(0) {
         Some(path) => report::of(context, apply_saved(context, path)).await,
         None => report::of(context, plan_and_apply(context, plan::options(context.args)?)).await,
     }
 }
 
-pub async fn destroy(context: Context<'_>) -> Outcome {
+pub async fn destroy(context: Context<'_>) -> Result {
     let options = PlanOptions { mode: PlanMode::Destroy, ..plan::options(context.args)? };
     report::of(context, plan_and_apply(context, options)).await
 }
 
-pub async fn refresh(context: Context<'_>) -> Outcome {
+pub async fn refresh(context: Context<'_>) -> Result {
     struct Silent<'a>(&'a Ui);
 
     #[async_trait(?Send)]
     impl Reviewer for Silent<'_> {
-        async fn review(&self, _: &Arc<Plan>, diagnostics: Diagnostics) -> Outcome {
+        async fn review(&self, _: &Arc<Plan>, diagnostics: Diagnostics) -> Result {
             self.0.check(diagnostics)
         }
     }
 
     let options = PlanOptions { mode: PlanMode::RefreshOnly, ..plan::options(context.args)? };
     let project = Project::load_for_run(context, Purpose::Run).await?;
-    let applied = engine::open(context, &project).await?.plan_and_apply(&project, options, &Silent(context.ui)).await?;
+    let applied =
+        dispatch::open(context, &project).await?.plan_and_apply(&project, options, &Silent(context.ui)).await?;
     let (state, _) = settle(applied, context.ui)?;
     show_outputs(&state, context.ui)
 }
 
-async fn apply_saved(context: Context<'_>, path: &str) -> Outcome {
+async fn apply_saved(context: Context<'_>, path: &str) -> Result {
     let Context { args, ui, .. } = context;
-    let planning = flags::MODES.iter().chain(flags::SELECTION).map(|flag| flag.name());
-    let mut fixed =
-        planning.filter(|name| !["parallelism", "allow-deferral", "destroy", "refresh-only", "refresh"].contains(name));
-    if let Some(name) = fixed.find(|name| args.value(name).is_some()) {
-        return Err(failed("Incompatible options", format!("-{name} cannot change a saved plan; give it to `plan`.")));
+    let fixed: [&Flag; 6] =
+        [&flags::REPLACE, &flags::INVOKE, &flags::TARGET, &flags::TARGET_FILE, &flags::EXCLUDE, &flags::EXCLUDE_FILE];
+    if let Some(flag) = fixed.into_iter().find(|flag| args.has(flag)) {
+        return Err(failed("Incompatible options", format!("{flag} cannot change a saved plan; give it to `plan`.")));
     }
     let plan = Arc::new(plan::read(path)?);
     check_applicable(&plan, context)?;
     let project = Project::of_plan_to_apply(context, &plan).await?;
-    let engine = engine::open_for_plan(context, &plan).await?;
-    if args.is_on("detach") {
-        return engine.detach(&project, engine::Work::Apply(plan)).await;
+    let executor = dispatch::open_for_plan(context, &plan).await?;
+    if args.is_on(flags::DETACH) {
+        return executor.detach(&project, RunRequest::Apply(plan)).await;
     }
     if ui.format == Format::Events {
         ui.write(|out| json::events::planned_changes(&plan, out))?;
     }
-    let (state, tally) = settle(engine.apply(&project, plan.clone()).await?, ui)?;
+    let (state, tally) = settle(executor.apply(&project, plan.clone()).await?, ui)?;
     conclude(&plan, &state, tally, ui)?;
     context.discard((plan, project, state));
     Ok(())
 }
 
-fn check_applicable(plan: &Plan, Context { args, workdir, .. }: Context) -> Outcome {
-    let (planned, selected) = (&plan.inputs.workspace, &workdir.workspace);
-    let modes = [("destroy", PlanMode::Destroy), ("refresh-only", PlanMode::RefreshOnly)];
-    let other_mode = modes.into_iter().find(|(flag, mode)| args.is_on(flag) && *mode != plan.inputs.options.mode);
+fn check_applicable(plan: &Plan, Context { args, workdir, .. }: Context) -> Result {
+    let planned = &plan.inputs.workspace;
+    let selected = &workdir.workspace;
+    let modes = [(flags::DESTROY, PlanMode::Destroy), (flags::REFRESH_ONLY, PlanMode::RefreshOnly)];
+    let other_mode = modes.into_iter().find(|(flag, mode)| args.is_on(*flag) && *mode != plan.inputs.options.mode);
     let problem = match other_mode {
         _ if plan.errored => "Planning failed, so this plan is incomplete.".into(),
         _ if planned != selected => format!("It was made for the workspace {planned:?}, but {selected:?} is selected."),
-        Some((flag, _)) => format!("It was not made with -{flag}."),
+        Some((flag, _)) => format!("It was not made with {}.", *flag),
         None => return Ok(()),
     };
     Err(failed("Cannot apply this plan", problem))
 }
 
 /// Under `-allow-deferral` this goes on in rounds, until nothing is deferred.
-async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Outcome {
-    if context.args.is_on("json") && !context.args.is_on("auto-approve") && !context.args.is_on("detach") {
+async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Result {
+    if context.args.is_on(flags::JSON) && !context.args.is_on(flags::AUTO_APPROVE) && !context.args.is_on(flags::DETACH)
+    {
         return Err(failed("Plan file or auto-approve required", "With -json, nobody can be asked for approval."));
     }
     let project = Project::load_for_run(context, Purpose::Run).await?;
     if options.mode != PlanMode::Destroy {
         project.require_files()?;
     }
-    let engine = engine::open(context, &project).await?;
-    if context.args.is_on("detach") {
-        return engine.detach(&project, engine::Work::PlanAndApply(options)).await;
+    let executor = dispatch::open(context, &project).await?;
+    if context.args.is_on(flags::DETACH) {
+        return executor.detach(&project, RunRequest::PlanAndApply(options)).await;
     }
     let mut left_before = None;
     for round in 2.. {
         let approver = Approver { context, reviewed: RefCell::default() };
-        let applied = engine.plan_and_apply(&project, options.clone(), &approver).await?;
-        let (plan, (state, tally)) = (approver.reviewed.take(), settle(applied, context.ui)?);
+        let applied = executor.plan_and_apply(&project, options.clone(), &approver).await?;
+        let plan = approver.reviewed.take();
+        let (state, tally) = settle(applied, context.ui)?;
         conclude(&plan, &state, tally, context.ui)?;
         let left = waiting_for_a_round(&plan);
         if left.is_empty() || !options.allow_deferral {
@@ -129,12 +136,12 @@ struct Approver<'a> {
 
 #[async_trait(?Send)]
 impl Reviewer for Approver<'_> {
-    async fn review(&self, plan: &Arc<Plan>, diagnostics: Diagnostics) -> Outcome {
+    async fn review(&self, plan: &Arc<Plan>, diagnostics: Diagnostics) -> Result {
         let Context { args, ui, workdir, .. } = self.context;
         self.reviewed.replace(plan.clone());
         plan::show(plan, ui)?;
         ui.check(diagnostics)?;
-        if args.is_on("auto-approve") || !plan.has_changes() {
+        if args.is_on(flags::AUTO_APPROVE) || !plan.has_changes() {
             return Ok(());
         }
         let (question, explanation) = match plan.inputs.options.mode {
@@ -154,7 +161,7 @@ impl Reviewer for Approver<'_> {
             DEFAULT_WORKSPACE => format!("{question}?"),
             name => format!("{question} in workspace {name:?}?"),
         };
-        if ui.confirm(&question, explanation, "-auto-approve").await? {
+        if ui.confirm(&question, explanation, flags::AUTO_APPROVE).await? {
             return Ok(());
         }
         ui.say(if plan.inputs.options.mode == PlanMode::Destroy { "Destroy cancelled." } else { "Apply cancelled." })?;
@@ -178,7 +185,7 @@ fn no_progress(left: &[String]) -> Failure {
 }
 
 /// Reports an apply's problems. A state that the store did not take is kept elsewhere first.
-fn settle(applied: Applied, ui: &Ui) -> Outcome<(Arc<State>, Tally)> {
+fn settle(applied: Applied, ui: &Ui) -> Result<(Arc<State>, Tally)> {
     let Applied { state, saved, tally, mut diagnostics } = applied;
     if !saved {
         diagnostics.push(rescue(&state, ui));
@@ -204,7 +211,7 @@ fn rescue(state: &State, ui: &Ui) -> Diagnostic {
         .hint(format!("before anything else, run `hectare state push {name}`"))
 }
 
-fn conclude(plan: &Plan, state: &State, tally: Tally, ui: &Ui) -> Outcome {
+fn conclude(plan: &Plan, state: &State, tally: Tally, ui: &Ui) -> Result {
     let Tally { added, changed, destroyed, imported, forgotten, invoked } = tally;
     let [imports, forgets, actions] =
         [(imported, "", " imported, "), (forgotten, ", ", " forgotten"), (invoked, " Actions: ", " invoked.")]
@@ -218,15 +225,15 @@ fn conclude(plan: &Plan, state: &State, tally: Tally, ui: &Ui) -> Outcome {
     };
     match ui.format {
         Format::Events => ui.write(|out| json::events::change_summary(operation, &message, &tally, out))?,
-        _ => ui.celebrate(&format!("\n{message}"))?,
+        _ => ui.say_success(&format!("\n{message}"))?,
     }
     show_outputs(state, ui)
 }
 
-fn show_outputs(state: &State, ui: &Ui) -> Outcome {
+fn show_outputs(state: &State, ui: &Ui) -> Result {
     match ui.format {
         Format::Events => ui.write(|out| json::events::outputs(state, out)),
         _ if state.outputs.is_empty() => Ok(()),
-        _ => ui.celebrate("\nOutputs:\n").and_then(|()| ui.print(&render::value::outputs(&state.outputs))),
+        _ => ui.say_success("\nOutputs:\n").and_then(|()| ui.print(&render::value::outputs(&state.outputs))),
     }
 }

@@ -6,29 +6,30 @@ use hectare_model::{Inputs, PlanOptions, State};
 use hectare_run::Evaluation;
 use hectare_value::Value;
 
-use super::Context;
-use crate::engine::{self, Runner};
-use crate::failure::{Outcome, cannot};
+use crate::context::Context;
+use crate::dispatch;
+use crate::embedded::Runner;
+use crate::failure::{Result, cannot};
 use crate::project::Project;
 use crate::{install, render};
 
 /// From a pipe, as in the peers, only the last value is printed, and the first error ends it.
-pub async fn console(context: Context<'_>) -> Outcome {
+pub async fn console(context: Context<'_>) -> Result {
     let ui = context.ui;
     let project = Project::load(context, Purpose::Run)?;
-    let store = engine::open(context, &project).await?.backend().store(&context.workdir.workspace)?;
+    let store = dispatch::open(context, &project).await?.backend().store(&context.workdir.workspace)?;
     let state = store.read().await?.unwrap_or_default();
     let providers = install::providers(context, Some(&project.config), &state)?;
     let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
-    let session = Session { context, runner: Runner::start(context)?, project, inputs, state };
+    let console = Console { context, runner: Runner::start(context)?, project, inputs, state };
     if !ui.stdin.is_terminal() {
-        let entries = std::iter::from_fn(|| session.next_entry(|_| Ok(())).transpose()).collect::<Outcome<_>>()?;
-        return session.evaluate(entries).await?.last().map_or(Ok(()), |last| ui.say(last));
+        let entries = std::iter::from_fn(|| console.next_entry(|_| Ok(())).transpose()).collect::<Result<_>>()?;
+        return console.evaluate(entries).await?.last().map_or(Ok(()), |last| ui.say(last));
     }
     loop {
-        let shown = match session.next_entry(|prompt| ui.print(prompt)) {
+        let shown = match console.next_entry(|prompt| ui.print(prompt)) {
             Ok(None) => return Ok(()),
-            Ok(Some(entry)) => session.evaluate(vec![entry]).await,
+            Ok(Some(entry)) => console.evaluate(vec![entry]).await,
             Err(failure) => Err(failure),
         };
         match shown {
@@ -38,7 +39,7 @@ pub async fn console(context: Context<'_>) -> Outcome {
     }
 }
 
-struct Session<'a> {
+struct Console<'a> {
     context: Context<'a>,
     runner: Runner,
     project: Project,
@@ -49,9 +50,9 @@ struct Session<'a> {
 /// An expression, and what to show of its value.
 type Entry = (Expr, fn(&Value) -> String);
 
-impl Session<'_> {
+impl Console<'_> {
     /// Reads lines until they make an expression, or a mistake that no further line could mend.
-    fn next_entry(&self, prompt: impl Fn(&str) -> Outcome) -> Outcome<Option<Entry>> {
+    fn next_entry(&self, prompt: impl Fn(&str) -> Result) -> Result<Option<Entry>> {
         let mut text = String::new();
         loop {
             prompt(if text.trim().is_empty() { "> " } else { "  " })?;
@@ -68,7 +69,7 @@ impl Session<'_> {
     }
 
     /// `type(…)` around a whole entry is the console's own function.
-    fn parse(&self, text: &str) -> Outcome<Entry> {
+    fn parse(&self, text: &str) -> Result<Entry> {
         let inner = text.trim().strip_prefix("type(").and_then(|rest| rest.strip_suffix(')'));
         let inner = inner.filter(|inner| parse_expression(inner, Default::default()).is_ok());
         let mut quotable = self.context.ui.quotable();
@@ -82,7 +83,7 @@ impl Session<'_> {
         Ok((parse_expression(inner.unwrap_or(text), file)?, show))
     }
 
-    async fn evaluate(&self, entries: Vec<Entry>) -> Outcome<Vec<String>> {
+    async fn evaluate(&self, entries: Vec<Entry>) -> Result<Vec<String>> {
         let (exprs, shows): (Vec<_>, Vec<_>) = entries.into_iter().unzip();
         let work = self.runner.run.evaluate(
             self.project.config.clone(),

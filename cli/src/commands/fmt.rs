@@ -6,21 +6,22 @@ use std::path::{Path, PathBuf};
 use hectare_lang::{Diagnostics, Sources, add_text};
 use similar::TextDiff;
 
-use super::Context;
-use crate::failure::{Failure, Outcome, cannot, read_file};
+use crate::context::Context;
+use crate::failure::{Failure, Result, cannot, read_file};
+use crate::flags;
 use crate::render::diagnostic::Quotable;
 
 const ENDINGS: [&str; 7] = [".tf", ".tofu", ".tfvars", ".tftest.hcl", ".tofutest.hcl", ".tfmock.hcl", ".tfquery.hcl"];
 const STDIN: &str = "-";
 
 /// As in the peers: 2 if a file could not be formatted, and with `-check` 3 if one differs.
-pub async fn fmt(context: Context<'_>) -> Outcome<u8> {
+pub async fn fmt(context: Context<'_>) -> Result<u8> {
     let Context { args, ui, .. } = context;
     let mut code = 0;
     let here = [".".to_string()];
     for target in if args.operands.is_empty() { &here[..] } else { &args.operands } {
-        let mut note = |outcome: Outcome<Verdict>| match outcome {
-            Ok(Verdict::Differs) if code == 0 && args.is_on("check") => code = 3,
+        let mut note = |result: Result<Verdict>| match result {
+            Ok(Verdict::Differs) if code == 0 && args.is_on(flags::CHECK) => code = 3,
             Ok(_) => {}
             Err(failure) => {
                 ui.report(failure.0);
@@ -40,7 +41,7 @@ enum Verdict {
     Differs,
 }
 
-fn files(target: &Path, context: Context) -> Outcome<Vec<PathBuf>> {
+fn files(target: &Path, context: Context) -> Result<Vec<PathBuf>> {
     let is_known = |path: &Path| ENDINGS.iter().any(|ending| path.to_string_lossy().ends_with(ending));
     if target == Path::new(STDIN) || !target.is_dir() && is_known(target) {
         return Ok(vec![target.into()]);
@@ -48,7 +49,7 @@ fn files(target: &Path, context: Context) -> Outcome<Vec<PathBuf>> {
     if target.is_file() {
         return Err(cannot("format", target, format!("only these files can be formatted: {}", ENDINGS.join(", "))));
     }
-    let depth = if context.args.is_on("recursive") { usize::MAX } else { 1 };
+    let depth = if context.args.is_on(flags::RECURSIVE) { usize::MAX } else { 1 };
     let walk = walkdir::WalkDir::new(target).min_depth(1).max_depth(depth).sort_by_file_name().into_iter();
     let mut paths = Vec::new();
     for entry in walk.filter_entry(|entry| !entry.file_name().to_string_lossy().starts_with('.')) {
@@ -60,7 +61,7 @@ fn files(target: &Path, context: Context) -> Outcome<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn format(path: &Path, Context { args, ui, .. }: Context) -> Outcome<Verdict> {
+fn format(path: &Path, Context { args, ui, .. }: Context) -> Result<Verdict> {
     let is_stdin = path == Path::new(STDIN);
     let name = if is_stdin { "<stdin>".into() } else { path.to_string_lossy() };
     let bytes = if is_stdin { ui.read_stdin()? } else { read_file(path)? };
@@ -71,20 +72,22 @@ fn format(path: &Path, Context { args, ui, .. }: Context) -> Outcome<Verdict> {
     let secret = sources.ids().filter(|_| name.ends_with(".tfvars")).collect();
     ui.quote_from(Quotable { sources, secret });
     let formatted = formatted.map_err(Failure)?;
-    if is_stdin && !args.is_on("check") && !args.is_on("diff") {
+    if is_stdin && !args.is_on(flags::CHECK) && !args.is_on(flags::DIFF) {
         ui.print(&formatted)?;
     }
     if formatted.as_bytes() == bytes {
         return Ok(Verdict::Same);
     }
-    if !is_stdin && !args.is_off("list") {
+    if !is_stdin && !args.is_off(flags::LIST) {
         ui.say(&name)?;
     }
-    if !is_stdin && !args.is_off("write") && !args.is_on("check") {
+    if !is_stdin && !args.is_off(flags::WRITE) && !args.is_on(flags::CHECK) {
         fs::write(path, &formatted).map_err(|error| cannot("write", path, error))?;
     }
-    if args.is_on("diff") {
-        let (original, old, new) = (String::from_utf8_lossy(&bytes), format!("old/{name}"), format!("new/{name}"));
+    if args.is_on(flags::DIFF) {
+        let original = String::from_utf8_lossy(&bytes);
+        let old = format!("old/{name}");
+        let new = format!("new/{name}");
         ui.print(&TextDiff::from_lines(&*original, &formatted).unified_diff().header(&old, &new).to_string())?;
     }
     Ok(Verdict::Differs)

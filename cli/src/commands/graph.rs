@@ -3,14 +3,14 @@
 use hectare_config::Purpose;
 use hectare_model::{ConfigResource, PlanOptions, State};
 
-use super::Context;
-use crate::engine::Runner;
-use crate::failure::Outcome;
+use crate::context::Context;
+use crate::embedded::Runner;
+use crate::failure::Result;
 use crate::install;
 use crate::project::Project;
 use crate::render::put;
 
-pub async fn graph(context: Context<'_>) -> Outcome {
+pub async fn graph(context: Context<'_>) -> Result {
     let mut project = Project::load(context, Purpose::Validate)?;
     project.variables.clear();
     let providers = install::providers(context, Some(&project.config), &State::default())?;

@@ -4,26 +4,28 @@ use hectare_config::Purpose;
 use hectare_model::{InstanceAddr, Intent, State};
 use hectare_value::Value;
 
-use super::Context;
 use super::plan::managed_instance;
 use super::state::save;
-use crate::engine::{self, locked};
-use crate::failure::{Outcome, failed};
+use crate::backend::locked;
+use crate::context::Context;
+use crate::dispatch;
+use crate::failure::{Result, failed};
+use crate::flags;
 use crate::json::value::Plain;
 use crate::project::Project;
 use crate::render::{self, counted, put};
 
-pub async fn import(context: Context<'_>) -> Outcome {
+pub async fn import(context: Context<'_>) -> Result {
     let operands = &context.args.operands;
     import_object(context, managed_instance(&operands[0], "import")?, &operands[1]).await
 }
 
-pub async fn recover(context: Context<'_>) -> Outcome {
+pub async fn recover(context: Context<'_>) -> Result {
     let args = context.args;
-    args.at_most_one(&["import", "absent", "json"])?;
-    let store = engine::store(context).await?;
+    args.at_most_one(&[&flags::IMPORT, &flags::ABSENT, &flags::JSON])?;
+    let store = dispatch::store(context).await?;
     let addr = args.operand(0).map(|text| managed_instance(text, "recover")).transpose()?;
-    match (addr, args.value("import"), args.is_on("absent")) {
+    match (addr, args.value(flags::IMPORT), args.is_on(flags::ABSENT)) {
         (None, None, false) => list(context, &store.read().await?.unwrap_or_default()),
         (Some(addr), Some(id), _) => {
             without_doubt(store.read().await?, &addr)?;
@@ -38,14 +40,14 @@ pub async fn recover(context: Context<'_>) -> Outcome {
     }
 }
 
-async fn import_object(context: Context<'_>, addr: InstanceAddr, id: &str) -> Outcome {
+async fn import_object(context: Context<'_>, addr: InstanceAddr, id: &str) -> Result {
     let project = Project::load_for_run(context, Purpose::Run).await?;
-    let diagnostics = engine::open(context, &project).await?.import(&project, addr.clone(), id.into()).await?;
+    let diagnostics = dispatch::open(context, &project).await?.import(&project, addr.clone(), id.into()).await?;
     context.ui.check(diagnostics)?;
-    context.ui.celebrate(&format!("\nImport successful! {addr} is now in the state."))
+    context.ui.say_success(&format!("\nImport successful! {addr} is now in the state."))
 }
 
-fn without_doubt(state: Option<State>, addr: &InstanceAddr) -> Outcome<State> {
+fn without_doubt(state: Option<State>, addr: &InstanceAddr) -> Result<State> {
     let mut state = state.unwrap_or_default();
     match state.doubts.remove(addr) {
         Some(_) => Ok(state),
@@ -53,10 +55,11 @@ fn without_doubt(state: Option<State>, addr: &InstanceAddr) -> Outcome<State> {
     }
 }
 
-fn list(context: Context, state: &State) -> Outcome {
-    if context.args.is_on("json") {
+fn list(context: Context, state: &State) -> Result {
+    if context.args.is_on(flags::JSON) {
         let entry = |(addr, intent): (&InstanceAddr, &Intent)| {
-            let (address, provider) = (addr.to_string().into(), intent.provider.to_string().into());
+            let address = addr.to_string().into();
+            let provider = intent.provider.to_string().into();
             let fields = [("address", address), ("provider", provider), ("sent", intent.sent.clone())];
             Plain(Value::object(fields.map(|(name, value)| (name.into(), value))))
         };

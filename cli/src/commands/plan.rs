@@ -9,82 +9,80 @@ use hectare_config::Purpose;
 use hectare_model::{Address, AddressError, Mode, Plan, PlanMode, PlanOptions, Refresh};
 use hectare_proto::planfile;
 
-use super::Context;
-use crate::args::Args;
-use crate::failure::{Outcome, cannot, failed, read_file, sentence};
+use crate::context::Context;
+use crate::executor::RunRequest;
+use crate::failure::{Result, cannot, failed, read_file, sentence};
+use crate::flags::{self, Args, List};
 use crate::project::Project;
 use crate::ui::{Format, Ui};
-use crate::{engine, json, render};
+use crate::{dispatch, json, render};
 
 /// The mark that the peers put on generated blocks.
 const GENERATED: &str = "# __generated__ by hectare";
 
-pub async fn plan(context: Context<'_>) -> Outcome<u8> {
+pub async fn plan(context: Context<'_>) -> Result<u8> {
     let Context { args, ui, .. } = context;
     let options = options(args)?;
-    refuse_existing(args.value("generate-config-out"))?;
+    refuse_existing(args.value(flags::GENERATE_CONFIG_OUT))?;
     let project = Project::load_for_run(context, Purpose::Run).await?;
     if options.mode != PlanMode::Destroy {
         project.require_files()?;
     }
-    let engine = engine::open(context, &project).await?;
-    if args.is_on("detach") {
-        ["out", "generate-config-out", "detailed-exitcode"]
-            .iter()
-            .try_for_each(|it| args.at_most_one(&["detach", it]))?;
-        return engine.detach(&project, engine::Work::Plan(options)).await.map(|()| 0);
+    let executor = dispatch::open(context, &project).await?;
+    if args.is_on(flags::DETACH) {
+        args.at_most_one(&[&flags::DETACH, &flags::OUT])?;
+        args.at_most_one(&[&flags::DETACH, &flags::GENERATE_CONFIG_OUT])?;
+        args.at_most_one(&[&flags::DETACH, &flags::DETAILED_EXITCODE])?;
+        return executor.detach(&project, RunRequest::Plan(options)).await.map(|()| 0);
     }
-    let (plan, diagnostics) = engine.plan(&project, options).await?;
+    let (plan, diagnostics) = executor.plan(&project, options).await?;
     let kept = keep(&plan, args);
     show(&plan, ui)?;
     let checked = ui.check(diagnostics);
     kept.and(checked)?;
-    if ui.format == Format::Text && !ui.is_automated() && plan.has_changes() {
+    if ui.format == Format::Text && !ui.is_automated && plan.has_changes() {
         ui.print(&(render::plan::rule(ui.colour) + &next_step(args)))?;
     }
-    let code = if args.is_on("detailed-exitcode") && plan.has_changes() { 2 } else { 0 };
+    let code = if args.is_on(flags::DETAILED_EXITCODE) && plan.has_changes() { 2 } else { 0 };
     context.discard((plan, project));
     Ok(code)
 }
 
-pub fn options(args: &Args) -> Outcome<PlanOptions> {
-    args.at_most_one(&["destroy", "refresh-only", "replace", "invoke"])?;
-    args.at_most_one(&["destroy", "refresh-only", "invoke", "generate-config-out"])?;
-    for excluding in ["exclude", "exclude-file"] {
-        args.at_most_one(&["target", "invoke", excluding])?;
-        args.at_most_one(&["target-file", "invoke", excluding])?;
+pub fn options(args: &Args) -> Result<PlanOptions> {
+    args.at_most_one(&[&flags::DESTROY, &flags::REFRESH_ONLY, &flags::REPLACE, &flags::INVOKE])?;
+    args.at_most_one(&[&flags::DESTROY, &flags::REFRESH_ONLY, &flags::INVOKE, &flags::GENERATE_CONFIG_OUT])?;
+    for excluding in [flags::EXCLUDE, flags::EXCLUDE_FILE] {
+        args.at_most_one(&[&flags::TARGET, &flags::INVOKE, &excluding])?;
+        args.at_most_one(&[&flags::TARGET_FILE, &flags::INVOKE, &excluding])?;
     }
-    let refresh = match args.value("refresh") {
-        Some("false") => Refresh::Skip,
-        Some("changed") => Refresh::Changed,
-        _ => Refresh::All,
-    };
-    if let Some(given) = args.value("refresh").filter(|_| args.is_on("refresh-only") && refresh != Refresh::All) {
+    let refresh = args.refresh(flags::REFRESH);
+    if args.is_on(flags::REFRESH_ONLY) && refresh != Refresh::All {
+        let given = if refresh == Refresh::Skip { "false" } else { "changed" };
         return Err(failed(
             "Incompatible options",
             format!("With -refresh={given}, -refresh-only would have nothing to do."),
         ));
     }
     let mode = match () {
-        () if args.is_on("destroy") => PlanMode::Destroy,
-        () if args.is_on("refresh-only") => PlanMode::RefreshOnly,
+        () if args.is_on(flags::DESTROY) => PlanMode::Destroy,
+        () if args.is_on(flags::REFRESH_ONLY) => PlanMode::RefreshOnly,
         () => PlanMode::Normal,
     };
-    let replace = args.values("replace").map(|text| managed_instance(text, "-replace"));
+    let replace = args.values(flags::REPLACE).map(|text| managed_instance(text, "-replace"));
     Ok(PlanOptions {
         mode,
         refresh,
-        targets: selection(args, "target")?,
-        excludes: selection(args, "exclude")?,
-        replace: replace.collect::<Outcome<_>>()?,
+        targets: selection(args, flags::TARGET, flags::TARGET_FILE)?,
+        excludes: selection(args, flags::EXCLUDE, flags::EXCLUDE_FILE)?,
+        replace: replace.collect::<Result<_>>()?,
         invoke: action(args)?,
-        allow_deferral: args.is_on("allow-deferral"),
-        generate_config: args.value("generate-config-out").is_some(),
+        allow_deferral: args.is_on(flags::ALLOW_DEFERRAL),
+        generate_config: args.value(flags::GENERATE_CONFIG_OUT).is_some(),
     })
 }
 
 /// A plan that failed before it came to any change has only its errors to show.
-pub fn show(plan: &Plan, ui: &Ui) -> Outcome {
+pub fn show(plan: &Plan, ui: &Ui) -> Result {
     ui.write(|out| match ui.format {
         Format::Events => json::events::plan(plan, out),
         _ if plan.errored && !plan.has_changes() => Ok(()),
@@ -92,11 +90,11 @@ pub fn show(plan: &Plan, ui: &Ui) -> Outcome {
     })
 }
 
-pub fn read(path: &str) -> Outcome<Plan> {
+pub fn read(path: &str) -> Result<Plan> {
     planfile::read(&read_file(path)?).map_err(|error| cannot("use the plan", path, error))
 }
 
-pub fn address<T: FromStr<Err = AddressError>>(text: &str, place: &str) -> Outcome<T> {
+pub fn address<T: FromStr<Err = AddressError>>(text: &str, place: &str) -> Result<T> {
     text.parse().map_err(|error| {
         let failure = failed(format!("Invalid address {text:?} for {place}"), sentence(error));
         let lost_quotes = text.contains('[') && !text.contains('"');
@@ -104,14 +102,14 @@ pub fn address<T: FromStr<Err = AddressError>>(text: &str, place: &str) -> Outco
     })
 }
 
-pub fn managed_instance(text: &str, place: &str) -> Outcome<hectare_model::InstanceAddr> {
+pub fn managed_instance(text: &str, place: &str) -> Result<hectare_model::InstanceAddr> {
     match address::<hectare_model::InstanceAddr>(text, place)? {
         addr if addr.resource.mode == Mode::Managed => Ok(addr),
         _ => Err(failed(format!("Invalid address {text:?} for {place}"), "A managed resource is needed here.")),
     }
 }
 
-pub fn refuse_existing(generated: Option<&str>) -> Outcome {
+pub fn refuse_existing(generated: Option<&str>) -> Result {
     match generated.filter(|path| fs::symlink_metadata(path).is_ok()) {
         Some(path) => Err(cannot("generate", path, "that file exists, and is never overwritten")),
         None => Ok(()),
@@ -119,7 +117,7 @@ pub fn refuse_existing(generated: Option<&str>) -> Outcome {
 }
 
 /// Each part has the id that it was imported by, if any.
-pub fn write_generated(path: &str, parts: &[(Option<&str>, String)]) -> Outcome {
+pub fn write_generated(path: &str, parts: &[(Option<&str>, String)]) -> Result {
     if parts.is_empty() {
         return Ok(());
     }
@@ -133,9 +131,10 @@ pub fn write_generated(path: &str, parts: &[(Option<&str>, String)]) -> Outcome 
     file.and_then(|mut file| file.write_all(text.as_bytes())).map_err(|error| cannot("write", path, error))
 }
 
-/// Also for a plan that failed: generated blocks often need mending, and tools look into failed plans.
-fn keep(plan: &Plan, args: &Args) -> Outcome {
-    if let Some(path) = args.value("generate-config-out") {
+/// Writes the plan and its generated blocks where the flags say, even if planning failed: generated blocks often need
+/// mending, and tools look into failed plans.
+fn keep(plan: &Plan, args: &Args) -> Result {
+    if let Some(path) = args.value(flags::GENERATE_CONFIG_OUT) {
         let generated = plan.changes.iter().filter_map(|change| {
             let import = change.import.as_ref()?;
             let id = if let hectare_model::ImportSource::Id(id) = &import.source { Some(id.as_str()) } else { None };
@@ -143,14 +142,14 @@ fn keep(plan: &Plan, args: &Args) -> Outcome {
         });
         write_generated(path, &generated.collect::<Vec<_>>())?;
     }
-    let Some(path) = args.value("out") else { return Ok(()) };
+    let Some(path) = args.value(flags::OUT) else { return Ok(()) };
     // A plan holds sensitive values in the clear.
     let file = || OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path);
     planfile::write(plan).and_then(|bytes| file()?.write_all(&bytes)).map_err(|error| cannot("write", path, error))
 }
 
 fn next_step(args: &Args) -> String {
-    match args.value("out") {
+    match args.value(flags::OUT) {
         Some(path) => format!(
             "\nSaved the plan to: {path}\n\nTo perform exactly these actions, run the following command to apply:\n    \
              hectare apply {}\n",
@@ -160,26 +159,27 @@ fn next_step(args: &Args) -> String {
     }
 }
 
-fn selection(args: &Args, flag: &str) -> Outcome<Vec<Address>> {
-    let place = format!("-{flag}");
-    let mut addresses = args.values(flag).map(|text| address(text, &place)).collect::<Outcome<Vec<_>>>()?;
-    for path in args.values(&format!("{flag}-file")) {
+/// The addresses that `flag` gives, and those in the files that `file_flag` names.
+fn selection(args: &Args, flag: List, file_flag: List) -> Result<Vec<Address>> {
+    let place = flag.to_string();
+    let mut addresses = args.values(flag).map(|text| address(text, &place)).collect::<Result<Vec<_>>>()?;
+    for path in args.values(file_flag) {
         let text = fs::read_to_string(path).map_err(|error| cannot("read", path, error))?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
         let known = addresses.len();
         for (number, line) in lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
-            addresses.push(address(line, &format!("{place}-file, on {path} line {number}"))?);
+            addresses.push(address(line, &format!("{}, on {path} line {number}", *file_flag))?);
         }
-        if flag == "target" && addresses.len() == known {
+        if *flag == *flags::TARGET && addresses.len() == known {
             return Err(cannot("use", path, "it names no address, and with no target everything would be planned"));
         }
     }
     Ok(addresses)
 }
 
-fn action(args: &Args) -> Outcome<Option<Address>> {
-    let given = args.values("invoke").map(|text| address(text, "-invoke")).collect::<Outcome<Vec<Address>>>()?;
+fn action(args: &Args) -> Result<Option<Address>> {
+    let given = args.values(flags::INVOKE).map(|text| address(text, "-invoke")).collect::<Result<Vec<Address>>>()?;
     match &given[..] {
         [] => Ok(None),
         [only] if only.resource.as_ref().is_some_and(|name| name.mode == Mode::Action) => Ok(Some(only.clone())),

@@ -6,14 +6,17 @@ use hectare_config::{Config, ModuleId, Purpose};
 use hectare_model::{Provider, ProviderRelease, State};
 
 use super::about::require_json;
-use super::{Context, plan};
-use crate::engine::{self, Runner};
-use crate::failure::{Outcome, failed};
+use super::plan;
+use crate::context::Context;
+use crate::dispatch;
+use crate::embedded::Runner;
+use crate::failure::{Result, failed};
+use crate::flags;
 use crate::project::Project;
 use crate::render::put;
 use crate::{install, json};
 
-pub async fn tree(context: Context<'_>) -> Outcome {
+pub async fn tree(context: Context<'_>) -> Result {
     let (project, state) = load(context).await?;
     let mut text = String::from("\nProviders required by configuration:\n.\n");
     branches(&project.config, 0, "", &mut text);
@@ -25,7 +28,7 @@ pub async fn tree(context: Context<'_>) -> Outcome {
     context.ui.say(&text)
 }
 
-pub async fn schema(context: Context<'_>) -> Outcome {
+pub async fn schema(context: Context<'_>) -> Result {
     require_json(context)?;
     let (project, state) = load(context).await?;
     let mut releases = install::providers(context, Some(&project.config), &state)?;
@@ -37,41 +40,42 @@ pub async fn schema(context: Context<'_>) -> Outcome {
     context.ui.print_json(&json::schemas::providers(&schemas))
 }
 
-pub async fn lock(context: Context<'_>) -> Outcome {
+pub async fn lock(context: Context<'_>) -> Result {
     let args = context.args;
-    args.at_most_one(&["fs-mirror", "net-mirror"])?;
+    args.at_most_one(&[&flags::FS_MIRROR, &flags::NET_MIRROR])?;
     let (project, state) = load(context).await?;
     let mut required = install::requirements(Some(&project.config), &state);
     let chosen =
-        args.operands.iter().map(|text| plan::address(text, "a provider")).collect::<Outcome<Vec<Provider>>>()?;
+        args.operands.iter().map(|text| plan::address(text, "a provider")).collect::<Result<Vec<Provider>>>()?;
     if let Some(stray) = chosen.iter().find(|provider| !required.contains_key(provider)) {
         return Err(failed("Invalid provider", format!("Neither the configuration nor the state needs {stray}.")));
     }
     required.retain(|provider, _| chosen.is_empty() || chosen.contains(provider));
     let installer = install::installer(context)?;
-    let installer = match (args.value("fs-mirror"), args.value("net-mirror")) {
+    let installer = match (args.value(flags::FS_MIRROR), args.value(flags::NET_MIRROR)) {
         (Some(folder), _) => installer.with_plugin_dirs(vec![folder.into()]),
         (_, Some(url)) => installer.with_network_mirror(url)?,
         _ => installer.with_registries(),
     };
     installer.lock(&install::project(context), &required, &platforms(context))?;
-    context.ui.celebrate("Success! The lock file is up to date.")
+    context.ui.say_success("Success! The lock file is up to date.")
 }
 
-pub async fn mirror(context: Context<'_>) -> Outcome {
+pub async fn mirror(context: Context<'_>) -> Result {
     let required = Project::load(context, Purpose::Validate)?.config.provider_requirements();
-    let (installer, folder) = (install::installer(context)?.with_registries(), Path::new(&context.args.operands[0]));
+    let installer = install::installer(context)?.with_registries();
+    let folder = Path::new(&context.args.operands[0]);
     Ok(installer.mirror(&install::project(context), &required, &platforms(context), folder)?)
 }
 
-async fn load(context: Context<'_>) -> Outcome<(Project, State)> {
+async fn load(context: Context<'_>) -> Result<(Project, State)> {
     let project = Project::load(context, Purpose::Validate)?;
-    let store = engine::open(context, &project).await?.backend().store(&context.workdir.workspace)?;
+    let store = dispatch::open(context, &project).await?.backend().store(&context.workdir.workspace)?;
     Ok((project, store.read().await?.unwrap_or_default()))
 }
 
 fn platforms(context: Context) -> Vec<String> {
-    context.args.values("platform").map(String::from).collect()
+    context.args.values(flags::PLATFORM).map(String::from).collect()
 }
 
 fn branches(config: &Config, id: ModuleId, margin: &str, text: &mut String) {

@@ -8,24 +8,27 @@ use hectare_lang::format;
 use hectare_model::{InstanceAddr, Key, Listed, Quoted};
 use hectare_value::Value;
 
-use super::{Context, plan};
-use crate::engine;
-use crate::failure::{Outcome, failed};
+use super::plan;
+use crate::context::Context;
+use crate::dispatch;
+use crate::failure::{Result, failed};
+use crate::flags;
 use crate::json::events::{self, Under};
 use crate::json::value::Plain;
 use crate::project::Project;
 use crate::render::put;
 use crate::ui::Format;
 
-pub async fn query(context: Context<'_>) -> Outcome {
+pub async fn query(context: Context<'_>) -> Result {
     let Context { args, ui, .. } = context;
-    plan::refuse_existing(args.value("generate-config-out"))?;
+    plan::refuse_existing(args.value(flags::QUERY_CONFIG_OUT))?;
     let project = Project::load_for_run(context, Purpose::Query).await?;
     if !project.config.root().module.resources.keys().any(|name| name.mode == hectare_model::Mode::List) {
         return Err(failed("No resources to query", "No .tfquery.hcl file here has a list block."));
     }
-    let (lists, mut diagnostics) = engine::open(context, &project).await?.query(&project).await?;
-    let (output, mut parts) = (args.value("generate-config-out"), Vec::new());
+    let (lists, mut diagnostics) = dispatch::open(context, &project).await?.query(&project).await?;
+    let output = args.value(flags::QUERY_CONFIG_OUT);
+    let mut parts = Vec::new();
     for instances in lists.chunk_by(|a, b| a.0.resource == b.0.resource) {
         for (instance, (addr, found)) in instances.iter().enumerate() {
             let wanted = found.iter().enumerate().filter(|_| output.is_some());
@@ -89,7 +92,8 @@ fn identity(value: &Value) -> String {
 
 /// The resource block and the import block.
 fn blocks(config: &Config, addr: &InstanceAddr, [list, position]: [usize; 2], listed: &Listed) -> [String; 2] {
-    let (type_name, name) = (&addr.resource.type_name, &addr.resource.name);
+    let type_name = &addr.resource.type_name;
+    let name = &addr.resource.name;
     let name = if addr.key == Key::None { format!("{name}_{position}") } else { format!("{name}_{list}_{position}") };
     let block = config.root().module.resources.get(&addr.resource);
     let provider = block.map(|block| format!("provider = {}\n", block.provider.name)).unwrap_or_default();

@@ -4,16 +4,17 @@ use hectare_config::Purpose;
 use hectare_lang::Diagnostics;
 use hectare_model::{PlanOptions, State};
 
-use super::Context;
-use crate::engine::Runner;
-use crate::failure::Outcome;
+use crate::context::Context;
+use crate::embedded::Runner;
+use crate::failure::Result;
+use crate::flags;
 use crate::project::{self, Project};
 use crate::{install, json};
 
-pub async fn validate(context: Context<'_>) -> Outcome<u8> {
+pub async fn validate(context: Context<'_>) -> Result<u8> {
     let ui = context.ui;
     let diagnostics = findings(context).await.unwrap_or_else(|failure| failure.0);
-    if context.args.is_on("json") {
+    if context.args.is_on(flags::JSON) {
         ui.print_indented_json(&json::diagnostic::validation(&diagnostics, &ui.quotable()))?;
         return Ok(diagnostics.has_errors().into());
     }
@@ -22,11 +23,11 @@ pub async fn validate(context: Context<'_>) -> Outcome<u8> {
         false => "\nSuccess! The configuration is valid, but there were some validation warnings as shown above.\n",
     };
     ui.check(diagnostics)?;
-    ui.celebrate(message).map(|()| 0)
+    ui.say_success(message).map(|()| 0)
 }
 
-async fn findings(context: Context<'_>) -> Outcome<Diagnostics> {
-    let purpose = if context.args.is_on("query") { Purpose::Query } else { Purpose::Validate };
+async fn findings(context: Context<'_>) -> Result<Diagnostics> {
+    let purpose = if context.args.is_on(flags::QUERY) { Purpose::Query } else { Purpose::Validate };
     let (mut project, mut diagnostics) = Project::read(context, purpose, project::given_variables(context)?)?;
     if diagnostics.has_errors() {
         return Ok(diagnostics);

@@ -6,27 +6,29 @@ use hectare_lang::Diagnostic;
 use hectare_model::{Mode, State};
 use hectare_store::Backend;
 
-use super::Context;
 use super::state::{read_state, save};
-use crate::engine::{self, locked};
-use crate::failure::{Outcome, failed};
-use crate::project::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
+use crate::backend::locked;
+use crate::context::Context;
+use crate::dispatch;
+use crate::failure::{Result, failed};
+use crate::flags;
 use crate::render::counted;
+use crate::workdir::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
 
-pub async fn list(context: Context<'_>) -> Outcome {
-    let names = engine::backend(context).await?.workspaces().await?;
+pub async fn list(context: Context<'_>) -> Result {
+    let names = dispatch::backend(context).await?.workspaces().await?;
     let line = |name: &String| format!("{} {name}\n", if *name == context.workdir.workspace { '*' } else { ' ' });
     context.ui.say(&names.iter().map(line).collect::<String>())
 }
 
-pub async fn show(context: Context<'_>) -> Outcome {
+pub async fn show(context: Context<'_>) -> Result {
     context.ui.say(&context.workdir.workspace)
 }
 
-pub async fn new(context: Context<'_>) -> Outcome {
+pub async fn new(context: Context<'_>) -> Result {
     let name = selectable(context)?;
-    let seed = context.args.value("state").map(|path| read_state(context, path)).transpose()?;
-    let backend = engine::backend(Context { args: &context.args.without("state"), ..context }).await?;
+    let seed = context.args.value(flags::SEED_STATE).map(|path| read_state(context, path)).transpose()?;
+    let backend = dispatch::backend(context).await?;
     if backend.workspaces().await?.iter().any(|existing| existing == name) {
         return Err(
             failed(format!("Workspace {name:?} already exists"), "").hint("`hectare workspace select` selects it")
@@ -38,24 +40,24 @@ pub async fn new(context: Context<'_>) -> Outcome {
         locked(context, &*store, "workspace-new", async |_| save(&*store, seed).await).await?;
     }
     context.workdir.select(name)?;
-    context.ui.celebrate(&format!("Created and switched to workspace {name:?}!"))
+    context.ui.say_success(&format!("Created and switched to workspace {name:?}!"))
 }
 
-pub async fn select(context: Context<'_>) -> Outcome {
+pub async fn select(context: Context<'_>) -> Result {
     let name = selectable(context)?;
-    let backend = engine::backend(context).await?;
+    let backend = dispatch::backend(context).await?;
     match require(&backend, name).await {
-        Err(_) if context.args.is_on("or-create") => return new(context).await,
+        Err(_) if context.args.is_on(flags::OR_CREATE) => return new(context).await,
         found => found?,
     }
     context.workdir.select(name)?;
-    context.ui.celebrate(&format!("Switched to workspace {name:?}."))
+    context.ui.say_success(&format!("Switched to workspace {name:?}."))
 }
 
-pub async fn delete(context: Context<'_>) -> Outcome {
+pub async fn delete(context: Context<'_>) -> Result {
     let name = context.args.operands[0].as_str();
     let refuse = |why: String| failed(format!("Cannot delete the workspace {name:?}"), why);
-    let backend = engine::backend(context).await?;
+    let backend = dispatch::backend(context).await?;
     require(&backend, name).await?;
     if name == DEFAULT_WORKSPACE {
         return Err(refuse("The default workspace always exists.".into()));
@@ -67,17 +69,17 @@ pub async fn delete(context: Context<'_>) -> Outcome {
         let state = state.unwrap_or_default();
         let managed = state.instances().filter(|(addr, ..)| addr.resource.mode == Mode::Managed).count();
         match managed + state.doubts.len() {
-            count if count == 0 || context.args.is_on("force") => Ok(()),
+            count if count == 0 || context.args.is_on(flags::FORCE) => Ok(()),
             count => Err(refuse(format!("Its state holds {}, which would be forgotten.", counted(count, "object")))
                 .hint("destroy them first, or use -force")),
         }
     };
     locked(context, &*backend.store(name)?, "workspace-delete", check_empty).await?;
     backend.delete_workspace(name).await?;
-    context.ui.celebrate(&format!("Deleted workspace {name:?}!"))
+    context.ui.say_success(&format!("Deleted workspace {name:?}!"))
 }
 
-fn selectable<'a>(context: Context<'a>) -> Outcome<&'a str> {
+fn selectable<'a>(context: Context<'a>) -> Result<&'a str> {
     let name = &context.args.operands[0];
     check_workspace_name(name)?;
     match Workdir::forced_workspace(context.environment).filter(|forced| forced != name) {
@@ -88,7 +90,7 @@ fn selectable<'a>(context: Context<'a>) -> Outcome<&'a str> {
     }
 }
 
-async fn require(backend: &Arc<dyn Backend>, name: &str) -> Outcome {
+async fn require(backend: &Arc<dyn Backend>, name: &str) -> Result {
     let names = backend.workspaces().await?;
     if names.iter().any(|existing| existing == name) {
         return Ok(());

@@ -3,28 +3,27 @@
 mod settings;
 pub mod sources;
 mod variables;
-mod workdir;
 
-use hectare_lang::functions::Phase;
-use hectare_run::EarlyHost;
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 
 use hectare_config::{Config, LoadOptions, ModuleReader, Purpose, SnapshotReader, VariableSource, is_config_file};
 use hectare_install::Modules;
+use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostics, Expr};
 use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, Variables};
+use hectare_run::EarlyHost;
 use hectare_value::Value;
 
 pub use self::variables::{
     automatic as automatic_variables, automatic_names as automatic_variable_files, given as given_variables,
 };
-pub use self::workdir::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
-use crate::commands::Context;
-use crate::failure::{Outcome, failed};
+use crate::context::Context;
+use crate::failure::{Result, failed};
 use crate::install;
 use crate::render::diagnostic::Quotable;
+use crate::workdir::Workdir;
 
 pub struct Project {
     pub config: Arc<Config>,
@@ -32,14 +31,14 @@ pub struct Project {
 }
 
 impl Project {
-    /// Installs the modules that are missing.
-    pub fn load(context: Context, purpose: Purpose) -> Outcome<Project> {
+    /// Loads the folder's configuration, and installs the modules that are missing.
+    pub fn load(context: Context, purpose: Purpose) -> Result<Project> {
         let (project, diagnostics) = Project::read(context, purpose, variables::given(context)?)?;
         context.ui.check(diagnostics).map(|()| project)
     }
 
-    /// Also asks for the variables that have no value, if it may.
-    pub async fn load_for_run(context: Context<'_>, purpose: Purpose) -> Outcome<Project> {
+    /// Loads as `load` does, and asks for the variables that have no value, if questions are allowed.
+    pub async fn load_for_run(context: Context<'_>, purpose: Purpose) -> Result<Project> {
         let mut given = variables::given(context)?;
         let (mut project, mut diagnostics) = Project::read(context, purpose, given.clone())?;
         if !diagnostics.has_errors() {
@@ -53,7 +52,7 @@ impl Project {
         context.ui.check(diagnostics).map(|()| project)
     }
 
-    pub fn read(context: Context, purpose: Purpose, given: Vec<VariableSource>) -> Outcome<(Project, Diagnostics)> {
+    pub fn read(context: Context, purpose: Purpose, given: Vec<VariableSource>) -> Result<(Project, Diagnostics)> {
         let installer = install::installer(context)?;
         let mut disk = Disk(installer.modules(&install::project(context), install::mode(context.args)));
         Ok(Project::from_reader(context, &mut disk, given, purpose))
@@ -64,7 +63,7 @@ impl Project {
         context: Context,
         helper: Option<(&str, Option<&str>)>,
         given: Vec<VariableSource>,
-    ) -> Outcome<(Config, Variables)> {
+    ) -> Result<(Config, Variables)> {
         let installer = install::installer(context)?;
         let mut disk = Disk(installer.modules(&install::project(context), install::mode(context.args)));
         let key = helper.map(|(source, _)| format!("test-{}", source.replace(|c: char| !c.is_alphanumeric(), "_")));
@@ -77,14 +76,14 @@ impl Project {
             }
         };
         let (project, diagnostics) =
-            Project::from_reader(context, &mut Elsewhere { disk, root, prefix }, given, Purpose::Validate);
+            Project::from_reader(context, &mut HelperRoot { disk, root, prefix }, given, Purpose::Validate);
         let config =
             Arc::into_inner(diagnostics.into_result(project.config)?).ok_or_else(crate::failure::Failure::default)?;
         Ok((config, project.variables))
     }
 
     /// The root module alone, for commands that only need to find the state. It may have mistakes elsewhere.
-    pub fn load_root(context: Context) -> Outcome<Project> {
+    pub fn load_root(context: Context) -> Result<Project> {
         if sources::are_recorded(context.workdir) {
             // The variables that choose modules may choose the backend too, so they must be those of `init`.
             let (project, _) = Project::read(context, Purpose::Validate, variables::given(context)?)?;
@@ -107,15 +106,15 @@ impl Project {
         Ok(project)
     }
 
-    /// Its warnings were shown when the plan was made.
-    pub fn of_plan(context: Context, plan: &Plan) -> Outcome<Project> {
+    /// Loads the configuration that a plan holds. Its warnings were shown when the plan was made.
+    pub fn of_plan(context: Context, plan: &Plan) -> Result<Project> {
         let given = vec![VariableSource::Values(variables::without_places(plan.inputs.variables.clone()))];
         let (project, diagnostics) = Project::from_plan(context, plan, given);
         Ok(diagnostics.into_result(project)?)
     }
 
-    /// With the ephemeral variables that the plan does not hold.
-    pub async fn of_plan_to_apply(context: Context<'_>, plan: &Plan) -> Outcome<Project> {
+    /// Loads as `of_plan` does, and adds the ephemeral variables, which a plan does not hold.
+    pub async fn of_plan_to_apply(context: Context<'_>, plan: &Plan) -> Result<Project> {
         let mut project = Project::of_plan(context, plan)?;
         let quotable = context.ui.quotable();
         project.variables.extend(variables::given_again(context, plan, &project).await?);
@@ -124,7 +123,7 @@ impl Project {
     }
 
     /// Refuses a folder with no configuration, where a plan would destroy everything.
-    pub fn require_files(&self) -> Outcome {
+    pub fn require_files(&self) -> Result {
         let files = self.config.snapshot.folders.get(".").into_iter().flat_map(|files| files.keys());
         if files.filter(|name| !name.ends_with(".hcl")).count() > 0 {
             return Ok(());
@@ -201,13 +200,13 @@ impl ModuleReader for Disk<'_> {
 }
 
 /// A root module in another folder, whose calls are installed apart from the working directory's.
-struct Elsewhere<'a> {
+struct HelperRoot<'a> {
     disk: Disk<'a>,
     root: String,
     prefix: ModulePath,
 }
 
-impl ModuleReader for Elsewhere<'_> {
+impl ModuleReader for HelperRoot<'_> {
     fn root(&self) -> String {
         self.root.clone()
     }

@@ -7,7 +7,7 @@ use std::{env, fs};
 use hectare_cluster::tree::{repository_of, terragrunt_unit_of};
 use hectare_config::SETTINGS_FILE;
 
-/// Adds them to the files of the working directory, under names such as `../hectare.hcl`.
+/// Adds the inherited settings files to those of the working directory, under names such as `../hectare.hcl`.
 pub fn add_inherited(files: &mut BTreeMap<String, Vec<u8>>) -> Result<(), String> {
     let root = env::current_dir().map_err(|error| error.to_string())?;
     let unit = terragrunt_unit_of(&root);

@@ -7,13 +7,13 @@ use std::fs;
 use hectare_config::{Config, ModuleCall, ModuleNode};
 use hectare_lang::{Diagnostic, Diagnostics};
 
-use super::Workdir;
-use crate::failure::Outcome;
+use crate::failure::Result;
+use crate::workdir::Workdir;
 
-/// In the data folder: the folder of each such module, by its address.
+/// This file of the data folder maps each such module's address to its folder.
 const RECORD_FILE: &str = "computed-modules.json";
 
-pub fn record(config: &Config, workdir: &Workdir) -> Outcome {
+pub fn record(config: &Config, workdir: &Workdir) -> Result {
     let folders: BTreeMap<_, _> = computed(config).map(|(node, _)| (node.path.to_string(), &node.directory)).collect();
     if folders.is_empty() && !are_recorded(workdir) {
         return Ok(());

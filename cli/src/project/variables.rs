@@ -7,13 +7,13 @@ use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{InputValue, Plan, Variables};
 
 use super::Project;
-use crate::args::Args;
-use crate::commands::Context;
-use crate::failure::{Outcome, cannot, failed, read_file};
+use crate::context::Context;
+use crate::failure::{Result, cannot, failed, read_file};
+use crate::flags::{self, Args, Flag};
 use crate::ui::{Echo, Ui};
 
-/// In rising precedence.
-pub fn given(context: Context) -> Outcome<Vec<VariableSource>> {
+/// The sources of the root module's variables, in rising precedence.
+pub fn given(context: Context) -> Result<Vec<VariableSource>> {
     Ok([ambient(context)?, from_flags(context.args)?].concat())
 }
 
@@ -25,17 +25,17 @@ pub fn file_names(given: &[VariableSource]) -> Vec<String> {
     given.iter().filter_map(name).collect()
 }
 
-pub async fn ask_for_missing(project: &Project, ui: &Ui) -> Outcome<Vec<VariableSource>> {
+pub async fn ask_for_missing(project: &Project, ui: &Ui) -> Result<Vec<VariableSource>> {
     let declared = project.config.root().module.variables.values();
     let missing = declared.filter(|it| it.default.is_none() && !project.variables.contains_key(&it.name));
     ask(missing.map(|variable| &**variable), ui).await
 }
 
 /// The ephemeral variables for the apply of a saved plan. A flag may repeat any other value, but not change it.
-pub async fn given_again(context: Context<'_>, plan: &Plan, planned: &Project) -> Outcome<Variables> {
+pub async fn given_again(context: Context<'_>, plan: &Plan, planned: &Project) -> Result<Variables> {
     let declared = &planned.config.root().module.variables;
     let is_ephemeral = |name: &str| declared.get(name).is_some_and(|variable| variable.ephemeral);
-    let read = |given: Vec<VariableSource>| -> Outcome<Variables> {
+    let read = |given: Vec<VariableSource>| -> Result<Variables> {
         if given.is_empty() {
             return Ok(Variables::new());
         }
@@ -63,13 +63,13 @@ pub async fn given_again(context: Context<'_>, plan: &Plan, planned: &Project) -
     Ok(complaints.collect::<Diagnostics>().into_result(values)?)
 }
 
-/// Their places lie in files that the configuration's sources do not hold.
+/// Drops the variables' spans, which point into files that the configuration's sources do not hold.
 pub fn without_places(mut variables: Variables) -> Variables {
     variables.values_mut().for_each(|input| input.span = None);
     variables
 }
 
-fn check_unchanged(variable: &Variable, input: &InputValue, planned: &Project) -> Outcome {
+fn check_unchanged(variable: &Variable, input: &InputValue, planned: &Project) -> Result {
     let settled = |input: Option<&InputValue>| variable.final_value(input.map(|input| input.value.clone())).ok();
     if settled(Some(input)) == settled(planned.variables.get(&variable.name)) {
         return Ok(());
@@ -78,7 +78,7 @@ fn check_unchanged(variable: &Variable, input: &InputValue, planned: &Project) -
     Err(failed("Cannot change a variable when applying a saved plan", detail).hint("make a new plan"))
 }
 
-async fn ask(variables: impl Iterator<Item = &Variable>, ui: &Ui) -> Outcome<Vec<VariableSource>> {
+async fn ask(variables: impl Iterator<Item = &Variable>, ui: &Ui) -> Result<Vec<VariableSource>> {
     let mut answers = Vec::new();
     for variable in variables.filter(|_| ui.may_ask()) {
         let echo = if variable.sensitive || variable.ephemeral { Echo::Hidden } else { Echo::Shown };
@@ -89,7 +89,7 @@ async fn ask(variables: impl Iterator<Item = &Variable>, ui: &Ui) -> Outcome<Vec
     Ok(answers)
 }
 
-fn ambient(context: Context) -> Outcome<Vec<VariableSource>> {
+fn ambient(context: Context) -> Result<Vec<VariableSource>> {
     let mut given = Vec::new();
     for (name, text) in context.environment.all() {
         let Some(name) = name.to_str().and_then(|name| name.strip_prefix("TF_VAR_")) else { continue };
@@ -101,7 +101,7 @@ fn ambient(context: Context) -> Outcome<Vec<VariableSource>> {
 }
 
 /// The files of a folder that are read without being named.
-pub fn automatic(folder: &str) -> Outcome<Vec<VariableSource>> {
+pub fn automatic(folder: &str) -> Result<Vec<VariableSource>> {
     let read = |name: String| {
         let name = if folder == "." { name } else { format!("{folder}/{name}") };
         Ok(VariableSource::File { bytes: read_file(&name)?, name })
@@ -109,18 +109,20 @@ pub fn automatic(folder: &str) -> Outcome<Vec<VariableSource>> {
     automatic_names(folder)?.into_iter().map(read).collect()
 }
 
-pub fn automatic_names(folder: &str) -> Outcome<Vec<String>> {
+pub fn automatic_names(folder: &str) -> Result<Vec<String>> {
     let entries = fs::read_dir(folder).map_err(|error| cannot("list the folder", folder, error))?;
     Ok(automatic_variable_files(entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok())))
 }
 
-fn from_flags(args: &Args) -> Outcome<Vec<VariableSource>> {
-    let source = |(flag, value): (&str, &str)| match (flag, value.split_once('=')) {
-        ("var", Some((name, text))) => Some(Ok(VariableSource::Flag { name: name.into(), text: text.into() })),
+fn from_flags(args: &Args) -> Result<Vec<VariableSource>> {
+    let source = |(flag, value): (Flag, &str)| match value.split_once('=') {
+        _ if flag == *flags::VAR_FILE => {
+            Some(read_file(value).map(|bytes| VariableSource::File { name: value.into(), bytes }))
+        }
+        _ if flag != *flags::VAR => None,
+        Some((name, text)) => Some(Ok(VariableSource::Flag { name: name.into(), text: text.into() })),
         // What was given may be a secret whose name was forgotten.
-        ("var", None) => Some(Err(failed("Invalid -var option", "It must have the form -var=NAME=VALUE."))),
-        ("var-file", _) => Some(read_file(value).map(|bytes| VariableSource::File { name: value.into(), bytes })),
-        _ => None,
+        None => Some(Err(failed("Invalid -var option", "It must have the form -var=NAME=VALUE."))),
     };
     args.in_order().filter_map(source).collect()
 }

@@ -23,7 +23,7 @@ const WRAP_ON: &str = "\x1b[?7h";
 
 pub struct Bar {
     colour: Colour,
-    /// Oldest first. Empty between stages.
+    /// The recent reports of progress, oldest first. There are none between stages.
     recent: VecDeque<Headway>,
     heard_at: Instant,
     drawn_rows: usize,
@@ -49,7 +49,7 @@ impl Bar {
         self.heard_at = now;
     }
 
-    /// What to print to take it off the screen.
+    /// What to print to take the bar off the screen.
     pub fn erase(&mut self) -> String {
         match std::mem::take(&mut self.drawn_rows) {
             0 => String::new(),
@@ -65,7 +65,8 @@ impl Bar {
         running.truncate(SLOWEST.min(rows().saturating_sub(2)));
         let _ = writeln!(out, "{WRAP_OFF}{headline}");
         for (age, step) in &running {
-            let (age, doing) = (Seconds(*age).to_string(), doing(&step.activity));
+            let age = Seconds(*age).to_string();
+            let doing = doing(&step.activity);
             let _ = writeln!(out, "{} {}", self.colour.paint(GREY, format_args!("{age:>8} {doing}")), step.addr);
         }
         let _ = write!(out, "{WRAP_ON}");
@@ -73,19 +74,25 @@ impl Bar {
     }
 
     fn headline(&self, now: Instant) -> Option<String> {
-        let (first, last) = (self.recent.front()?, self.recent.back().filter(|last| is_large(last))?);
+        let first = self.recent.front()?;
+        let last = self.recent.back().filter(|last| is_large(last))?;
         let elapsed = last.elapsed + (now - self.heard_at);
-        let (advanced, during) = (last.done.saturating_sub(first.done), elapsed.saturating_sub(first.elapsed));
+        let advanced = last.done.saturating_sub(first.done);
+        let during = elapsed.saturating_sub(first.elapsed);
         let name = self.colour.paint(BOLD, if last.stage == Stage::Plan { "Planning" } else { "Applying" });
-        let (done, rate) = (Count(last.done), rate(advanced, during));
+        let done = Count(last.done);
+        let rate = rate(advanced, during);
         let Some(total) = last.total else {
             return Some(format!("{name} {done} objects  {rate}  {} so far", Seconds(elapsed)));
         };
-        let full = (last.done * CELLS / total.max(1)).min(CELLS) as usize;
-        let (full, empty) = ("█".repeat(full), "░".repeat(CELLS as usize - full));
+        let full_cells = (last.done * CELLS / total.max(1)).min(CELLS) as usize;
+        let full = "█".repeat(full_cells);
+        let empty = "░".repeat(CELLS as usize - full_cells);
         let left = during.as_secs_f64() * total.saturating_sub(last.done) as f64 / advanced as f64;
         let left = Duration::try_from_secs_f64(left.ceil()).map(|left| format!("  {} left", Seconds(left)));
-        let (full, total, left) = (self.colour.paint(GREEN, full), Count(total), left.unwrap_or_default());
+        let full = self.colour.paint(GREEN, full);
+        let total = Count(total);
+        let left = left.unwrap_or_default();
         Some(format!("{name} {full}{empty} {done}/{total}  {rate}{left}"))
     }
 }
@@ -95,7 +102,7 @@ pub fn is_large(headway: &Headway) -> bool {
 }
 
 /// What takes the bar's place when its stage is over.
-pub fn last_word(Headway { stage, done, elapsed, .. }: Headway) -> String {
+pub fn stage_summary(Headway { stage, done, elapsed, .. }: Headway) -> String {
     let (verb, noun) = if stage == Stage::Plan { ("Planned", "objects") } else { ("Ran", "changes") };
     format!("{verb} {} {noun} in {} ({}).\n", Count(done), Lapse(elapsed), rate(done, elapsed))
 }
@@ -120,9 +127,12 @@ mod tests {
 
     #[test]
     fn the_time_left_follows_the_recent_rate() {
-        let (mut bar, now) = (Bar::new(Colour::Off), Instant::now());
+        let mut bar = Bar::new(Colour::Off);
+        let now = Instant::now();
         for (seconds, done) in [(0, 0), (100, 1000), (110, 3000), (120, 5000)] {
-            let (started_at, elapsed, total) = (Duration::ZERO, Duration::from_secs(seconds), Some(20_000));
+            let started_at = Duration::ZERO;
+            let elapsed = Duration::from_secs(seconds);
+            let total = Some(20_000);
             bar.advance(Headway { stage: Stage::Apply, started_at, elapsed, done, total, is_over: false }, now);
         }
         assert_eq!(bar.headline(now).unwrap(), "Applying █████░░░░░░░░░░░░░░░ 5,000/20,000  200/s  1m15s left");

@@ -13,9 +13,8 @@ use serde::Serialize;
 
 use self::progress::{Extras, Progress};
 pub use self::prompt::Echo;
-use crate::args::Args;
-use crate::commands::JsonOutput;
-use crate::failure::{Failure, Outcome, cannot, of_output};
+use crate::failure::{Failure, Result, cannot, of_output};
+use crate::flags::{self, Args};
 use crate::interrupt::Signals;
 use crate::json;
 use crate::process::{Environment, Input, Output, Streams};
@@ -34,7 +33,8 @@ pub struct Ui {
     pub stderr: Output,
     /// Stdout is a terminal that can move its cursor.
     is_screen: bool,
-    is_automated: bool,
+    /// `TF_IN_AUTOMATION` is set.
+    pub is_automated: bool,
     error_colour: Colour,
     compact_warnings: bool,
     may_ask: bool,
@@ -52,6 +52,13 @@ pub enum Format {
     Data,
     /// One JSON event a line, diagnostics too.
     Events,
+}
+
+/// Whether a command tells of its work as it goes, or prints one result.
+#[derive(Clone, Copy)]
+pub enum JsonOutput {
+    Stream,
+    Document,
 }
 
 impl Ui {
@@ -80,46 +87,43 @@ impl Ui {
         }
     }
 
-    pub fn configure(&mut self, json: JsonOutput, args: &Args) -> Outcome {
-        if args.is_on("no-color") {
-            (self.colour, self.error_colour) = (Colour::Off, Colour::Off);
+    pub fn configure(&mut self, json: JsonOutput, args: &Args) -> Result {
+        if args.is_on(flags::NO_COLOR) {
+            self.colour = Colour::Off;
+            self.error_colour = Colour::Off;
         }
-        self.compact_warnings = args.is_on("compact-warnings");
-        self.may_ask &= !args.is_off("input") && !args.is_on("json");
-        self.asks_on_stderr = args.is_on("detach");
+        self.compact_warnings = args.is_on(flags::COMPACT_WARNINGS);
+        self.may_ask &= !args.is_off(flags::INPUT) && !args.is_on(flags::JSON);
+        self.asks_on_stderr = args.is_on(flags::DETACH);
         self.format = match json {
-            JsonOutput::Stream if args.is_on("json") => Format::Events,
+            JsonOutput::Stream if args.is_on(flags::JSON) => Format::Events,
             // Stdout is for the run's id.
-            JsonOutput::Stream if args.is_on("detach") => Format::Data,
+            JsonOutput::Stream if args.is_on(flags::DETACH) => Format::Data,
             JsonOutput::Stream => Format::Text,
             JsonOutput::Document => Format::Data,
         };
-        let bar = self.format == Format::Text && self.is_screen && !self.is_automated();
-        self.extras.set(Extras { bar, timeline: args.value("report").is_some() });
+        let bar = self.format == Format::Text && self.is_screen && !self.is_automated;
+        self.extras.set(Extras { bar, timeline: args.value(flags::REPORT).is_some() });
         if self.format == Format::Events { self.write(json::events::version) } else { Ok(()) }
     }
 
-    pub fn is_automated(&self) -> bool {
-        self.is_automated
-    }
-
-    pub fn read_stdin(&self) -> Outcome<Vec<u8>> {
+    pub fn read_stdin(&self) -> Result<Vec<u8>> {
         self.stdin.read_to_end().map_err(|error| cannot("read", "stdin", error))
     }
 
     /// Writes to stdout, after all progress so far.
-    pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Outcome {
+    pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
         self.progress.get().inspect(|progress| progress.catch_up());
         let mut out = BufWriter::with_capacity(1 << 16, self.stdout.lock());
         of_output(write(&mut out).and_then(|()| out.flush()))
     }
 
-    pub fn print(&self, text: &str) -> Outcome {
+    pub fn print(&self, text: &str) -> Result {
         self.write(|out| out.write_all(text.as_bytes()))
     }
 
     /// A line for people, which is a `log` event in the stream.
-    pub fn say(&self, message: &str) -> Outcome {
+    pub fn say(&self, message: &str) -> Result {
         self.write(|out| match self.format {
             Format::Events => json::events::log(message.trim(), out),
             Format::Text | Format::Data => writeln!(out, "{message}"),
@@ -132,12 +136,12 @@ impl Ui {
         let _ = self.write(|_| writeln!(self.stderr.lock(), "{message}"));
     }
 
-    pub fn celebrate(&self, message: &str) -> Outcome {
+    pub fn say_success(&self, message: &str) -> Result {
         let colour = if self.format == Format::Events { Colour::Off } else { self.colour };
         self.say(&colour.paint(GREEN.bold(), message).to_string())
     }
 
-    pub fn print_json(&self, document: &impl Serialize) -> Outcome {
+    pub fn print_json(&self, document: &impl Serialize) -> Result {
         self.write(|out| {
             // A concrete buffer, as the many small writes are slow through `dyn`.
             let mut out = BufWriter::with_capacity(1 << 16, out);
@@ -146,7 +150,7 @@ impl Ui {
         })
     }
 
-    pub fn print_indented_json(&self, document: &impl Serialize) -> Outcome {
+    pub fn print_indented_json(&self, document: &impl Serialize) -> Result {
         self.write(|out| {
             serde_json::to_writer_pretty(&mut *out, document).map_err(Into::into).and_then(|()| writeln!(out))
         })
@@ -160,12 +164,12 @@ impl Ui {
             .sink()
     }
 
-    /// However large the run. Call it before `events`.
+    /// Prints a line for each step, and no bar, however large the run is. This must come before `events`.
     pub fn show_every_step(&self) {
         self.extras.set(Extras { bar: false, ..self.extras.get() });
     }
 
-    /// Of all runs so far, under `-report`.
+    /// The timeline of all runs so far. It is kept only under `-report`.
     pub fn take_timeline(&self) -> Timeline {
         self.progress.get().map(Progress::take_timeline).unwrap_or_default()
     }
@@ -180,13 +184,13 @@ impl Ui {
     }
 
     /// Shows the diagnostics, and fails if one is an error.
-    pub fn check(&self, diagnostics: Diagnostics) -> Outcome {
-        let outcome = if diagnostics.has_errors() { Err(Failure::default()) } else { Ok(()) };
+    pub fn check(&self, diagnostics: Diagnostics) -> Result {
+        let result = if diagnostics.has_errors() { Err(Failure::default()) } else { Ok(()) };
         self.report(diagnostics);
-        outcome
+        result
     }
 
-    /// Warnings first, so that the errors end the output.
+    /// Shows the diagnostics with the warnings first, so that the errors end the output.
     pub fn report(&self, mut diagnostics: Diagnostics) {
         diagnostics.sort_by_key(Diagnostic::is_error);
         let quotable = self.quotable.borrow();

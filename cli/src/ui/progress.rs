@@ -25,7 +25,7 @@ pub struct Progress(SyncSender<Message>);
 
 enum Message {
     Events(Vec<Event>),
-    /// Dropped once all that came before it is printed.
+    /// The sender is dropped once all earlier messages are printed.
     CatchUp(SyncSender<()>),
     TakeTimeline(SyncSender<Timeline>),
 }
@@ -49,7 +49,7 @@ impl Progress {
         Box::new(move |events| drop(sender.send(Message::Events(events))))
     }
 
-    /// Also takes the bar away, until the next tick.
+    /// Waits until all events so far are printed, and takes the bar away until the next tick.
     pub fn catch_up(&self) {
         self.ask(Message::CatchUp);
     }
@@ -82,8 +82,8 @@ struct Running {
 
 impl Reporter {
     fn new(format: Format, colour: Colour, extras: Extras) -> Reporter {
-        let (bar, timeline) =
-            (extras.bar.then(|| Bar::new(colour)), (extras.bar || extras.timeline).then(Timeline::default));
+        let bar = extras.bar.then(|| Bar::new(colour));
+        let timeline = (extras.bar || extras.timeline).then(Timeline::default);
         Reporter { format, colour, running: BTreeMap::new(), pending: Vec::new(), bar, timeline }
     }
 
@@ -157,7 +157,7 @@ impl Reporter {
         let Some((bar, timeline)) = self.bar.as_mut().zip(self.timeline.as_ref()) else { return };
         bar.advance(headway, now);
         if headway.is_over && bar::is_large(&headway) {
-            self.pending.extend(bar::last_word(headway).bytes());
+            self.pending.extend(bar::stage_summary(headway).bytes());
             if headway.stage == Stage::Apply {
                 self.pending.extend(timeline.where_time_went(self.colour).bytes());
             }
@@ -168,7 +168,7 @@ impl Reporter {
         self.bar.as_ref().is_some_and(Bar::is_shown)
     }
 
-    /// Before the lines that are pending, which take its place.
+    /// Erases the bar ahead of the pending lines, which take its place.
     fn erase_bar(&mut self) {
         if let Some(bar) = &mut self.bar {
             self.pending.splice(0..0, bar.erase().bytes());
@@ -229,7 +229,9 @@ mod tests {
             started_at: Duration::ZERO,
             after: None,
         };
-        let (format, colour, start) = (Format::Text, Colour::Off, Instant::now());
+        let format = Format::Text;
+        let colour = Colour::Off;
+        let start = Instant::now();
         let mut reporter = Reporter::new(format, colour, Extras::default());
         reporter.absorb(Event::Started(step.clone()), start);
         [9, 10, 11, 21].into_iter().for_each(|seconds| reporter.remind(start + Duration::from_secs(seconds)));

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use rustix::termios::{self, LocalModes, OptionalActions};
 
 use super::Ui;
-use crate::failure::{Outcome, failed};
+use crate::failure::{Result, failed};
+use crate::flags::Switch;
 use crate::render::BOLD;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,19 +21,20 @@ impl Ui {
     }
 
     /// Only `yes` agrees. `flag` is the one that would have spared the question.
-    pub async fn confirm(&self, question: &str, explanation: &str, flag: &str) -> Outcome<bool> {
+    pub async fn confirm(&self, question: &str, explanation: &str, flag: Switch) -> Result<bool> {
         if !self.may_ask {
             let detail = format!("Input is disabled, and this needs an answer: {question}");
-            return Err(failed("Cannot ask for approval", detail).hint(format!("{flag} asks nobody")));
+            return Err(failed("Cannot ask for approval", detail).hint(format!("{} asks nobody", *flag)));
         }
         let explanation = format!("{explanation}\nOnly 'yes' will be accepted to confirm.");
         Ok(self.ask(question, &explanation, Echo::Shown).await?.is_some_and(|answer| answer.trim() == "yes"))
     }
 
-    /// None at the end of the input. The caller has checked `may_ask`.
-    pub async fn ask(&self, question: &str, explanation: &str, echo: Echo) -> Outcome<Option<String>> {
+    /// Gives the user's answer, or none at the end of the input. The caller has checked `may_ask`.
+    pub async fn ask(&self, question: &str, explanation: &str, echo: Echo) -> Result<Option<String>> {
         let explanation: String = explanation.lines().map(|line| format!("  {line}\n")).collect();
-        let (question, request) = (self.colour.paint(BOLD, question), self.colour.paint(BOLD, "Enter a value:"));
+        let question = self.colour.paint(BOLD, question);
+        let request = self.colour.paint(BOLD, "Enter a value:");
         let gap = if explanation.is_empty() { "" } else { "\n" };
         self.prompt(&format!("\n{question}\n{explanation}{gap}  {request} "))?;
         let answer = read_line(self, echo).await;
@@ -40,7 +42,7 @@ impl Ui {
         answer
     }
 
-    fn prompt(&self, text: &str) -> Outcome {
+    fn prompt(&self, text: &str) -> Result {
         if self.asks_on_stderr {
             self.write(|_| self.stderr.lock().write_all(text.as_bytes()))
         } else {
@@ -49,7 +51,7 @@ impl Ui {
     }
 }
 
-async fn read_line(ui: &Ui, echo: Echo) -> Outcome<Option<String>> {
+async fn read_line(ui: &Ui, echo: Echo) -> Result<Option<String>> {
     let usual =
         (echo == Echo::Hidden && ui.stdin.is_terminal()).then(|| termios::tcgetattr(io::stdin()).ok()).flatten();
     let set = |settings| termios::tcsetattr(io::stdin(), OptionalActions::Now, &settings);

@@ -1,0 +1,44 @@
+//! `tokens`: who may do what on a cluster.
+
+use hectare_cluster::json;
+use hectare_proto::cluster::{Empty, Grant, Role, TokenInfo, TokenRef};
+use serde_json::json;
+
+use super::table::table;
+use crate::cluster::Client;
+use crate::context::Context;
+use crate::failure::Result;
+use crate::flags::{self, invalid_value};
+
+pub async fn create(context: Context<'_>) -> Result {
+    let Context { args, ui, .. } = context;
+    let role = args.value(flags::ROLE).unwrap_or_default();
+    let known = Role::from_str_name(&format!("ROLE_{}", role.to_uppercase()));
+    let role = known.ok_or_else(|| invalid_value(&flags::ROLE, role, "read, plan, apply, admin or worker"))?.into();
+    let patterns = |flag| args.values(flag).flat_map(|given| given.split(',')).map(String::from).collect();
+    let grant =
+        Grant { name: args.operands[0].clone(), role, states: patterns(flags::STATES), pools: patterns(flags::POOLS) };
+    let token = Client::connect(context).await?.connection.coordinator().create_token(grant).await?.into_inner();
+    ui.print(&format!("{}\n", token.secret))
+}
+
+pub async fn list(context: Context<'_>) -> Result {
+    let listed = Client::connect(context).await?.connection.coordinator().list_tokens(Empty {}).await?.into_inner();
+    let row = |TokenInfo { grant, created_by, created_at }| {
+        let grant: Grant = grant.unwrap_or_default();
+        let role = grant.role().word();
+        let created_at = json::time(created_at);
+        json!({"name": grant.name, "role": role, "states": grant.states, "pools": grant.pools, "created_by": created_by, "created_at": created_at})
+    };
+    table(
+        context,
+        &["name", "role", "states", "pools", "created_by", "created_at"],
+        listed.tokens.into_iter().map(row).collect(),
+    )
+}
+
+pub async fn revoke(context: Context<'_>) -> Result {
+    let token = TokenRef { name: context.args.operands[0].clone() };
+    Client::connect(context).await?.connection.coordinator().revoke_token(token).await?;
+    context.ui.say("Revoked.")
+}
