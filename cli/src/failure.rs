@@ -68,7 +68,9 @@ impl From<StoreError> for Failure {
             StoreError::Locked(_) => "Error acquiring the state lock",
             StoreError::Unreadable(_) => "Unreadable state",
             StoreError::Unavailable(_) => "The state's storage failed",
-            StoreError::Refused(_) => "The state's storage refused the request",
+            StoreError::Fenced(_) | StoreError::NoRoom(_) | StoreError::Forbidden { .. } | StoreError::Refused(_) => {
+                "The state's storage refused the request"
+            }
         };
         failed(summary, sentence(error))
     }

@@ -8,24 +8,32 @@ use crate::context::Context;
 use crate::failure::{Result, failed};
 use crate::flags;
 
-/// Does `work` under the lock, unless `-lock=false` says otherwise, with the state as it is then.
+/// Does `work` under the lock, with the state as it is then.
 pub async fn locked<T>(
     context: Context<'_>,
     store: &dyn Store,
     operation: &str,
     work: impl AsyncFnOnce(Option<State>) -> Result<T>,
 ) -> Result<T> {
+    lock(context, store, operation).await?;
+    let result = async { work(read_to_change(store).await?).await }.await;
+    unlock(context, store).await;
+    result
+}
+
+/// Takes the lock, unless `-lock=false` says otherwise.
+pub async fn lock(context: Context<'_>, store: &dyn Store, operation: &str) -> Result {
     let request = lock_request(context, operation)?;
-    if context.args.is_off(flags::LOCK) {
-        return work(refuse_copy(store.read().await?)?).await;
-    }
-    acquire(context, store, &request).await?;
-    let result = async { work(refuse_copy(store.read().await?)?).await }.await;
-    // The result of the work matters more than a failure to unlock.
-    if let Err(error) = store.unlock().await {
+    if context.args.is_off(flags::LOCK) { Ok(()) } else { acquire(context, store, &request).await }
+}
+
+/// A failure to unlock is only a warning, since the result of the work matters more.
+pub async fn unlock(context: Context<'_>, store: &dyn Store) {
+    if !context.args.is_off(flags::LOCK)
+        && let Err(error) = store.unlock().await
+    {
         context.ui.report(Diagnostic::warning("Cannot release the state lock", error.to_string()).into());
     }
-    result
 }
 
 pub fn lock_request(context: Context, operation: &str) -> Result<LockRequest> {
@@ -55,7 +63,8 @@ pub async fn acquire(context: Context<'_>, store: &dyn Store, request: &LockRequ
 }
 
 /// A place that a cluster has adopted may have no lock, and `-lock=false` gets past one, so the copy itself is checked.
-fn refuse_copy(state: Option<State>) -> Result<Option<State>> {
+pub async fn read_to_change(store: &dyn Store) -> Result<Option<State>> {
+    let state = store.read().await?;
     match state.as_ref().and_then(Marker::of) {
         Some(marker) => Err(failed("The state is on a cluster", marker.claim.note())),
         None => Ok(state),

@@ -21,7 +21,7 @@ use hectare_store::{Backend, LocalStore, LockRequest, Marker, Settings, Store, S
 use serde::{Deserialize, Serialize};
 
 pub use self::choice::{Choice, forget_settings, origin_settings, recorded_settings, with_secrets};
-pub use self::lock::{acquire, lock_request, locked};
+pub use self::lock::{acquire, lock, lock_request, locked, read_to_change, unlock};
 pub use self::migrate::initialise;
 pub use self::place::Place;
 use crate::context::{CommandKind, Context};

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use hectare_cluster::{Connection, Dialer, describe, is_transient};
+use hectare_client::{Connection, Dialer, describe, is_transient};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result, failed, sentence};

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use hectare_cluster::Connection;
-use hectare_cluster::tree::{Choice, Conflict, Depot, Include, Restorer};
+use hectare_client::Connection;
 use hectare_lang::functions::clean_path;
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_proto::cluster::Entry;
+use hectare_tree::{Choice, ChunkClient, Conflict, Include, Restorer};
 
 use crate::context::Context;
 use crate::failure::{Result, cannot, failed, sentence};
@@ -32,8 +32,8 @@ impl Files {
     /// Writes the changes here, and gives the number of paths that it has changed.
     pub async fn restore(&self, connection: &Connection, changes: Vec<Entry>) -> (usize, Diagnostics) {
         let unreturned = |cause| Diagnostic::error("Cannot bring the run's files back", cause);
-        let depot = Depot { connection: connection.clone(), scope: self.state.clone() };
-        let restored = match depot.restore(&self.restorer, changes).await {
+        let chunk_client = ChunkClient { connection: connection.clone(), scope: self.state.clone() };
+        let restored = match chunk_client.restore(&self.restorer, changes).await {
             Ok(restored) => restored,
             Err(error) => return (0, unreturned(sentence(format_args!("{error:#}"))).into()),
         };

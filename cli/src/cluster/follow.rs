@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use hectare_cluster::{Connection, describe, is_transient};
+use hectare_client::{Connection, describe, is_transient};
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Event, Plan};
 use hectare_proto::cluster::update::Kind;

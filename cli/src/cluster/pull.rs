@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use hectare_cluster::tree::{Layout, Restorer, repository_of};
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{Finished, Planned, RunRef};
+use hectare_tree::{Layout, Restorer, repository_of};
 
 use super::client::{Client, cluster_failed};
 use super::files::{Files, data_folder, listed};

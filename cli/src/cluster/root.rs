@@ -2,11 +2,11 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use hectare_cluster::tree::{repository_of, terragrunt_unit_of};
 use hectare_config::is_config_file;
 use hectare_lang::Diagnostics;
 use hectare_proto::cluster::{Origin, RemotePlace};
 use hectare_store::{BackendKind, Settings};
+use hectare_tree::{repository_of, terragrunt_unit_of};
 use serde::{Deserialize, Serialize};
 
 use super::{BACKEND, no_name};

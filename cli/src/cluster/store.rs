@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hectare_cluster::{Connection, Dialer, describe, is_transient};
+use hectare_client::{Connection, Dialer, describe, is_transient};
 use hectare_model::{Record, State};
 use hectare_proto::cluster::{self as wire, LocateRequest, LockRef, ReadStateRequest, StateRef, WriteStateRequest};
 use hectare_store::{Backend, Claim, LockRequest, Store, StoreError};

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use globset::{Glob, GlobSet};
-use hectare_cluster::is_transient;
-use hectare_cluster::tree::{self, Depot, Layout, Restorer};
+use hectare_client::is_transient;
 use hectare_install::Mode;
 use hectare_model::{ConfigSnapshot, Inputs, Plan, PlanOptions, Provider, ProviderRelease, State, Variables};
 use hectare_proto::cluster::{Operation, Secrets, Submission};
 use hectare_proto::planfile;
+use hectare_tree::{self as tree, ChunkClient, Layout, Restorer};
 use hectare_value::Str;
 
 use super::Cluster;
@@ -54,8 +54,8 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunReques
 
     let connection = &cluster.client.connection;
     let unsendable = |error| failed("Cannot send the files", sentence(format_args!("{error:#}")));
-    let depot = Depot { connection: connection.clone(), scope: cluster.target.name.clone() };
-    let tree = tree::send(files::choice(cluster.context, project)?, &depot).await.map_err(unsendable)?;
+    let chunk_client = ChunkClient { connection: connection.clone(), scope: cluster.target.name.clone() };
+    let tree = tree::send(files::choice(cluster.context, project)?, &chunk_client).await.map_err(unsendable)?;
     let layout = Layout::of(&tree).map_err(unsendable)?;
     submission.tree = Some(tree);
     let unanswered = |status: tonic::Status| match is_transient(&status) {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use hectare_cluster::Connection;
+use hectare_client::Connection;
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::State;
 use hectare_proto::cluster::binding::Phase;

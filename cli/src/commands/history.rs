@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hectare_cluster::json;
+use hectare_json::cluster as json;
 use hectare_model::State;
 use hectare_store::commit;
 

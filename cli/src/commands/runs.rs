@@ -1,6 +1,6 @@
 //! `runs`: a cluster's runs, with their plans and logs.
 
-use hectare_cluster::json;
+use hectare_json::cluster as json;
 use hectare_lang::Diagnostics;
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{self as wire, Operation, RunInfo, RunQuery, RunRef, Status, diagnostics_from_wire};

@@ -1,6 +1,6 @@
 //! `tokens`: who may do what on a cluster.
 
-use hectare_cluster::json;
+use hectare_json::cluster as json;
 use hectare_proto::cluster::{Empty, Grant, Role, TokenInfo, TokenRef};
 use serde_json::json;
 

@@ -52,8 +52,8 @@ async fn take_back(context: Context<'_>, store: &dyn Store, marker: &Marker) -> 
     }
     // There may be no lock. If another holds it, the next step says so.
     match store.force_unlock(&marker.claim.id).await {
-        Ok(()) | Err(StoreError::Refused(_)) => {}
-        Err(error) => return Err(error.into()),
+        Err(error) if !error.is_refusal() => return Err(error.into()),
+        _ => {}
     }
     acquire(context, store, &lock_request(context, "force-unlock")?).await?;
     let unmark = async {

@@ -1,7 +1,7 @@
 //! `validate`.
 
 use hectare_config::Purpose;
-use hectare_lang::Diagnostics;
+use hectare_lang::{DiagnosticKind, Diagnostics};
 use hectare_model::{PlanOptions, State};
 
 use crate::context::Context;
@@ -34,7 +34,7 @@ async fn findings(context: Context<'_>) -> Result<Diagnostics> {
     }
     // Values choose module sources, but the configuration must be valid for any.
     project.variables.clear();
-    diagnostics.0.retain(|warning| !warning.summary.contains("undeclared variable"));
+    diagnostics.0.retain(|warning| warning.kind != DiagnosticKind::UndeclaredVariable);
     let providers = install::providers(context, Some(&project.config), &State::default())?;
     let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
     let runner = Runner::start(context)?;

@@ -1,6 +1,6 @@
 //! `workers`.
 
-use hectare_cluster::json;
+use hectare_json::cluster as json;
 use hectare_proto::cluster::Empty;
 
 use super::table::table;

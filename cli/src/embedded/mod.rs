@@ -1,5 +1,6 @@
 //! The executor that runs in this process, on a state that this process locks.
 
+mod execution;
 mod fingerprint_store;
 mod remote_states;
 mod runner;
@@ -7,16 +8,18 @@ mod runner;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{InstanceAddr, Listed, Plan, PlanOptions, State};
+use hectare_lang::Diagnostics;
+use hectare_model::{InstanceAddr, Listed, Plan, PlanOptions};
 use hectare_run::Applied;
-use hectare_store::{Backend, Store, commit};
+use hectare_run::life::{self, Conclusion, Operation};
+use hectare_store::Backend;
 
+use self::execution::Execution;
 pub use self::runner::Runner;
-use crate::backend::{Location, locked};
+use crate::backend::Location;
 use crate::context::Context;
 use crate::executor::{Executor, Reviewer};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, failed};
 use crate::flags;
 use crate::install;
 use crate::project::Project;
@@ -33,19 +36,15 @@ impl Executor for Embedded<'_> {
     }
 
     async fn plan(&self, project: &Project, options: PlanOptions) -> Result<(Arc<Plan>, Diagnostics)> {
-        let runner = Runner::start(self.context)?;
-        let plan =
-            async |state: Option<State>| self.make_plan(&runner, project, options, state.unwrap_or_default()).await;
-        locked(self.context, &*self.store()?, "plan", plan).await
+        match self.perform(Operation::Plan, project, options, None).await? {
+            Conclusion::Planned(plan, diagnostics) => Ok((plan, diagnostics)),
+            _ => Err(wrong_conclusion()),
+        }
     }
 
     async fn apply(&self, project: &Project, plan: Arc<Plan>) -> Result<Applied> {
         install::planned_providers(self.context, &plan.inputs.providers)?;
-        let runner = Runner::start(self.context)?;
-        let store = self.store()?;
-        let apply =
-            async |state: Option<State>| Ok(apply(&runner, project, plan, state.unwrap_or_default(), &store).await);
-        locked(self.context, &*store, "apply", apply).await
+        applied(self.perform(Operation::Apply(plan), project, PlanOptions::default(), None).await?)
     }
 
     async fn plan_and_apply(
@@ -54,42 +53,23 @@ impl Executor for Embedded<'_> {
         options: PlanOptions,
         reviewer: &dyn Reviewer,
     ) -> Result<Applied> {
-        let runner = Runner::start(self.context)?;
-        let store = self.store()?;
-        let both = async |state: Option<State>| {
-            let state = state.unwrap_or_default();
-            let (plan, diagnostics) = self.make_plan(&runner, project, options, state.clone()).await?;
-            reviewer.review(&plan, diagnostics).await?;
-            Ok(apply(&runner, project, plan, state, &store).await)
-        };
-        locked(self.context, &*store, "apply", both).await
+        applied(self.perform(Operation::PlanAndApply, project, options, Some(reviewer)).await?)
     }
 
     async fn import(&self, project: &Project, addr: InstanceAddr, id: String) -> Result<Diagnostics> {
-        let runner = Runner::start(self.context)?;
-        let store = self.store()?;
-        let import = async |state: Option<State>| {
-            let mut state = state.unwrap_or_default();
-            let providers = install::providers(self.context, Some(&project.config), &state)?;
-            let inputs = project.inputs(self.context.workdir, PlanOptions::default(), providers);
-            state.doubts.remove(&addr);
-            match runner.wait(runner.run.import(project.config.clone(), inputs, state, addr, id)).await {
-                (Some(state), diagnostics) => commit(&*store, state).await.map(|_| diagnostics).map_err(Failure::from),
-                (None, diagnostics) => Err(diagnostics.into()),
-            }
-        };
-        locked(self.context, &*store, "import", import).await
+        match self.perform(Operation::Import(addr, id), project, PlanOptions::default(), None).await? {
+            Conclusion::Imported(diagnostics) => Ok(diagnostics),
+            _ => Err(wrong_conclusion()),
+        }
     }
 
     async fn query(&self, project: &Project) -> Result<(Vec<(InstanceAddr, Vec<Listed>)>, Diagnostics)> {
-        let providers = install::providers(self.context, Some(&project.config), &State::default())?;
-        let options = PlanOptions {
-            generate_config: self.context.args.value(flags::QUERY_CONFIG_OUT).is_some(),
-            ..PlanOptions::default()
-        };
-        let runner = Runner::start(self.context)?;
-        let inputs = project.inputs(self.context.workdir, options, providers);
-        Ok(runner.wait(runner.run.query(project.config.clone(), inputs)).await)
+        let generate_config = self.context.args.value(flags::QUERY_CONFIG_OUT).is_some();
+        let options = PlanOptions { generate_config, ..PlanOptions::default() };
+        match self.perform(Operation::Query, project, options, None).await? {
+            Conclusion::Listed(listed, diagnostics) => Ok((listed, diagnostics)),
+            _ => Err(wrong_conclusion()),
+        }
     }
 }
 
@@ -98,29 +78,34 @@ impl<'a> Embedded<'a> {
         Embedded { context, location }
     }
 
-    fn store(&self) -> Result<Arc<dyn Store>> {
-        Ok(self.backend().store(&self.context.workdir.workspace)?)
-    }
-
-    async fn make_plan(
+    async fn perform(
         &self,
-        runner: &Runner,
+        operation: Operation,
         project: &Project,
         options: PlanOptions,
-        state: State,
-    ) -> Result<(Arc<Plan>, Diagnostics)> {
-        let providers = install::providers(self.context, Some(&project.config), &state)?;
-        let inputs = project.inputs(self.context.workdir, options, providers);
-        let (mut plan, mut diagnostics) = runner.wait(runner.run.plan(project.config.clone(), inputs, state)).await;
-        if self.context.ui.signals.have_come() && !diagnostics.has_errors() {
-            diagnostics.push(Diagnostic::error("Interrupted", "Nothing was changed."));
-            plan.errored = true;
-        }
-        plan.backend = self.location.describe();
-        Ok((Arc::new(plan), diagnostics))
+        reviewer: Option<&dyn Reviewer>,
+    ) -> Result<Conclusion> {
+        let mut execution = Execution {
+            context: self.context,
+            location: &self.location,
+            runner: Runner::start(self.context)?,
+            store: self.backend().store(&self.context.workdir.workspace)?,
+            project,
+            options,
+            reviewer,
+            has_locked: false,
+        };
+        Ok(life::perform(operation, &mut execution).await?)
     }
 }
 
-async fn apply(runner: &Runner, project: &Project, plan: Arc<Plan>, state: State, store: &Arc<dyn Store>) -> Applied {
-    runner.wait(runner.run.apply(project.config.clone(), plan, project.variables.clone(), state, store.clone())).await
+fn applied(conclusion: Conclusion) -> Result<Applied> {
+    match conclusion {
+        Conclusion::Applied(applied) => Ok(applied),
+        _ => Err(wrong_conclusion()),
+    }
+}
+
+fn wrong_conclusion() -> Failure {
+    failed("Internal error", "The run ended with the result of another operation. This is a bug in hectare.")
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::{env, fs};
 
-use hectare_cluster::tree::{repository_of, terragrunt_unit_of};
 use hectare_config::SETTINGS_FILE;
+use hectare_tree::{repository_of, terragrunt_unit_of};
 
 /// Adds the inherited settings files to those of the working directory, under names such as `../hectare.hcl`.
 pub fn add_inherited(files: &mut BTreeMap<String, Vec<u8>>) -> Result<(), String> {

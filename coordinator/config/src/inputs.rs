@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hectare_lang::{Attribute, Block, BodyReader, Diagnostic, Diagnostics, Sources, Span};
+use hectare_lang::{Attribute, Block, BodyReader, Diagnostic, DiagnosticKind, Diagnostics, Sources, Span};
 use hectare_lang::{evaluate_constant, load_file, parse_expression};
 use hectare_model::{InputValue, Variables};
 use hectare_value::{Str, Value};
@@ -141,12 +141,15 @@ fn warn_of_undeclared(file: &str, attributes: &[&Attribute], root: &Module, diag
     let mut stray = attributes.iter().map(|given| &given.name).filter(|name| !root.variables.contains_key(*name));
     for name in stray.by_ref().take(MAX_WARNINGS) {
         let detail = format!("{file} sets {name:?}, but the root module declares no such variable.");
-        let warning = Diagnostic::warning("Value for undeclared variable", detail);
+        let warning =
+            Diagnostic::warning("Value for undeclared variable", detail).of_kind(DiagnosticKind::UndeclaredVariable);
         diagnostics.push(warning.suggest(name, root.variables.keys()));
     }
     if let more @ 1.. = stray.count() {
         let detail = format!("{file} sets {more} more variables that are not declared.");
-        diagnostics.push(Diagnostic::warning("Values for undeclared variables", detail));
+        diagnostics.push(
+            Diagnostic::warning("Values for undeclared variables", detail).of_kind(DiagnosticKind::UndeclaredVariable),
+        );
     }
 }
 

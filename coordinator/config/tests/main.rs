@@ -1,11 +1,9 @@
 //! Loads configurations from memory.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::time::SystemTime;
 
 use hectare_config::{Config, LoadOptions, ModuleReader, Purpose, SnapshotReader, VariableSource, load};
-use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
+use hectare_lang::functions::EmptyHost;
 use hectare_model::{ModulePath, Placement, Variables};
 use hectare_value::Value;
 
@@ -13,7 +11,8 @@ use hectare_value::Value;
 struct Files<'a>(&'a [(&'a str, &'a str)]);
 
 fn load_from(reader: &mut dyn ModuleReader, given: Vec<VariableSource>) -> (Config, Variables, Vec<String>) {
-    let options = LoadOptions { purpose: Purpose::Run, workspace: "default", original_directory: "/", host: &NoHost };
+    let options =
+        LoadOptions { purpose: Purpose::Run, workspace: "default", original_directory: "/", host: &EmptyHost };
     let (config, variables, diagnostics) = load(reader, given, options);
     let errors = diagnostics.iter().filter(|found| found.is_error()).map(|error| {
         format!("{} {}", error.span.map(|span| config.sources.place(span)).unwrap_or_default(), error.summary)
@@ -147,39 +146,5 @@ impl ModuleReader for Files<'_> {
 
     fn locate(&mut self, _path: &ModulePath, _source: &str, _version: Option<&str>) -> Result<String, String> {
         Ok("./remote".into())
-    }
-}
-
-struct NoHost;
-
-impl Host for NoHost {
-    fn read_file(&self, _path: &str) -> io::Result<Vec<u8>> {
-        Err(io::ErrorKind::NotFound.into())
-    }
-
-    fn file_kind(&self, _path: &str) -> io::Result<FileKind> {
-        Err(io::ErrorKind::NotFound.into())
-    }
-
-    fn list_files(&self, _directory: &str, _: &Pattern) -> io::Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    fn cwd(&self) -> &str {
-        "/"
-    }
-
-    fn home(&self) -> Option<&str> {
-        None
-    }
-
-    fn now(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH
-    }
-
-    fn fill_random(&self, _bytes: &mut [u8]) {}
-
-    fn phase(&self) -> Phase {
-        Phase::Validate
     }
 }

@@ -17,7 +17,7 @@ use crate::schemas::Providers;
 use crate::signal::all;
 use crate::validate::valid_graph;
 use crate::walk::{
-    Answer, Conditions, Configure, Instance, Job, Pass, Repeat, Rules, Sealed, Sealing, Site, UnknownKeys, Walk,
+    Conditions, Configure, Deferrable, Instance, Job, Pass, Repeat, Rules, Sealed, Sealing, Site, UnknownKeys, Walk,
 };
 
 const DEFAULT_LIMIT: i64 = 100;
@@ -68,12 +68,12 @@ impl Query {
         Ok(match resource.block.name.mode {
             Mode::List => self.list(&instance, config).await?,
             Mode::Data if config.is_wholly_known() => match instance.read(config).await? {
-                Answer::Now(object) => object.value,
-                Answer::Later(_) => Value::dynamic(),
+                Deferrable::Now(object) => object.value,
+                Deferrable::Later(_) => Value::dynamic(),
             },
             Mode::Ephemeral => match instance.open().await? {
-                Answer::Now(value) => value,
-                Answer::Later(_) => Value::dynamic(),
+                Deferrable::Now(value) => value,
+                Deferrable::Later(_) => Value::dynamic(),
             },
             _ => Value::dynamic(),
         })

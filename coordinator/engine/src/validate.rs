@@ -13,7 +13,7 @@ use hectare_value::{Marks, Value};
 use crate::Port;
 use crate::failure::{Attempt, Failed, Reports};
 use crate::graph::{Graph, NodeId, ResourceNode, Selection};
-use crate::plan::check_refactoring;
+use crate::refactoring::check_refactoring;
 use crate::schemas::{Providers, fetch};
 use crate::walk::{Conditions, Configure, Job, Pass, Repeat, Rule, Rules, Sealed, Sealing, Site, UnknownKeys, Walk};
 
@@ -130,7 +130,7 @@ async fn check_other_expressions(site: &Site<'_>, resource: &ResourceNode, repea
         };
         let config = scope.body(&plan.body).await;
         result = result.and(config.and_then(|it| refuse(provisioner_mistake(&provisioner.kind, &it.unmark_deep()))));
-        let connection = crate::apply::connection(&scope, plan).await;
+        let connection = crate::walk::connection(&scope, plan).await;
         let is_remote = provisioner.kind != "local-exec";
         let mistake = |it: Option<Value>| connection_mistake(&it.filter(|_| is_remote)?.unmark_deep());
         result = result.and(connection.and_then(|it| refuse(mistake(it))));

@@ -1,5 +1,7 @@
-//! The JSON formats that the peers publish, so that tools written for them read ours unchanged.
+//! The JSON formats that the peers publish, so that tools written for them read ours unchanged, and the JSON of a
+//! cluster's runs and workers.
 
+pub mod cluster;
 mod configuration;
 pub mod diagnostic;
 pub mod events;

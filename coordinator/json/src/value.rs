@@ -1,7 +1,7 @@
 //! Values in JSON, and the masks of the same shape that say which parts are unknown or sensitive.
 
 use hectare_model::Key;
-use hectare_value::{Marks, Path, Step, Type, Value};
+use hectare_value::{Marks, Path, PathStep, Type, Value};
 use serde::ser::Error;
 use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
@@ -20,10 +20,10 @@ pub fn key(key: &Key) -> Option<Plain> {
 }
 
 pub fn path(path: &Path) -> Vec<Plain> {
-    let step = |step: &Step| match step {
-        Step::Attr(name) | Step::Key(name) => Value::String(name.clone()),
-        Step::Index(index) => Value::int(*index),
-        Step::Element(element) => element.clone(),
+    let step = |step: &PathStep| match step {
+        PathStep::Attr(name) | PathStep::Key(name) => Value::String(name.clone()),
+        PathStep::Index(index) => Value::int(*index),
+        PathStep::Element(element) => element.clone(),
     };
     path.0.iter().map(step).map(Plain).collect()
 }

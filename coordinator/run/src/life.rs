@@ -143,7 +143,7 @@ async fn plan(
     let (mut plan, mut diagnostics) = supplier.wait(supplier.run().plan(config, inputs, state)).await;
     // An interrupted plan may lack changes, so it must never be applied.
     if supplier.is_interrupted() && !diagnostics.has_errors() {
-        diagnostics.push(Diagnostic::error("Interrupted", "Nothing was changed."));
+        diagnostics.push(Diagnostic::interrupted("Nothing was changed."));
         plan.errored = true;
     }
     supplier.annotate(&mut plan);

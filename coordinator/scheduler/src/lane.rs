@@ -4,7 +4,6 @@ use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BinaryHeap};
 
 use hectare_model::{Provider, ProviderSetup, Record, SetupId, Task, Work};
-use hectare_value::Value;
 
 use crate::{DEFAULT_LIMIT, WorkerId};
 
@@ -50,10 +49,9 @@ impl Lane {
     pub fn new(setup: &ProviderSetup, class: Class) -> Lane {
         let (provider, configured) = (&setup.release.provider, setup.configured.as_ref());
         let placement = configured.map(|configured| configured.placement.clone()).unwrap_or_default();
-        let is_host_bound = || provider.is_host_bound() || configured.is_some_and(|it| names_loopback(&it.config));
         let reach = match class {
             Class::Home => Reach::Home,
-            _ if placement.home.unwrap_or_else(is_host_bound) => Reach::Home,
+            _ if setup.runs_at_home() => Reach::Home,
             _ if configured.is_none() => Reach::Owner,
             _ if placement.spread.unwrap_or(provider.is_effect_free()) => Reach::Anywhere,
             Class::Write => Reach::Owner,
@@ -106,18 +104,6 @@ pub fn has_effect(task: &Task) -> bool {
     let runs_anything =
         matches!(task.instance().map(|call| &call.work), Some(Work::Provision { .. } | Work::Invoke { .. }));
     runs_anything || task.is_write() && !task.setup.release.provider.is_effect_free()
-}
-
-/// A provider that is pointed at loopback talks to a tunnel, which a provisioner or an ephemeral resource opened.
-fn names_loopback(config: &Value) -> bool {
-    let (config, _) = config.unmark();
-    let is_loopback = |text: &str| {
-        let host = text.split_once("://").map_or(text, |(_, rest)| rest);
-        host == "::1"
-            || host.starts_with("[::1]")
-            || matches!(host.split([':', '/']).next(), Some("localhost" | "127.0.0.1"))
-    };
-    config.as_str().is_some_and(is_loopback) || config.children().iter().any(names_loopback)
 }
 
 /// The longest remaining path first, then the oldest.

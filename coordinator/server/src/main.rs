@@ -23,7 +23,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use clap::Parser;
 use futures::future::OptionFuture;
-use tokio::signal::unix::{SignalKind, signal};
+use hectare_telemetry::termination_signals;
 use tokio::sync::mpsc;
 
 use crate::leader::Leader;
@@ -127,15 +127,6 @@ async fn wind_down(runs: &Runs, candidate: &Candidate, signals: &mut mpsc::Unbou
             _ = signals.recv() => {}
         }
     }
-}
-
-fn termination_signals() -> std::io::Result<mpsc::UnboundedReceiver<()>> {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, sender) = (signal(kind)?, sender.clone());
-        tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(()).is_ok() {} });
-    }
-    Ok(receiver)
 }
 
 fn now() -> i64 {

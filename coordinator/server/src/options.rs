@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Parser, value_parser};
-use hectare_cluster::link::Timing;
+use hectare_link::Timing;
 use hectare_telemetry::Telemetry;
 use tokio_rustls::TlsAcceptor;
 

@@ -8,7 +8,10 @@ pub fn status(error: StoreError) -> Status {
         StoreError::Locked(message) => Status::aborted(message),
         StoreError::Unreadable(message) => Status::data_loss(message),
         StoreError::Unavailable(message) => Status::unavailable(message),
-        StoreError::Refused(message) => Status::failed_precondition(message),
+        StoreError::Fenced(message)
+        | StoreError::NoRoom(message)
+        | StoreError::Forbidden { message, .. }
+        | StoreError::Refused(message) => Status::failed_precondition(message),
     }
 }
 

@@ -5,7 +5,7 @@ mod run_block;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_lang::{Diagnostic, DiagnosticKind, Diagnostics};
 use hectare_model::{PlanMode, PlanOptions};
 use hectare_store::{LocalStore, Store};
 use hectare_value::{Str, Value};
@@ -94,7 +94,7 @@ impl<'a> FileRun<'a> {
                 let result = self.run_one(index, run, &mut details).await;
                 (report.verdict, diagnostics) = result.unwrap_or_else(|errors| (Verdict::Error, errors));
             }
-            self.is_interrupted |= diagnostics.iter().any(|diagnostic| diagnostic.summary == "Interrupted");
+            self.is_interrupted |= diagnostics.iter().any(|diagnostic| diagnostic.kind == DiagnosticKind::Interrupted);
             self.reporter.run_ends(&mut self.report, report, details, diagnostics)?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Diagnostics on the wire.
 
-use hectare_lang::{Diagnostic, Diagnostics, FileId, Severity, Sources, Span};
+use hectare_lang::{Diagnostic, DiagnosticKind, Diagnostics, FileId, Severity, Sources, Span};
 
 use super as wire;
 use super::diagnostic::{Involved, Place};
@@ -37,7 +37,7 @@ pub fn diagnostics_from_wire(diagnostics: Vec<wire::Diagnostic>) -> Diagnostics 
         address: found.address,
         context: found.context,
         values: found.values.into_iter().map(|involved| (involved.reference, involved.statement)).collect(),
-        is_withheld: false,
+        kind: DiagnosticKind::Other,
         count: found.count,
     };
     diagnostics.into_iter().map(convert).collect()

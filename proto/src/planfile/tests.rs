@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hectare_model::*;
-use hectare_value::{Marks, Path, Step, Value};
+use hectare_value::{Marks, Path, PathStep, Value};
 
 use super::*;
 
@@ -19,7 +19,7 @@ const STATE: &str = r#"{"version": 4, "serial": 3, "lineage": "l", "later": 1,
 fn sample() -> Plan {
     let prior = statefile::read(STATE.as_bytes()).unwrap();
     let (addr, resource, _) = prior.instances().next().unwrap();
-    let path = Path(vec![Step::Attr("id".into())]);
+    let path = Path(vec![PathStep::Attr("id".into())]);
     let change = Change {
         addr: addr.clone(),
         previous_addr: Some(Box::new("a_b.old[1]".parse().unwrap())),

@@ -19,8 +19,21 @@ pub struct Diagnostic {
     pub values: Vec<(String, String)>,
     /// How many instances share it.
     pub count: u32,
-    /// It is about a withheld file, so `try` and `can` do not catch it.
-    pub is_withheld: bool,
+    pub kind: DiagnosticKind,
+}
+
+/// The diagnostics that code treats in a way of their own, so that none has to be told by its words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum DiagnosticKind {
+    Other,
+    /// A file was not sent to the cluster. `try` and `can` do not catch this.
+    Withheld,
+    UndeclaredVariable,
+    /// A validation rule, a precondition or a postcondition does not hold.
+    ConditionFailed,
+    /// An assertion of a `check` block does not hold.
+    CheckFailed,
+    Interrupted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,8 +57,12 @@ impl Diagnostic {
             context: None,
             values: Vec::new(),
             count: 1,
-            is_withheld: false,
+            kind: DiagnosticKind::Other,
         }
+    }
+
+    pub fn interrupted(detail: impl Into<String>) -> Self {
+        Self::error("Interrupted", detail).of_kind(DiagnosticKind::Interrupted)
     }
 
     pub fn warning(summary: impl Into<String>, detail: impl Into<String>) -> Self {
@@ -80,6 +97,14 @@ impl Diagnostic {
 
     pub fn context(self, context: impl Into<String>) -> Self {
         Diagnostic { context: Some(context.into()), ..self }
+    }
+
+    pub fn of_kind(self, kind: DiagnosticKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub fn is_withheld(&self) -> bool {
+        self.kind == DiagnosticKind::Withheld
     }
 
     pub fn is_error(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use hectare_value::{Path, Step, Str, Type, Value, ValueError, convert};
+use hectare_value::{Path, PathStep, Str, Type, Value, ValueError, convert};
 use serde::{Deserialize, Serialize};
 
 /// Build it with [`Block::new`], and do not change it afterwards: its type is cached.
@@ -122,7 +122,7 @@ impl Block {
         });
         let coerced = attributes.chain(blocks).map(|(name, coerced)| match coerced {
             Ok(value) => Ok((name.clone(), value)),
-            Err(error) => Err(error.within(Step::Attr(name.clone()))),
+            Err(error) => Err(error.within(PathStep::Attr(name.clone()))),
         });
         Ok(Value::object(coerced.collect::<Result<Vec<_>, _>>()?).with_marks(marks))
     }
@@ -133,11 +133,11 @@ impl Block {
             return;
         }
         let attributes = self.attributes.iter().filter(|(_, attribute)| wanted(attribute));
-        found.extend(attributes.map(|(name, _)| at.join(Step::Attr(name.clone()))));
+        found.extend(attributes.map(|(name, _)| at.join(PathStep::Attr(name.clone()))));
         let nested = self.attributes.iter().filter(|(_, attribute)| attribute.nested.is_some() && !wanted(attribute));
         for name in nested.map(|(name, _)| name).chain(self.blocks.keys()) {
             let (Some((nesting, block)), Some(inner)) = (self.nested(name), value.get(name)) else { continue };
-            at.0.push(Step::Attr(name.clone()));
+            at.0.push(PathStep::Attr(name.clone()));
             match nesting {
                 Nesting::Single | Nesting::Group => block.find_paths(inner, wanted, at, found),
                 _ => {
@@ -232,7 +232,7 @@ impl NestedBlock {
             (Nesting::List | Nesting::Set, Value::List(_) | Value::Set(_) | Value::Tuple(_))
             | (Nesting::Map, Value::Map(_) | Value::Object(_)) => {
                 let blocks = elements(bare).map(|(step, element)| {
-                    let label = if let Step::Key(label) = &step { label.clone() } else { Str::default() };
+                    let label = if let PathStep::Key(label) = &step { label.clone() } else { Str::default() };
                     Ok((label, self.block.coerce(element).map_err(|error| error.within(step))?))
                 });
                 Ok(self.collect(blocks.collect::<Result<_, ValueError>>()?).with_marks(marks))
@@ -254,10 +254,10 @@ impl Nesting {
 }
 
 /// The blocks in a collection, each with the step that leads to it.
-fn elements(collection: &Value) -> impl Iterator<Item = (Step, &Value)> {
+fn elements(collection: &Value) -> impl Iterator<Item = (PathStep, &Value)> {
     collection.children().iter().enumerate().map(move |(index, element)| match collection {
-        Value::Map(entries) | Value::Object(entries) => (Step::Key(entries.keys()[index].clone()), element),
-        Value::Set(_) => (Step::Element(element.clone()), element),
-        _ => (Step::Index(index as i64), element),
+        Value::Map(entries) | Value::Object(entries) => (PathStep::Key(entries.keys()[index].clone()), element),
+        Value::Set(_) => (PathStep::Element(element.clone()), element),
+        _ => (PathStep::Index(index as i64), element),
     })
 }

@@ -4,7 +4,7 @@
 //! a cluster their arguments are checked while the plan is made. Schemas do not say which arguments are paths: those of
 //! host-bound providers and provisioners are known by name, and those of any other provider are guessed.
 
-use hectare_value::{Path, Step, Value};
+use hectare_value::{Path, PathStep, Value};
 
 use crate::{Finding, Provider, ProviderSetup};
 
@@ -213,7 +213,7 @@ impl<'a> Found<'a> {
 impl PathArgument<'_> {
     pub fn is_named_as_path(&self) -> bool {
         let mut names =
-            self.place.0.iter().filter_map(|step| if let Step::Attr(name) = step { Some(name) } else { None });
+            self.place.0.iter().filter_map(|step| if let PathStep::Attr(name) = step { Some(name) } else { None });
         names.next_back().is_some_and(|name| sounds_like_path(name))
     }
 

@@ -53,6 +53,28 @@ pub struct ProviderSetup {
     pub configured: Option<Configured>,
 }
 
+impl ProviderSetup {
+    /// Whether its tasks use the machine that they run on, and so must all run on the run's home worker.
+    pub fn runs_at_home(&self) -> bool {
+        let configured = self.configured.as_ref();
+        configured.and_then(|configured| configured.placement.home).unwrap_or_else(|| {
+            self.release.provider.is_host_bound() || configured.is_some_and(|it| names_loopback(&it.config))
+        })
+    }
+}
+
+/// A provider that is pointed at loopback talks to a tunnel, which a provisioner or an ephemeral resource opened.
+fn names_loopback(config: &Value) -> bool {
+    let (config, _) = config.unmark();
+    let is_loopback = |text: &str| {
+        let host = text.split_once("://").map_or(text, |(_, rest)| rest);
+        host == "::1"
+            || host.starts_with("[::1]")
+            || matches!(host.split([':', '/']).next(), Some("localhost" | "127.0.0.1"))
+    };
+    config.as_str().is_some_and(is_loopback) || config.children().iter().any(names_loopback)
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Configured {
     pub addr: ProviderConfig,

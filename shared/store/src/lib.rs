@@ -78,8 +78,30 @@ pub enum StoreError {
     /// The store did not answer, or is full. A write may have succeeded all the same, and can be repeated.
     #[error("{0}")]
     Unavailable(String),
+    /// This writer has lost the state's lock, or its coordinator no longer leads. Nothing was written.
+    #[error("{0}")]
+    Fenced(String),
+    /// The store keeps the room that is left for something more important. Nothing was written.
+    #[error("{0}")]
+    NoRoom(String),
+    /// The service answered 403. `code` is how it names the cause, such as `AccessDenied`.
+    #[error("{message}")]
+    Forbidden { code: Option<String>, message: String },
+    /// The request is not allowed for any other reason. Nothing was written.
     #[error("{0}")]
     Refused(String),
+}
+
+impl StoreError {
+    /// Whether the store has said no, so that nothing was written and a repeat would not help.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            StoreError::Fenced(_) | StoreError::NoRoom(_) | StoreError::Forbidden { .. } | StoreError::Refused(_) => {
+                true
+            }
+            StoreError::Locked(_) | StoreError::Unreadable(_) | StoreError::Unavailable(_) => false,
+        }
+    }
 }
 
 /// Stores `state` as the successor of the revision that it names, and returns it with its new revision.

@@ -1,9 +1,10 @@
-//! What operators see of hectare's programs: logs, metrics, health and traces.
+//! What operators use of hectare's programs: logs, metrics, health, traces, and the signals that stop them.
 
 mod export;
 pub mod metrics;
 mod monitor;
 mod provider_call;
+mod signals;
 pub mod trace;
 
 use std::net::SocketAddr;
@@ -12,6 +13,7 @@ use clap::{Args, ValueEnum};
 pub use export::{finish_tracing, start_tracing};
 pub use monitor::Monitored;
 pub use provider_call::ProviderCall;
+pub use signals::termination_signals;
 use tracing_subscriber::EnvFilter;
 
 /// The flags that the coordinator and the worker share.

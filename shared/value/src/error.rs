@@ -1,6 +1,6 @@
 //! The error of a conversion or an encoding: what is wrong, and where in the value.
 
-use crate::{MAX_DEPTH, Path, Step};
+use crate::{MAX_DEPTH, Path, PathStep};
 
 /// Displays as the message alone, in the peers' words. The message holds no part of a marked value.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -18,7 +18,7 @@ impl ValueError {
     }
 
     /// The same error, seen from the collection that holds the offending value at `step`.
-    pub fn within(mut self, step: Step) -> Self {
+    pub fn within(mut self, step: PathStep) -> Self {
         self.path.0.insert(0, step);
         self
     }

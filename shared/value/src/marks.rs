@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Path, Step, Value};
+use crate::{Path, PathStep, Value};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Marks(u8);
@@ -96,7 +96,7 @@ impl Value {
     }
 }
 
-fn collect_paths(value: &Value, wanted: Marks, here: &mut Vec<Step>, found: &mut Vec<Path>) {
+fn collect_paths(value: &Value, wanted: Marks, here: &mut Vec<PathStep>, found: &mut Vec<Path>) {
     let (bare, marks) = value.unmark();
     if marks.intersects(wanted) {
         found.push(Path(here.clone()));
@@ -112,9 +112,9 @@ fn collect_paths(value: &Value, wanted: Marks, here: &mut Vec<Step>, found: &mut
     }
 }
 
-fn mark(value: &Value, paths: &[&[Step]], marks: Marks) -> Value {
+fn mark(value: &Value, paths: &[&[PathStep]], marks: Marks) -> Value {
     let (bare, mut own) = value.unmark();
-    let mut below: BTreeMap<usize, Vec<&[Step]>> = BTreeMap::new();
+    let mut below: BTreeMap<usize, Vec<&[PathStep]>> = BTreeMap::new();
     for path in paths {
         match path.split_first() {
             None => own |= marks,

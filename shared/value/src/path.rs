@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::{Str, Value, quote};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Path(pub Vec<Step>);
+pub struct Path(pub Vec<PathStep>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Step {
+pub enum PathStep {
     /// An attribute of an object.
     Attr(Str),
     /// An element of a map.
@@ -23,7 +23,7 @@ pub enum Step {
 
 impl Path {
     /// This path, one step longer.
-    pub fn join(&self, step: Step) -> Path {
+    pub fn join(&self, step: PathStep) -> Path {
         Path(self.0.iter().cloned().chain([step]).collect())
     }
 
@@ -45,24 +45,26 @@ impl Value {
     }
 
     /// Which of [`Value::children`] `step` leads to.
-    pub fn position_of(&self, step: &Step) -> Option<usize> {
+    pub fn position_of(&self, step: &PathStep) -> Option<usize> {
         match (self, step) {
-            (Value::Map(entries) | Value::Object(entries), Step::Attr(key) | Step::Key(key)) => entries.position(key),
-            (Value::List(seq) | Value::Tuple(seq), Step::Index(index)) => {
+            (Value::Map(entries) | Value::Object(entries), PathStep::Attr(key) | PathStep::Key(key)) => {
+                entries.position(key)
+            }
+            (Value::List(seq) | Value::Tuple(seq), PathStep::Index(index)) => {
                 usize::try_from(*index).ok().filter(|index| *index < seq.len())
             }
-            (Value::Set(seq), Step::Element(element)) => seq.iter().position(|other| other == element),
+            (Value::Set(seq), PathStep::Element(element)) => seq.iter().position(|other| other == element),
             _ => None,
         }
     }
 
     /// The step that leads to one of [`Value::children`].
-    pub fn step_to(&self, index: usize) -> Step {
+    pub fn step_to(&self, index: usize) -> PathStep {
         match self {
-            Value::Object(entries) => Step::Attr(entries.keys()[index].clone()),
-            Value::Map(entries) => Step::Key(entries.keys()[index].clone()),
-            Value::Set(elements) => Step::Element(elements[index].clone()),
-            _ => Step::Index(index as i64),
+            Value::Object(entries) => PathStep::Attr(entries.keys()[index].clone()),
+            Value::Map(entries) => PathStep::Key(entries.keys()[index].clone()),
+            Value::Set(elements) => PathStep::Element(elements[index].clone()),
+            _ => PathStep::Index(index as i64),
         }
     }
 }
@@ -73,14 +75,14 @@ impl fmt::Display for Path {
     }
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for PathStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Step::Attr(name) => write!(f, ".{name}"),
-            Step::Key(key) | Step::Element(Value::String(key)) => write!(f, "[{}]", quote(key)),
-            Step::Index(index) => write!(f, "[{index}]"),
-            Step::Element(Value::Number(number)) => write!(f, "[{number}]"),
-            Step::Element(_) => f.write_str("[...]"),
+            PathStep::Attr(name) => write!(f, ".{name}"),
+            PathStep::Key(key) | PathStep::Element(Value::String(key)) => write!(f, "[{}]", quote(key)),
+            PathStep::Index(index) => write!(f, "[{index}]"),
+            PathStep::Element(Value::Number(number)) => write!(f, "[{number}]"),
+            PathStep::Element(_) => f.write_str("[...]"),
         }
     }
 }

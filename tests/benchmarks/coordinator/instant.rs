@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, LazyLock};
 
-use hectare_cluster::Dialer;
-use hectare_cluster::link::{Ledger, Timing, Unpacker, VERSION};
+use hectare_client::Dialer;
 use hectare_lang::schema::{Attribute, Block};
+use hectare_link::{LinkEnd, Timing, Unpacker, VERSION};
 use hectare_model::{
     Call, Decoded, Effect, Goal, Mode, Order, Outcome, PlanWork, Planned, Proposal, ProviderSchema, Reply, Report,
     ResourceSchema, Task, Work, codec,
@@ -26,26 +26,26 @@ pub async fn work(dialer: Dialer, name: String, slots: usize) {
     outgoing.send(Frame { body: Some(Body::Hello(hello)), ..Frame::default() }).unwrap();
     let mut dispatch = dialer.connect().await.unwrap().dispatch();
     let mut frames = dispatch.join(UnboundedReceiverStream::new(to_send)).await.unwrap().into_inner();
-    let mut ledger = Ledger::default();
+    let mut link_end = LinkEnd::default();
     let mut unpacker = Unpacker::default();
     let mut heartbeat = tokio::time::interval(Timing::default().heartbeat());
-    ledger.attach(outgoing);
+    link_end.attach(outgoing);
     loop {
         let frame = tokio::select! {
             frame = frames.message() => frame,
             _ = heartbeat.tick() => {
-                ledger.beat(None);
+                link_end.beat(None);
                 continue;
             }
         };
         let Ok(Some(frame)) = frame else { return };
-        let Some((run, Body::Order(parcel))) = ledger.accept(frame) else { continue };
-        let report = match unpacker.unpack(codec::decode(&parcel).unwrap()).unwrap() {
+        let Some((run, Body::Order(packed))) = link_end.accept(frame) else { continue };
+        let report = match unpacker.unpack(codec::decode(&packed).unwrap()).unwrap() {
             Order::Tasks(tasks) => Report::Outcomes(tasks.into_iter().map(answer).collect()),
             Order::Release => Report::Released(Vec::new()),
             _ => continue,
         };
-        ledger.send(&run, Body::Report(codec::encode(&report).unwrap().into()));
+        link_end.send(&run, Body::Report(codec::encode(&report).unwrap().into()));
     }
 }
 

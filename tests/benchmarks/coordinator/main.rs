@@ -8,7 +8,7 @@ mod instant;
 
 use std::time::Instant;
 
-use hectare_cluster::Dialer;
+use hectare_client::Dialer;
 use hectare_tests::cluster::{Cluster, Process, WORKER_TOKEN};
 use hectare_tests::eventually;
 

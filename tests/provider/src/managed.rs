@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use hectare_lang::schema::{Attribute, Block, Nesting};
 use hectare_proto::provider as proto;
-use hectare_value::{Step, Type, Value, json};
+use hectare_value::{PathStep, Type, Value, json};
 use serde_json::{Map, Value as Json};
 
 use crate::schemas::THING_VERSION;
@@ -19,7 +19,7 @@ impl Fake {
         let mut diagnostics = match text(&config, "fault") {
             "validate_error" => vec![error("The value is not valid", "value")],
             "validate_nested_error" => {
-                let steps = [Step::Attr("list".into()), Step::Index(1), Step::Attr("note".into())];
+                let steps = [PathStep::Attr("list".into()), PathStep::Index(1), PathStep::Attr("note".into())];
                 vec![proto::Diagnostic { attribute: Some(path(&steps)), ..error("The note is not valid", "") }]
             }
             _ => Vec::new(),
@@ -251,9 +251,9 @@ fn misplan(fault: &str, planned: Value, config: &Value, answer: &mut proto::Plan
         "plan_error" => answer.diagnostics.push(error("Cannot plan it", "value")),
         "plan_warning" => answer.diagnostics.push(warning("This will cost money", "value")),
         "plan_destroy_error" if planned.is_null() => answer.diagnostics.push(error("It must stay", "")),
-        "plan_absent_path" => answer.requires_replace.push(path(&[Step::Attr("nowhere".into())])),
-        "plan_idle_path" => answer.requires_replace.push(path(&[Step::Attr("value".into())])),
-        "final_replace" if is_settled => answer.requires_replace.push(path(&[Step::Attr("value".into())])),
+        "plan_absent_path" => answer.requires_replace.push(path(&[PathStep::Attr("nowhere".into())])),
+        "plan_idle_path" => answer.requires_replace.push(path(&[PathStep::Attr("value".into())])),
+        "final_replace" if is_settled => answer.requires_replace.push(path(&[PathStep::Attr("value".into())])),
         "plan_null" => return Value::Null(planned.ty()),
         "plan_other_value" => return with(&planned, "value", "other"),
         "plan_write_only" => return with(&planned, "password", "kept"),
@@ -305,7 +305,7 @@ fn map_attributes(block: &Block, object: &Value, change: &dyn Fn(&Attribute, &Va
     })
 }
 
-fn find_replacements(prior: &Value, planned: &Value, here: &mut Vec<Step>, found: &mut Vec<proto::AttributePath>) {
+fn find_replacements(prior: &Value, planned: &Value, here: &mut Vec<PathStep>, found: &mut Vec<proto::AttributePath>) {
     if let Value::Set(_) = planned {
         let zones = |set: &Value| -> std::collections::BTreeSet<String> {
             set.children()
@@ -320,7 +320,7 @@ fn find_replacements(prior: &Value, planned: &Value, here: &mut Vec<Step>, found
         let step = planned.step_to(index);
         let before =
             prior.position_of(&step).map_or_else(|| Value::Null(after.ty()), |at| prior.children()[at].clone());
-        let is_immutable = matches!(&step, Step::Attr(name) if IMMUTABLE.contains(&name.as_str()));
+        let is_immutable = matches!(&step, PathStep::Attr(name) if IMMUTABLE.contains(&name.as_str()));
         here.push(step);
         if is_immutable && after.type_ref().is_primitive() && before != *after {
             found.push(path(here));

@@ -2,7 +2,7 @@
 
 use hectare_lang::schema::Block;
 use hectare_proto::provider::{self as proto, path_step::Selector};
-use hectare_value::{Step, Value, json, msgpack};
+use hectare_value::{PathStep, Value, json, msgpack};
 
 pub fn decode(value: &Option<proto::DynamicValue>, block: &Block) -> Value {
     let ty = block.implied_type();
@@ -46,7 +46,7 @@ pub fn map_members(object: &Value, mut change: impl FnMut(&str, &Value) -> Value
 }
 
 pub fn error(summary: &str, attribute: &str) -> proto::Diagnostic {
-    let attribute = Some(attribute).filter(|name| !name.is_empty()).map(|name| path(&[Step::Attr(name.into())]));
+    let attribute = Some(attribute).filter(|name| !name.is_empty()).map(|name| path(&[PathStep::Attr(name.into())]));
     proto::Diagnostic { severity: 1, summary: summary.into(), detail: "The test provider says so.".into(), attribute }
 }
 
@@ -54,12 +54,12 @@ pub fn warning(summary: &str, attribute: &str) -> proto::Diagnostic {
     proto::Diagnostic { severity: 2, ..error(summary, attribute) }
 }
 
-pub fn path(steps: &[Step]) -> proto::AttributePath {
+pub fn path(steps: &[PathStep]) -> proto::AttributePath {
     let selectors = steps.iter().map_while(|step| match step {
-        Step::Attr(name) => Some(Selector::AttributeName(name.to_string())),
-        Step::Key(key) => Some(Selector::ElementKeyString(key.to_string())),
-        Step::Index(index) => Some(Selector::ElementKeyInt(*index)),
-        Step::Element(_) => None,
+        PathStep::Attr(name) => Some(Selector::AttributeName(name.to_string())),
+        PathStep::Key(key) => Some(Selector::ElementKeyString(key.to_string())),
+        PathStep::Index(index) => Some(Selector::ElementKeyInt(*index)),
+        PathStep::Element(_) => None,
     });
     proto::AttributePath { steps: selectors.map(|selector| proto::PathStep { selector: Some(selector) }).collect() }
 }

@@ -1,12 +1,10 @@
 //! Random configurations of `sim_thing`s, and edits to them.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use hectare_config::{Config, LoadOptions, Purpose, SnapshotReader};
-use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
+use hectare_lang::functions::EmptyHost;
 use hectare_model::{ConfigSnapshot, ModulePath};
 use rand::Rng;
 use rand::rngs::StdRng;
@@ -58,7 +56,7 @@ impl Estate {
             folders: [(".".into(), files)].into(),
         };
         let options =
-            LoadOptions { purpose: Purpose::Run, workspace: "default", original_directory: "/", host: &Nowhere };
+            LoadOptions { purpose: Purpose::Run, workspace: "default", original_directory: "/", host: &EmptyHost };
         let (config, _, diagnostics) = hectare_config::load(&mut SnapshotReader(&snapshot), Vec::new(), options);
         assert!(!diagnostics.has_errors(), "{diagnostics}");
         Arc::new(config)
@@ -75,40 +73,5 @@ impl Block {
             "resource \"sim_thing\" \"b{index}\" {{\nprovider = {account}\ncount = {count}\nparents = {parents}\n\
              value = {value}\ntrigger = {trigger}\nlifecycle {{ create_before_destroy = {is_eager} }}\n{provisioners}}}\n"
         )
-    }
-}
-
-/// A host without files.
-pub struct Nowhere;
-
-impl Host for Nowhere {
-    fn read_file(&self, _: &str) -> io::Result<Vec<u8>> {
-        Err(io::ErrorKind::NotFound.into())
-    }
-
-    fn file_kind(&self, _: &str) -> io::Result<FileKind> {
-        Err(io::ErrorKind::NotFound.into())
-    }
-
-    fn list_files(&self, _: &str, _: &Pattern) -> io::Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    fn cwd(&self) -> &str {
-        "/"
-    }
-
-    fn home(&self) -> Option<&str> {
-        None
-    }
-
-    fn now(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH
-    }
-
-    fn fill_random(&self, _: &mut [u8]) {}
-
-    fn phase(&self) -> Phase {
-        Phase::Validate
     }
 }

@@ -1,11 +1,13 @@
-//! A deterministic simulator around the real engine, scheduler and workers' task log, with a fake cloud, store and network.
+//! A deterministic simulator around the real run loop, takeover and task log, with a fake cloud, store and network.
 //!
 //!     cargo run --release -p hectare-simulator -- 100000 [FIRST_SEED]
 //!
 //! Each seed takes a random estate through a create and a change, under delays, duplicates, crashes and partitions.
 
 mod cloud;
+mod environment;
 mod estate;
+mod worker;
 mod world;
 
 use std::ops::Range;

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use hectare_cluster::Dialer;
+use hectare_client::Dialer;
 use hectare_proto::cluster::Submission;
 use hectare_tests::cluster::{ADMIN_TOKEN, Cluster};
 use hectare_tests::network::run;

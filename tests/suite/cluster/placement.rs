@@ -86,7 +86,7 @@ fn configurations_go_where_there_is_memory_and_no_other_run() {
     hectare_tests::eventually("the first worker is busy", || held.objects().len() == 60);
     cluster.start_worker("small", &["--memory", "128M", "--slots", "64"]);
     cluster.start_worker("free", &["--memory", "16G", "--slots", "64"]);
-    std::thread::sleep(2 * hectare_cluster::link::Timing::default().heartbeat());
+    std::thread::sleep(2 * hectare_link::Timing::default().heartbeat());
     cluster.folder("balanced", &accounts(&cloud, 4)).apply();
     let parents: Vec<_> = cloud.calls_to("create").iter().map(|call| call.parent).collect();
     assert_eq!(parents, [cluster.workers[2].0.id(); 4]);

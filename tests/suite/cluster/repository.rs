@@ -3,11 +3,11 @@
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use hectare_cluster::chunks;
 use hectare_proto::cluster::{ChunkNames, Chunks, Entry, File, Page, entry};
 use hectare_tests::cluster::{Cluster, Process};
 use hectare_tests::network::run;
 use hectare_tests::{Folder, Ran, eventually};
+use hectare_tree::chunks;
 use prost::Message;
 
 /// A repository whose root module is `envs/prod`.
@@ -299,7 +299,7 @@ fn a_repository_is_stored_once_and_no_token_reaches_what_another_sent() {
     assert_eq!((once > 300, stored()), (true, once));
 
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let dialer = hectare_cluster::Dialer::new(&cluster.settings[0].1, &token).unwrap();
+        let dialer = hectare_client::Dialer::new(&cluster.settings[0].1, &token).unwrap();
         let connection = dialer.connect().await.unwrap();
         let hashes = vec![chunks::hash(b"src/7")];
         let asked = || ChunkNames { scope: "one".into(), hashes: hashes.clone() };

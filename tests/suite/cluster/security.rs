@@ -1,6 +1,6 @@
 //! Tokens, TLS, and what etcd gets to see.
 
-use hectare_cluster::{Connection, Dialer};
+use hectare_client::{Connection, Dialer};
 use hectare_proto::cluster::coordinator_client::CoordinatorClient;
 use hectare_proto::cluster::dispatch_client::DispatchClient;
 use hectare_proto::cluster::files_client::FilesClient;
@@ -148,7 +148,7 @@ async fn a_worker_of_another_version_is_refused_by_name() {
     let hello = Hello { version: "0.0.1".into(), name: "old".into(), pool: "default".into(), ..Hello::default() };
     let frames = tokio_stream::iter([Frame { body: Some(frame::Body::Hello(hello)), ..Frame::default() }]);
     let refusal = connect(&cluster, WORKER_TOKEN).await.dispatch().join(frames).await.unwrap_err();
-    assert!(refusal.message().contains("0.0.1") && refusal.message().contains(hectare_cluster::link::VERSION));
+    assert!(refusal.message().contains("0.0.1") && refusal.message().contains(hectare_link::VERSION));
 }
 
 #[test]

@@ -5,20 +5,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use hectare_cluster::link::{Ledger, Timing};
-use hectare_cluster::tree::Depot;
-use hectare_cluster::{Connection, Dialer};
+use hectare_client::{Connection, Dialer};
+use hectare_link::{LinkEnd, Timing};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{CopyReport, Empty, Hello};
-use tokio::signal::unix::{SignalKind, signal};
+use hectare_telemetry::termination_signals;
+use hectare_tree::ChunkClient;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
 use tokio::time::{Interval, MissedTickBehavior, timeout};
 
 use crate::handover::PendingHandover;
-use crate::posting::{Busy, Message, Posting};
-use crate::stream::{self, News};
-use crate::workplace::Premises;
+use crate::run_environment::WorkerResources;
+use crate::session::{Busy, Message, SessionHandle};
+use crate::stream::{self, StreamEvent};
 use crate::{monitor, origin_copy};
 
 /// Past this many unacknowledged frames, lines of output are dropped.
@@ -27,14 +27,14 @@ const BACKLOG: usize = 10_000;
 /// One incarnation. It ends when its lease does, or when the coordinator has forgotten it.
 struct Agent<'a> {
     dialer: Dialer,
-    premises: Arc<Premises>,
-    ledger: Ledger,
+    resources: Arc<WorkerResources>,
+    link_end: LinkEnd,
     connection: Option<Connection>,
     /// What the coordinator has said in its welcome.
     timing: Timing,
     heartbeat: Interval,
     last_heard: Instant,
-    postings: HashMap<String, Posting>,
+    sessions: HashMap<String, SessionHandle>,
     closing: JoinSet<()>,
     /// The copies of states that are being written, each with the id of its order.
     copies: JoinSet<(String, CopyReport)>,
@@ -51,19 +51,19 @@ enum Ending {
 
 type Next = anyhow::Result<Option<Ending>>;
 
-pub async fn serve(dialer: Dialer, hello: Hello, premises: Arc<Premises>) -> anyhow::Result<()> {
+pub async fn serve(dialer: Dialer, hello: Hello, resources: Arc<WorkerResources>) -> anyhow::Result<()> {
     let (mut signals, busy) = (termination_signals()?, Busy::default());
     loop {
         let incarnation = format!("{:032x}", rand::random::<u128>());
-        let ((tell, mut news), (messages, mut outbox)) = (unbounded_channel(), unbounded_channel());
+        let ((tell, mut stream_events), (messages, mut outbox)) = (unbounded_channel(), unbounded_channel());
         let hello = Hello { incarnation: incarnation.clone(), ..hello.clone() };
         let stream = tokio::spawn(stream::keep(dialer.clone(), hello, tell));
-        let mut agent = Agent::new(dialer.clone(), premises.clone(), messages, &busy);
-        let ending = agent.run(&mut news, &mut outbox, &mut signals).await;
+        let mut agent = Agent::new(dialer.clone(), resources.clone(), messages, &busy);
+        let ending = agent.run(&mut stream_events, &mut outbox, &mut signals).await;
         monitor::set_ready(false);
         if agent.quiet_beats.is_some() || !matches!(ending, Ok(Ending::StartAfresh)) {
             agent.close_all().await;
-            agent.take_leave(&mut news, &mut outbox).await;
+            agent.take_leave(&mut stream_events, &mut outbox).await;
             return ending.map(drop);
         }
         stream.abort();
@@ -72,18 +72,23 @@ pub async fn serve(dialer: Dialer, hello: Hello, premises: Arc<Premises>) -> any
 }
 
 impl<'a> Agent<'a> {
-    fn new(dialer: Dialer, premises: Arc<Premises>, messages: UnboundedSender<Message>, busy: &'a Busy) -> Agent<'a> {
-        let ((ledger, connection, postings, closing, quiet_beats), last_heard) = (Default::default(), Instant::now());
+    fn new(
+        dialer: Dialer,
+        resources: Arc<WorkerResources>,
+        messages: UnboundedSender<Message>,
+        busy: &'a Busy,
+    ) -> Agent<'a> {
+        let ((link_end, connection, sessions, closing, quiet_beats), last_heard) = (Default::default(), Instant::now());
         let copies = JoinSet::new();
         Agent {
             dialer,
-            premises,
-            ledger,
+            resources,
+            link_end,
             connection,
             timing: Timing::default(),
             heartbeat: heartbeat(Timing::default()),
             last_heard,
-            postings,
+            sessions,
             closing,
             copies,
             messages,
@@ -94,28 +99,28 @@ impl<'a> Agent<'a> {
 
     fn retire(mut self, incarnation: String) {
         self.closing.detach_all();
-        let orphans = self.postings.into_values().map(Posting::orphan).collect();
+        let orphans = self.sessions.into_values().map(SessionHandle::orphan).collect();
         let handover = PendingHandover::of_incarnation(incarnation, orphans, self.timing, self.last_heard);
         tokio::spawn(handover.hand_over(self.dialer));
     }
 
     async fn run(
         &mut self,
-        news: &mut UnboundedReceiver<News>,
+        stream_events: &mut UnboundedReceiver<StreamEvent>,
         outbox: &mut UnboundedReceiver<Message>,
         signals: &mut UnboundedReceiver<()>,
     ) -> anyhow::Result<Ending> {
         loop {
-            monitor::set_ready(self.ledger.is_attached() && self.quiet_beats.is_none());
+            monitor::set_ready(self.link_end.is_attached() && self.quiet_beats.is_none());
             let next = tokio::select! {
                 // After a pause of the process, old frames are waiting, and must not pass for a sign of life.
-                Some(news) = news.recv() => self.check_lease().map_or_else(|| self.hear(news), |end| Ok(Some(end)))?,
+                Some(stream_events) = stream_events.recv() => self.check_lease().map_or_else(|| self.hear(stream_events), |end| Ok(Some(end)))?,
                 Some(message) = outbox.recv() => {
                     self.pass_on(message);
                     None
                 }
                 Some(Ok((id, report))) = self.copies.join_next() => {
-                    self.ledger.send(&id, Body::CopyReport(report));
+                    self.link_end.send(&id, Body::CopyReport(report));
                     None
                 }
                 Some(()) = signals.recv() => self.drain(),
@@ -132,30 +137,30 @@ impl<'a> Agent<'a> {
         has_lapsed.then(|| tracing::warn!("the lease is over; stopping all work")).map(|()| Ending::StartAfresh)
     }
 
-    fn hear(&mut self, news: News) -> Next {
-        match news {
-            News::Forgotten => return Ok(Some(Ending::StartAfresh)),
-            News::Joined { connection, outgoing, timing } => {
+    fn hear(&mut self, stream_events: StreamEvent) -> Next {
+        match stream_events {
+            StreamEvent::Forgotten => return Ok(Some(Ending::StartAfresh)),
+            StreamEvent::Joined { connection, outgoing, timing } => {
                 tracing::info!("joined the coordinator");
-                self.ledger.attach(outgoing);
-                self.ledger.beat(Some(self.premises.load()));
+                self.link_end.attach(outgoing);
+                self.link_end.beat(Some(self.resources.load()));
                 self.connection = Some(connection);
                 self.last_heard = Instant::now();
                 if std::mem::replace(&mut self.timing, timing) != timing {
                     self.heartbeat = heartbeat(timing);
                 }
             }
-            News::Frame(frame) => {
+            StreamEvent::Frame(frame) => {
                 self.last_heard = Instant::now();
-                if let Some((run, body)) = self.ledger.accept(*frame) {
+                if let Some((run, body)) = self.link_end.accept(*frame) {
                     self.obey(run, body)?;
                 }
             }
-            News::Broken => {
-                self.ledger.detach();
-                return Ok(self.quiet_beats.filter(|_| self.postings.is_empty()).map(|_| Ending::Leave));
+            StreamEvent::Broken => {
+                self.link_end.detach();
+                return Ok(self.quiet_beats.filter(|_| self.sessions.is_empty()).map(|_| Ending::Leave));
             }
-            News::Refused(error) => return Err(error.context("the coordinator refused this worker")),
+            StreamEvent::Refused(error) => return Err(error.context("the coordinator refused this worker")),
         }
         Ok(None)
     }
@@ -164,14 +169,16 @@ impl<'a> Agent<'a> {
         self.quiet_beats = self.quiet_beats.map(|_| 0);
         match body {
             Body::Open(opening) => {
-                let depot = Depot { connection: self.connection.clone().context("not joined")?, scope: run.clone() };
+                let chunk_client =
+                    ChunkClient { connection: self.connection.clone().context("not joined")?, scope: run.clone() };
                 let grace = self.timing.grace();
-                let posting = Posting::start(opening, depot, self.premises.clone(), self.messages.clone(), grace);
-                self.postings.insert(run, posting.context("cannot start a thread")?);
+                let session =
+                    SessionHandle::start(opening, chunk_client, self.resources.clone(), self.messages.clone(), grace);
+                self.sessions.insert(run, session.context("cannot start a thread")?);
             }
             Body::Close(closing) => {
-                let Some(posting) = self.postings.remove(&run) else { return Ok(()) };
-                let (closed, dialer) = (posting.close(), self.dialer.clone());
+                let Some(session) = self.sessions.remove(&run) else { return Ok(()) };
+                let (closed, dialer) = (session.close(), self.dialer.clone());
                 self.closing.spawn(async move {
                     match closed.await {
                         receipts if closing.saved || receipts.is_empty() => receipts.forget_all(),
@@ -183,7 +190,7 @@ impl<'a> Agent<'a> {
                 self.copies.spawn(async { (run, origin_copy::carry_out(*order).await) });
             }
             other => self
-                .postings
+                .sessions
                 .get(&run)
                 .context("the coordinator spoke of a run that it never opened")?
                 .deliver(other, self.busy),
@@ -192,47 +199,51 @@ impl<'a> Agent<'a> {
     }
 
     fn pass_on(&mut self, Message { run, body, is_vital, .. }: Message) {
-        if is_vital || self.ledger.backlog() < BACKLOG {
-            self.ledger.send(&run, body);
+        if is_vital || self.link_end.backlog() < BACKLOG {
+            self.link_end.send(&run, body);
         }
     }
 
     fn drain(&mut self) -> Option<Ending> {
-        if self.quiet_beats.replace(0).is_some() || !self.ledger.is_attached() && self.postings.is_empty() {
+        if self.quiet_beats.replace(0).is_some() || !self.link_end.is_attached() && self.sessions.is_empty() {
             return Some(Ending::Leave);
         }
         tracing::info!("draining");
-        self.ledger.send("", Body::Draining(Empty {}));
+        self.link_end.send("", Body::Draining(Empty {}));
         None
     }
 
     /// Tasks may be on their way until a while after the coordinator has heard of the drain.
     fn beat(&mut self) -> Option<Ending> {
-        self.ledger.beat(Some(self.premises.load()));
+        self.link_end.beat(Some(self.resources.load()));
         while self.closing.try_join_next().is_some() {}
-        let is_quiet = self.busy.is_alone() && self.copies.is_empty() && self.ledger.backlog() == 0;
+        let is_quiet = self.busy.is_alone() && self.copies.is_empty() && self.link_end.backlog() == 0;
         self.quiet_beats = self.quiet_beats.map(|beats| if is_quiet { beats + 1 } else { 0 });
         self.quiet_beats.filter(|beats| *beats >= 2).map(|_| Ending::Leave)
     }
 
     async fn close_all(&mut self) {
         self.copies.shutdown().await;
-        for closed in self.postings.drain().map(|(_, posting)| posting.close()) {
+        for closed in self.sessions.drain().map(|(_, session)| session.close()) {
             self.closing.spawn(async { drop(closed.await) });
         }
         while self.closing.join_next().await.is_some() {}
     }
 
     /// No provider is left, so the coordinator need not wait for the lease to end.
-    async fn take_leave(&mut self, news: &mut UnboundedReceiver<News>, outbox: &mut UnboundedReceiver<Message>) {
-        if !self.ledger.is_attached() {
+    async fn take_leave(
+        &mut self,
+        stream_events: &mut UnboundedReceiver<StreamEvent>,
+        outbox: &mut UnboundedReceiver<Message>,
+    ) {
+        if !self.link_end.is_attached() {
             return;
         }
         while let Ok(message) = outbox.try_recv() {
             self.pass_on(message);
         }
-        self.ledger.send("", Body::Leaving(Empty {}));
-        let hung_up = async { while let Some(News::Frame(_)) = news.recv().await {} };
+        self.link_end.send("", Body::Leaving(Empty {}));
+        let hung_up = async { while let Some(StreamEvent::Frame(_)) = stream_events.recv().await {} };
         let _ = timeout(Duration::from_secs(2), hung_up).await;
     }
 }
@@ -241,13 +252,4 @@ fn heartbeat(timing: Timing) -> Interval {
     let mut heartbeat = tokio::time::interval(timing.heartbeat());
     heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
     heartbeat
-}
-
-fn termination_signals() -> std::io::Result<UnboundedReceiver<()>> {
-    let (sender, receiver) = unbounded_channel();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, sender) = (signal(kind)?, sender.clone());
-        tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(()).is_ok() {} });
-    }
-    Ok(receiver)
 }

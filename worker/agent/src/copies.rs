@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use hectare_cluster::tree::{Layout, Mirror, Pages};
+use hectare_tree::{Layout, Mirror, Pages};
 use tempfile::TempDir;
 
 const KEPT_FOR: Duration = Duration::from_secs(600);

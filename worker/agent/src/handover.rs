@@ -4,16 +4,16 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hectare_cluster::link::Timing;
-use hectare_cluster::tree::Depot;
-use hectare_cluster::{Connection, Dialer, describe};
+use hectare_client::{Connection, Dialer, describe};
+use hectare_link::Timing;
 use hectare_proto::cluster::{Changes, Handover, HandoverAnswer};
+use hectare_tree::ChunkClient;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::copies::FileCopy;
-use crate::posting::Orphan;
 use crate::receipts::Receipts;
+use crate::session::OrphanedSession;
 
 const PAUSE: Duration = Duration::from_millis(300);
 
@@ -21,7 +21,7 @@ const PAUSE: Duration = Duration::from_millis(300);
 pub struct PendingHandover {
     /// Empty unless every create that it was sent has a receipt here, or is durable.
     incarnation: String,
-    orphans: Vec<Orphan>,
+    orphans: Vec<OrphanedSession>,
     /// Of the runs whose tasks have ended, but whose files are on their way.
     uploads: Vec<(Arc<Receipts>, JoinHandle<()>)>,
     /// Of the other runs.
@@ -35,7 +35,7 @@ pub struct PendingHandover {
 impl PendingHandover {
     pub fn of_incarnation(
         incarnation: String,
-        orphans: Vec<Orphan>,
+        orphans: Vec<OrphanedSession>,
         timing: Timing,
         last_heard: Instant,
     ) -> PendingHandover {
@@ -58,7 +58,7 @@ impl PendingHandover {
             let asked = Instant::now();
             let left = self.timing.lease().saturating_sub(self.last_heard.elapsed());
             if left.is_zero() {
-                self.orphans.iter().for_each(Orphan::stop);
+                self.orphans.iter().for_each(OrphanedSession::stop);
             }
             let patience = if self.orphans.is_empty() { 10 * silence } else { left.clamp(pause, silence) };
             let mut is_awaited = self.is_busy();
@@ -111,7 +111,7 @@ impl PendingHandover {
         if answer.may_go_on {
             self.last_heard = asked
         } else {
-            self.orphans.iter().for_each(Orphan::stop)
+            self.orphans.iter().for_each(OrphanedSession::stop)
         }
         let is_among = |runs: &[String], receipts: &Receipts| runs.iter().any(|run| run == receipts.run());
         self.receipts.iter().filter(|it| is_among(&answer.gathered_runs, it)).for_each(|it| it.forget_changes());
@@ -121,8 +121,9 @@ impl PendingHandover {
 
 /// Tries for as long as it is the connection that fails. A coordinator refuses files that no run is waiting for.
 async fn upload(files: Arc<FileCopy>, receipts: Arc<Receipts>, dialer: Dialer) {
-    let push =
-        async |connection: Connection| Depot { connection, scope: receipts.run().into() }.push(&files.mirror).await;
+    let push = async |connection: Connection| {
+        ChunkClient { connection, scope: receipts.run().into() }.push(&files.mirror).await
+    };
     loop {
         if let Ok(connection) = dialer.connect().await {
             match push(connection.clone()).await {

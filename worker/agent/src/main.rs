@@ -6,11 +6,11 @@ mod handover;
 mod monitor;
 mod namespace;
 mod origin_copy;
-mod posting;
 mod receipts;
 mod remote_state;
+mod run_environment;
+mod session;
 mod stream;
-mod workplace;
 
 use std::fs::{self, File};
 use std::os::unix::fs::DirBuilderExt;
@@ -20,9 +20,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::{Parser, value_parser};
-use hectare_cluster::Dialer;
-use hectare_cluster::link::VERSION;
+use hectare_client::Dialer;
 use hectare_install::Installer;
+use hectare_link::VERSION;
 use hectare_proto::cluster::{DEFAULT_POOL, Hello};
 use hectare_runtime::{MemoryBudget, parse_size};
 use hectare_telemetry::Telemetry;
@@ -32,7 +32,7 @@ use crate::copies::Copies;
 use crate::handover::PendingHandover;
 use crate::monitor::Monitor;
 use crate::receipts::Receipts;
-use crate::workplace::Premises;
+use crate::run_environment::WorkerResources;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -99,7 +99,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     for left in Receipts::left_in(&receipts).context("cannot read the receipts of an earlier start")? {
         tokio::spawn(PendingHandover::of(Arc::new(left)).hand_over(dialer.clone()));
     }
-    let mut premises = Premises {
+    let mut resources = WorkerResources {
         receipts,
         copies: Copies::new(runs),
         makes_mount_namespaces: false,
@@ -109,22 +109,22 @@ async fn run(options: Options) -> anyhow::Result<()> {
         slot_count: options.slots.into(),
     };
     if !options.no_mount_namespace {
-        let tried = premises.try_mount_namespace();
-        premises.makes_mount_namespaces =
+        let tried = resources.try_mount_namespace();
+        resources.makes_mount_namespaces =
             tried.inspect_err(|error| tracing::info!("paths will be mapped: {error:#}")).is_ok();
     }
-    tokio::spawn(remove_old_copies(premises.copies.clone()));
-    options.telemetry.monitor(Monitor { slots: options.slots, free_slots: premises.slots.clone() }).await?;
+    tokio::spawn(remove_old_copies(resources.copies.clone()));
+    options.telemetry.monitor(Monitor { slots: options.slots, free_slots: resources.slots.clone() }).await?;
     let Options { name, pool, slots, .. } = options;
     let hello = Hello {
         version: VERSION.into(),
-        makes_mount_namespaces: premises.makes_mount_namespaces,
+        makes_mount_namespaces: resources.makes_mount_namespaces,
         name,
         pool,
         slots: slots.into(),
         ..Hello::default()
     };
-    agent::serve(dialer, hello, Arc::new(premises)).await
+    agent::serve(dialer, hello, Arc::new(resources)).await
 }
 
 async fn remove_old_copies(copies: Arc<Copies>) {

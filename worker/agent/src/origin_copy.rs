@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, bail, ensure};
-use hectare_cluster::link::copy_time_limit;
+use hectare_link::copy_time_limit;
 use hectare_proto::cluster::copy_report::Found;
 use hectare_proto::cluster::{CopyOrder, CopyReport, Empty};
 use hectare_store::{Claim, CopyState, RemoteBackend, RemotePlace, Settings, StoreError};

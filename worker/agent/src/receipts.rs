@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use hectare_cluster::task_log::TaskLog;
+use hectare_model::task_log::TaskLog;
 use hectare_model::{Outcome, Receipt, Task, TaskId, codec};
 use hectare_proto::cluster::{Bundle, Changes};
 use prost::Message;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use hectare_cluster::link::Timing;
-use hectare_cluster::{Connection, Dialer, describe};
+use hectare_client::{Connection, Dialer, describe};
+use hectare_link::Timing;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Frame, Hello};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -13,7 +13,7 @@ use tonic::{Code, Status, Streaming};
 
 const PAUSE: Duration = Duration::from_millis(500);
 
-pub enum News {
+pub enum StreamEvent {
     Joined {
         connection: Connection,
         outgoing: UnboundedSender<Frame>,
@@ -26,21 +26,23 @@ pub enum News {
     Refused(anyhow::Error),
 }
 
-pub async fn keep(dialer: Dialer, mut hello: Hello, news: UnboundedSender<News>) {
+pub async fn keep(dialer: Dialer, mut hello: Hello, stream_events: UnboundedSender<StreamEvent>) {
     let mut last_complaint = String::new();
     loop {
         let failure = match timeout(2 * Timing::default().silence(), join(&dialer, &hello)).await {
             Ok(Ok((joined, frames, timing))) => {
                 last_complaint.clear();
                 hello.resuming = true;
-                let _ = news.send(joined);
-                listen(frames, timing, &news).await
+                let _ = stream_events.send(joined);
+                listen(frames, timing, &stream_events).await
             }
-            Ok(Err(status)) if is_final(&status) => return drop(news.send(News::Refused(describe(status)))),
+            Ok(Err(status)) if is_final(&status) => {
+                return drop(stream_events.send(StreamEvent::Refused(describe(status))));
+            }
             Ok(Err(status)) => status,
             Err(_) => Status::unavailable("the coordinator does not answer"),
         };
-        let _ = news.send(News::Broken);
+        let _ = stream_events.send(StreamEvent::Broken);
         let complaint = describe(failure).to_string();
         if std::mem::replace(&mut last_complaint, complaint) != last_complaint {
             tracing::warn!("{last_complaint}; trying again");
@@ -49,7 +51,7 @@ pub async fn keep(dialer: Dialer, mut hello: Hello, news: UnboundedSender<News>)
     }
 }
 
-async fn join(dialer: &Dialer, hello: &Hello) -> Result<(News, Streaming<Frame>, Timing), Status> {
+async fn join(dialer: &Dialer, hello: &Hello) -> Result<(StreamEvent, Streaming<Frame>, Timing), Status> {
     let mut connection = dialer.connect().await.map_err(|error| Status::unavailable(error.to_string()))?;
     let (outgoing, to_send) = unbounded_channel();
     let _ = outgoing.send(Frame { body: Some(Body::Hello(hello.clone())), ..Frame::default() });
@@ -59,15 +61,16 @@ async fn join(dialer: &Dialer, hello: &Hello) -> Result<(News, Streaming<Frame>,
     };
     let timing = Timing::from_lease_seconds(welcome.lease_seconds);
     connection.patience = timing.lease();
-    let news = if welcome.forgotten { News::Forgotten } else { News::Joined { connection, outgoing, timing } };
-    Ok((news, frames, timing))
+    let stream_events =
+        if welcome.forgotten { StreamEvent::Forgotten } else { StreamEvent::Joined { connection, outgoing, timing } };
+    Ok((stream_events, frames, timing))
 }
 
 /// Gives the reason why the stream ended.
-async fn listen(mut frames: Streaming<Frame>, timing: Timing, news: &UnboundedSender<News>) -> Status {
+async fn listen(mut frames: Streaming<Frame>, timing: Timing, stream_events: &UnboundedSender<StreamEvent>) -> Status {
     loop {
         match timeout(timing.silence(), frames.message()).await {
-            Ok(Ok(Some(frame))) => drop(news.send(News::Frame(Box::new(frame)))),
+            Ok(Ok(Some(frame))) => drop(stream_events.send(StreamEvent::Frame(Box::new(frame)))),
             Ok(Ok(None)) => return Status::unavailable("the coordinator ended the stream"),
             Ok(Err(status)) => return status,
             Err(_) => return Status::unavailable("the coordinator has gone silent"),

@@ -3,11 +3,11 @@
 use async_trait::async_trait;
 use hectare_model::{Attributes, Finding, Identity, ImportSource, Mode, TERRAFORM_REGISTRY};
 use hectare_proto::provider::{self as proto, action_event};
-use hectare_value::{Path, Step, Type, Value};
+use hectare_value::{Path, PathStep, Type, Value};
 
 use crate::client::{Method, method};
 use crate::{
-    Answer, Change, Changed, Exchange, Failure, Foreign, Found, Function, Handle, Kind, Plugin, Progress, Provider,
+    CallResult, Change, Changed, Exchange, Failure, Foreign, Found, Function, Handle, Kind, Plugin, Progress, Provider,
     Remote, Search, Typed, wire,
 };
 
@@ -16,14 +16,14 @@ const TERRAFORM_VERSION: &str = "1.15.0";
 
 #[async_trait(?Send)]
 impl Provider for Plugin {
-    async fn validate_provider(&self, (config, ty): Typed<'_>, exchange: &mut Exchange) -> Answer<()> {
+    async fn validate_provider(&self, (config, ty): Typed<'_>, exchange: &mut Exchange) -> CallResult<()> {
         let request = proto::ValidateProviderRequest { config: exchange.encode(config, ty)? };
         let answer: proto::ValidateProviderResponse =
             self.unary(method!("PrepareProviderConfig", "ValidateProviderConfig"), request, exchange).await?;
         exchange.hear(answer.diagnostics)
     }
 
-    async fn configure(&self, (config, ty): Typed<'_>, exchange: &mut Exchange) -> Answer<()> {
+    async fn configure(&self, (config, ty): Typed<'_>, exchange: &mut Exchange) -> CallResult<()> {
         let request = proto::ConfigureRequest {
             terraform_version: TERRAFORM_VERSION.into(),
             config: exchange.encode(config, ty)?,
@@ -32,7 +32,7 @@ impl Provider for Plugin {
         self.tell(method!("Configure", "ConfigureProvider"), request, exchange).await
     }
 
-    async fn validate(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> Answer<()> {
+    async fn validate(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> CallResult<()> {
         let method = match kind.mode {
             Mode::Managed => method!("ValidateResourceTypeConfig", "ValidateResourceConfig"),
             Mode::Data => method!("ValidateDataSourceConfig", "ValidateDataResourceConfig"),
@@ -43,7 +43,13 @@ impl Provider for Plugin {
         self.tell(method, config_request(kind, config, exchange)?, exchange).await
     }
 
-    async fn upgrade(&self, kind: &Kind, version: u64, stored: &Attributes, exchange: &mut Exchange) -> Answer<Value> {
+    async fn upgrade(
+        &self,
+        kind: &Kind,
+        version: u64,
+        stored: &Attributes,
+        exchange: &mut Exchange,
+    ) -> CallResult<Value> {
         let request =
             proto::UpgradeRequest { type_name: name(kind), version: version as i64, raw: wire::raw_state(stored) };
         let answer: proto::ValueResponse = self.unary(method!("UpgradeResourceState"), request, exchange).await?;
@@ -51,7 +57,12 @@ impl Provider for Plugin {
         exchange.decode(answer.value, &kind.ty)
     }
 
-    async fn upgrade_identity(&self, kind: &Kind, stored: &Identity, exchange: &mut Exchange) -> Answer<Option<Value>> {
+    async fn upgrade_identity(
+        &self,
+        kind: &Kind,
+        stored: &Identity,
+        exchange: &mut Exchange,
+    ) -> CallResult<Option<Value>> {
         let version = stored.schema_version as i64;
         let request = proto::UpgradeRequest { type_name: name(kind), version, raw: wire::raw_json(&stored.json) };
         let answer: proto::UpgradeIdentityResponse =
@@ -60,7 +71,7 @@ impl Provider for Plugin {
         exchange.decode_identity(kind, answer.identity)
     }
 
-    async fn read(&self, kind: &Kind, current: &Remote, exchange: &mut Exchange) -> Answer<Remote> {
+    async fn read(&self, kind: &Kind, current: &Remote, exchange: &mut Exchange) -> CallResult<Remote> {
         let request = proto::ReadRequest {
             type_name: name(kind),
             current_state: exchange.encode(&current.value, &kind.ty)?,
@@ -75,7 +86,7 @@ impl Provider for Plugin {
         remote(kind, (answer.new_state, &answer.private, answer.new_identity), exchange)
     }
 
-    async fn plan(&self, kind: &Kind, change: Change<'_>, exchange: &mut Exchange) -> Answer<Changed> {
+    async fn plan(&self, kind: &Kind, change: Change<'_>, exchange: &mut Exchange) -> CallResult<Changed> {
         let request = proto::PlanRequest {
             type_name: name(kind),
             prior_state: exchange.encode(change.prior, &kind.ty)?,
@@ -96,7 +107,7 @@ impl Provider for Plugin {
         })
     }
 
-    async fn apply(&self, kind: &Kind, change: Change<'_>, exchange: &mut Exchange) -> Answer<Changed> {
+    async fn apply(&self, kind: &Kind, change: Change<'_>, exchange: &mut Exchange) -> CallResult<Changed> {
         let request = proto::ApplyRequest {
             type_name: name(kind),
             prior_state: exchange.encode(change.prior, &kind.ty)?,
@@ -114,7 +125,7 @@ impl Provider for Plugin {
         Ok(Changed { object, requires_replace: Vec::new(), legacy: answer.legacy_type_system })
     }
 
-    async fn import(&self, kind: &Kind, source: &ImportSource, exchange: &mut Exchange) -> Answer<Vec<Remote>> {
+    async fn import(&self, kind: &Kind, source: &ImportSource, exchange: &mut Exchange) -> CallResult<Vec<Remote>> {
         let (id, identity) = match source {
             ImportSource::Id(id) => (id.clone(), None),
             ImportSource::Identity(identity) => (String::new(), exchange.encode_identity(kind, Some(identity))?),
@@ -133,7 +144,7 @@ impl Provider for Plugin {
         ours.into_iter().map(|found| remote(kind, (found.state, &found.private, found.identity), exchange)).collect()
     }
 
-    async fn convert(&self, kind: &Kind, source: Foreign<'_>, exchange: &mut Exchange) -> Answer<Remote> {
+    async fn convert(&self, kind: &Kind, source: Foreign<'_>, exchange: &mut Exchange) -> CallResult<Remote> {
         // Providers recognise one another by the address that they were written against.
         let host = if source.provider.is_public() { TERRAFORM_REGISTRY } else { source.provider.host() };
         let identity = source.data.identity.as_ref();
@@ -152,27 +163,32 @@ impl Provider for Plugin {
         remote(kind, (answer.target_state, &answer.target_private, answer.target_identity), exchange)
     }
 
-    async fn generate_config(&self, kind: &Kind, state: &Value, exchange: &mut Exchange) -> Answer<Value> {
+    async fn generate_config(&self, kind: &Kind, state: &Value, exchange: &mut Exchange) -> CallResult<Value> {
         let request = proto::ConfigRequest { client_capabilities: None, ..config_request(kind, state, exchange)? };
         let answer: proto::ValueResponse = self.unary(method!("GenerateResourceConfig"), request, exchange).await?;
         exchange.hear(answer.diagnostics)?;
         exchange.decode(answer.value, &kind.ty)
     }
 
-    async fn call(&self, (name, schema): Function<'_>, arguments: &[Value], exchange: &mut Exchange) -> Answer<Value> {
+    async fn call(
+        &self,
+        (name, schema): Function<'_>,
+        arguments: &[Value],
+        exchange: &mut Exchange,
+    ) -> CallResult<Value> {
         let parameters = schema.parameters.iter().chain(schema.variadic.iter().cycle());
         let arguments = arguments.iter().zip(parameters).map(|(argument, to)| exchange.encode(argument, &to.ty));
-        let arguments = arguments.filter_map(Result::transpose).collect::<Answer<_>>()?;
+        let arguments = arguments.filter_map(Result::transpose).collect::<CallResult<_>>()?;
         let request = proto::FunctionRequest { name: name.into(), arguments };
         let answer: proto::FunctionResponse = self.unary(method!("CallFunction"), request, exchange).await?;
         if let Some(error) = answer.error {
-            let path = error.function_argument.map(|index| Path(vec![Step::Index(index)]));
+            let path = error.function_argument.map(|index| Path(vec![PathStep::Index(index)]));
             return exchange.refuse(Finding { path, ..Finding::error("Error in function call", error.text) });
         }
         exchange.decode(answer.result, &schema.returns)
     }
 
-    async fn read_data(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> Answer<Value> {
+    async fn read_data(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> CallResult<Value> {
         let request = proto::ReadDataRequest {
             type_name: name(kind),
             config: exchange.encode(config, &kind.ty)?,
@@ -185,7 +201,7 @@ impl Provider for Plugin {
         exchange.decode(answer.state, &kind.ty)
     }
 
-    async fn open(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> Answer<(Value, Handle)> {
+    async fn open(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> CallResult<(Value, Handle)> {
         let request = config_request(kind, config, exchange)?;
         let answer: proto::OpenResponse = self.unary(method!("OpenEphemeralResource"), request, exchange).await?;
         exchange.hear(answer.diagnostics)?;
@@ -194,24 +210,24 @@ impl Provider for Plugin {
         Ok((exchange.decode(answer.result, &kind.ty)?, handle))
     }
 
-    async fn renew(&self, kind: &Kind, handle: &Handle, exchange: &mut Exchange) -> Answer<Handle> {
+    async fn renew(&self, kind: &Kind, handle: &Handle, exchange: &mut Exchange) -> CallResult<Handle> {
         let request = proto::HandleRequest { type_name: name(kind), private: handle.private.clone() };
         let answer: proto::RenewResponse = self.unary(method!("RenewEphemeralResource"), request, exchange).await?;
         exchange.hear(answer.diagnostics)?;
         Ok(Handle { private: answer.private.or_else(|| handle.private.clone()), renew_at: wire::time(answer.renew_at) })
     }
 
-    async fn close(&self, kind: &Kind, handle: &Handle, exchange: &mut Exchange) -> Answer<()> {
+    async fn close(&self, kind: &Kind, handle: &Handle, exchange: &mut Exchange) -> CallResult<()> {
         let request = proto::HandleRequest { type_name: name(kind), private: handle.private.clone() };
         self.tell(method!("CloseEphemeralResource"), request, exchange).await
     }
 
-    async fn validate_list(&self, kind: &Kind, search: Search<'_>, exchange: &mut Exchange) -> Answer<()> {
+    async fn validate_list(&self, kind: &Kind, search: Search<'_>, exchange: &mut Exchange) -> CallResult<()> {
         let options = (&Value::Bool(search.include_resource), &Value::int(search.limit));
         self.validate_list_with(kind, search.config, options, exchange).await
     }
 
-    async fn list(&self, kind: &Kind, search: Search<'_>, exchange: &mut Exchange) -> Answer<Vec<Found>> {
+    async fn list(&self, kind: &Kind, search: Search<'_>, exchange: &mut Exchange) -> CallResult<Vec<Found>> {
         let request = proto::ListRequest {
             type_name: name(kind),
             config: exchange.encode(search.config, &kind.ty)?,
@@ -228,14 +244,20 @@ impl Provider for Plugin {
         Ok(found)
     }
 
-    async fn plan_action(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> Answer<()> {
+    async fn plan_action(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> CallResult<()> {
         let request = config_request(kind, config, exchange)?;
         let answer: proto::PlanActionResponse = self.unary(method!("PlanAction"), request, exchange).await?;
         exchange.hear(answer.diagnostics)?;
         exchange.hear_deferral(answer.deferred)
     }
 
-    async fn invoke(&self, kind: &Kind, config: &Value, progress: Progress<'_>, exchange: &mut Exchange) -> Answer<()> {
+    async fn invoke(
+        &self,
+        kind: &Kind,
+        config: &Value,
+        progress: Progress<'_>,
+        exchange: &mut Exchange,
+    ) -> CallResult<()> {
         let request = config_request(kind, config, exchange)?;
         let mut events = self.stream(method!("InvokeAction"), request, exchange).await?;
         while let Some(proto::ActionEvent { kind }) = self.next(&mut events, exchange).await? {
@@ -251,20 +273,20 @@ impl Provider for Plugin {
 
     async fn stop(&self) {
         // The calls that it cuts short report for themselves.
-        let _: Answer<proto::Message> =
+        let _: CallResult<proto::Message> =
             self.unary(method!("Stop", "StopProvider"), proto::Empty {}, &mut Exchange::default()).await;
     }
 }
 
 impl Plugin {
     /// A call whose whole answer is its diagnostics.
-    async fn tell(&self, method: Method, request: impl prost::Message + 'static, to: &mut Exchange) -> Answer<()> {
+    async fn tell(&self, method: Method, request: impl prost::Message + 'static, to: &mut Exchange) -> CallResult<()> {
         let answer: proto::Diagnostics = self.unary(method, request, to).await?;
         to.hear(answer.diagnostics)
     }
 
     /// Validates a `list` block whose options are not evaluated yet.
-    async fn validate_open_list(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> Answer<()> {
+    async fn validate_open_list(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> CallResult<()> {
         let options = (&Value::unknown(Type::Bool), &Value::unknown(Type::Number));
         self.validate_list_with(kind, config, options, exchange).await
     }
@@ -275,7 +297,7 @@ impl Plugin {
         config: &Value,
         (include_resource, limit): (&Value, &Value),
         exchange: &mut Exchange,
-    ) -> Answer<()> {
+    ) -> CallResult<()> {
         let request = proto::ValidateListRequest {
             type_name: name(kind),
             config: exchange.encode(config, &kind.ty)?,
@@ -290,7 +312,7 @@ fn name(kind: &Kind) -> String {
     kind.name.as_str().to_owned()
 }
 
-fn config_request(kind: &Kind, config: &Value, exchange: &mut Exchange) -> Answer<proto::ConfigRequest> {
+fn config_request(kind: &Kind, config: &Value, exchange: &mut Exchange) -> CallResult<proto::ConfigRequest> {
     let config = exchange.encode(config, &kind.ty)?;
     Ok(proto::ConfigRequest { type_name: name(kind), config, client_capabilities: exchange.capabilities() })
 }
@@ -299,7 +321,7 @@ fn remote(
     kind: &Kind,
     (state, private, identity): (Option<proto::DynamicValue>, &[u8], Option<proto::Identity>),
     exchange: &mut Exchange,
-) -> Answer<Remote> {
+) -> CallResult<Remote> {
     Ok(Remote {
         value: exchange.decode(state, &kind.ty)?,
         // A copy, since a slice would keep the whole receive buffer alive for as long as the state.
@@ -309,7 +331,7 @@ fn remote(
 }
 
 /// None for an event that only warns.
-fn listed(event: proto::ListEvent, search: Search, exchange: &mut Exchange) -> Answer<Option<Found>> {
+fn listed(event: proto::ListEvent, search: Search, exchange: &mut Exchange) -> CallResult<Option<Found>> {
     let warns = !event.diagnostics.is_empty();
     exchange.hear(event.diagnostics)?;
     let Some(identity) = exchange.decode_identity(search.listed, event.identity)? else {

@@ -15,7 +15,7 @@ use tonic_prost::ProstCodec;
 
 use crate::log::Log;
 use crate::process::{Process, Protocol};
-use crate::{Answer, Catalog, Exchange, Failure, Launch, wire};
+use crate::{CallResult, Catalog, Exchange, Failure, Launch, wire};
 
 /// The same limit as providers set for themselves.
 const LARGEST_MESSAGE: usize = 256 << 20;
@@ -65,7 +65,7 @@ impl Plugin {
         Ok(Plugin { name: launch.name.to_owned(), protocol: handshake.protocol, grpc, process })
     }
 
-    pub async fn catalog(&self, exchange: &mut Exchange) -> Answer<Catalog> {
+    pub async fn catalog(&self, exchange: &mut Exchange) -> CallResult<Catalog> {
         let mut schemas: proto::SchemaResponse =
             self.unary(method!("GetSchema", "GetProviderSchema"), proto::Empty {}, exchange).await?;
         exchange.absorb(wire::findings(std::mem::take(&mut schemas.diagnostics)))?;
@@ -99,7 +99,7 @@ impl Plugin {
         self.process.resident_memory()
     }
 
-    pub(crate) async fn unary<Q, A>(&self, method: Method, request: Q, exchange: &mut Exchange) -> Answer<A>
+    pub(crate) async fn unary<Q, A>(&self, method: Method, request: Q, exchange: &mut Exchange) -> CallResult<A>
     where
         Q: Message + 'static,
         A: Message + Default + 'static,
@@ -111,7 +111,12 @@ impl Plugin {
         }
     }
 
-    pub(crate) async fn stream<Q, A>(&self, method: Method, request: Q, exchange: &mut Exchange) -> Answer<Streaming<A>>
+    pub(crate) async fn stream<Q, A>(
+        &self,
+        method: Method,
+        request: Q,
+        exchange: &mut Exchange,
+    ) -> CallResult<Streaming<A>>
     where
         Q: Message + 'static,
         A: Message + Default + 'static,
@@ -126,7 +131,7 @@ impl Plugin {
         }
     }
 
-    pub(crate) async fn next<A>(&self, stream: &mut Streaming<A>, exchange: &mut Exchange) -> Answer<Option<A>> {
+    pub(crate) async fn next<A>(&self, stream: &mut Streaming<A>, exchange: &mut Exchange) -> CallResult<Option<A>> {
         match stream.message().await {
             Ok(event) => Ok(event),
             Err(status) => Err(self.explain(status, exchange).await),
@@ -149,7 +154,7 @@ impl Plugin {
     }
 
     /// What is not sent to a dead process leaves nothing in doubt.
-    async fn check_alive(&self, exchange: &mut Exchange) -> Answer<()> {
+    async fn check_alive(&self, exchange: &mut Exchange) -> CallResult<()> {
         if self.has_ended() { exchange.refuse(self.crash().await) } else { Ok(()) }
     }
 

@@ -14,64 +14,70 @@ use hectare_value::{Path, Str, Type, Value};
 /// whose object must be kept even then. The calls with a body are for kinds of block that a provider need not have.
 #[async_trait(?Send)]
 pub trait Provider {
-    async fn validate_provider(&self, config: Typed<'_>, exchange: &mut Exchange) -> Answer<()>;
+    async fn validate_provider(&self, config: Typed<'_>, exchange: &mut Exchange) -> CallResult<()>;
 
-    async fn configure(&self, config: Typed<'_>, exchange: &mut Exchange) -> Answer<()>;
+    async fn configure(&self, config: Typed<'_>, exchange: &mut Exchange) -> CallResult<()>;
 
-    async fn validate(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> Answer<()>;
+    async fn validate(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> CallResult<()>;
 
-    async fn upgrade(&self, kind: &Kind, version: u64, stored: &Attributes, exchange: &mut Exchange) -> Answer<Value>;
+    async fn upgrade(
+        &self,
+        kind: &Kind,
+        version: u64,
+        stored: &Attributes,
+        exchange: &mut Exchange,
+    ) -> CallResult<Value>;
 
-    async fn read(&self, kind: &Kind, current: &Remote, exchange: &mut Exchange) -> Answer<Remote>;
+    async fn read(&self, kind: &Kind, current: &Remote, exchange: &mut Exchange) -> CallResult<Remote>;
 
-    async fn plan(&self, kind: &Kind, change: Change<'_>, exchange: &mut Exchange) -> Answer<Changed>;
+    async fn plan(&self, kind: &Kind, change: Change<'_>, exchange: &mut Exchange) -> CallResult<Changed>;
 
-    async fn apply(&self, kind: &Kind, change: Change<'_>, exchange: &mut Exchange) -> Answer<Changed>;
+    async fn apply(&self, kind: &Kind, change: Change<'_>, exchange: &mut Exchange) -> CallResult<Changed>;
 
     /// The objects of this kind that the source names.
-    async fn import(&self, kind: &Kind, source: &ImportSource, exchange: &mut Exchange) -> Answer<Vec<Remote>>;
+    async fn import(&self, kind: &Kind, source: &ImportSource, exchange: &mut Exchange) -> CallResult<Vec<Remote>>;
 
-    async fn convert(&self, kind: &Kind, source: Foreign<'_>, exchange: &mut Exchange) -> Answer<Remote>;
+    async fn convert(&self, kind: &Kind, source: Foreign<'_>, exchange: &mut Exchange) -> CallResult<Remote>;
 
-    async fn call(&self, function: Function<'_>, arguments: &[Value], exchange: &mut Exchange) -> Answer<Value>;
+    async fn call(&self, function: Function<'_>, arguments: &[Value], exchange: &mut Exchange) -> CallResult<Value>;
 
-    async fn upgrade_identity(&self, kind: &Kind, _: &Identity, exchange: &mut Exchange) -> Answer<Option<Value>> {
+    async fn upgrade_identity(&self, kind: &Kind, _: &Identity, exchange: &mut Exchange) -> CallResult<Option<Value>> {
         exchange.unsupported(kind)
     }
 
-    async fn generate_config(&self, kind: &Kind, _state: &Value, exchange: &mut Exchange) -> Answer<Value> {
+    async fn generate_config(&self, kind: &Kind, _state: &Value, exchange: &mut Exchange) -> CallResult<Value> {
         exchange.unsupported(kind)
     }
 
-    async fn read_data(&self, kind: &Kind, _config: &Value, exchange: &mut Exchange) -> Answer<Value> {
+    async fn read_data(&self, kind: &Kind, _config: &Value, exchange: &mut Exchange) -> CallResult<Value> {
         exchange.unsupported(kind)
     }
 
-    async fn open(&self, kind: &Kind, _config: &Value, exchange: &mut Exchange) -> Answer<(Value, Handle)> {
+    async fn open(&self, kind: &Kind, _config: &Value, exchange: &mut Exchange) -> CallResult<(Value, Handle)> {
         exchange.unsupported(kind)
     }
 
-    async fn renew(&self, kind: &Kind, _: &Handle, exchange: &mut Exchange) -> Answer<Handle> {
+    async fn renew(&self, kind: &Kind, _: &Handle, exchange: &mut Exchange) -> CallResult<Handle> {
         exchange.unsupported(kind)
     }
 
-    async fn close(&self, kind: &Kind, _: &Handle, exchange: &mut Exchange) -> Answer<()> {
+    async fn close(&self, kind: &Kind, _: &Handle, exchange: &mut Exchange) -> CallResult<()> {
         exchange.unsupported(kind)
     }
 
-    async fn validate_list(&self, kind: &Kind, _: Search<'_>, exchange: &mut Exchange) -> Answer<()> {
+    async fn validate_list(&self, kind: &Kind, _: Search<'_>, exchange: &mut Exchange) -> CallResult<()> {
         exchange.unsupported(kind)
     }
 
-    async fn list(&self, kind: &Kind, _: Search<'_>, exchange: &mut Exchange) -> Answer<Vec<Found>> {
+    async fn list(&self, kind: &Kind, _: Search<'_>, exchange: &mut Exchange) -> CallResult<Vec<Found>> {
         exchange.unsupported(kind)
     }
 
-    async fn plan_action(&self, kind: &Kind, _config: &Value, exchange: &mut Exchange) -> Answer<()> {
+    async fn plan_action(&self, kind: &Kind, _config: &Value, exchange: &mut Exchange) -> CallResult<()> {
         exchange.unsupported(kind)
     }
 
-    async fn invoke(&self, kind: &Kind, _config: &Value, _: Progress<'_>, exchange: &mut Exchange) -> Answer<()> {
+    async fn invoke(&self, kind: &Kind, _config: &Value, _: Progress<'_>, exchange: &mut Exchange) -> CallResult<()> {
         exchange.unsupported(kind)
     }
 
@@ -79,7 +85,7 @@ pub trait Provider {
     async fn stop(&self) {}
 }
 
-pub type Answer<T> = Result<T, Failure>;
+pub type CallResult<T> = Result<T, Failure>;
 
 /// The exchange's findings say more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -176,13 +182,13 @@ pub struct Found {
 }
 
 impl Exchange {
-    pub fn refuse<T>(&mut self, finding: Finding) -> Answer<T> {
+    pub fn refuse<T>(&mut self, finding: Finding) -> CallResult<T> {
         self.findings.push(finding);
         Err(Failure::Refused)
     }
 
     /// Keeps the findings, and fails if one of them is an error.
-    pub fn absorb(&mut self, findings: impl IntoIterator<Item = Finding>) -> Answer<()> {
+    pub fn absorb(&mut self, findings: impl IntoIterator<Item = Finding>) -> CallResult<()> {
         let known = self.findings.len();
         self.findings.extend(findings);
         if self.findings[known..].iter().any(Finding::is_error) { Err(Failure::Refused) } else { Ok(()) }
@@ -192,7 +198,7 @@ impl Exchange {
         self.findings.iter().any(Finding::is_error)
     }
 
-    fn unsupported<T>(&mut self, kind: &Kind) -> Answer<T> {
+    fn unsupported<T>(&mut self, kind: &Kind) -> CallResult<T> {
         self.refuse(Finding::error("Unsupported operation", format!("The provider cannot do this for {}.", kind.name)))
     }
 }

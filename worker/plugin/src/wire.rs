@@ -6,15 +6,15 @@ use bytes::Bytes;
 use hectare_model::{Attributes, DeferralReason, Finding};
 use hectare_proto::provider::path_step::Selector;
 use hectare_proto::provider::{self as proto, DynamicValue};
-use hectare_value::{Path, Step, Type, Value, json, msgpack};
+use hectare_value::{Path, PathStep, Type, Value, json, msgpack};
 
-use crate::{Answer, Exchange, Failure, Kind};
+use crate::{CallResult, Exchange, Failure, Kind};
 
 const MSGPACK_NULL: &[u8] = &[0xc0];
 const WARNING: i32 = 2;
 
 impl Exchange {
-    pub(crate) fn encode(&mut self, value: &Value, ty: &Type) -> Answer<Option<DynamicValue>> {
+    pub(crate) fn encode(&mut self, value: &Value, ty: &Type) -> CallResult<Option<DynamicValue>> {
         let translated = self.translation.as_ref().map(|translation| translation.to_provider(value));
         match msgpack::encode(translated.as_ref().unwrap_or(value), ty) {
             Ok(encoded) => Ok(Some(DynamicValue { msgpack: encoded.into(), json: Bytes::new() })),
@@ -24,7 +24,7 @@ impl Exchange {
     }
 
     /// No value at all is null.
-    pub(crate) fn decode(&mut self, value: Option<DynamicValue>, ty: &Type) -> Answer<Value> {
+    pub(crate) fn decode(&mut self, value: Option<DynamicValue>, ty: &Type) -> CallResult<Value> {
         let decoded = match value {
             Some(value) if !value.msgpack.is_empty() => msgpack::decode(&value.msgpack, ty),
             Some(value) if !value.json.is_empty() => json::decode(&value.json, ty),
@@ -39,17 +39,25 @@ impl Exchange {
         })
     }
 
-    pub(crate) fn encode_identity(&mut self, kind: &Kind, identity: Option<&Value>) -> Answer<Option<proto::Identity>> {
+    pub(crate) fn encode_identity(
+        &mut self,
+        kind: &Kind,
+        identity: Option<&Value>,
+    ) -> CallResult<Option<proto::Identity>> {
         let Some((identity, ty)) = identity.zip(kind.identity_ty.as_ref()) else { return Ok(None) };
         Ok(Some(proto::Identity { data: self.encode(identity, ty)? }))
     }
 
-    pub(crate) fn decode_identity(&mut self, kind: &Kind, identity: Option<proto::Identity>) -> Answer<Option<Value>> {
+    pub(crate) fn decode_identity(
+        &mut self,
+        kind: &Kind,
+        identity: Option<proto::Identity>,
+    ) -> CallResult<Option<Value>> {
         let Some((identity, ty)) = identity.zip(kind.identity_ty.as_ref()) else { return Ok(None) };
         Ok(Some(self.decode(identity.data, ty)?).filter(|identity| !identity.is_null()))
     }
 
-    pub(crate) fn encode_meta(&mut self) -> Answer<Option<DynamicValue>> {
+    pub(crate) fn encode_meta(&mut self) -> CallResult<Option<DynamicValue>> {
         match self.meta.clone() {
             Some((meta, ty)) => self.encode(&meta, &ty),
             None => Ok(Some(DynamicValue { msgpack: Bytes::from_static(MSGPACK_NULL), json: Bytes::new() })),
@@ -60,11 +68,11 @@ impl Exchange {
         Some(proto::ClientCapabilities { deferral_allowed: self.allow_deferral, write_only_attributes_allowed: true })
     }
 
-    pub(crate) fn hear(&mut self, diagnostics: Vec<proto::Diagnostic>) -> Answer<()> {
+    pub(crate) fn hear(&mut self, diagnostics: Vec<proto::Diagnostic>) -> CallResult<()> {
         self.absorb(findings(diagnostics))
     }
 
-    pub(crate) fn hear_deferral(&mut self, deferred: Option<proto::Deferred>) -> Answer<()> {
+    pub(crate) fn hear_deferral(&mut self, deferred: Option<proto::Deferred>) -> CallResult<()> {
         let Some(deferred) = deferred else { return Ok(()) };
         if !self.allow_deferral {
             let detail = "The provider put off its work although hectare did not allow that. Try -allow-deferral.";
@@ -89,9 +97,9 @@ pub(crate) fn findings(diagnostics: Vec<proto::Diagnostic>) -> impl Iterator<Ite
 /// The protocol cannot name an element of a set, so a path ends at the set.
 pub(crate) fn path(path: proto::AttributePath) -> Path {
     let steps = path.steps.into_iter().map_while(|step| step.selector).map(|selector| match selector {
-        Selector::AttributeName(name) => Step::Attr(name.into()),
-        Selector::ElementKeyString(key) => Step::Key(key.into()),
-        Selector::ElementKeyInt(index) => Step::Index(index),
+        Selector::AttributeName(name) => PathStep::Attr(name.into()),
+        Selector::ElementKeyString(key) => PathStep::Key(key.into()),
+        Selector::ElementKeyInt(index) => PathStep::Index(index),
     });
     Path(steps.collect())
 }

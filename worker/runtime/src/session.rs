@@ -10,7 +10,7 @@ use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
 use hectare_model::{Order, Outcome, ProviderRelease, Report, Task, TaskId};
 use tokio_util::sync::CancellationToken;
 
-use crate::providers::{Fleet, MemoryBudget, Site};
+use crate::providers::{MemoryBudget, ProcessSettings, Providers};
 use crate::{Relocation, task};
 
 /// Finds a release's executable. It may block, since it may have to install it.
@@ -40,10 +40,16 @@ impl Session {
     /// The same, sharing a budget with other sessions.
     pub fn start_within(setup: SessionSetup, memory: Arc<MemoryBudget>) -> Session {
         let SessionSetup { directory, environment, relocation, binaries, schema_cache, reports } = setup;
-        let site =
-            Rc::new(Site { directory, environment, relocation: Rc::new(relocation), binaries, schema_cache, memory });
+        let process_settings = Rc::new(ProcessSettings {
+            directory,
+            environment,
+            relocation: Rc::new(relocation),
+            binaries,
+            schema_cache,
+            memory,
+        });
         let outbox = Rc::new(Outbox { outcomes: RefCell::default(), reports });
-        Session(SessionActor { shift: Shift::new(Fleet::new(site), outbox) }.start())
+        Session(SessionActor { job: Job::new(Providers::new(process_settings), outbox) }.start())
     }
 
     pub fn order(&self, order: Order) {
@@ -52,12 +58,12 @@ impl Session {
 }
 
 struct SessionActor {
-    shift: Rc<Shift>,
+    job: Rc<Job>,
 }
 
-/// What the tasks from one `Release` to the next have in common.
-pub(crate) struct Shift {
-    pub fleet: Fleet,
+/// One job of the run, such as its plan or its apply: what the tasks from one `Release` to the next have in common.
+pub(crate) struct Job {
+    pub providers: Providers,
     pub stop: CancellationToken,
     outbox: Rc<Outbox>,
 }
@@ -86,13 +92,13 @@ impl Handler<Ordered> for SessionActor {
             // Receipts are kept by whatever links this worker to its coordinator.
             Order::Forget(_) => {}
             Order::Stop => {
-                self.shift.stop.cancel();
-                self.shift.fleet.stop();
+                self.job.stop.cancel();
+                self.job.providers.stop();
             }
             Order::Release => {
-                let next = Shift::new(self.shift.fleet.successor(), self.shift.outbox.clone());
-                let ended = std::mem::replace(&mut self.shift, next);
-                // The next shift waits, so that a configuration never has two processes.
+                let next = Job::new(self.job.providers.successor(), self.job.outbox.clone());
+                let ended = std::mem::replace(&mut self.job, next);
+                // The next job waits, so that a configuration never has two processes.
                 context.wait(ended.release().into_actor(self));
             }
         }
@@ -101,14 +107,14 @@ impl Handler<Ordered> for SessionActor {
 
 impl SessionActor {
     fn begin(&self, task: Task) {
-        let shift = self.shift.clone();
-        actix::spawn(async move { shift.outbox.post(task::run(task, &shift).await) });
+        let job = self.job.clone();
+        actix::spawn(async move { job.outbox.post(task::run(task, &job).await) });
     }
 }
 
-impl Shift {
-    fn new(fleet: Fleet, outbox: Rc<Outbox>) -> Rc<Shift> {
-        Rc::new(Shift { fleet, stop: CancellationToken::new(), outbox })
+impl Job {
+    fn new(providers: Providers, outbox: Rc<Outbox>) -> Rc<Job> {
+        Rc::new(Job { providers, stop: CancellationToken::new(), outbox })
     }
 
     pub fn progress(&self, task: TaskId, line: String) {
@@ -116,7 +122,7 @@ impl Shift {
     }
 
     async fn release(self: Rc<Self>) {
-        let findings = self.fleet.end().await;
+        let findings = self.providers.end().await;
         self.outbox.flush();
         (self.outbox.reports)(Report::Released(findings));
     }

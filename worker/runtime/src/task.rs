@@ -5,13 +5,13 @@ use std::panic::AssertUnwindSafe;
 use futures::FutureExt;
 use hectare_model::paths::Recipient;
 use hectare_model::{Call, Finding, InstanceCall, Mode, Outcome, Reply, Task, Work};
-use hectare_plugin::{Answer, Exchange, Failure};
+use hectare_plugin::{CallResult, Exchange, Failure};
 use hectare_value::{Str, Value};
 
 use crate::provision;
 use crate::secrets::Secrets;
-use crate::session::Shift;
-use crate::steps::Job;
+use crate::session::Job;
+use crate::steps::TaskContext;
 
 /// What a task has to say beside its reply, and what must not show in that.
 pub(crate) struct Notes {
@@ -19,12 +19,12 @@ pub(crate) struct Notes {
     pub secrets: Secrets,
 }
 
-pub(crate) async fn run(task: Task, shift: &Shift) -> Outcome {
+pub(crate) async fn run(task: Task, job: &Job) -> Outcome {
     let mut notes = Notes { exchange: Exchange::default(), secrets: Secrets::default() };
-    let relocation = &shift.fleet.site.relocation;
+    let relocation = &job.providers.settings.relocation;
     notes.exchange.translation = relocation.translation(&task.setup);
     let span = crate::span::of(&task);
-    let reply = match AssertUnwindSafe(span.around(perform(&task, shift, &mut notes))).catch_unwind().await {
+    let reply = match AssertUnwindSafe(span.around(perform(&task, job, &mut notes))).catch_unwind().await {
         Ok(Ok(reply)) => reply,
         // Steps that change something turn an unanswered call into `Lost` themselves.
         Ok(Err(Failure::Refused | Failure::Unanswered)) => Reply::Failed,
@@ -44,45 +44,45 @@ pub(crate) async fn run(task: Task, shift: &Shift) -> Outcome {
     outcome
 }
 
-async fn perform(task: &Task, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
-    if shift.stop.is_cancelled() {
+async fn perform(task: &Task, job: &Job, notes: &mut Notes) -> CallResult<Reply> {
+    if job.stop.is_cancelled() {
         return Ok(Reply::NotStarted);
     }
     match &task.call {
-        Call::Schema(types) => Box::pin(schema(task, types, shift, &mut notes.exchange)).await,
-        Call::ValidateProvider(config) => Box::pin(validate_provider(task, config, shift, notes)).await,
-        Call::Configure => Box::pin(configure(task, shift, notes)).await,
-        Call::Function { name, arguments } => Box::pin(function(task, (name, arguments), shift, notes)).await,
+        Call::Schema(types) => Box::pin(schema(task, types, job, &mut notes.exchange)).await,
+        Call::ValidateProvider(config) => Box::pin(validate_provider(task, config, job, notes)).await,
+        Call::Configure => Box::pin(configure(task, job, notes)).await,
+        Call::Function { name, arguments } => Box::pin(function(task, (name, arguments), job, notes)).await,
         Call::Validate { mode, type_name, config } => {
-            Job::begin(task, (*mode, type_name), shift, notes).await?.validate(config).await.map(|()| Reply::Done)
+            TaskContext::begin(task, (*mode, type_name), job, notes).await?.validate(config).await.map(|()| Reply::Done)
         }
         // Whatever links this worker to its coordinator reads it.
         Call::RemoteState { .. } => notes.exchange.refuse(Finding::error("No provider reads a remote state", "")),
-        Call::Instance(call) => instance(task, call, shift, notes).await,
+        Call::Instance(call) => instance(task, call, job, notes).await,
     }
 }
 
-async fn instance(task: &Task, call: &InstanceCall, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
+async fn instance(task: &Task, call: &InstanceCall, job: &Job, notes: &mut Notes) -> CallResult<Reply> {
     if let Work::Provision { provisioner, config, connection, .. } = &call.work {
         let request = provision::Request { task: task.id, provisioner, config, connection: connection.as_ref() };
-        return Box::pin(provision::run(request, shift, notes)).await;
+        return Box::pin(provision::run(request, job, notes)).await;
     }
-    let relocation = &shift.fleet.site.relocation;
+    let relocation = &job.providers.settings.relocation;
     let refusal = call.work.config().and_then(|config| relocation.refusal(Recipient::Object(&task.setup), config));
     notes.exchange.absorb(refusal)?;
     let resource = &call.addr.resource;
-    let mut job = Job::begin(task, (resource.mode, &resource.type_name), shift, notes).await?;
+    let mut context = TaskContext::begin(task, (resource.mode, &resource.type_name), job, notes).await?;
     // Each sequence is boxed, so that a waiting task is no larger than its own needs.
     match &call.work {
-        Work::Plan(work) => job.plan(work).boxed_local(),
-        Work::Write(work) => job.write(work).boxed_local(),
-        Work::Destroy { prior, private } => job.destroy(prior, private).boxed_local(),
-        Work::Read { config } => job.read_data(config).boxed_local(),
-        Work::Open { config, place } => job.open(config, *place).boxed_local(),
-        Work::PlanAction { config } => job.plan_action(config).boxed_local(),
-        Work::Invoke { config, .. } => job.invoke(config).boxed_local(),
+        Work::Plan(work) => context.plan(work).boxed_local(),
+        Work::Write(work) => context.write(work).boxed_local(),
+        Work::Destroy { prior, private } => context.destroy(prior, private).boxed_local(),
+        Work::Read { config } => context.read_data(config).boxed_local(),
+        Work::Open { config, place } => context.open(config, *place).boxed_local(),
+        Work::PlanAction { config } => context.plan_action(config).boxed_local(),
+        Work::Invoke { config, .. } => context.invoke(config).boxed_local(),
         Work::List { config, include_resource, limit } => {
-            let listed = job.sibling(Mode::Managed)?;
+            let listed = context.sibling(Mode::Managed)?;
             async move {
                 let search = hectare_plugin::Search {
                     config,
@@ -90,7 +90,7 @@ async fn instance(task: &Task, call: &InstanceCall, shift: &Shift, notes: &mut N
                     include_resource: *include_resource,
                     limit: *limit,
                 };
-                job.list(search).await
+                context.list(search).await
             }
             .boxed_local()
         }
@@ -99,36 +99,38 @@ async fn instance(task: &Task, call: &InstanceCall, shift: &Shift, notes: &mut N
     .await
 }
 
-async fn schema(task: &Task, types: &[(Mode, Str)], shift: &Shift, exchange: &mut Exchange) -> Answer<Reply> {
-    let catalog = shift.fleet.catalog(&task.setup, exchange).await?;
+async fn schema(task: &Task, types: &[(Mode, Str)], job: &Job, exchange: &mut Exchange) -> CallResult<Reply> {
+    let catalog = job.providers.catalog(&task.setup, exchange).await?;
     Ok(Reply::Schema(Box::new(catalog.select(types).or_else(|finding| exchange.refuse(finding))?)))
 }
 
-async fn validate_provider(task: &Task, config: &Value, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
-    let lease = shift.fleet.lease(&task.setup, &mut notes.exchange).await?;
-    notes.secrets.note_under(&lease.catalog.config, config);
-    let ty = lease.catalog.config.implied_type();
-    lease.provider.validate_provider((&config.unmark_deep(), &ty), &mut notes.exchange).await?;
+async fn validate_provider(task: &Task, config: &Value, job: &Job, notes: &mut Notes) -> CallResult<Reply> {
+    let guard = job.providers.acquire(&task.setup, &mut notes.exchange).await?;
+    notes.secrets.note_under(&guard.catalog.config, config);
+    let ty = guard.catalog.config.implied_type();
+    guard.provider.validate_provider((&config.unmark_deep(), &ty), &mut notes.exchange).await?;
     Ok(Reply::Done)
 }
 
 /// Only this task repeats the provider's warnings about its configuration.
-async fn configure(task: &Task, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
-    let catalog = shift.fleet.catalog(&task.setup, &mut notes.exchange).await?;
+async fn configure(task: &Task, job: &Job, notes: &mut Notes) -> CallResult<Reply> {
+    let catalog = job.providers.catalog(&task.setup, &mut notes.exchange).await?;
     let Some(configured) = &task.setup.configured else {
-        return shift.fleet.lease(&task.setup, &mut notes.exchange).await.map(|_| Reply::Done);
+        return job.providers.acquire(&task.setup, &mut notes.exchange).await.map(|_| Reply::Done);
     };
     notes.secrets.note_under(&catalog.config, &configured.config);
-    notes.exchange.absorb(shift.fleet.site.relocation.refusal(Recipient::Provider(&task.setup), &configured.config))?;
-    let lease = shift.fleet.lease(&task.setup, &mut notes.exchange).await?;
-    notes.exchange.absorb(lease.configure(configured).await.iter().cloned())?;
+    notes
+        .exchange
+        .absorb(job.providers.settings.relocation.refusal(Recipient::Provider(&task.setup), &configured.config))?;
+    let guard = job.providers.acquire(&task.setup, &mut notes.exchange).await?;
+    notes.exchange.absorb(guard.configure(configured).await.iter().cloned())?;
     Ok(Reply::Done)
 }
 
-async fn function(task: &Task, (name, arguments): (&str, &[Value]), shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
-    let lease = shift.fleet.lease(&task.setup, &mut notes.exchange).await?;
-    let Some(schema) = lease.catalog.functions.get(name) else {
+async fn function(task: &Task, (name, arguments): (&str, &[Value]), job: &Job, notes: &mut Notes) -> CallResult<Reply> {
+    let guard = job.providers.acquire(&task.setup, &mut notes.exchange).await?;
+    let Some(schema) = guard.catalog.functions.get(name) else {
         return notes.exchange.refuse(Finding::error("Unknown function", format!("The provider has no {name:?}.")));
     };
-    lease.provider.call((name, schema), arguments, &mut notes.exchange).await.map(Reply::Value)
+    guard.provider.call((name, schema), arguments, &mut notes.exchange).await.map(Reply::Value)
 }

@@ -2,7 +2,7 @@
 
 use hectare_lang::{AddressStep, Attribute, Block, BodyReader, Expr, Span, TraversalStep, evaluate_constant};
 use hectare_model::{Mode, ResourceName, TriggerEvent};
-use hectare_value::{Path, Step, Value};
+use hectare_value::{Path, PathStep, Value};
 
 use super::Decoder;
 use super::arguments::is_empty_list;
@@ -49,10 +49,10 @@ impl Decoder<'_> {
         }
         let traversal = self.traversal(expr)?;
         let steps = traversal.steps.into_iter().map(|step| match step {
-            TraversalStep::Attr(name) => Some(Step::Attr(name)),
+            TraversalStep::Attr(name) => Some(PathStep::Attr(name)),
             TraversalStep::Index(key) => index_step(&key),
         });
-        match std::iter::once(Some(Step::Attr(traversal.root))).chain(steps).collect() {
+        match std::iter::once(Some(PathStep::Attr(traversal.root))).chain(steps).collect() {
             Some(steps) => Some((Path(steps), expr.span())),
             None => self.refuse(expr.span(), "Invalid index", "A key is a string or a whole number."),
         }
@@ -102,7 +102,7 @@ impl Decoder<'_> {
         let mut steps = address_steps(expr)?;
         let (resource, key) = take_resource(&mut steps)?;
         let path = steps.map(|step| match step {
-            AddressStep::Attr(name) => Some(Step::Attr(name)),
+            AddressStep::Attr(name) => Some(PathStep::Attr(name)),
             AddressStep::Index(key) => index_step(&evaluate_constant(&key).ok()?),
         });
         Some(InstanceRef { span: expr.span(), resource, key, path: Path(path.collect::<Option<_>>()?) })
@@ -113,10 +113,10 @@ pub(super) fn is_all(ignore_changes: &Attribute) -> bool {
     ignore_changes.expr.as_keyword().is_some_and(|word| word == "all")
 }
 
-fn index_step(key: &Value) -> Option<Step> {
+fn index_step(key: &Value) -> Option<PathStep> {
     match key {
-        Value::String(name) => Some(Step::Key(name.clone())),
-        other => other.as_number()?.to_i64().map(Step::Index),
+        Value::String(name) => Some(PathStep::Key(name.clone())),
+        other => other.as_number()?.to_i64().map(PathStep::Index),
     }
 }
 

@@ -4,7 +4,7 @@ use hectare_lang::Span;
 use hectare_model::{
     Action, Call, Change, InstanceAddr, InstanceCall, Invocation, Key, Outcome, Reply, Trigger, TriggerEvent, Work,
 };
-use hectare_value::{Step, Str};
+use hectare_value::{PathStep, Str};
 
 use super::Applier;
 use crate::failure::{Attempt, Failed, diagnose};
@@ -62,7 +62,7 @@ impl Applier<'_> {
             // The plan does not hold what a write-only argument is given.
             graph.resource(id).is_some_and(|action| {
                 action.schema.block.write_only_paths(&invocation.config).iter().all(|path| match &path.0[..] {
-                    [Step::Attr(name)] => !action.body.attributes().contains_key(name),
+                    [PathStep::Attr(name)] => !action.body.attributes().contains_key(name),
                     _ => false,
                 })
             }) && invocation.config.is_wholly_known()

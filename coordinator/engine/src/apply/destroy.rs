@@ -13,7 +13,7 @@ use super::Applier;
 
 use crate::failure::{Attempt, Failed};
 use crate::graph::compile_provisioners;
-use crate::plan::removal;
+use crate::refactoring::removal;
 use crate::walk::{Repeat, Site, Walk};
 
 impl Applier<'_> {

@@ -9,7 +9,6 @@ mod warm;
 mod write;
 
 use hectare_model::SideEffects;
-pub use provision::connection;
 pub use resume::Reached;
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -29,7 +28,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Port;
 use crate::failure::{Attempt, Failed, Reports};
 use crate::graph::{Graph, Name, NodeId, ResourceNode, Selection, StoredDependencies, spread_flag};
-use crate::plan::{Doomed, store_output};
+use crate::plan::{DestroySet, store_output};
 use crate::schemas::Providers;
 use crate::signal::all;
 use crate::walk::{Conditions, Configure, Job, Pass, Rules, Sealing, Site, UnknownKeys, Walk};
@@ -66,7 +65,7 @@ pub async fn apply(
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
         if side_effects.may_lack_some && !plan.invocations.is_empty() {
             let detail =
-                "A worker is gone that may have run its actions, and none may run twice. What it made is in the state.";
+                "It is not known which of its actions have run, and none may run twice. What it made is in the state.";
             return Err(reports.fail(Diagnostic::error("Cannot resume this apply", detail).hint("plan again")));
         }
         Applier { is_resumed, side_effects, ..Applier::new(job, plan, &state, &tally)? }.run().await;
@@ -75,10 +74,10 @@ pub async fn apply(
     let _ = applied.await;
     let state = state.into_inner();
     if !state.doubts.is_empty() {
-        reports.add(doubts(&state, Severity::Error));
+        reports.add(crate::doubts::describe(&state, Severity::Error));
     }
     if port.is_stopped() && !reports.has_errors() {
-        reports.add(Diagnostic::error("Interrupted", "The apply was stopped. All that it had done is in the state."));
+        reports.add(Diagnostic::interrupted("The apply was stopped. All that it had done is in the state."));
     }
     Applied { state, tally: tally.into_inner(), records: port.records() - records_before, diagnostics: reports.take() }
 }
@@ -246,10 +245,10 @@ impl<'a> Applier<'a> {
             }
         }
         if self.mode() == PlanMode::Destroy {
-            let doomed = Doomed::of(&self.plan.inputs.options, &self.plan.prior);
+            let destroy_set = DestroySet::of(&self.plan.inputs.options, &self.plan.prior);
             let data =
                 self.plan.prior.instances().map(|(addr, ..)| addr).filter(|addr| addr.resource.mode == Mode::Data);
-            data.filter(|addr| doomed.contains(addr)).for_each(|addr| drop(state.remove(&addr)));
+            data.filter(|addr| destroy_set.contains(addr)).for_each(|addr| drop(state.remove(&addr)));
         }
         let planned: FxHashSet<_> = self
             .plan
@@ -304,17 +303,4 @@ fn with_ephemeral_variables(config: &Config, plan: &Plan, mut given: Variables, 
 
 fn unusable() -> Diagnostic {
     Diagnostic::error("Unusable plan", "The parts of this plan do not agree with each other.").hint("plan again")
-}
-
-pub fn doubts(state: &State, severity: Severity) -> Diagnostic {
-    const MOST_SHOWN: usize = 20;
-    let list: String = state.doubts.keys().take(MOST_SHOWN).map(|addr| format!("\n  {addr}")).collect();
-    let detail = format!(
-        "{} create(s) were sent and never answered, so these may or may not exist. They and their dependents wait:{list}",
-        state.doubts.len()
-    );
-    Diagnostic {
-        severity,
-        ..Diagnostic::error("Objects in doubt", detail).hint("run `hectare recover` to see and settle them")
-    }
 }

@@ -1,17 +1,15 @@
 //! Running an object's provisioners, each as a task of its own.
 
-use std::collections::BTreeMap;
-
 use hectare_config::{Provisioner, When};
 use hectare_lang::{Diagnostic, Severity};
 use hectare_model::paths::Recipient;
 use hectare_model::{Call, InstanceAddr, InstanceCall, Provider, Reply, Work};
-use hectare_value::{Str, Value};
+use hectare_value::Str;
 
 use super::Applier;
 use crate::failure::{Attempt, Failed, diagnose};
 use crate::graph::ProvisionerPlan;
-use crate::walk::Scope;
+use crate::walk::{Scope, connection};
 
 impl Applier<'_> {
     pub(super) async fn provision<'a>(
@@ -55,17 +53,4 @@ impl Applier<'_> {
         }
         Ok(())
     }
-}
-
-/// The resource's `connection` arguments, with the provisioner's own laid over them.
-pub async fn connection(scope: &Scope<'_>, plan: &ProvisionerPlan) -> Attempt<Option<Value>> {
-    let mut arguments = BTreeMap::new();
-    for body in &plan.connections {
-        for (name, value) in scope.body(body).await?.as_entries().into_iter().flatten() {
-            if !value.is_null() || !arguments.contains_key(name) {
-                arguments.insert(name.clone(), value.clone());
-            }
-        }
-    }
-    Ok((!plan.connections.is_empty()).then(|| Value::object(arguments)))
 }

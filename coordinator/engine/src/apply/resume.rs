@@ -23,7 +23,7 @@ pub struct Reached {
 impl Applier<'_> {
     /// The outcome that a provisioner or an action had in an earlier attempt, if that started it.
     pub(super) fn already_run(&self, side_effect: &str) -> Option<Outcome> {
-        let before = |what| vec![Finding::error(what, "That was before another coordinator took the run over.")];
+        let before = |what| vec![Finding::error(what, "That was before the apply was resumed.")];
         let (reply, findings) = match self.side_effects.statuses.get(side_effect)? {
             SideEffectStatus::Succeeded => (Reply::Done, Vec::new()),
             SideEffectStatus::Failed => (Reply::Failed, before("It was run, and failed")),

@@ -14,9 +14,11 @@ use super::Applier;
 use super::resume::creation;
 use crate::failure::{Attempt, Failed};
 use crate::graph::ResourceNode;
-use crate::plan::{data_instance, ignored_changes};
+use crate::plan::data_instance;
 use crate::signal::all;
-use crate::walk::{Answer, Detail, Flags, Instance, Repeat, Rule, Sealed, Site, stored_resource, stored_value};
+use crate::walk::{
+    Deferrable, Detail, Flags, Instance, Repeat, Rule, Sealed, Site, ignored_changes, stored_resource, stored_value,
+};
 
 impl Applier<'_> {
     pub(super) async fn apply_resource(&self, site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
@@ -87,8 +89,8 @@ impl Applier<'_> {
             (_, Mode::Ephemeral) => {
                 let (instance, _admission) = Instance::admit(site, resource, repeat).await?;
                 return match instance.open().await? {
-                    Answer::Now(value) => Ok(value),
-                    Answer::Later(_) => Ok(Value::dynamic().with_marks(Marks::EPHEMERAL)),
+                    Deferrable::Now(value) => Ok(value),
+                    Deferrable::Later(_) => Ok(Value::dynamic().with_marks(Marks::EPHEMERAL)),
                 };
             }
             _ if self.deferred.contains(&resource.addr) && site.upstream.deferred => return Ok(Value::dynamic()),
@@ -105,7 +107,7 @@ impl Applier<'_> {
         instance.preconditions().await?;
         let config = known(instance, instance.config().await?)?;
         let (provider, key) = instance.provider()?;
-        let Answer::Now(object) = instance.read_or_blank(config).await? else {
+        let Deferrable::Now(object) = instance.read_or_blank(config).await? else {
             return Err(
                 instance.fail(Diagnostic::error("Read put off", "Its provider cannot put it off during an apply."))
             );

@@ -8,7 +8,7 @@ use hectare_lang::schema::Block;
 use hectare_lang::{BodyPlan, Diagnostic, Diagnostics};
 use hectare_model::{ConfigResource, Mode, ProviderConfig, ResourceSchema, Schemas, State};
 use hectare_model::{connection_schema, provisioner_schema};
-use hectare_value::{Path, Step};
+use hectare_value::{Path, PathStep};
 
 use super::{
     Graph, Kind, ModuleGraph, Name, Node, NodeId, ProviderNode, ProvisionerPlan, ResourceNode, cycles, link,
@@ -250,7 +250,7 @@ fn needs_a_block(addr: &ProviderConfig, schema: &Block) -> Diagnostics {
 
 fn check_ignored_paths(block: &Resource, schema: &Block) -> Vec<Diagnostic> {
     let check = |(Path(steps), span): &(Path, _)| {
-        let (Step::Attr(name) | Step::Key(name)) = steps.first()? else { return None };
+        let (PathStep::Attr(name) | PathStep::Key(name)) = steps.first()? else { return None };
         let attribute = schema.attributes.get(name);
         if attribute.is_some_and(|attribute| attribute.computed && !attribute.optional) {
             let detail = format!("The provider alone decides {name:?}, so ignoring it has no effect.");

@@ -6,7 +6,7 @@ use hectare_config::{Condition, InstanceRef, ModuleId, Repetition};
 use hectare_lang::schema::{Block, Nesting};
 use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Span, Traversal, TraversalStep};
 use hectare_model::{ConfigResource, Key, Mode, ModulePath, ResourceName, TriggerEvent};
-use hectare_value::{Step, Str};
+use hectare_value::{PathStep, Str};
 
 use super::{Graph, Kind, Name, Need, NodeId, Reference, ResourceNode, Subject, Via};
 use crate::failure::Reports;
@@ -409,15 +409,15 @@ fn self_reference(name: &ResourceName) -> Diagnostic {
 
 fn check_steps(schema: &Block, steps: &[TraversalStep]) -> Option<Diagnostic> {
     let step = |step: &TraversalStep| match step {
-        TraversalStep::Attr(name) => Step::Attr(name.clone()),
-        TraversalStep::Index(index) => Step::Element(index.clone()),
+        TraversalStep::Attr(name) => PathStep::Attr(name.clone()),
+        TraversalStep::Index(index) => PathStep::Element(index.clone()),
     };
     check_path(schema, &steps.iter().map(step).collect::<Vec<_>>())
 }
 
 /// What the schema alone shows to be wrong with, or deprecated in, a path into a block.
-pub(super) fn check_path(schema: &Block, steps: &[Step]) -> Option<Diagnostic> {
-    let [Step::Attr(name), rest @ ..] = steps else { return None };
+pub(super) fn check_path(schema: &Block, steps: &[PathStep]) -> Option<Diagnostic> {
+    let [PathStep::Attr(name), rest @ ..] = steps else { return None };
     if let Some(attribute) = schema.attributes.get(name) {
         let detail = || format!("The attribute {name:?} is deprecated. See the provider's documentation.");
         return attribute.deprecated.then(|| Diagnostic::warning("Deprecated attribute", detail()));
@@ -434,7 +434,7 @@ pub(super) fn check_path(schema: &Block, steps: &[Step]) -> Option<Diagnostic> {
             let detail = format!("The {name:?} blocks are a set, and the elements of a set have no keys.");
             Some(Diagnostic::error("Cannot index a set value", detail).hint("use a for expression, or one()"))
         }
-        (Nesting::List, [Step::Attr(_), ..]) => {
+        (Nesting::List, [PathStep::Attr(_), ..]) => {
             let detail = format!("The {name:?} blocks are a list, so one must be chosen by its index.");
             Some(Diagnostic::error("Invalid operation", detail).hint(format!("use {name}[0]")))
         }

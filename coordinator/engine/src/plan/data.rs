@@ -13,7 +13,7 @@ use super::{Decision, Planner, seal};
 use crate::failure::Attempt;
 use crate::graph::{ResourceNode, Via};
 use crate::signal::all;
-use crate::walk::{Answer, Expansion, Flags, Instance, Repeat, Sealed, Site, awaits_values, stored_value};
+use crate::walk::{Deferrable, Expansion, Flags, Instance, Repeat, Sealed, Site, awaits_values, stored_value};
 
 impl Planner<'_> {
     pub(super) async fn plan_reads(&self, site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
@@ -77,8 +77,8 @@ impl Planner<'_> {
         let in_check = instance.resource.block.check.is_some() && self.mode == PlanMode::Normal;
         let reread = |after: Value| Change { reason: Some(Reason::ReadBecauseCheckNested), after, ..blank.clone() };
         let object = match instance.read_or_blank(config.clone()).await? {
-            Answer::Now(object) => object,
-            Answer::Later(reason) => return Ok(self.decide_later(reason, unread())),
+            Deferrable::Now(object) => object,
+            Deferrable::Later(reason) => return Ok(self.decide_later(reason, unread())),
         };
         let value = object.value.clone();
         let (provider, key) = instance.provider()?;
@@ -100,8 +100,8 @@ impl Planner<'_> {
 
 async fn open(instance: &Instance<'_>) -> Attempt<Decision> {
     Ok(match instance.open().await? {
-        Answer::Now(value) => Decision::unchanged(value),
-        Answer::Later(_) => Decision {
+        Deferrable::Now(value) => Decision::unchanged(value),
+        Deferrable::Later(_) => Decision {
             flags: Flags { deferred: true, ..Flags::default() },
             ..Decision::unchanged(Value::dynamic().with_marks(Marks::EPHEMERAL))
         },

@@ -4,10 +4,11 @@ use hectare_lang::Diagnostic;
 use hectare_model::{InstanceAddr, Mode, PlanMode, Reason, ResourceAddr, ResourceState};
 use rustc_hash::FxHashSet;
 
+use super::Planner;
 use super::stored::Disposition;
-use super::{Planner, removal};
 use crate::failure::{Attempt, Failed};
 use crate::graph::{Name, NodeId, Selection};
+use crate::refactoring::removal;
 use crate::signal::all;
 use crate::walk::{Site, Walk};
 
@@ -27,7 +28,7 @@ impl Planner<'_> {
         let mut providers = Ok(FxHashSet::default());
         for (addr, resource) in self.start.resources.iter().filter(|(addr, _)| addr.resource.mode == Mode::Managed) {
             let is_touched =
-                |addr: InstanceAddr| self.doomed.contains(&addr) || selection.has_orphan(self.job.graph, &addr);
+                |addr: InstanceAddr| self.destroy_set.contains(&addr) || selection.has_orphan(self.job.graph, &addr);
             let has_cell = self.job.graph.find_resource(&addr.config()).is_some() && self.mode != PlanMode::Destroy;
             if !has_cell && resource.instances.keys().any(|key| is_touched(addr.instance(key.clone()))) {
                 let provider = self.provider_of(addr, resource);
@@ -58,7 +59,7 @@ impl Planner<'_> {
                     if is_orphan && !self.needs_only_providers() {
                         self.prior.borrow_mut().remove(&stored.addr);
                     }
-                } else if self.doomed.contains(&stored.addr) || is_orphan && !self.needs_only_providers() {
+                } else if self.destroy_set.contains(&stored.addr) || is_orphan && !self.needs_only_providers() {
                     managed.push((self.disposition(&stored.addr, standing), resource, stored));
                 }
             }
@@ -84,7 +85,7 @@ impl Planner<'_> {
         let is_kept = || removal(self.job.graph, &addr.config()).is_some_and(|removal| !removal.destroy);
         match self.mode {
             PlanMode::RefreshOnly => Disposition::Stays,
-            PlanMode::Destroy if !self.doomed.contains(addr) => Disposition::Stays,
+            PlanMode::Destroy if !self.destroy_set.contains(addr) => Disposition::Stays,
             _ if standing == Standing::NoBlock && is_kept() => Disposition::Forgotten(reason),
             _ => Disposition::Deleted(reason),
         }

@@ -7,17 +7,17 @@ use hectare_config::{InstanceRef, Resource};
 use hectare_lang::Diagnostic;
 use hectare_model::paths::Recipient;
 use hectare_model::{
-    Action, Change, DeferralReason, Desired, Effect, Goal, IgnoreChanges, Import, ImportSource, Key, Object, Origin,
-    PlanWork, Planned, Proposal, Reason, Replace, Reply, Work,
+    Action, Change, DeferralReason, Desired, Effect, Goal, Import, ImportSource, Key, Object, Origin, PlanWork,
+    Planned, Proposal, Reason, Replace, Reply, Work,
 };
-use hectare_value::{Marks, Path, Step, Value};
+use hectare_value::{Marks, Path, PathStep, Value};
 
 use super::stored::Refreshed;
 use super::{Decision, Planner, provisioners, seal};
 use crate::failure::{Attempt, Failed};
 use crate::graph::{Name, ResourceNode};
 use crate::signal::all;
-use crate::walk::{Instance, Repeat, Sealed, Shape, Site, awaits_values, stored_value};
+use crate::walk::{Instance, Repeat, Sealed, Shape, Site, awaits_values, ignored_changes, stored_value};
 
 impl Planner<'_> {
     pub(super) async fn plan_managed(&self, site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
@@ -248,11 +248,11 @@ fn goal(instance: &Instance, config: Value, forced: Option<Reason>) -> Goal {
 
 /// The part of a value at a path as a user wrote it, where a dot and a bracket mean the same.
 fn part(value: &Value, path: &Path) -> Option<Value> {
-    let step = |value: &'_ Value, step: &Step| match step {
+    let step = |value: &'_ Value, step: &PathStep| match step {
         _ if !value.is_known() => Some(Value::dynamic()),
-        Step::Attr(name) | Step::Key(name) => value.get(name).cloned(),
-        Step::Index(index) => value.as_seq()?.get(usize::try_from(*index).ok()?).cloned(),
-        Step::Element(_) => None,
+        PathStep::Attr(name) | PathStep::Key(name) => value.get(name).cloned(),
+        PathStep::Index(index) => value.as_seq()?.get(usize::try_from(*index).ok()?).cloned(),
+        PathStep::Element(_) => None,
     };
     path.0.iter().try_fold(value.clone(), |value, next| step(&value, next))
 }
@@ -300,14 +300,4 @@ pub fn coerce_key(key: Key, resource: &Sealed) -> Key {
         (Key::Int(index), Some(Shape::ForEach)) => Key::Str(index.to_string().into()),
         _ => key,
     }
-}
-
-pub fn ignored_changes(block: &Resource) -> IgnoreChanges {
-    if block.lifecycle.ignore_all_changes {
-        return IgnoreChanges::All;
-    }
-    IgnoreChanges::Paths(match &block.lifecycle.ignore_changes[..] {
-        [] => Arc::default(),
-        paths => paths.iter().map(|(path, _)| path.clone()).collect(),
-    })
 }

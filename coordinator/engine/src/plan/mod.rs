@@ -2,14 +2,13 @@
 
 mod actions;
 mod data;
-mod doomed;
+mod destroy_set;
 mod imports;
 mod leftovers;
 mod managed;
 mod moves;
 mod outputs;
 mod provisioners;
-mod refactoring;
 mod relevant;
 mod stored;
 mod trust;
@@ -31,11 +30,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use actions::{action_instance, is_before};
 pub use data::data_instance;
-pub use doomed::Doomed;
+pub use destroy_set::DestroySet;
 pub use imports::import;
-pub use managed::ignored_changes;
 pub use outputs::store as store_output;
-pub use refactoring::{check_refactoring, removal};
 
 use crate::failure::{Attempt, Failed, Reports};
 use crate::graph::{Kind, NodeId, ResourceNode, Selection, StoredDependencies, spread_flag};
@@ -56,7 +53,7 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
         plan.schemas = graph.schemas;
     }
     if port.is_stopped() {
-        reports.add(Diagnostic::error("Interrupted", "The plan was stopped before it was complete."));
+        reports.add(Diagnostic::interrupted("The plan was stopped before it was complete."));
     }
     plan.errored = reports.has_errors();
     plan.inputs = inputs;
@@ -82,7 +79,7 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
     }
     if !job.reports.has_errors() && !job.port.is_stopped() {
         planner.plan_unclaimed_imports(&walk).await;
-        refactoring::check_sources_are_gone(&walk);
+        crate::refactoring::check_sources_are_gone(&walk);
         planner.check_options_were_met();
     }
 
@@ -129,7 +126,7 @@ struct Planner<'a> {
     /// The previous run's state, after the moves.
     start: &'a State,
     moves: moves::Moves,
-    doomed: Doomed,
+    destroy_set: DestroySet,
     forced: FxHashSet<&'a InstanceAddr>,
     /// `start`, as the refresh corrects it.
     prior: RefCell<State>,
@@ -192,7 +189,7 @@ impl<'a> Planner<'a> {
             stored_dependencies: StoredDependencies::of(graph, &orphans.into_iter().collect::<Vec<_>>()),
             start,
             moves,
-            doomed: Doomed::of(options, start),
+            destroy_set: DestroySet::of(options, start),
             forced: options.replace.iter().collect(),
             prior: RefCell::new(start.clone()),
             changes: RefCell::default(),
@@ -305,7 +302,7 @@ impl<'a> Planner<'a> {
             reports.add(Diagnostic::warning("Resource targeting is in effect", detail));
         }
         if !self.start.doubts.is_empty() {
-            reports.add(crate::apply::doubts(self.start, hectare_lang::Severity::Warning));
+            reports.add(crate::doubts::describe(self.start, hectare_lang::Severity::Warning));
         }
     }
 

@@ -6,9 +6,9 @@ use hectare_model::paths::{Recipient, UNKNOWN_PART};
 use hectare_model::{Action, Change};
 use hectare_value::Value;
 
-use super::removal;
 use crate::failure::Attempt;
 use crate::graph::{ProvisionerPlan, compile_provisioners};
+use crate::refactoring::removal;
 use crate::walk::{Instance, Repeat, Scope, Site};
 
 pub(super) async fn check_after_create(instance: &Instance<'_>, change: &Change) -> Attempt<()> {
@@ -64,7 +64,7 @@ async fn check<'a>(
 /// Fails only for a withheld file. Any other error may be gone by the apply, which makes files and values.
 async fn preview(scope: &Scope<'_>, body: &BodyPlan) -> Attempt<Value> {
     let previewed = scope.preview(body, UNKNOWN_PART).await.or_else(|errors| {
-        let withheld: Diagnostics = errors.into_iter().filter(|error| error.is_withheld).collect();
+        let withheld: Diagnostics = errors.into_iter().filter(hectare_lang::Diagnostic::is_withheld).collect();
         withheld.into_result(Value::dynamic())
     });
     scope.keep(previewed)

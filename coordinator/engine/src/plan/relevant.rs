@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hectare_config::ModuleId;
 use hectare_lang::{BodyPlan, Expr, Traversal, TraversalStep};
 use hectare_model::{Action, InstanceAddr, Key, ModuleInstance, Plan, ResourceName};
-use hectare_value::{Path, Step, Str, Value};
+use hectare_value::{Path, PathStep, Str, Value};
 use rustc_hash::FxHashSet;
 
 use crate::graph::{Graph, Kind, Name, NodeId, Reference, Subject};
@@ -130,10 +130,10 @@ impl Search<'_> {
     }
 }
 
-fn step(step: &TraversalStep) -> Option<Step> {
+fn step(step: &TraversalStep) -> Option<PathStep> {
     match step {
-        TraversalStep::Attr(name) => Some(Step::Attr(name.clone())),
-        TraversalStep::Index(Value::String(key)) => Some(Step::Key(key.clone())),
-        TraversalStep::Index(index) => index.as_number()?.to_i64().map(Step::Index),
+        TraversalStep::Attr(name) => Some(PathStep::Attr(name.clone())),
+        TraversalStep::Index(Value::String(key)) => Some(PathStep::Key(key.clone())),
+        TraversalStep::Index(index) => index.as_number()?.to_i64().map(PathStep::Index),
     }
 }

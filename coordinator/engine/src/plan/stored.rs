@@ -70,7 +70,7 @@ impl<'p> Planner<'p> {
         let expansion = site.expand(&resource.block.repetition, 1).await?;
         let addr = ResourceAddr { module: site.frame.addr.clone(), resource: resource.block.name.clone() };
         let observed = self.stored_objects(&addr, |_, _| true).filter_map(|stored| {
-            let disposition = match self.doomed.contains(&stored.addr) {
+            let disposition = match self.destroy_set.contains(&stored.addr) {
                 true => Disposition::Deleted(None),
                 false => self.is_selected(site, resource, &stored.addr.key).then_some(Disposition::Stays)?,
             };
@@ -192,7 +192,7 @@ impl<'p> Planner<'p> {
 
         if let Some(before) = &planned.drifted_from {
             self.job.port.fingerprints.forget(&stored.addr);
-            // A file that the worker cannot see would pass for one that is gone.
+            // A file that the provider cannot see would pass for one that is gone.
             if setup.release.provider.is_host_bound() {
                 let refusal = self.job.port.check_paths(Recipient::Object(setup), before);
                 site.report_findings_of(&stored.addr, Vec::from_iter(refusal))?;

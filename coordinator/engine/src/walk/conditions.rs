@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use hectare_config::{Check, Condition};
-use hectare_lang::{Diagnostic, Expr, Severity, Span};
+use hectare_lang::{Diagnostic, DiagnosticKind, Expr, Severity, Span};
 use hectare_model::{CheckResult, CheckStatus, CheckSubject, Key, ModuleInstance, ObjectCheck};
 use hectare_value::{Str, Type, Value, convert};
 use rustc_hash::FxHashMap;
@@ -98,7 +98,8 @@ impl Scope<'_> {
             Rule::Assertion => ("Check block assertion failed", condition.condition.span()),
             Rule::Validation(given_at) => ("Invalid value for variable", given_at),
         };
-        let mut diagnostic = Diagnostic::error(summary, message).at(span);
+        let kind = if rule == Rule::Assertion { DiagnosticKind::CheckFailed } else { DiagnosticKind::ConditionFailed };
+        let mut diagnostic = Diagnostic::error(summary, message).at(span).of_kind(kind);
         diagnostic.values = hectare_lang::describe_values(&condition.condition, self);
         if let Rule::Validation(_) = rule {
             let place = self.site.graph().config.sources.place(condition.span);

@@ -10,7 +10,7 @@ use hectare_config::Module;
 use hectare_lang::functions::{CallError, FileKind, Host, Pattern, Phase};
 use hectare_model::paths::Recipient;
 use hectare_model::{Call, Finding, FunctionSchema, Outcome, ProviderSetup, Reply, SetupId, codec};
-use hectare_value::{Marks, Step, Str, Value, convert};
+use hectare_value::{Marks, PathStep, Str, Value, convert};
 use rustc_hash::FxHashMap;
 
 use super::{Job, Walk};
@@ -20,21 +20,21 @@ use crate::signal::{Once, all};
 
 /// Provider functions are pure, so each distinct call is made once.
 #[derive(Default)]
-pub struct Answers(RefCell<FxHashMap<Asked, Rc<Answer>>>);
+pub struct FunctionCache(RefCell<FxHashMap<Asked, Rc<CachedResult>>>);
 
 /// A provider, a function and its encoded arguments.
 type Asked = (SetupId, Str, Vec<u8>);
 
 /// None inside if the run was stopped first.
-type Answer = Once<Option<Result<Value, Finding>>>;
+type CachedResult = Once<Option<Result<Value, Finding>>>;
 
 pub struct Question {
-    answer: Rc<Answer>,
+    answer: Rc<CachedResult>,
     /// None if someone else is asking.
     call: Option<(Arc<ProviderSetup>, Call)>,
 }
 
-impl Answers {
+impl FunctionCache {
     /// Gives an unknown value, and adds to `questions`, if the answer is not in yet.
     pub fn call(
         &self,
@@ -117,7 +117,7 @@ fn fit(schema: &FunctionSchema, arguments: &[Value]) -> Result<Option<Vec<Value>
 
 fn blame(finding: &Finding, marks: Marks) -> CallError {
     let argument = match finding.path.as_ref().and_then(|path| path.0.first()) {
-        Some(Step::Index(index)) => usize::try_from(*index).ok(),
+        Some(PathStep::Index(index)) => usize::try_from(*index).ok(),
         _ => None,
     };
     match marks.is_empty() {

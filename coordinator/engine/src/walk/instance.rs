@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use hectare_config::Resource;
 use hectare_lang::Diagnostic;
 use hectare_model::paths::Recipient;
 use hectare_model::{
-    Call, Decoded, DeferralReason, InstanceAddr, InstanceCall, Key, Mode, ObjectData, Outcome, ProviderConfig,
-    ProviderSetup, Reply, Work, contract,
+    Call, Decoded, DeferralReason, IgnoreChanges, InstanceAddr, InstanceCall, Key, Mode, ObjectData, Outcome,
+    ProviderConfig, ProviderSetup, Reply, Work, contract,
 };
 use hectare_value::{Marks, Value};
 
@@ -14,7 +15,6 @@ use super::{Repeat, Rule, Scope, Site, awaits_values};
 use crate::failure::{Attempt, Failed};
 use crate::fingerprints::Fingerprint;
 use crate::graph::ResourceNode;
-use crate::plan::ignored_changes;
 use crate::signal::Admission;
 
 pub struct Instance<'a> {
@@ -26,7 +26,7 @@ pub struct Instance<'a> {
 }
 
 /// What a provider may put off.
-pub enum Answer<T> {
+pub enum Deferrable<T> {
     Now(T),
     Later(DeferralReason),
 }
@@ -99,13 +99,13 @@ impl<'a> Instance<'a> {
         self.site.report_findings(&self.repeat.key, Some(&self.resource.body), outcome.findings).map(|()| outcome.reply)
     }
 
-    pub async fn read(&self, config: Value) -> Attempt<Answer<Decoded>> {
+    pub async fn read(&self, config: Value) -> Attempt<Deferrable<Decoded>> {
         if self.setup.release.provider.is_builtin() {
-            return Box::pin(self.read_remote_state(config)).await.map(Answer::Now);
+            return Box::pin(self.read_remote_state(config)).await.map(Deferrable::Now);
         }
         match self.ask(Work::Read { config }).await? {
-            Reply::Read(object) => Ok(Answer::Now(*object)),
-            Reply::Deferred(reason) => Ok(Answer::Later(reason)),
+            Reply::Read(object) => Ok(Deferrable::Now(*object)),
+            Reply::Deferred(reason) => Ok(Deferrable::Later(reason)),
             _ => Err(Failed),
         }
     }
@@ -117,24 +117,24 @@ impl<'a> Instance<'a> {
     }
 
     /// The data source of a check leaves a blank object when it cannot be read, and the run goes on.
-    pub async fn read_or_blank(&self, config: Value) -> Attempt<Answer<Decoded>> {
+    pub async fn read_or_blank(&self, config: Value) -> Attempt<Deferrable<Decoded>> {
         match self.read(config.clone()).await {
             Err(Failed) if self.resource.block.check.is_some() && !self.site.walk.job.port.is_stopped() => {
-                self.stored_form(contract::planned_data(&self.resource.schema.block, &config)).map(Answer::Now)
+                self.stored_form(contract::planned_data(&self.resource.schema.block, &config)).map(Deferrable::Now)
             }
             read => read,
         }
     }
 
     /// An ephemeral resource stays unknown, and unopened, while its configuration is.
-    pub async fn open(&self) -> Attempt<Answer<Value>> {
+    pub async fn open(&self) -> Attempt<Deferrable<Value>> {
         self.preconditions().await?;
         let config = self.config().await?;
         let is_ready = config.is_wholly_known() && self.repeat.key != Key::Unknown && !self.site.upstream.deferred;
         let value = if is_ready && !awaits_values(&self.setup) {
             match self.ask(Work::Open { config, place: self.resource.block.span }).await? {
                 Reply::Value(value) => value,
-                Reply::Deferred(reason) => return Ok(Answer::Later(reason)),
+                Reply::Deferred(reason) => return Ok(Deferrable::Later(reason)),
                 _ => return Err(Failed),
             }
         } else {
@@ -142,7 +142,7 @@ impl<'a> Instance<'a> {
         };
         let value = value.with_marks(Marks::EPHEMERAL);
         self.postconditions(&value).await?;
-        Ok(Answer::Now(value))
+        Ok(Deferrable::Now(value))
     }
 }
 
@@ -168,4 +168,14 @@ impl Scope<'_> {
         }
         Ok(config)
     }
+}
+
+pub fn ignored_changes(block: &Resource) -> IgnoreChanges {
+    if block.lifecycle.ignore_all_changes {
+        return IgnoreChanges::All;
+    }
+    IgnoreChanges::Paths(match &block.lifecycle.ignore_changes[..] {
+        [] => Arc::default(),
+        paths => paths.iter().map(|(path, _)| path.clone()).collect(),
+    })
 }

@@ -5,6 +5,7 @@
 
 mod calls;
 mod conditions;
+mod connection;
 mod expansion;
 mod frame;
 mod functions;
@@ -28,9 +29,10 @@ use hectare_value::Value;
 use rustc_hash::FxHashSet;
 
 pub use conditions::{Checks, Rule};
+pub use connection::connection;
 pub use expansion::{Expansion, Repeat, Shape};
 pub use frame::{Detail, Flags, Frame, Sealed};
-pub use instance::{Answer, Instance};
+pub use instance::{Deferrable, Instance, ignored_changes};
 pub use providers::awaits_values;
 pub use scope::Scope;
 pub use site::Site;
@@ -60,7 +62,7 @@ pub struct Walk<'a> {
     pub checks: Checks,
     /// Nodes with a mistake that is already reported.
     pub broken: FxHashSet<NodeId>,
-    functions: functions::Answers,
+    functions: functions::FunctionCache,
     held_back: RefCell<Vec<(Rc<Frame>, NodeId)>>,
     instances: Cell<usize>,
 }
@@ -120,7 +122,7 @@ impl<'a> Walk<'a> {
             root: Frame::root(job.graph),
             checks: Checks::default(),
             broken: FxHashSet::default(),
-            functions: functions::Answers::default(),
+            functions: functions::FunctionCache::default(),
             held_back: RefCell::default(),
             instances: Cell::new(0),
         }

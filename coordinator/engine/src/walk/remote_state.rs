@@ -1,4 +1,4 @@
-//! `terraform_remote_state`. Only the coordinator can reach a state, so no worker reads this data source.
+//! `terraform_remote_state`. It is an effect of its own and no provider's task, since a provider cannot reach a state.
 
 use std::collections::BTreeMap;
 

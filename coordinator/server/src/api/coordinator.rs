@@ -24,7 +24,7 @@ use crate::storage::{Stored, compute};
 use crate::tokens::Caller;
 
 /// A lock that a state command holds.
-pub(super) struct Borrowed {
+pub(super) struct CommandLock {
     store: Arc<EtcdStore>,
     state: StateRef,
     token: Arc<Caller>,
@@ -33,9 +33,9 @@ pub(super) struct Borrowed {
 }
 
 /// Goes with a lock's stream, and so is dropped when the submitter is gone.
-struct Recall(Api, String);
+struct ReleaseOnDrop(Api, String);
 
-impl Drop for Recall {
+impl Drop for ReleaseOnDrop {
     fn drop(&mut self) {
         lock(&self.0.locks).remove(&self.1);
     }
@@ -172,7 +172,7 @@ impl Coordinator for Api {
                 .await;
         }
         tracing::info!(target: "audit", by = caller.name(), state = %place.state, "write");
-        self.borrowed(&caller, &held)?.write(state).await.map_err(status).and_then(|()| done())
+        self.command_locks(&caller, &held)?.write(state).await.map_err(status).and_then(|()| done())
     }
 
     async fn lock_state(&self, request: Request<wire::LockRequest>) -> Reply<Replies<LockRef>> {
@@ -184,10 +184,10 @@ impl Coordinator for Api {
         let timeout = Duration::from_millis(request.timeout_milliseconds);
         store.lock(&LockRequest { operation, who: caller.signature(&request.user), timeout }).await.map_err(status)?;
 
-        let (returned, recall) = (CancellationToken::new(), Recall(self.clone(), id.clone()));
-        let borrowed =
-            Borrowed { store, state: state.clone(), token: caller, _returned: returned.clone().drop_guard() };
-        lock(&self.locks).insert(id.clone(), borrowed);
+        let (returned, recall) = (CancellationToken::new(), ReleaseOnDrop(self.clone(), id.clone()));
+        let command_locks =
+            CommandLock { store, state: state.clone(), token: caller, _returned: returned.clone().drop_guard() };
+        lock(&self.locks).insert(id.clone(), command_locks);
         let held = async move {
             let _recall = recall;
             returned.cancelled().await
@@ -199,7 +199,7 @@ impl Coordinator for Api {
     async fn unlock_state(&self, request: Request<LockRef>) -> Reply<Empty> {
         let (caller, held) = open(request)?;
         caller.place(Role::Apply, held.state.clone())?;
-        self.borrowed(&caller, &held)?.unlock().await.map_err(status)?;
+        self.command_locks(&caller, &held)?.unlock().await.map_err(status)?;
         lock(&self.locks).remove(&held.id);
         done()
     }
@@ -271,8 +271,9 @@ impl Api {
         live.ok_or_else(|| Status::failed_precondition(format!("the run is over: it is {}", info.status().word())))
     }
 
-    fn borrowed(&self, caller: &Arc<Caller>, held: &LockRef) -> Result<Arc<EtcdStore>, Status> {
-        let is_its = |found: &&Borrowed| Some(&found.state) == held.state.as_ref() && Arc::ptr_eq(&found.token, caller);
+    fn command_locks(&self, caller: &Arc<Caller>, held: &LockRef) -> Result<Arc<EtcdStore>, Status> {
+        let is_its =
+            |found: &&CommandLock| Some(&found.state) == held.state.as_ref() && Arc::ptr_eq(&found.token, caller);
         let store = lock(&self.locks).get(&held.id).filter(is_its).map(|found| found.store.clone());
         store.ok_or_else(|| Status::failed_precondition("the lock on the state was lost with the connection"))
     }

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hectare_cluster::chunks::{self, LARGEST_CHUNK, MOST_AT_ONCE, MOST_NAMES};
 use hectare_proto::cluster::files_server::Files;
 use hectare_proto::cluster::repository_server::Repository;
 use hectare_proto::cluster::{ChunkNames, Chunks, Empty, Role};
+use hectare_tree::chunks::{self, LARGEST_CHUNK, MOST_AT_ONCE, MOST_NAMES};
 use tonic::{Request, Response, Status};
 
 use super::{Api, Reply, invalid, open, status};

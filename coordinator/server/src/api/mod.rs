@@ -37,7 +37,7 @@ type Replies<T> = BoxStream<'static, Result<T, Status>>;
 struct Api {
     parts: Arc<Leader>,
     /// The locks that state commands hold, by id.
-    locks: Arc<Mutex<HashMap<String, coordinator::Borrowed>>>,
+    locks: Arc<Mutex<HashMap<String, coordinator::CommandLock>>>,
 }
 
 pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Leader>) -> anyhow::Result<()> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::StreamExt;
-use hectare_cluster::link::VERSION;
+use hectare_link::VERSION;
 use hectare_model::{Receipt, codec};
 use hectare_proto::cluster::dispatch_server::Dispatch;
 use hectare_proto::cluster::frame::Body;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hectare_cluster::link::copy_time_limit;
+use hectare_link::copy_time_limit;
 use hectare_proto::cluster::copy_report::Found;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{CopyOrder, CopyReport};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Actor, ActorContext, AsyncContext, Context, Handler, Message, SpawnHandle, StreamHandler};
-use hectare_cluster::link::Ledger;
+use hectare_link::LinkEnd;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{self as wire, Frame};
 use hectare_run::{WorkerId, WorkerLoad};
@@ -19,7 +19,7 @@ pub(super) struct Link {
     id: WorkerId,
     name: String,
     token: Arc<Caller>,
-    ledger: Ledger,
+    link_end: LinkEnd,
     incoming: Option<SpawnHandle>,
     /// When a frame last came; with no stream, when the last one ended.
     since: Instant,
@@ -58,7 +58,7 @@ impl Actor for Link {
 
 impl Link {
     pub fn new(registry: Arc<WorkerRegistry>, id: WorkerId, name: String, token: Arc<Caller>) -> Link {
-        Link { registry, id, name, token, ledger: Ledger::default(), incoming: None, since: Instant::now() }
+        Link { registry, id, name, token, link_end: LinkEnd::default(), incoming: None, since: Instant::now() }
     }
 
     /// The worker counts its lease from the last frame that it got, which is before the stream ended here.
@@ -66,7 +66,7 @@ impl Link {
         let timing = self.registry.timing;
         match self.incoming {
             Some(_) if self.since.elapsed() > timing.silence() || self.token.is_revoked() => self.detach(context),
-            Some(_) => self.ledger.beat(None),
+            Some(_) => self.link_end.beat(None),
             None if self.since.elapsed() > timing.lease() + timing.grace() + timing.heartbeat() => context.stop(),
             None => {}
         }
@@ -76,7 +76,7 @@ impl Link {
         let Some(incoming) = self.incoming.take() else { return };
         tracing::info!(worker = self.name, "worker is unreachable");
         context.cancel_future(incoming);
-        self.ledger.detach();
+        self.link_end.detach();
         self.since = Instant::now();
         self.registry.update(self.id, |member| member.is_reachable = false);
     }
@@ -104,7 +104,7 @@ impl Handler<Attach> for Link {
     fn handle(&mut self, Attach { incoming, outgoing }: Attach, context: &mut Context<Self>) {
         self.incoming.take().into_iter().for_each(|old| _ = context.cancel_future(old));
         self.incoming = Some(context.add_stream(incoming));
-        self.ledger.attach(outgoing);
+        self.link_end.attach(outgoing);
         self.since = Instant::now();
         self.registry.update(self.id, |member| member.is_reachable = true);
     }
@@ -114,7 +114,7 @@ impl Handler<Deliver> for Link {
     type Result = ();
 
     fn handle(&mut self, Deliver { run, body }: Deliver, _: &mut Context<Self>) {
-        self.ledger.send(&run, body);
+        self.link_end.send(&run, body);
     }
 }
 
@@ -130,7 +130,7 @@ impl StreamHandler<Result<Frame, Status>> for Link {
                 member.load = WorkerLoad { tasks: tasks as usize, memory_used, memory_limit }
             });
         }
-        let Some((run, body)) = self.ledger.accept(frame) else { return };
+        let Some((run, body)) = self.link_end.accept(frame) else { return };
         if let Err(error) = self.hear(&run, body, context) {
             // What it said may have been an outcome that a run is waiting for, so it must not resume.
             tracing::error!(worker = self.name, "dropping the worker: {error:#}");

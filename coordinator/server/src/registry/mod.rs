@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle};
 use futures::future::{BoxFuture, try_join_all};
-use hectare_cluster::link::Timing;
+use hectare_link::Timing;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Entry, Frame, Hello, Welcome, WorkerInfo};
 use hectare_run::{Run, WorkerId, WorkerLoad};

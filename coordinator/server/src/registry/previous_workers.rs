@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use hectare_cluster::link::Timing;
+use hectare_link::Timing;
 use hectare_proto::cluster::Changes;
 use hectare_proto::stored::WorkerRecord;
 use hectare_run::takeover::{self, Takeover};

@@ -46,8 +46,9 @@ impl Checkpoint {
         // Every attempt has its own number, so one that arrives late cannot replace a later one.
         noted.entries += 1;
         match self.runs.archive.note_progress(&self.live, noted.entries, &progress).await {
-            // With no room for blobs, the run gives up its failover rather than its journal.
-            Err(StoreError::Refused(_)) => self.runs.archive.give_up_failover(&self.live).await?,
+            Err(fenced @ StoreError::Fenced(_)) => return Err(fenced),
+            // If the blob store has no room or says no, the run gives up its failover rather than its journal.
+            Err(error) if error.is_refusal() => self.runs.archive.give_up_failover(&self.live).await?,
             other => other?,
         }
         noted.changes = changes;

@@ -5,7 +5,6 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
-use hectare_cluster::tree::{Guard, Listing, Mounts, Needs, Pages, chunks_of, digest};
 use hectare_lang::functions::{FileKind, Pattern};
 use hectare_model::Finding;
 use hectare_model::paths::{PathGuard, Recipient};
@@ -13,6 +12,7 @@ use hectare_proto::cluster::plan_files::dependency::Kind as Reliance;
 use hectare_proto::cluster::{Changes, Entry, Hello, PlanFiles, Tree};
 use hectare_proto::stored::Progress;
 use hectare_run::{Files, WorkerId};
+use hectare_tree::{Guard, Listing, Mounts, Needs, Pages, chunks_of, digest};
 use hectare_value::Value;
 use tokio::runtime::Handle;
 
@@ -34,7 +34,7 @@ pub struct RunFiles {
     repository_store: ChunkStore,
     state_store: ChunkStore,
     runtime: Handle,
-    tree: Mutex<Evolving>,
+    tree: Mutex<CurrentFiles>,
     cache: Mutex<Cache>,
     dependencies: Mutex<Dependencies>,
     /// For the guard.
@@ -44,7 +44,7 @@ pub struct RunFiles {
     pools_without_namespaces: Mutex<HashSet<String>>,
 }
 
-struct Evolving {
+struct CurrentFiles {
     listing: Listing,
     /// Each with the worker that made it.
     changes: Vec<(Option<WorkerId>, Entry)>,
@@ -64,8 +64,12 @@ struct Cache {
 impl RunFiles {
     /// `runtime` must have other threads than the one that reads files.
     pub fn new(spec: &RunSpec, open: OpenTree, state_store: ChunkStore, runtime: Handle) -> RunFiles {
-        let tree =
-            Evolving { listing: open.listing, changes: Vec::new(), replaced: HashMap::new(), batches: HashMap::new() };
+        let tree = CurrentFiles {
+            listing: open.listing,
+            changes: Vec::new(),
+            replaced: HashMap::new(),
+            batches: HashMap::new(),
+        };
         RunFiles {
             state_name: spec.place.state.name.clone(),
             sender: open.sender,
@@ -194,7 +198,7 @@ impl RunFiles {
     }
 }
 
-impl Evolving {
+impl CurrentFiles {
     /// What a change replaces is not for its author to say.
     fn change(&mut self, author: Option<WorkerId>, mut changes: Vec<Entry>) -> anyhow::Result<()> {
         self.listing.layout.check_changes(&changes)?;

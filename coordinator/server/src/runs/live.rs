@@ -29,7 +29,7 @@ pub struct LiveRun {
     info: Mutex<RunInfo>,
     /// The log's receivers are the followers.
     log: watch::Sender<Log>,
-    wishes: watch::Sender<Wishes>,
+    decisions: watch::Sender<Decisions>,
     secrets: watch::Sender<Option<Secrets>>,
     ended: CancellationToken,
 }
@@ -43,7 +43,7 @@ struct Log {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Wishes {
+struct Decisions {
     is_approved: bool,
     cancellations: u32,
 }
@@ -68,7 +68,7 @@ impl LiveRun {
 
     pub fn of(info: RunInfo) -> LiveRun {
         let cancellations = info.cancelled_by.is_some().into();
-        let wishes = watch::Sender::new(Wishes { is_approved: info.approved_by.is_some(), cancellations });
+        let decisions = watch::Sender::new(Decisions { is_approved: info.approved_by.is_some(), cancellations });
         let (id, state) = (info.id.clone(), info.state.clone().unwrap_or_default());
         LiveRun {
             id,
@@ -78,7 +78,7 @@ impl LiveRun {
             edition: rand::random(),
             info: Mutex::new(info),
             log: Default::default(),
-            wishes,
+            decisions,
             secrets: Default::default(),
             ended: CancellationToken::new(),
         }
@@ -110,30 +110,30 @@ impl LiveRun {
                 return Err(info.status());
             }
             info.approved_by = Some(by.into());
-            self.wishes.send_modify(|wishes| wishes.is_approved = true);
+            self.decisions.send_modify(|decisions| decisions.is_approved = true);
         }
         Ok(())
     }
 
     pub fn cancel(&self, by: &str) {
         lock(&self.info).cancelled_by.get_or_insert_with(|| by.into());
-        self.wishes.send_modify(|wishes| wishes.cancellations += 1);
+        self.decisions.send_modify(|decisions| decisions.cancellations += 1);
     }
 
     pub fn is_approved(&self) -> bool {
-        self.wishes.borrow().is_approved
+        self.decisions.borrow().is_approved
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.wishes.borrow().cancellations > 0
+        self.decisions.borrow().cancellations > 0
     }
 
     pub async fn approved(&self) {
-        let _ = self.wishes.subscribe().wait_for(|wishes| wishes.is_approved).await;
+        let _ = self.decisions.subscribe().wait_for(|decisions| decisions.is_approved).await;
     }
 
     pub async fn cancelled(&self, times: u32) {
-        let _ = self.wishes.subscribe().wait_for(|wishes| wishes.cancellations >= times).await;
+        let _ = self.decisions.subscribe().wait_for(|decisions| decisions.cancellations >= times).await;
     }
 
     pub fn resupply(&self, secrets: Secrets) {

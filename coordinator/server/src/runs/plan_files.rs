@@ -4,13 +4,13 @@
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
-use hectare_cluster::chunks;
-use hectare_cluster::tree::{Listing, Lookup, Refusal, digest};
 use hectare_lang::functions::Pattern;
 use hectare_proto::cluster::Entry;
 use hectare_proto::cluster::entry::Kind;
 use hectare_proto::cluster::plan_files::Dependency;
 use hectare_proto::cluster::plan_files::dependency::Kind as Reliance;
+use hectare_tree::chunks;
+use hectare_tree::{Listing, Lookup, Refusal, digest};
 
 /// Each has a path and a pattern. A path that a function did not find is never noted: it may be a secret.
 #[derive(Default)]

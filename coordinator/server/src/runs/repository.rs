@@ -11,10 +11,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
-use hectare_cluster::chunks::{self, MOST_AT_ONCE};
-use hectare_cluster::tree::{Listing, Pages, chunks_of, pages_of, read_page};
 use hectare_proto::cluster::Tree;
 use hectare_proto::stored::LastTree;
+use hectare_tree::chunks::{self, MOST_AT_ONCE};
+use hectare_tree::{Listing, Pages, chunks_of, pages_of, read_page};
 use tokio::sync::RwLock;
 use tonic::Status;
 

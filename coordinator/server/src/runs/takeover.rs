@@ -28,7 +28,7 @@ pub(super) struct ResumeContext {
     pub obstacle: Option<&'static str>,
 }
 
-struct Recalled {
+struct StoredRun {
     submitter: Arc<Caller>,
     submission: Submission,
     tree: OpenTree,
@@ -73,20 +73,20 @@ impl Runs {
         info: &RunInfo,
         resumption: Option<Resumption>,
         tokens: &Tokens,
-    ) -> anyhow::Result<Recalled> {
+    ) -> anyhow::Result<StoredRun> {
         let resumption = resumption.context("it was being cancelled, or there was no room to keep its files")?;
         let submitter = tokens.named(&resumption.token).context("its token has been revoked")?;
         let (submission, progress, entries) = self.archive.recall(info, &resumption).await?;
         let tree = self.repository.reopen(&submitter, &submission.tree.clone().unwrap_or_default()).await;
-        let tree = tree.map_err(hectare_cluster::describe)?;
-        Ok(Recalled { submitter, submission, tree, needs_secrets: resumption.needs_secrets, progress, entries })
+        let tree = tree.map_err(hectare_client::describe)?;
+        Ok(StoredRun { submitter, submission, tree, needs_secrets: resumption.needs_secrets, progress, entries })
     }
 
     async fn take_up(
         self: Arc<Self>,
         live: Arc<LiveRun>,
         store: Option<Arc<EtcdStore>>,
-        recalled: anyhow::Result<Recalled>,
+        recalled: anyhow::Result<StoredRun>,
     ) {
         let spawned = async { self.start_again(&live, store.clone(), recalled?).await };
         if let Err(cause) = spawned.await {
@@ -98,9 +98,9 @@ impl Runs {
         self: &Arc<Self>,
         live: &Arc<LiveRun>,
         store: Option<Arc<EtcdStore>>,
-        recalled: Recalled,
+        recalled: StoredRun,
     ) -> anyhow::Result<()> {
-        let Recalled { submitter, mut submission, tree, needs_secrets, progress, entries } = recalled;
+        let StoredRun { submitter, mut submission, tree, needs_secrets, progress, entries } = recalled;
         if needs_secrets && !submission.detached {
             submission.secrets = live.resupplied(self.submitter_absence).await;
         }
@@ -111,7 +111,7 @@ impl Runs {
         }
         let spec = tokio::task::spawn_blocking(|| submission::check(submitter, submission)).await?;
         let resume_context = store.map(|store| ResumeContext { store, progress, entries, obstacle });
-        spec.and_then(|spec| self.spawn(spec, tree, live, resume_context)).map_err(hectare_cluster::describe)
+        spec.and_then(|spec| self.spawn(spec, tree, live, resume_context)).map_err(hectare_client::describe)
     }
 
     async fn abandon(&self, live: &LiveRun, store: Option<Arc<EtcdStore>>, cause: &str) {

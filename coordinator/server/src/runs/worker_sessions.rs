@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use hectare_cluster::link::Packer;
-use hectare_cluster::task_log::SideEffectTracker;
+use hectare_link::Packer;
+use hectare_model::task_log::SideEffectTracker;
 use hectare_model::{Order, Report, codec};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Changes, Closing, Entry, Opening};
@@ -106,8 +106,8 @@ impl WorkerSessions {
         if let Order::Tasks(tasks) = &order {
             tasks.iter().for_each(|task| session.tracker.begin(task));
         }
-        let parcel = codec::encode(&session.packer.pack(order)).expect("an order holds nothing that cannot be encoded");
-        news.into_iter().chain([Body::Order(parcel.into())]).for_each(|body| self.deliver(session, body));
+        let packed = codec::encode(&session.packer.pack(order)).expect("an order holds nothing that cannot be encoded");
+        news.into_iter().chain([Body::Order(packed.into())]).for_each(|body| self.deliver(session, body));
     }
 
     fn deliver(&self, session: &WorkerSession, body: Body) {

@@ -171,7 +171,7 @@ impl States {
         if used + needed + quota / 20 <= quota {
             return Ok(());
         }
-        Err(StoreError::Refused(format!(
+        Err(StoreError::NoRoom(format!(
             "etcd has too little room for this apply, which may need {} MiB: {} of its {} MiB are in use. \
              Raise etcd's --quota-backend-bytes with the coordinator's --etcd-quota, or lower --history.",
             needed >> 20,

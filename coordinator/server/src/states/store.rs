@@ -24,11 +24,11 @@ pub struct EtcdStore {
     states: Arc<States>,
     place: Place,
     holder: Holder,
-    tenure: Mutex<Option<Tenure>>,
+    locked: Mutex<Option<LockedState>>,
 }
 
 /// What the holder of the lock knows.
-struct Tenure {
+struct LockedState {
     lock: Held,
     /// Forgotten whenever a write to it goes unanswered.
     head: Option<Head>,
@@ -56,29 +56,29 @@ impl Store for EtcdStore {
         let record =
             Lock { id: self.holder.id(), operation: request.operation.clone(), who: request.who.clone(), since: 0 };
         let lock = self.states.locks.acquire(&self.place, record, request.timeout).await?;
-        *self.tenure.lock().await = Some(Tenure { lock, head: None, appends: 0 });
+        *self.locked.lock().await = Some(LockedState { lock, head: None, appends: 0 });
         Ok(())
     }
 
     async fn unlock(&self) -> Stored<()> {
-        if let Some(tenure) = self.tenure.lock().await.take() {
-            tenure.lock.release().await;
+        if let Some(locked) = self.locked.lock().await.take() {
+            locked.lock.release().await;
         }
         Ok(())
     }
 
     async fn append(&self, records: Vec<Record>) -> Stored<()> {
-        let (etcd, mut tenure) = (self.etcd(), self.tenure().await?);
-        let (head, entry) = (self.head(&mut tenure).await?, self.entry(&records).await?);
+        let (etcd, mut locked) = (self.etcd(), self.locked().await?);
+        let (head, entry) = (self.head(&mut locked).await?, self.entry(&records).await?);
         // Every attempt has its own key, so one that arrives late cannot replace a later one.
-        tenure.appends += 1;
-        let key = format!("{}{:020}-{:012}", self.place.journal(head.generation), tenure.lock.revision, tenure.appends);
-        let write = tenure.lock.fence().if_unchanged(etcd, &self.place.head(), head.revision);
+        locked.appends += 1;
+        let key = format!("{}{:020}-{:012}", self.place.journal(head.generation), locked.lock.revision, locked.appends);
+        let write = locked.lock.fence().if_unchanged(etcd, &self.place.head(), head.revision);
         etcd.commit(write.put(etcd, &key, &entry)).await.map(drop)
     }
 
     async fn write(&self, state: Arc<State>) -> Stored<()> {
-        let mut tenure = self.tenure().await?;
+        let mut locked = self.locked().await?;
         let (revision, intents) = (state.revision.clone(), state.open_intents());
         let providers: BTreeSet<_> = state.resources.values().map(|resource| &resource.provider.provider).collect();
         let providers = providers.into_iter().map(ToString::to_string).collect();
@@ -92,15 +92,15 @@ impl Store for EtcdStore {
             serial: revision.serial,
             lineage: revision.lineage,
             written_at: crate::now(),
-            written_by: tenure.lock.record.who.clone(),
-            operation: tenure.lock.record.operation.clone(),
+            written_by: locked.lock.record.who.clone(),
+            operation: locked.lock.record.operation.clone(),
             bytes: file.len() as u64,
             run: self.holder.run().map(String::from),
         });
         let chunks = self.chunks().save(file).await?;
         let intents = if intents.is_empty() { None } else { Some(self.entry(&intents).await?) };
         let switched =
-            self.switch(&mut tenure, Manifest { generation: 0, version, chunks, providers }, intents.as_ref()).await;
+            self.switch(&mut locked, Manifest { generation: 0, version, chunks, providers }, intents.as_ref()).await;
         // A write that failed may have got through all the same.
         crate::lock(&self.states.written).insert(self.place.state.clone());
         switched?;
@@ -113,25 +113,25 @@ impl Store for EtcdStore {
 
 impl EtcdStore {
     pub(super) fn new(states: Arc<States>, place: Place, holder: Holder) -> EtcdStore {
-        EtcdStore { states, place, holder, tenure: Mutex::new(None) }
+        EtcdStore { states, place, holder, locked: Mutex::new(None) }
     }
 
     /// Makes the workspace exist, with no state yet. Needs the lock.
     pub async fn create(&self) -> Stored<()> {
-        let (etcd, mut tenure) = (self.etcd(), self.tenure().await?);
-        if self.head(&mut tenure).await?.revision != 0 {
+        let (etcd, mut locked) = (self.etcd(), self.locked().await?);
+        if self.head(&mut locked).await?.revision != 0 {
             return Ok(());
         }
-        tenure.head = None;
-        etcd.commit(tenure.lock.fence().put(etcd, &self.place.head(), &Manifest::default())).await.map(drop)
+        locked.head = None;
+        etcd.commit(locked.lock.fence().put(etcd, &self.place.head(), &Manifest::default())).await.map(drop)
     }
 
     /// Removes the workspace with its history and its origin. Needs the lock.
     pub async fn delete(&self) -> Stored<()> {
-        let (etcd, place, mut tenure) = (self.etcd(), &self.place, self.tenure().await?);
-        tenure.head = None;
+        let (etcd, place, mut locked) = (self.etcd(), &self.place, self.locked().await?);
+        locked.head = None;
         let folders = [place.history(), place.journals(), place.chunks(), place.fingerprints()];
-        let write = folders.iter().fold(tenure.lock.fence(), |write, folder| write.delete_all(etcd, folder));
+        let write = folders.iter().fold(locked.lock.fence(), |write, folder| write.delete_all(etcd, folder));
         self.states.origins.delete_with(place, write.delete(etcd, &place.head())).await
     }
 
@@ -191,20 +191,25 @@ impl EtcdStore {
     }
 
     /// One transaction makes the manifest the head, and starts its journal.
-    async fn switch(&self, tenure: &mut Tenure, mut manifest: Manifest, intents: Option<&JournalEntry>) -> Stored<()> {
-        let (etcd, place, old) = (self.etcd(), &self.place, self.head(tenure).await?);
+    async fn switch(
+        &self,
+        locked: &mut LockedState,
+        mut manifest: Manifest,
+        intents: Option<&JournalEntry>,
+    ) -> Stored<()> {
+        let (etcd, place, old) = (self.etcd(), &self.place, self.head(locked).await?);
         manifest.generation = old.generation + 1;
         let journal = place.journal(manifest.generation);
-        let mut write = (tenure.lock.fence().if_unchanged(etcd, &place.head(), old.revision))
+        let mut write = (locked.lock.fence().if_unchanged(etcd, &place.head(), old.revision))
             .put(etcd, &place.head(), &manifest)
             .put(etcd, &place.version(manifest.generation), &manifest)
             .delete_range(etcd, &place.journals(), &journal);
         if let Some(intents) = intents {
             write = write.put(etcd, &format!("{journal}0"), intents);
         }
-        tenure.head = None;
+        locked.head = None;
         match etcd.commit(write).await {
-            Ok(revision) => tenure.head = Some(Head { generation: manifest.generation, revision }),
+            Ok(revision) => locked.head = Some(Head { generation: manifest.generation, revision }),
             // An attempt that went unanswered may have succeeded, and so have made the next one fail.
             Err(error) => {
                 let (head, _) = etcd.get::<Manifest>(&place.head()).await?;
@@ -214,13 +219,13 @@ impl EtcdStore {
         Ok(())
     }
 
-    async fn head(&self, tenure: &mut Tenure) -> Stored<Head> {
-        if let Some(head) = tenure.head {
+    async fn head(&self, locked: &mut LockedState) -> Stored<Head> {
+        if let Some(head) = locked.head {
             return Ok(head);
         }
         let (found, _) = self.etcd().get::<Manifest>(&self.place.head()).await?;
         let (generation, revision) = found.map_or((0, 0), |found| (found.value.generation, found.revision));
-        Ok(*tenure.head.insert(Head { generation, revision }))
+        Ok(*locked.head.insert(Head { generation, revision }))
     }
 
     async fn entry(&self, records: &[Record]) -> Stored<JournalEntry> {
@@ -244,9 +249,9 @@ impl EtcdStore {
         codec::decode(&encoded).map_err(|error| unreadable(key, error))
     }
 
-    async fn tenure(&self) -> Stored<MappedMutexGuard<'_, Tenure>> {
+    async fn locked(&self) -> Stored<MappedMutexGuard<'_, LockedState>> {
         let unlocked = |_| StoreError::Refused(format!("the state {} must be locked to be written", self.place.state));
-        MutexGuard::try_map(self.tenure.lock().await, Option::as_mut).map_err(unlocked)
+        MutexGuard::try_map(self.locked.lock().await, Option::as_mut).map_err(unlocked)
     }
 
     fn etcd(&self) -> &Etcd {

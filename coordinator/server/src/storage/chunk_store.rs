@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hectare_cluster::chunks::{self, LARGEST_CHUNK, MOST_AT_ONCE};
 use hectare_store::StoreError;
+use hectare_tree::chunks::{self, LARGEST_CHUNK, MOST_AT_ONCE};
 use hmac::{Hmac, Mac};
 use sha2::Sha256;
 

@@ -11,7 +11,7 @@ use etcd_client::{
 };
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use hectare_cluster::link::VERSION;
+use hectare_link::VERSION;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Etcd, Keyring};

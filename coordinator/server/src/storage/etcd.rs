@@ -83,14 +83,14 @@ impl Etcd {
         match answer.header() {
             Some(header) if answer.succeeded() => Ok(header.revision()),
             _ => {
-                Err(StoreError::Refused("this coordinator no longer leads, or no longer holds the state's lock".into()))
+                Err(StoreError::Fenced("this coordinator no longer leads, or no longer holds the state's lock".into()))
             }
         }
     }
 
-    /// Unless etcd says otherwise.
+    /// The coordinator leads unless etcd says otherwise.
     pub async fn is_leading(&self) -> bool {
-        !matches!(self.commit(Write::default()).await, Err(StoreError::Refused(_)))
+        !matches!(self.commit(Write::default()).await, Err(StoreError::Fenced(_)))
     }
 
     /// Returns once the election's key is gone. That can be while the lease lasts: a member that was cut off during an
@@ -257,7 +257,7 @@ pub(super) fn is_transient(error: &etcd_client::Error) -> bool {
     match error {
         etcd_client::Error::GRpcStatus(status) => {
             // etcd gives no code to a dropped proposal, nor to any error of an election.
-            hectare_cluster::is_transient(status) || matches!(status.code(), Code::DeadlineExceeded | Code::Unknown)
+            hectare_client::is_transient(status) || matches!(status.code(), Code::DeadlineExceeded | Code::Unknown)
         }
         other => matches!(other, etcd_client::Error::TransportError(_) | etcd_client::Error::IoError(_)),
     }

@@ -75,7 +75,7 @@ impl Storage {
         if used + bytes as u64 <= quota / 2 {
             return Ok(());
         }
-        Err(StoreError::Refused(
+        Err(StoreError::NoRoom(
             "etcd is half full, so it takes no more files or logs; give the coordinator --blobs".into(),
         ))
     }

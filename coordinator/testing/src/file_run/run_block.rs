@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use hectare_lang::{Diagnostic, Diagnostics, Severity};
+use hectare_lang::{Diagnostic, DiagnosticKind, Diagnostics, Severity};
 use hectare_model::{Action, Plan, PlanOptions, State};
 use hectare_run::{Applied, Evaluation};
 use hectare_value::{Marks, Type, Value, convert};
@@ -12,15 +12,6 @@ use crate::config::TestConfig;
 use crate::file::{Expected, RunBlock};
 use crate::host::Result;
 use crate::report::{RunDetails, Verdict};
-
-const CHECK_FAILED: &str = "Check block assertion failed";
-const CONDITION_FAILED: [&str; 5] = [
-    CHECK_FAILED,
-    "Invalid value for variable",
-    "Module output value precondition failed",
-    "Resource precondition failed",
-    "Resource postcondition failed",
-];
 
 impl FileRun<'_> {
     /// Runs one block. `details` gets what a verbose report shows, even if the run then fails.
@@ -38,7 +29,7 @@ impl FileRun<'_> {
         let mut applied = None;
         if run.applies {
             // The apply has the last word on checks. Any other failure, expected or not, leaves nothing to apply.
-            diagnostics = diagnostics.into_iter().filter(|found| found.summary != CHECK_FAILED).collect();
+            diagnostics = diagnostics.into_iter().filter(|found| found.kind != DiagnosticKind::CheckFailed).collect();
             if diagnostics.has_errors() {
                 return Err(diagnostics);
             }
@@ -51,7 +42,7 @@ impl FileRun<'_> {
         *details =
             Some(RunDetails { config: tested.module.config.clone(), plan: plan.clone(), applied: applied.clone() });
         let mut diagnostics = without_expected(diagnostics, &run.expected);
-        if diagnostics.iter().any(|found| found.is_error() && found.summary != CHECK_FAILED) {
+        if diagnostics.iter().any(|found| found.is_error() && found.kind != DiagnosticKind::CheckFailed) {
             return Err(diagnostics);
         }
         let outputs = outputs(&plan, applied.as_deref());
@@ -129,7 +120,7 @@ impl FileRun<'_> {
 /// In a test a failed check is an error, and so is an expected failure that does not happen.
 fn without_expected(diagnostics: Diagnostics, expected: &[Expected]) -> Diagnostics {
     let is_about = |found: &Diagnostic, expected: &Expected| {
-        CONDITION_FAILED.contains(&found.summary.as_str())
+        matches!(found.kind, DiagnosticKind::ConditionFailed | DiagnosticKind::CheckFailed)
             && found.context.as_ref() == Some(&expected.block)
             && !found.address.as_ref().is_some_and(|address| address.starts_with("module."))
     };
@@ -141,7 +132,11 @@ fn without_expected(diagnostics: Diagnostics, expected: &[Expected]) -> Diagnost
         .collect();
     let unexpected = diagnostics.into_iter().filter(|found| !expected.iter().any(|expected| is_about(found, expected)));
     let raised = |found: Diagnostic| {
-        if found.summary == CHECK_FAILED { Diagnostic { severity: Severity::Error, ..found } } else { found }
+        if found.kind == DiagnosticKind::CheckFailed {
+            Diagnostic { severity: Severity::Error, ..found }
+        } else {
+            found
+        }
     };
     unexpected.map(raised).chain(missing).collect()
 }

@@ -100,7 +100,7 @@ impl Evaluator<'_> {
     /// Reports those of an attempt's errors that may not be caught, and says whether there are any.
     pub(super) fn pass_on_withheld(&mut self, errors: &[Diagnostic]) -> bool {
         let known = self.errors.len();
-        self.errors.extend(errors.iter().filter(|error| error.is_withheld).cloned());
+        self.errors.extend(errors.iter().filter(|error| error.is_withheld()).cloned());
         self.errors.len() > known
     }
 
@@ -131,8 +131,10 @@ impl Evaluator<'_> {
         };
         if error.is_withheld {
             let detail = format!("Call to function {name:?} failed: {message}.");
-            return self
-                .fail_with(whole, Diagnostic { is_withheld: true, ..Diagnostic::error(Withheld::SUMMARY, detail) });
+            return self.fail_with(
+                whole,
+                Diagnostic::error(Withheld::SUMMARY, detail).of_kind(crate::DiagnosticKind::Withheld),
+            );
         }
         let Some((index, arg)) = error.argument.and_then(|at| Some((at, call.args.get(at).or(call.args.last())?)))
         else {

@@ -102,7 +102,7 @@ impl Evaluator<'_> {
         missing.into_result(()).map_err(|errors| CallError::at(1, explain(errors)))?;
         let rendered = self.run(&template, &inner, marks, call.name_span);
         let failed = |errors: Diagnostics| CallError {
-            is_withheld: errors.iter().any(|error| error.is_withheld),
+            is_withheld: errors.iter().any(|error| error.is_withheld()),
             ..CallError::new(explain(errors))
         };
         rendered.map(|value| value.with_marks(marks)).map_err(failed)

@@ -16,7 +16,7 @@ pub struct Function {
     /// As far as it is known without the arguments.
     pub return_type: Type,
     infer_type: Option<TypeRule>,
-    body: fn(&Call<'_>) -> Outcome,
+    body: fn(&Call<'_>) -> FunctionResult,
     impure: bool,
     may_return_null: bool,
 }
@@ -54,7 +54,7 @@ pub(super) struct Call<'a> {
 
 type TypeRule = fn(&Call<'_>) -> Result<Type, CallError>;
 
-pub(super) type Outcome = Result<Value, CallError>;
+pub(super) type FunctionResult = Result<Value, CallError>;
 
 impl Function {
     pub fn call(&self, args: Vec<Value>, host: &dyn Host) -> Result<Value, CallError> {
@@ -82,7 +82,7 @@ impl Function {
         self.params.get(index).or(self.variadic.as_ref())
     }
 
-    fn run(&self, mut call: Call<'_>) -> Outcome {
+    fn run(&self, mut call: Call<'_>) -> FunctionResult {
         if call.args.iter().zip(self.each_param()).any(|(arg, param)| param.lacks_type(arg)) {
             return Ok(Value::dynamic());
         }
@@ -117,7 +117,7 @@ impl Function {
         name: &'static str,
         params: impl Into<Vec<Param>>,
         return_type: Type,
-        body: fn(&Call<'_>) -> Outcome,
+        body: fn(&Call<'_>) -> FunctionResult,
     ) -> Function {
         let params = params.into();
         Function {

@@ -2,7 +2,7 @@
 
 use hectare_value::{Marks, Type, Value, convert};
 
-use super::call::{Call, CallError, Function, Outcome, any};
+use super::call::{Call, CallError, Function, FunctionResult, any};
 
 pub(super) fn functions() -> Vec<Function> {
     let to = |name, ty| Function::new(name, [any("v").null().untyped().unknown().marked()], ty, to_type).nullable();
@@ -21,7 +21,7 @@ pub(super) fn functions() -> Vec<Function> {
     ]
 }
 
-fn to_type(call: &Call<'_>) -> Outcome {
+fn to_type(call: &Call<'_>) -> FunctionResult {
     let converted = convert(&call.args[0], &call.returns).map_err(|_| cannot_convert(call))?;
     // The peers forget what was known of an unknown here.
     Ok(if call.args[0].is_known() { converted } else { call.unknown().with_marks(call.args[0].marks()) })
@@ -50,7 +50,7 @@ fn without(value: &Value, unwanted: Marks) -> Value {
 }
 
 /// An unknown that is not sensitive yet may turn out to be.
-fn issensitive(call: &Call<'_>) -> Outcome {
+fn issensitive(call: &Call<'_>) -> FunctionResult {
     let is_sensitive = call.args[0].marks().contains(Marks::SENSITIVE);
     Ok(if is_sensitive || call.args[0].is_known() { is_sensitive.into() } else { call.unknown() })
 }

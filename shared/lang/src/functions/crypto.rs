@@ -10,7 +10,7 @@ use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha512};
 use uuid::Uuid;
 
-use super::call::{Call, CallError, Function, Outcome, number, string};
+use super::call::{Call, CallError, Function, FunctionResult, number, string};
 use super::encoding::{base64_argument, decode_base64, utf8};
 use super::files::file_bytes;
 
@@ -42,11 +42,11 @@ pub(super) fn functions() -> Vec<Function> {
     ]
 }
 
-fn in_hex<Hash: Digest>(data: impl AsRef<[u8]>) -> Outcome {
+fn in_hex<Hash: Digest>(data: impl AsRef<[u8]>) -> FunctionResult {
     Ok(hex::encode(Hash::digest(data)).into())
 }
 
-fn in_base64<Hash: Digest>(data: impl AsRef<[u8]>) -> Outcome {
+fn in_base64<Hash: Digest>(data: impl AsRef<[u8]>) -> FunctionResult {
     Ok(BASE64_STANDARD.encode(Hash::digest(data)).into())
 }
 
@@ -56,7 +56,7 @@ fn random(call: &Call<'_>) -> [u8; 16] {
     bytes
 }
 
-fn bcrypt(call: &Call<'_>) -> Outcome {
+fn bcrypt(call: &Call<'_>) -> FunctionResult {
     let cost = match call.args.len() {
         1 => DEFAULT_COST,
         2 => Some(call.int(1)?).filter(|cost| *cost >= 4).unwrap_or(DEFAULT_COST),
@@ -72,7 +72,7 @@ fn bcrypt(call: &Call<'_>) -> Outcome {
     Ok(hash.map_err(|error| CallError::new(call.show(error)))?.format_for_version(bcrypt::Version::TwoA).into())
 }
 
-fn uuidv5(call: &Call<'_>) -> Outcome {
+fn uuidv5(call: &Call<'_>) -> FunctionResult {
     let namespace = match call.str(0)? {
         "dns" => Uuid::NAMESPACE_DNS,
         "url" => Uuid::NAMESPACE_URL,
@@ -84,7 +84,7 @@ fn uuidv5(call: &Call<'_>) -> Outcome {
     Ok(Uuid::new_v5(&namespace, call.str(1)?.as_bytes()).to_string().into())
 }
 
-fn rsadecrypt(call: &Call<'_>) -> Outcome {
+fn rsadecrypt(call: &Call<'_>) -> FunctionResult {
     let ciphertext = base64_argument(call)?;
     let key = private_key(call.str(1)?)
         .ok_or_else(|| CallError::at(1, "invalid private key: an unencrypted RSA key in PEM format is required"))?;

@@ -8,7 +8,7 @@ use hectare_value::{Refinements, Str, Type, Value, json};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::call::{
-    Call, CallError, Function, MAX_STRING_BYTES, Outcome, any, check_element_count, check_string_size, string,
+    Call, CallError, Function, FunctionResult, MAX_STRING_BYTES, any, check_element_count, check_string_size, string,
 };
 use super::charset::Charset;
 use super::format::take_while;
@@ -34,7 +34,7 @@ pub(super) fn functions() -> Vec<Function> {
     ]
 }
 
-pub(super) fn to_base64(bytes: &[u8]) -> Outcome {
+pub(super) fn to_base64(bytes: &[u8]) -> FunctionResult {
     check_string_size(bytes.len() / 3 * 4)?;
     Ok(BASE64_STANDARD.encode(bytes).into())
 }
@@ -51,11 +51,11 @@ pub(super) fn base64_argument(call: &Call<'_>) -> Result<Vec<u8>, CallError> {
     decode_base64(text).ok_or_else(|| CallError::at(0, format!("failed to decode base64 data {}", call.quote(text))))
 }
 
-pub(super) fn utf8(bytes: Vec<u8>, what: &str) -> Outcome {
+pub(super) fn utf8(bytes: Vec<u8>, what: &str) -> FunctionResult {
     String::from_utf8(bytes).map(Value::from).map_err(|_| CallError::new(format!("{what} is not valid UTF-8")))
 }
 
-fn base64gunzip(call: &Call<'_>) -> Outcome {
+fn base64gunzip(call: &Call<'_>) -> FunctionResult {
     let (compressed, mut bytes) = (base64_argument(call)?, Vec::new());
     let mut reader = flate2::read::MultiGzDecoder::new(&compressed[..]).take(MAX_STRING_BYTES as u64 + 1);
     reader.read_to_end(&mut bytes).map_err(|error| CallError::at(0, format!("failed to gunzip: {error}")))?;
@@ -63,13 +63,13 @@ fn base64gunzip(call: &Call<'_>) -> Outcome {
     Ok(String::from_utf8_lossy(&bytes).as_ref().into())
 }
 
-fn urlencode(call: &Call<'_>) -> Outcome {
+fn urlencode(call: &Call<'_>) -> FunctionResult {
     const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~').remove(b' ');
     check_string_size(call.str(0)?.len())?;
     Ok(utf8_percent_encode(call.str(0)?, ESCAPED).to_string().replace(' ', "+").into())
 }
 
-fn urldecode(call: &Call<'_>) -> Outcome {
+fn urldecode(call: &Call<'_>) -> FunctionResult {
     let text = call.str(0)?.replace('+', " ");
     if !text.split('%').skip(1).all(|after| after.bytes().take(2).filter(u8::is_ascii_hexdigit).count() == 2) {
         return Err(CallError::at(0, "invalid URL escape: a percent sign needs two hexadecimal digits after it"));
@@ -83,7 +83,7 @@ fn charset_argument(call: &Call<'_>) -> Result<Charset, CallError> {
         .ok_or_else(|| CallError::at(1, format!("{} is not a supported IANA encoding name or alias", call.quote(name))))
 }
 
-fn textencodebase64(call: &Call<'_>) -> Outcome {
+fn textencodebase64(call: &Call<'_>) -> FunctionResult {
     let bytes = charset_argument(call)?.encode(call.str(0)?);
     to_base64(
         &bytes.ok_or_else(|| {
@@ -92,7 +92,7 @@ fn textencodebase64(call: &Call<'_>) -> Outcome {
     )
 }
 
-fn textdecodebase64(call: &Call<'_>) -> Outcome {
+fn textdecodebase64(call: &Call<'_>) -> FunctionResult {
     let text = charset_argument(call)?.decode(&base64_argument(call)?).filter(|text| !text.contains('\u{fffd}'));
     text.map(Value::from)
         .ok_or_else(|| CallError::at(0, "the given string contains symbols that the encoding does not define"))
@@ -107,7 +107,7 @@ fn check_spelled_out_size(value: &Value) -> Result<(), CallError> {
     check_string_size(text_bytes(value))
 }
 
-fn jsonencode(call: &Call<'_>) -> Outcome {
+fn jsonencode(call: &Call<'_>) -> FunctionResult {
     let value = &call.args[0];
     if value.is_wholly_known() {
         check_spelled_out_size(value)?;
@@ -136,22 +136,22 @@ fn jsondecode_type(call: &Call<'_>) -> Result<Type, CallError> {
     }
 }
 
-fn jsondecode(call: &Call<'_>) -> Outcome {
+fn jsondecode(call: &Call<'_>) -> FunctionResult {
     json::decode_implied(call.str(0)?.as_bytes())
         .map_err(|error| CallError::at(0, format!("cannot decode JSON: {}", call.show(error))))
 }
 
-fn yamlencode(call: &Call<'_>) -> Outcome {
+fn yamlencode(call: &Call<'_>) -> FunctionResult {
     check_spelled_out_size(&call.args[0])?;
     Ok(yaml::encode(&call.args[0]).into())
 }
 
-fn yamldecode(call: &Call<'_>) -> Outcome {
+fn yamldecode(call: &Call<'_>) -> FunctionResult {
     yaml::decode(call.str(0)?)
         .map_err(|problem| CallError::at(0, format!("cannot decode YAML: {}", call.show(problem))))
 }
 
-fn csvdecode(call: &Call<'_>) -> Outcome {
+fn csvdecode(call: &Call<'_>) -> FunctionResult {
     let text = call.str(0)?.replace("\r\n", "\n");
     let mut records = csv_records(text.strip_suffix('\r').unwrap_or(&text))?.into_iter();
     let header = records.next().ok_or_else(|| CallError::at(0, "missing header line"))?;

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use hectare_value::{Type, Value};
 
-use super::call::{Call, CallError, Function, Outcome, string};
+use super::call::{Call, CallError, Function, FunctionResult, string};
 use super::encoding::to_base64;
 use super::{FileKind, Host, Pattern, Withheld};
 
@@ -50,13 +50,13 @@ fn expand_home(path: &str, host: &dyn Host) -> Result<String, CallError> {
     }
 }
 
-fn abspath(call: &Call<'_>) -> Outcome {
+fn abspath(call: &Call<'_>) -> FunctionResult {
     let path = call.str(0)?;
     let base = if path.starts_with('/') { "" } else { call.host.cwd() };
     Ok(clean_path(&format!("{base}/{path}")).into())
 }
 
-fn basename(call: &Call<'_>) -> Outcome {
+fn basename(call: &Call<'_>) -> FunctionResult {
     let path = call.str(0)?;
     Ok(path.rsplit('/').find(|part| !part.is_empty()).unwrap_or(if path.is_empty() { "." } else { "/" }).into())
 }
@@ -85,7 +85,7 @@ pub(super) fn file_bytes(call: &Call<'_>) -> Result<Vec<u8>, CallError> {
     call.host.read_file(&path).map_err(|error| unreadable(call, &path, &error))
 }
 
-fn file(call: &Call<'_>) -> Outcome {
+fn file(call: &Call<'_>) -> FunctionResult {
     let path = call.str(0)?;
     String::from_utf8(file_bytes(call)?).map(Value::from).map_err(|_| {
         CallError::at(
@@ -98,7 +98,7 @@ fn file(call: &Call<'_>) -> Outcome {
     })
 }
 
-fn fileexists(call: &Call<'_>) -> Outcome {
+fn fileexists(call: &Call<'_>) -> FunctionResult {
     let path = path_argument(call)?;
     match call.host.file_kind(&path) {
         Ok(FileKind::File) => Ok(true.into()),
@@ -109,7 +109,7 @@ fn fileexists(call: &Call<'_>) -> Outcome {
     }
 }
 
-fn fileset(call: &Call<'_>) -> Outcome {
+fn fileset(call: &Call<'_>) -> FunctionResult {
     // As in the peers, the path is part of the pattern.
     let base = clean_path(call.str(0)?);
     let pattern = clean_path(&format!("{base}/{}", call.str(1)?));

@@ -2,7 +2,7 @@
 
 use hectare_value::{Notation, Number, Refinements, Type, Value, convert, json, stable_prefix};
 
-use super::call::{Call, CallError, Function, Outcome, any, check_string_size, string};
+use super::call::{Call, CallError, Function, FunctionResult, any, check_string_size, string};
 use super::lists::has_known_length;
 use super::strings::{grapheme_count, grapheme_offset};
 
@@ -23,7 +23,7 @@ struct Verb<'a> {
     mode: char,
 }
 
-fn format(call: &Call<'_>) -> Outcome {
+fn format(call: &Call<'_>) -> FunctionResult {
     let template = call.str(0)?;
     if !call.args.iter().all(Value::is_wholly_known) {
         let prefix = template.split_once('%').map(|(literal, _)| stable_prefix(literal)).unwrap_or_default();
@@ -32,7 +32,7 @@ fn format(call: &Call<'_>) -> Outcome {
     render(call, template, &call.args[1..].iter().collect::<Vec<_>>()).map(Value::from)
 }
 
-fn formatlist(call: &Call<'_>) -> Outcome {
+fn formatlist(call: &Call<'_>) -> FunctionResult {
     let args = &call.args[1..];
     let may_be_list =
         |arg: &Value| matches!(arg.type_ref(), Type::Dynamic | Type::List(_) | Type::Set(_) | Type::Tuple(_));

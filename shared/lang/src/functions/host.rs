@@ -21,6 +21,41 @@ pub trait Host {
     fn phase(&self) -> Phase;
 }
 
+/// A host with no files and no randomness, for a configuration that is only loaded.
+pub struct EmptyHost;
+
+impl Host for EmptyHost {
+    fn read_file(&self, _: &str) -> io::Result<Vec<u8>> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    fn file_kind(&self, _: &str) -> io::Result<FileKind> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+
+    fn list_files(&self, _: &str, _: &Pattern) -> io::Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    fn cwd(&self) -> &str {
+        "/"
+    }
+
+    fn home(&self) -> Option<&str> {
+        None
+    }
+
+    fn now(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH
+    }
+
+    fn fill_random(&self, _: &mut [u8]) {}
+
+    fn phase(&self) -> Phase {
+        Phase::Validate
+    }
+}
+
 /// The error of a host that was not given a file which may exist. It says which file, and how to send it. `try` and
 /// `can` pass it on, since taking the file for absent could plan a destroy.
 #[derive(Debug)]

@@ -2,7 +2,7 @@
 
 use hectare_value::{Bound, Marks, Refinements, Type, Value, convert, unify};
 
-use super::call::{Call, CallError, Function, Outcome, any, check_element_count, number, param};
+use super::call::{Call, CallError, Function, FunctionResult, any, check_element_count, number, param};
 use super::strings::grapheme_count;
 
 pub(super) fn functions() -> Vec<Function> {
@@ -69,19 +69,19 @@ pub(super) fn has_known_length(value: &Value) -> bool {
     value.is_known() && value.length_bounds().0 == value.unmark().0.children().len()
 }
 
-fn alltrue(call: &Call<'_>) -> Outcome {
+fn alltrue(call: &Call<'_>) -> FunctionResult {
     Ok(match call.seq(0)?.iter().find(|element| element.as_bool() != Some(true)) {
         Some(Value::Unknown(_)) => call.unknown(),
         other => other.is_none().into(),
     })
 }
 
-fn anytrue(call: &Call<'_>) -> Outcome {
+fn anytrue(call: &Call<'_>) -> FunctionResult {
     let found = call.seq(0)?.contains(&Value::Bool(true));
     Ok(if found || call.args[0].is_wholly_known() { found.into() } else { call.unknown() })
 }
 
-fn chunklist(call: &Call<'_>) -> Outcome {
+fn chunklist(call: &Call<'_>) -> FunctionResult {
     let (list, ty) = (call.seq(0)?, call.args[0].ty());
     let size = usize::try_from(call.int(1)?).map_err(|_| CallError::at(1, "the size argument must be positive"))?;
     let chunks = list.chunks(if size == 0 { usize::MAX } else { size }).map(|chunk| sequence(&ty, chunk.to_vec()));
@@ -93,7 +93,7 @@ fn coalesce_type(call: &Call<'_>) -> Result<Type, CallError> {
     unify(&types).ok_or_else(|| CallError::new("all arguments must have the same type"))
 }
 
-fn coalesce(call: &Call<'_>) -> Outcome {
+fn coalesce(call: &Call<'_>) -> FunctionResult {
     for (index, candidate) in call.args.iter().enumerate() {
         match convert(candidate, &call.returns).map_err(|error| CallError::at(index, error.to_string()))? {
             Value::Unknown(_) => return Ok(call.unknown()),
@@ -105,7 +105,7 @@ fn coalesce(call: &Call<'_>) -> Outcome {
     Err(CallError::new("no non-null, non-empty-string arguments"))
 }
 
-fn coalescelist(call: &Call<'_>) -> Outcome {
+fn coalescelist(call: &Call<'_>) -> FunctionResult {
     let mut known = call.args.iter().take_while(|list| list.is_known());
     if let Some(index) = known.position(|list| !matches!(list.type_ref(), Type::List(_) | Type::Tuple(_))) {
         return Err(CallError::at(index, "coalescelist arguments must be lists or tuples"));
@@ -117,12 +117,12 @@ fn coalescelist(call: &Call<'_>) -> Outcome {
     }
 }
 
-fn compact(call: &Call<'_>) -> Outcome {
+fn compact(call: &Call<'_>) -> FunctionResult {
     let kept = call.seq(0)?.iter().filter(|element| element.as_str().is_some_and(|text| !text.is_empty()));
     Ok(Value::list(Type::String, kept.cloned().collect()))
 }
 
-fn concat(call: &Call<'_>) -> Outcome {
+fn concat(call: &Call<'_>) -> FunctionResult {
     if call.args.is_empty() {
         return Err(CallError::new("at least one argument is required"));
     }
@@ -157,7 +157,7 @@ fn concatenated_tuple_type(lists: &[Value]) -> Type {
     Type::tuple(members)
 }
 
-fn contains(call: &Call<'_>) -> Outcome {
+fn contains(call: &Call<'_>) -> FunctionResult {
     let (elements, wanted) = (call.seq(0)?, &call.args[1]);
     if matches!(call.args[0], Value::Set(_)) && call.args.iter().all(Value::is_wholly_known) {
         return Ok(elements.set_contains(wanted).into());
@@ -173,7 +173,7 @@ fn contains(call: &Call<'_>) -> Outcome {
     Ok(answer)
 }
 
-fn distinct(call: &Call<'_>) -> Outcome {
+fn distinct(call: &Call<'_>) -> FunctionResult {
     let mut seen = std::collections::HashSet::new();
     let first_of_each = call.seq(0)?.iter().filter(|element| seen.insert(*element));
     Ok(sequence(&call.returns, first_of_each.cloned().collect()))
@@ -193,12 +193,12 @@ fn element_type(call: &Call<'_>) -> Result<Type, CallError> {
     }
 }
 
-fn element(call: &Call<'_>) -> Outcome {
+fn element(call: &Call<'_>) -> FunctionResult {
     let elements = call.seq(0)?;
     Ok(elements[wrapped_index(call, elements.len())?].with_marks(call.args[0].marks()))
 }
 
-fn flatten(call: &Call<'_>) -> Outcome {
+fn flatten(call: &Call<'_>) -> FunctionResult {
     call.seq(0).map_err(|_| CallError::at(0, "can only flatten lists, sets and tuples"))?;
     let (mut flat, mut marks) = (Vec::new(), Marks::NONE);
     let is_known = flatten_into(&call.args[0], &mut flat, &mut marks)?;
@@ -219,7 +219,7 @@ fn flatten_into(value: &Value, flat: &mut Vec<Value>, marks: &mut Marks) -> Resu
         .try_fold(has_known_length(bare), |known, element| Ok(flatten_into(element, flat, marks)? && known))
 }
 
-fn index(call: &Call<'_>) -> Outcome {
+fn index(call: &Call<'_>) -> FunctionResult {
     let (Value::List(elements) | Value::Tuple(elements)) = &call.args[0] else {
         return Err(CallError::at(0, "argument must be a list or tuple"));
     };
@@ -231,7 +231,7 @@ fn index(call: &Call<'_>) -> Outcome {
     }
 }
 
-fn length(call: &Call<'_>) -> Outcome {
+fn length(call: &Call<'_>) -> FunctionResult {
     let value = call.bare(0);
     let length = match value {
         Value::String(text) => Value::Number(grapheme_count(text).into()),
@@ -251,7 +251,7 @@ fn length(call: &Call<'_>) -> Outcome {
     Ok(length.with_marks(call.args[0].marks()))
 }
 
-fn matchkeys(call: &Call<'_>) -> Outcome {
+fn matchkeys(call: &Call<'_>) -> FunctionResult {
     let mismatch = || CallError::new("keys and searchset must be of the same type");
     let common = unify(&[call.args[1].ty(), call.args[2].ty()]).ok_or_else(mismatch)?;
     let [keys, wanted] = [1, 2].map(|index| convert(&call.args[index], &common).map_err(|_| mismatch()));
@@ -280,7 +280,7 @@ fn one_type(call: &Call<'_>) -> Result<Type, CallError> {
     }
 }
 
-fn one(call: &Call<'_>) -> Outcome {
+fn one(call: &Call<'_>) -> FunctionResult {
     match &**call.seq(0)? {
         _ if !has_known_length(&call.args[0]) => Ok(call.unknown()),
         [] => Ok(Value::Null(call.returns.clone())),
@@ -297,7 +297,7 @@ fn reverse_type(call: &Call<'_>) -> Result<Type, CallError> {
     }
 }
 
-fn reverse(call: &Call<'_>) -> Outcome {
+fn reverse(call: &Call<'_>) -> FunctionResult {
     Ok(sequence(&call.returns, call.seq(0)?.iter().rev().cloned().collect()).with_marks(call.args[0].marks()))
 }
 
@@ -323,12 +323,12 @@ fn slice_type(call: &Call<'_>) -> Result<Type, CallError> {
     }
 }
 
-fn slice(call: &Call<'_>) -> Outcome {
+fn slice(call: &Call<'_>) -> FunctionResult {
     let elements = call.seq(0)?;
     Ok(sequence(&call.returns, elements[slice_bounds(call, elements.len())?].to_vec()).with_marks(call.args[0].marks()))
 }
 
-fn sort(call: &Call<'_>) -> Outcome {
+fn sort(call: &Call<'_>) -> FunctionResult {
     if !call.args[0].is_wholly_known() {
         return Ok(Value::refined(call.returns.clone(), Refinements { not_null: true, ..call.args[0].range() }));
     }

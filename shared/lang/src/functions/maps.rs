@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hectare_value::{Marks, Str, Type, Value, convert};
 
-use super::call::{Call, CallError, Function, Outcome, any, param, string};
+use super::call::{Call, CallError, Function, FunctionResult, any, param, string};
 
 pub(super) fn functions() -> Vec<Function> {
     let lists_by_key = || Type::map(Type::list(Type::String));
@@ -30,7 +30,7 @@ fn not_a_map(argument: usize) -> CallError {
     CallError::at(argument, "must have map or object type")
 }
 
-fn keys(call: &Call<'_>) -> Outcome {
+fn keys(call: &Call<'_>) -> FunctionResult {
     let strings = |keys: &[Str]| keys.iter().cloned().map(Value::String).collect();
     let keys = match call.bare(0) {
         Value::Map(entries) => Value::list(Type::String, strings(entries.keys())),
@@ -44,7 +44,7 @@ fn keys(call: &Call<'_>) -> Outcome {
     Ok(keys.with_marks(call.args[0].marks()))
 }
 
-fn values(call: &Call<'_>) -> Outcome {
+fn values(call: &Call<'_>) -> FunctionResult {
     let values = match call.bare(0) {
         Value::Map(entries) => Value::list(entries.element_type().clone(), entries.values().to_vec()),
         Value::Object(entries) => Value::tuple(entries.values().to_vec()),
@@ -57,7 +57,7 @@ fn values(call: &Call<'_>) -> Outcome {
     Ok(values.with_marks(call.args[0].marks()))
 }
 
-fn lookup(call: &Call<'_>) -> Outcome {
+fn lookup(call: &Call<'_>) -> FunctionResult {
     if call.args.len() > 3 {
         return Err(CallError::at(3, format!("lookup() takes two or three arguments, got {}", call.args.len())));
     }
@@ -83,7 +83,7 @@ fn lookup(call: &Call<'_>) -> Outcome {
     Ok(found.with_marks(call.args[0].marks()))
 }
 
-fn merge(call: &Call<'_>) -> Outcome {
+fn merge(call: &Call<'_>) -> FunctionResult {
     check_mergeable(&call.args)?;
     let marks: Marks = call.args.iter().filter(|map| !map.is_null()).map(Value::marks).collect();
     let is_map = |map: &&Value| !matches!(map.unmark().0, Value::Object(_)) && map.type_ref().is_collection();
@@ -140,7 +140,7 @@ fn merged_object_type(maps: &[Value]) -> Type {
     Type::object(attributes)
 }
 
-fn transpose(call: &Call<'_>) -> Outcome {
+fn transpose(call: &Call<'_>) -> FunctionResult {
     let mut transposed: BTreeMap<Str, Vec<Value>> = BTreeMap::new();
     for (key, list) in call.entries(0)? {
         for element in list.as_seq().ok_or_else(|| CallError::at(0, "input must not contain null list"))? {
@@ -178,7 +178,7 @@ fn zipped_keys(call: &Call<'_>, values: usize) -> Result<Vec<Str>, CallError> {
     keys.iter().enumerate().map(key).collect()
 }
 
-fn zipmap(call: &Call<'_>) -> Outcome {
+fn zipmap(call: &Call<'_>) -> FunctionResult {
     let (values, marks) = (call.seq(1)?, call.args[1].marks());
     if !call.args[0].is_wholly_known() {
         return Ok(call.unknown().with_marks(marks));

@@ -26,7 +26,7 @@ use std::sync::LazyLock;
 pub use call::{CallError, Function, Param};
 pub use files::clean_path;
 pub use glob::Pattern;
-pub use host::{FileKind, Host, Phase, Withheld};
+pub use host::{EmptyHost, FileKind, Host, Phase, Withheld};
 use rustc_hash::FxHashMap;
 
 /// The function of that name, which may start with `core::`.

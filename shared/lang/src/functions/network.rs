@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use dashu_int::IBig;
 use hectare_value::{Type, Value};
 
-use super::call::{Call, CallError, Function, Outcome, number, string};
+use super::call::{Call, CallError, Function, FunctionResult, number, string};
 
 pub(super) fn functions() -> Vec<Function> {
     vec![
@@ -110,7 +110,7 @@ fn whole_number(call: &Call<'_>, index: usize) -> Result<IBig, CallError> {
     call.number(index)?.to_integer().ok_or_else(|| CallError::at(index, "value must be a whole number"))
 }
 
-fn cidrhost(call: &Call<'_>) -> Outcome {
+fn cidrhost(call: &Call<'_>) -> FunctionResult {
     let (prefix, number) = (Prefix::of_argument(call, 0)?, whole_number(call, 1)?);
     let from_start = if number < IBig::ZERO { &number + IBig::from(prefix.host_mask()) + 1 } else { number.clone() };
     let host = u128::try_from(from_start).ok().filter(|host| *host <= prefix.host_mask()).ok_or_else(|| {
@@ -120,14 +120,14 @@ fn cidrhost(call: &Call<'_>) -> Outcome {
     Ok(Prefix { first: prefix.first | host, ..prefix }.address().into())
 }
 
-fn cidrnetmask(call: &Call<'_>) -> Outcome {
+fn cidrnetmask(call: &Call<'_>) -> FunctionResult {
     match Prefix::of_argument(call, 0)? {
         prefix @ Prefix { width: 32, .. } => Ok(Ipv4Addr::from(!prefix.host_mask() as u32).to_string().into()),
         _ => Err(CallError::at(0, "IPv6 addresses cannot have a netmask")),
     }
 }
 
-fn cidrsubnet(call: &Call<'_>) -> Outcome {
+fn cidrsubnet(call: &Call<'_>) -> FunctionResult {
     let parent = Prefix::of_argument(call, 0)?;
     let (subnet, number) = (parent.extended(call, 1)?, whole_number(call, 2)?);
     let offset = u128::try_from(&number << (subnet.width - subnet.length) as usize).ok();
@@ -138,7 +138,7 @@ fn cidrsubnet(call: &Call<'_>) -> Outcome {
     Ok(Prefix { first: parent.first | offset, ..subnet }.to_value())
 }
 
-fn cidrsubnets(call: &Call<'_>) -> Outcome {
+fn cidrsubnets(call: &Call<'_>) -> FunctionResult {
     let parent = Prefix::of_argument(call, 0)?;
     // The peers count from the address before the first, and so refuse a prefix that starts at zero.
     let mut taken = parent.first.checked_sub(1);
@@ -166,7 +166,7 @@ fn cidrsubnets(call: &Call<'_>) -> Outcome {
     Ok(Value::list(Type::String, subnets))
 }
 
-fn cidrcontains(call: &Call<'_>) -> Outcome {
+fn cidrcontains(call: &Call<'_>) -> FunctionResult {
     let outer = Prefix::of_argument(call, 0)?.unmapped();
     let inner = Prefix::parse_address(call.str(1)?).map_or_else(|| Prefix::of_argument(call, 1), Ok)?.unmapped();
     if outer.width != inner.width {

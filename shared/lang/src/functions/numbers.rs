@@ -3,7 +3,7 @@
 use dashu_int::IBig;
 use hectare_value::{Number, NumberError, Type, Value, convert};
 
-use super::call::{Call, CallError, Function, Outcome, any, number};
+use super::call::{Call, CallError, Function, FunctionResult, any, number};
 
 /// As in the peers.
 const LONGEST_RANGE: usize = 1024;
@@ -32,7 +32,7 @@ fn numbers<'a>(call: &'a Call<'_>) -> impl Iterator<Item = &'a Number> {
     call.args.iter().filter_map(Value::as_number)
 }
 
-fn extreme(found: Option<&Number>) -> Outcome {
+fn extreme(found: Option<&Number>) -> FunctionResult {
     found.cloned().map(Value::Number).ok_or_else(|| CallError::new("must pass at least one number"))
 }
 
@@ -43,7 +43,7 @@ fn parseint_type(call: &Call<'_>) -> Result<Type, CallError> {
     }
 }
 
-fn parseint(call: &Call<'_>) -> Outcome {
+fn parseint(call: &Call<'_>) -> FunctionResult {
     let (text, base) = (call.str(0)?, call.int(1)?);
     if !(2..=62).contains(&base) {
         return Err(CallError::at(1, "base must be a whole number between 2 and 62 inclusive"));
@@ -61,7 +61,7 @@ fn parseint(call: &Call<'_>) -> Outcome {
     Ok(Number::from_integer(if text.starts_with('-') { -size } else { size })?.into())
 }
 
-fn range(call: &Call<'_>) -> Outcome {
+fn range(call: &Call<'_>) -> FunctionResult {
     let towards = |start: &Number, end: &Number| Number::from(if end < start { -1i64 } else { 1 });
     let (start, end, step) = match numbers(call).collect::<Vec<_>>()[..] {
         [end] => (Number::ZERO, end, towards(&Number::ZERO, end)),
@@ -85,7 +85,7 @@ fn range(call: &Call<'_>) -> Outcome {
     Ok(Value::list(Type::Number, values))
 }
 
-fn sum(call: &Call<'_>) -> Outcome {
+fn sum(call: &Call<'_>) -> FunctionResult {
     let mut total: Option<Number> = None;
     for element in call.seq(0)? {
         let Ok(Value::Number(term)) = convert(element, &Type::Number) else {
@@ -96,7 +96,7 @@ fn sum(call: &Call<'_>) -> Outcome {
     total.map(Value::Number).ok_or_else(|| CallError::at(0, "cannot sum an empty list"))
 }
 
-fn in_doubles(call: &Call<'_>, compute: fn(f64, f64) -> f64) -> Outcome {
+fn in_doubles(call: &Call<'_>, compute: fn(f64, f64) -> f64) -> FunctionResult {
     let double = |index| match call.number(index)? {
         number if number.to_f64().is_finite() || number.is_infinite() => Ok(number.to_f64()),
         _ => Err(CallError::at(index, "value is too large for a 64-bit float")),

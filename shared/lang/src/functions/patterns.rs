@@ -7,7 +7,7 @@ use hectare_value::{Str, Type, Value};
 use regex::{Captures, Regex, RegexBuilder};
 use rustc_hash::FxHashMap;
 
-use super::call::{Call, CallError, Function, Outcome, check_element_count, check_string_size, string};
+use super::call::{Call, CallError, Function, FunctionResult, check_element_count, check_string_size, string};
 use super::format::take_while;
 use super::re2;
 
@@ -78,14 +78,14 @@ fn match_value(pattern: &Pattern, captures: &Captures<'_>) -> Value {
     }
 }
 
-fn regex(call: &Call<'_>) -> Outcome {
+fn regex(call: &Call<'_>) -> FunctionResult {
     let pattern = compile(call, 0, call.str(0)?)?;
     let captures = pattern.regex.captures(call.str(1)?);
     let captures = captures.ok_or_else(|| CallError::new("pattern did not match any part of the given string"))?;
     Ok(match_value(&pattern, &captures))
 }
 
-fn regexall(call: &Call<'_>) -> Outcome {
+fn regexall(call: &Call<'_>) -> FunctionResult {
     let (pattern, mut matches) = (compile(call, 0, call.str(0)?)?, Vec::new());
     for captures in pattern.regex.captures_iter(call.str(1)?) {
         matches.push(match_value(&pattern, &captures));
@@ -94,7 +94,7 @@ fn regexall(call: &Call<'_>) -> Outcome {
     Ok(Value::list(call.returns.children()[0].clone(), matches))
 }
 
-fn replace(call: &Call<'_>) -> Outcome {
+fn replace(call: &Call<'_>) -> FunctionResult {
     let (text, wanted, replacement) = (call.str(0)?, call.str(1)?, call.str(2)?);
     let Some(source) = wanted.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) else {
         check_string_size(text.matches(wanted).count().saturating_mul(replacement.len()))?;

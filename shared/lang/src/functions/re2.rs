@@ -8,10 +8,10 @@ use super::format::take_while;
 
 const MOST_REPEATS: usize = 1000;
 
-type Step<T = ()> = Result<T, &'static str>;
+type Parsed<T = ()> = Result<T, &'static str>;
 
 /// The pattern with its groups unnamed, and their names.
-pub(super) fn translate(source: &str) -> Step<(String, Vec<Option<Str>>)> {
+pub(super) fn translate(source: &str) -> Parsed<(String, Vec<Option<Str>>)> {
     let mut translator =
         Translator { rest: source, out: String::new(), names: Vec::new(), groups: vec![1], last: Last::Nothing };
     while let Some(c) = translator.next() {
@@ -41,7 +41,7 @@ enum Escape {
 }
 
 impl<'a> Translator<'a> {
-    fn item(&mut self, c: char) -> Step {
+    fn item(&mut self, c: char) -> Parsed {
         let last = std::mem::replace(&mut self.last, Last::Operand { repeats: 1 });
         match c {
             '(' => return self.open_group(),
@@ -68,7 +68,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn open_group(&mut self) -> Step {
+    fn open_group(&mut self) -> Parsed {
         self.last = Last::Nothing;
         if self.rest.starts_with("?<=") || self.rest.starts_with("?<!") {
             return Err("lookbehind is not supported");
@@ -88,7 +88,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn flags(&mut self) -> Step {
+    fn flags(&mut self) -> Parsed {
         let is_flag = |c| "imsU".contains(c);
         let on = take_while(&mut self.rest, is_flag);
         let off = self.eat("-").then(|| take_while(&mut self.rest, is_flag));
@@ -117,7 +117,7 @@ impl<'a> Translator<'a> {
         Some((format!("{{{counts}}}"), times))
     }
 
-    fn repeat(&mut self, last: &Last, operator: &str, times: usize) -> Step {
+    fn repeat(&mut self, last: &Last, operator: &str, times: usize) -> Parsed {
         let repeats = match last {
             Last::Nothing => return Err("missing argument to repetition operator"),
             Last::Repetition => return Err("invalid nested repetition operator"),
@@ -141,7 +141,7 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn class(&mut self) -> Step {
+    fn class(&mut self) -> Parsed {
         let opening = if self.eat("^") { "[^" } else { "[" };
         self.out.push_str(opening);
         self.class_member()?;
@@ -152,7 +152,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn class_member(&mut self) -> Step {
+    fn class_member(&mut self) -> Parsed {
         if let Some((name, rest)) = self.rest.strip_prefix("[:").and_then(|rest| rest.split_once(":]")) {
             const NAMES: &str = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
             if !NAMES.split(' ').any(|known| known == name.strip_prefix('^').unwrap_or(name)) {
@@ -175,14 +175,14 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn class_char(&mut self) -> Step<Escape> {
+    fn class_char(&mut self) -> Parsed<Escape> {
         match self.next().ok_or("missing closing ]")? {
             '\\' => self.escape(),
             c => Ok(Escape::Char(c)),
         }
     }
 
-    fn outer_escape(&mut self) -> Step {
+    fn outer_escape(&mut self) -> Parsed {
         let anchors = [("A", r"\A"), ("z", r"\z"), ("b", r"(?-u:\b)"), ("B", r"(?-u:\B)")];
         if let Some((_, anchor)) = anchors.iter().find(|(letter, _)| self.eat(letter)) {
             self.out.push_str(anchor);
@@ -199,7 +199,7 @@ impl<'a> Translator<'a> {
         Ok(())
     }
 
-    fn escape(&mut self) -> Step<Escape> {
+    fn escape(&mut self) -> Parsed<Escape> {
         const INVALID: &str = "invalid escape sequence";
         let start = self.rest;
         let letter = self.next().ok_or("trailing backslash at end of expression")?;
@@ -230,7 +230,7 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn unicode_class(&mut self, letter: char) -> Step<Escape> {
+    fn unicode_class(&mut self, letter: char) -> Parsed<Escape> {
         let written =
             self.braced_or(1).filter(|name| !name.contains(['=', ':'])).ok_or("invalid character class range")?;
         let name = written.strip_prefix('^').unwrap_or(written);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use hectare_value::{Marks, Type, Value, convert, unify};
 
-use super::call::{Call, CallError, Function, Outcome, Param, any, check_element_count, param};
+use super::call::{Call, CallError, Function, FunctionResult, Param, any, check_element_count, param};
 use super::lists::has_known_length;
 
 pub(super) fn functions() -> Vec<Function> {
@@ -44,12 +44,12 @@ fn result_set(call: &Call<'_>, elements: Vec<Value>) -> Value {
     Value::set(call.returns.children()[0].clone(), elements)
 }
 
-fn setunion(call: &Call<'_>) -> Outcome {
+fn setunion(call: &Call<'_>) -> FunctionResult {
     Ok(result_set(call, converted_sets(call)?.iter().flat_map(Value::children).cloned().collect()))
 }
 
 /// The elements of the first set for which `wanted` holds of whether each other set has them.
-fn keep(call: &Call<'_>, wanted: fn(bool) -> bool) -> Outcome {
+fn keep(call: &Call<'_>, wanted: fn(bool) -> bool) -> FunctionResult {
     let sets = converted_sets(call)?;
     let mut kept = sets[0].children().to_vec();
     for other in &sets[1..] {
@@ -74,7 +74,7 @@ fn product_type(call: &Call<'_>) -> Result<Type, CallError> {
     Ok(if has_set { Type::set(row) } else { Type::list(row) })
 }
 
-fn setproduct(call: &Call<'_>) -> Outcome {
+fn setproduct(call: &Call<'_>) -> FunctionResult {
     let marks: Marks = call.args.iter().map(Value::marks).collect();
     if !call.args.iter().all(has_known_length) {
         return Ok(call.unknown().with_marks(marks));

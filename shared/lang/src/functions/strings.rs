@@ -3,7 +3,9 @@
 use hectare_value::{Type, Value};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::call::{Call, CallError, Function, Outcome, check_element_count, check_string_size, number, param, string};
+use super::call::{
+    Call, CallError, Function, FunctionResult, check_element_count, check_string_size, number, param, string,
+};
 
 pub(super) fn functions() -> Vec<Function> {
     let unary = |name, body| Function::new(name, [string("str")], Type::String, body);
@@ -58,7 +60,7 @@ fn upper(c: char) -> char {
     .unwrap_or(c)
 }
 
-fn title(call: &Call<'_>) -> Outcome {
+fn title(call: &Call<'_>) -> FunctionResult {
     let separates = |c: char| if c.is_ascii() { !c.is_ascii_alphanumeric() && c != '_' } else { c.is_whitespace() };
     let text = call.str(0)?;
     let titled = text.chars().zip([' '].into_iter().chain(text.chars())).map(|(c, before)| match c {
@@ -73,18 +75,18 @@ fn title(call: &Call<'_>) -> Outcome {
     Ok(titled.collect::<String>().into())
 }
 
-fn trim(call: &Call<'_>) -> Outcome {
+fn trim(call: &Call<'_>) -> FunctionResult {
     let cutset = call.str(1)?;
     Ok(call.str(0)?.trim_matches(|c| cutset.contains(c)).into())
 }
 
-fn startswith(call: &Call<'_>) -> Outcome {
+fn startswith(call: &Call<'_>) -> FunctionResult {
     let (known, prefix) = (call.args[0].range().prefix, call.str(1)?);
     let decided = call.args[0].is_known() || known.len() >= prefix.len();
     Ok(if decided { known.starts_with(prefix).into() } else { call.unknown() })
 }
 
-fn indent(call: &Call<'_>) -> Outcome {
+fn indent(call: &Call<'_>) -> FunctionResult {
     let spaces =
         usize::try_from(call.int(0)?).map_err(|_| CallError::at(0, "the number of spaces must not be negative"))?;
     let text = call.str(1)?;
@@ -92,7 +94,7 @@ fn indent(call: &Call<'_>) -> Outcome {
     Ok(text.replace('\n', &format!("\n{}", " ".repeat(spaces))).into())
 }
 
-fn substr(call: &Call<'_>) -> Outcome {
+fn substr(call: &Call<'_>) -> FunctionResult {
     let (text, offset, length) = (call.str(0)?, call.int(1)?, call.int(2)?);
     if offset >= 0 && length == 0 {
         return Ok("".into());
@@ -103,14 +105,14 @@ fn substr(call: &Call<'_>) -> Outcome {
     Ok(if length > 0 { &rest[..grapheme_offset(rest, length as usize)] } else { rest }.into())
 }
 
-fn split(call: &Call<'_>) -> Outcome {
+fn split(call: &Call<'_>) -> FunctionResult {
     let (separator, text) = (call.str(0)?, call.str(1)?);
     let parts = || text.split(separator).filter(|part| !separator.is_empty() || !part.is_empty());
     check_element_count(parts().count())?;
     Ok(Value::list(Type::String, parts().map(Value::string).collect()))
 }
 
-fn join(call: &Call<'_>) -> Outcome {
+fn join(call: &Call<'_>) -> FunctionResult {
     let separator = call.str(0)?;
     if call.args.len() == 1 {
         return Err(CallError::new("at least one list is required"));

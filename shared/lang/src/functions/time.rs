@@ -10,7 +10,7 @@ use jiff::tz::Offset;
 use regex::Regex;
 
 use super::Phase;
-use super::call::{Call, CallError, Function, Outcome, string};
+use super::call::{Call, CallError, Function, FunctionResult, string};
 use super::format::take_while;
 
 static RFC_3339: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -110,12 +110,12 @@ impl Moment {
     }
 }
 
-fn in_utc(time: SystemTime) -> Outcome {
+fn in_utc(time: SystemTime) -> FunctionResult {
     let instant = jiff::Timestamp::try_from(time).map_err(|_| CallError::new("the system clock is out of range"))?;
     Ok(Moment { local: Offset::UTC.to_datetime(instant), offset_minutes: 0 }.to_value())
 }
 
-fn formatdate(call: &Call<'_>) -> Outcome {
+fn formatdate(call: &Call<'_>) -> FunctionResult {
     let (mut rest, moment, mut out) = (call.str(0)?, Moment::of_argument(call, 1, &RFC_3339)?, String::new());
     while let Some(first) = rest.chars().next() {
         if let Some(after) = rest.strip_prefix("''") {
@@ -149,7 +149,7 @@ fn quoted_literal<'a>(mut rest: &'a str, out: &mut String) -> Option<&'a str> {
     }
 }
 
-fn timeadd(call: &Call<'_>) -> Outcome {
+fn timeadd(call: &Call<'_>) -> FunctionResult {
     let (moment, text) = (Moment::of_argument(call, 0, &RFC_3339)?, call.str(1)?);
     let nanoseconds = parse_duration(text).ok_or_else(|| {
         CallError::at(1, format!("invalid duration {}: write it like \"1h30m\", within 292 years", call.quote(text)))
@@ -185,7 +185,7 @@ fn parse_duration(text: &str) -> Option<i64> {
     (if text.starts_with('-') { -total } else { total }).try_into().ok()
 }
 
-fn timecmp(call: &Call<'_>) -> Outcome {
+fn timecmp(call: &Call<'_>) -> FunctionResult {
     let (a, b) = (Moment::of_argument(call, 0, &NEARLY_RFC_3339)?, Moment::of_argument(call, 1, &NEARLY_RFC_3339)?);
     let zones_apart = SignedDuration::from_mins((a.offset_minutes - b.offset_minutes).into());
     Ok(Value::int(a.local.duration_since(b.local).cmp(&zones_apart) as i64))

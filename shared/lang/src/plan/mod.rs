@@ -6,7 +6,7 @@ mod evaluate;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hectare_value::{Path, Step, Str};
+use hectare_value::{Path, PathStep, Str};
 
 use crate::{Attribute, Diagnostics, Expr, ProviderFunction, Span, Traversal, evaluate_constant, schema};
 
@@ -74,8 +74,8 @@ impl BodyPlan {
         self.find(&path.0)
     }
 
-    fn find(&self, steps: &[Step]) -> Option<Span> {
-        let (Step::Attr(name) | Step::Key(name), rest) = steps.split_first()? else { return None };
+    fn find(&self, steps: &[PathStep]) -> Option<Span> {
+        let (PathStep::Attr(name) | PathStep::Key(name), rest) = steps.split_first()? else { return None };
         if let Some(attribute) = self.attributes.get(name) {
             return Some(entry(&attribute.expr, rest.first()).unwrap_or(&attribute.expr).span());
         }
@@ -84,10 +84,10 @@ impl BodyPlan {
             return None;
         }
         let (block, rest) = match (rest, &blocks[..]) {
-            ([Step::Attr(_), ..] | [], _) => (blocks.first(), rest),
+            ([PathStep::Attr(_), ..] | [], _) => (blocks.first(), rest),
             ([_, rest @ ..], [only]) => (Some(only), rest),
-            ([Step::Index(index), rest @ ..], _) => (blocks.get(*index as usize), rest),
-            ([Step::Key(key), rest @ ..], _) => {
+            ([PathStep::Index(index), rest @ ..], _) => (blocks.get(*index as usize), rest),
+            ([PathStep::Key(key), rest @ ..], _) => {
                 (blocks.iter().find(|block| block.label.as_ref().and_then(Expr::as_string) == Some(key)), rest)
             }
             _ => (None, rest),
@@ -111,8 +111,8 @@ impl BodyPlan {
 }
 
 /// The value of a map's element, if the map is written out.
-fn entry<'a>(map: &'a Expr, step: Option<&Step>) -> Option<&'a Expr> {
-    let Step::Key(wanted) = step? else { return None };
+fn entry<'a>(map: &'a Expr, step: Option<&PathStep>) -> Option<&'a Expr> {
+    let PathStep::Key(wanted) = step? else { return None };
     let is_wanted = |key: &Expr| evaluate_constant(key).is_ok_and(|key| key.as_str() == Some(wanted));
     map.as_pairs()?.iter().find(|(key, _)| is_wanted(key)).map(|(_, value)| value)
 }

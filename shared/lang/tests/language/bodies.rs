@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use hectare_lang::schema::{Attribute, Block, NestedBlock, Nesting};
 use hectare_lang::{BodyPlan, Diagnostics, Sources, load_file};
-use hectare_value::{Marks, Path, Step, Type, Value};
+use hectare_value::{Marks, Path, PathStep, Type, Value};
 
 use crate::World;
 
@@ -92,7 +92,7 @@ fn mistakes_against_the_schema_are_named() {
 fn a_path_leads_to_the_line_that_sets_it() {
     let (plan, sources) = compile("a.tf", "list {}\nlist {\n  x = 1\n}\n");
     let line = |index| {
-        let path = Path(vec![Step::Attr("list".into()), Step::Index(index), Step::Attr("x".into())]);
+        let path = Path(vec![PathStep::Attr("list".into()), PathStep::Index(index), PathStep::Attr("x".into())]);
         sources.line(plan.as_ref().unwrap().span_of(&path).unwrap())
     };
     assert_eq!([line(0), line(1)], [1, 3]);

@@ -1,7 +1,7 @@
 //! Whether a later answer keeps a plan's promises: it may only fill in what was unknown.
 
 use hectare_lang::schema::{Block, Nesting};
-use hectare_value::{Step, Value};
+use hectare_value::{PathStep, Value};
 
 use super::{Audit, Breach, have_same_shape, is_single};
 
@@ -16,7 +16,7 @@ fn object(audit: &mut Audit, block: &Block, planned: &Value, actual: &Value) {
     };
     for (name, planned) in promised {
         let Some(actual) = found.get(name).filter(|actual| *actual != planned) else { continue };
-        audit.at(Step::Attr(name.clone()), |audit| match block.blocks.get(name) {
+        audit.at(PathStep::Attr(name.clone()), |audit| match block.blocks.get(name) {
             Some(nested) => blocks(audit, nested.nesting, &nested.block, planned, actual),
             None => value(audit, planned, actual),
         });

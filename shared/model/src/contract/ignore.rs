@@ -1,7 +1,7 @@
 //! `ignore_changes`: the prior value stands in for the configured one. These functions take and keep marks.
 
 use hectare_lang::schema::Block;
-use hectare_value::{Path, Step, Str, Type, Value, convert};
+use hectare_value::{Path, PathStep, Str, Type, Value, convert};
 
 use super::{map_members, map_nested};
 use crate::IgnoreChanges;
@@ -43,12 +43,12 @@ fn without_computed(block: &Block, value: &Value) -> Value {
 
 /// None where the path has no effect. The corners are the peers': an unknown map is never restored, `map.key` names
 /// nothing, and `object["name"]` stands for the whole object.
-fn restore(prior: &Value, value: &Value, steps: &[Step]) -> Option<Value> {
+fn restore(prior: &Value, value: &Value, steps: &[PathStep]) -> Option<Value> {
     let is_map = matches!(value.type_ref(), Type::Map(_));
     let (step, rest) = match steps {
-        [] | [Step::Key(_)] if is_map && !value.is_known() => return None,
-        [Step::Key(key)] if is_map => return restore_key(prior, value, key),
-        [] | [Step::Key(_)] => return Some(prior.clone()),
+        [] | [PathStep::Key(_)] if is_map && !value.is_known() => return None,
+        [PathStep::Key(key)] if is_map => return restore_key(prior, value, key),
+        [] | [PathStep::Key(_)] => return Some(prior.clone()),
         [step, rest @ ..] => (step, rest),
     };
     let ((before, inherited), (bare, marks)) = (prior.unmark(), value.unmark());
@@ -62,9 +62,9 @@ fn restore(prior: &Value, value: &Value, steps: &[Step]) -> Option<Value> {
     Some(bare.with_children(children).with_marks(marks))
 }
 
-fn position(value: &Value, step: &Step) -> Option<usize> {
+fn position(value: &Value, step: &PathStep) -> Option<usize> {
     match (value, step) {
-        (Value::Map(_), Step::Attr(_)) | (Value::Object(_), Step::Key(_)) => None,
+        (Value::Map(_), PathStep::Attr(_)) | (Value::Object(_), PathStep::Key(_)) => None,
         _ => value.position_of(step),
     }
 }

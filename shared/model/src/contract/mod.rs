@@ -12,7 +12,7 @@ mod valid;
 
 pub use compatible::check_compatible;
 use hectare_lang::schema::Nesting;
-use hectare_value::{Path, Step, Str, Value};
+use hectare_value::{Path, PathStep, Str, Value};
 pub use ignore::{config_ignoring, plan_ignoring};
 pub use propose::{planned_data, proposed};
 pub use stored::{check_storable, check_write_only, marked, misplaced_ephemerals, normalized, storable};
@@ -37,7 +37,7 @@ impl Audit {
         self.breaches.push(Breach { path: self.here.clone(), problem });
     }
 
-    fn at(&mut self, step: Step, check: impl FnOnce(&mut Audit)) {
+    fn at(&mut self, step: PathStep, check: impl FnOnce(&mut Audit)) {
         self.here.0.push(step);
         check(self);
         self.here.0.pop();
@@ -72,7 +72,7 @@ fn is_single(nesting: Nesting) -> bool {
 }
 
 /// What `step` leads to in `parent`. Where there is nothing, it is a null like `model`, or unknown if the parent is.
-fn counterpart(parent: &Value, step: &Step, model: &Value) -> Value {
+fn counterpart(parent: &Value, step: &PathStep, model: &Value) -> Value {
     match parent.position_of(step) {
         Some(position) => parent.children()[position].clone(),
         None if parent.is_known() => Value::Null(model.ty()),

@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use hectare_lang::schema::{Attribute, Block, Nesting};
-use hectare_value::{Marks, Step, Value};
+use hectare_value::{Marks, PathStep, Value};
 
 use super::{counterpart, have_same_shape, is_single, map_members, marked};
 
 pub fn proposed(block: &Block, prior: &Value, config: &Value) -> Value {
     map_members(config, |name, configured| {
-        let before = || counterpart(prior, &Step::Attr(name.clone()), configured);
+        let before = || counterpart(prior, &PathStep::Attr(name.clone()), configured);
         match block.attributes.get(name) {
             Some(attribute) if attribute.write_only => Value::Null(attribute.ty.clone()),
             Some(attribute) if attribute.computed && configured.is_null() => {

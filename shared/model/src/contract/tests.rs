@@ -1,7 +1,7 @@
 //! The contract on one schema that has every kind of member. Values are JSON, in which "?" is unknown.
 
 use hectare_lang::schema::{Attribute, Block, NestedBlock, Nesting};
-use hectare_value::{Marks, Path, Step, Type, Value, json};
+use hectare_value::{Marks, Path, PathStep, Type, Value, json};
 
 use super::*;
 use crate::IgnoreChanges;
@@ -26,7 +26,7 @@ fn value(text: &str) -> Value {
 }
 
 fn attr(name: &str) -> Path {
-    Path(vec![Step::Attr(name.into())])
+    Path(vec![PathStep::Attr(name.into())])
 }
 
 fn places(breaches: Vec<Breach>) -> Vec<String> {
@@ -95,8 +95,8 @@ fn only_changing_and_write_only_paths_force_replacement() {
 fn ignored_parts_take_the_prior_value() {
     let prior = value(r#"{"key":"a","id":"1","tags":{"kept":"1"},"list":[{"key":"a"}]}"#);
     let config = value(r#"{"key":"b","tags":{"added":"2","other":"3"},"list":[{"key":"b"},{"key":"c"}]}"#);
-    let key = |key: &str| attr("tags").join(Step::Key(key.into()));
-    let element = |index| attr("list").join(Step::Index(index)).join(Step::Attr("key".into()));
+    let key = |key: &str| attr("tags").join(PathStep::Key(key.into()));
+    let element = |index| attr("list").join(PathStep::Index(index)).join(PathStep::Attr("key".into()));
     let paths = IgnoreChanges::Paths([key("kept"), key("added"), element(0), element(1)].into());
     let expected = value(r#"{"key":"b","tags":{"kept":"1","other":"3"},"list":[{"key":"a"},{"key":"c"}]}"#);
     assert_eq!(config_ignoring(&schema(), &prior, &config, &paths), expected);

@@ -1,7 +1,7 @@
 //! Whether a provider's plan is one that the configuration allows, and what in it forces a replacement.
 
 use hectare_lang::schema::{Attribute, Block, Nesting};
-use hectare_value::{Path, Step, Value};
+use hectare_value::{Path, PathStep, Value};
 
 use super::{Audit, Breach, check_write_only, counterpart, have_same_shape, is_single};
 
@@ -57,7 +57,7 @@ fn object(audit: &mut Audit, block: &Block, values: Trio) {
     }
     for (name, planned) in values.planned.as_entries().into_iter().flatten() {
         let Some(config) = values.config.get(name).filter(|config| !is_alike(config, planned)) else { continue };
-        let step = Step::Attr(name.clone());
+        let step = PathStep::Attr(name.clone());
         let values = Trio { prior: &counterpart(values.prior, &step, planned), config, planned };
         audit.at(step, |audit| match (block.attributes.get(name), block.blocks.get(name)) {
             (Some(found), _) => attribute(audit, found, values),

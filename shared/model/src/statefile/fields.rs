@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use hectare_value::{Path, Step, Str};
+use hectare_value::{Path, PathStep, Str};
 use rustc_hash::FxHashMap;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -173,20 +173,20 @@ pub enum StoredIndex {
 
 /// A path into a set ends at the set, whose elements cannot be marked one by one.
 pub fn stored_path(path: &Path) -> Vec<StoredStep> {
-    let stored = |step: &Step| match step {
-        Step::Attr(name) => Some(StoredStep::GetAttr(name.clone())),
-        Step::Key(key) => Some(StoredStep::Index(StoredIndex::String(key.clone()))),
-        Step::Index(index) => Some(StoredStep::Index(StoredIndex::Number(*index))),
-        Step::Element(_) => None,
+    let stored = |step: &PathStep| match step {
+        PathStep::Attr(name) => Some(StoredStep::GetAttr(name.clone())),
+        PathStep::Key(key) => Some(StoredStep::Index(StoredIndex::String(key.clone()))),
+        PathStep::Index(index) => Some(StoredStep::Index(StoredIndex::Number(*index))),
+        PathStep::Element(_) => None,
     };
     path.0.iter().map_while(stored).collect()
 }
 
 fn read_path(steps: Vec<StoredStep>) -> Path {
     let read = |step| match step {
-        StoredStep::GetAttr(name) => Some(Step::Attr(name)),
-        StoredStep::Index(StoredIndex::String(key)) => Some(Step::Key(key)),
-        StoredStep::Index(StoredIndex::Number(index)) => Some(Step::Index(index)),
+        StoredStep::GetAttr(name) => Some(PathStep::Attr(name)),
+        StoredStep::Index(StoredIndex::String(key)) => Some(PathStep::Key(key)),
+        StoredStep::Index(StoredIndex::Number(index)) => Some(PathStep::Index(index)),
         StoredStep::Index(StoredIndex::Element(_)) => None,
     };
     Path(steps.into_iter().map_while(read).collect())

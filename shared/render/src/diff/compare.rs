@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use hectare_lang::schema::{Attribute, Block, NestedBlock, Nesting};
-use hectare_value::{Marks, Path, Step, Str, Type, Value, json};
+use hectare_value::{Marks, Path, PathStep, Str, Type, Value, json};
 
 use super::align::{self, Link};
 use super::{Diff, Edit, Keyed, Listed, Nested, Secrecy, Shape};
@@ -21,18 +21,18 @@ pub fn of_untyped<'a>(before: Option<&'a Value>, after: Option<&'a Value>) -> Di
 }
 
 /// `before` with only those differences from `after` that lie on one of `paths`.
-pub fn restrict(before: &Value, after: &Value, paths: &[&[Step]]) -> Value {
+pub fn restrict(before: &Value, after: &Value, paths: &[&[PathStep]]) -> Value {
     let ((old, old_marks), new) = (before.unmark(), after.unmark().0);
     let same_keys = new.is_null() || old.as_entries().map(|old| old.keys()) == new.as_entries().map(|new| new.keys());
     let same_size = new.is_null() || old.children().len() == new.children().len();
-    let below = |wanted: &dyn Fn(&Step) -> bool| -> Vec<&[Step]> {
+    let below = |wanted: &dyn Fn(&PathStep) -> bool| -> Vec<&[PathStep]> {
         paths.iter().filter_map(|path| path.split_first().filter(|(step, _)| wanted(step))).map(|it| it.1).collect()
     };
     let mut position = 0;
     let part = |child: &Value| {
         let paths = match old.as_entries() {
             Some(entries) => below(&|step| names(step, &entries.keys()[position])),
-            None => below(&|step| *step == Step::Index(position as i64)),
+            None => below(&|step| *step == PathStep::Index(position as i64)),
         };
         let gone = Value::Null(child.ty()).with_marks(child.marks());
         position += 1;
@@ -53,7 +53,7 @@ pub fn restrict(before: &Value, after: &Value, paths: &[&[Step]]) -> Value {
 struct Pair<'a> {
     before: Side<'a>,
     after: Side<'a>,
-    replace: Vec<&'a [Step]>,
+    replace: Vec<&'a [PathStep]>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -266,11 +266,11 @@ impl<'a> Pair<'a> {
 
     fn element(&self, (old, new): Link) -> Pair<'a> {
         let child = |side: Side<'a>, at: Option<usize>| side.child(at.map(|at| &side.children()[at]));
-        let replace = self.below(|step| old.or(new).is_some_and(|at| *step == Step::Index(at as i64)));
+        let replace = self.below(|step| old.or(new).is_some_and(|at| *step == PathStep::Index(at as i64)));
         Pair { before: child(self.before, old), after: child(self.after, new), replace }
     }
 
-    fn below(&self, wanted: impl Fn(&Step) -> bool) -> Vec<&'a [Step]> {
+    fn below(&self, wanted: impl Fn(&PathStep) -> bool) -> Vec<&'a [PathStep]> {
         let split = self.replace.iter().filter_map(|steps| steps.split_first());
         split.filter(|(step, _)| wanted(step)).map(|(_, rest)| rest).collect()
     }
@@ -410,8 +410,8 @@ fn join_objects(links: Vec<Link>, old: &[Value], new: &[Value]) -> Vec<Link> {
     joined
 }
 
-fn names(step: &Step, key: &str) -> bool {
-    matches!(step, Step::Attr(name) | Step::Key(name) if name == key)
+fn names(step: &PathStep, key: &str) -> bool {
+    matches!(step, PathStep::Attr(name) | PathStep::Key(name) if name == key)
 }
 
 fn described(value: &Value) -> String {

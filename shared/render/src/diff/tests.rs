@@ -1,7 +1,7 @@
 //! The forms that the recorded cases do not reach, because their providers have no such schemas.
 
 use hectare_lang::schema::{Attribute, Block, NestedBlock, Nesting};
-use hectare_value::{Marks, Path, Step, Type, Value, json};
+use hectare_value::{Marks, Path, PathStep, Type, Value, json};
 
 use super::*;
 use crate::Colour;
@@ -23,7 +23,7 @@ fn value(schema: &Block, x: &str) -> Value {
 }
 
 fn printed(schema: &Block, before: &Value, after: &Value, colour: Colour) -> String {
-    let (mut printer, replace) = (Printer::for_changes(colour), [Path(vec![Step::Attr("x".into())])]);
+    let (mut printer, replace) = (Printer::for_changes(colour), [Path(vec![PathStep::Attr("x".into())])]);
     printer.changed_parts(&of_block(schema, before, after, &replace), 0);
     printer.text
 }
@@ -122,7 +122,7 @@ fn what_the_schema_calls_sensitive_is_hidden_though_unmarked() {
 #[test]
 fn a_value_that_becomes_unknown_keeps_its_secrets() {
     let schema = with_attribute(Attribute::optional(Type::map(Type::String)));
-    let secret = Path(vec![Step::Attr("x".into()), Step::Key("k".into())]);
+    let secret = Path(vec![PathStep::Attr("x".into()), PathStep::Key("k".into())]);
     let before = value(&schema, r#"{"k": "swordfish"}"#).mark_paths(&[secret], Marks::SENSITIVE);
     let after = Value::object([("x".into(), Value::unknown(Type::map(Type::String)))]);
     let expected = r#"{
@@ -159,7 +159,7 @@ fn lists_too_long_for_a_table_still_show_only_what_changed() {
 fn drift_is_cut_down_to_the_relevant_paths() {
     let document = |text: &str| json::decode_implied(text.as_bytes()).unwrap();
     let (before, after) = (r#"{"a": 1, "b": {"c": 1, "d": 1}}"#, r#"{"a": 2, "b": {"c": 2, "d": 2}}"#);
-    let path = [Step::Attr("b".into()), Step::Key("c".into())];
+    let path = [PathStep::Attr("b".into()), PathStep::Key("c".into())];
     let expected = document(r#"{"a": 1, "b": {"c": 2, "d": 1}}"#);
     assert_eq!(restrict(&document(before), &document(after), &[&path]), expected);
 }

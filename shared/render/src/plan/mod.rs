@@ -8,7 +8,7 @@ use std::io::{self, Write};
 
 use hectare_lang::schema::Block;
 use hectare_model::*;
-use hectare_value::{Marks, Step, Value, quote};
+use hectare_value::{Marks, PathStep, Value, quote};
 
 pub use self::parts::{Kind, Part, parts};
 use super::diff::{self, Diff, Edit, Printer, Symbol};
@@ -146,7 +146,7 @@ impl Page<'_> {
     fn drift(&mut self) -> io::Result<bool> {
         let plan = self.plan;
         let refreshes = plan.inputs.options.mode == PlanMode::RefreshOnly;
-        let mut relevant = HashMap::<_, Vec<&[Step]>>::new();
+        let mut relevant = HashMap::<_, Vec<&[PathStep]>>::new();
         for (addr, path) in &plan.relevant_attributes {
             relevant.entry(addr).or_default().push(&path.0);
         }

@@ -41,7 +41,7 @@ pub struct Request {
     body: Bytes,
 }
 
-pub struct Answer {
+pub struct HttpResponse {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -53,7 +53,7 @@ pub struct Answer {
 
 impl Client {
     /// `purpose` completes "Cannot ". Any lasting answer is `Ok`, whatever its status.
-    pub async fn send(&self, purpose: String, request: Request) -> Result<Answer> {
+    pub async fn send(&self, purpose: String, request: Request) -> Result<HttpResponse> {
         let mut pause = self.retries.first_pause;
         for _ in 0..self.retries.count {
             match self.attempt(&purpose, &request).await {
@@ -65,7 +65,7 @@ impl Client {
         self.attempt(&purpose, &request).await
     }
 
-    async fn attempt(&self, purpose: &str, request: &Request) -> Result<Answer> {
+    async fn attempt(&self, purpose: &str, request: &Request) -> Result<HttpResponse> {
         let cannot = |why: &dyn std::fmt::Display| format!("Cannot {purpose}: {why}");
         let (mut head, body) = request.to_http().map_err(|error| StoreError::Refused(cannot(&error)))?.into_parts();
         if let Some(signer) = &self.signer {
@@ -78,7 +78,8 @@ impl Client {
         let response = self.transport.send(http::Request::from_parts(head, body)).await;
         let (head, body) = response.map_err(|why| StoreError::Unavailable(cannot(&why)))?.into_parts();
         let complaint = if head.status.is_success() { None } else { (self.read_error)(&body) }.unwrap_or_default();
-        let answer = Answer { status: head.status, headers: head.headers, body, purpose: purpose.into(), complaint };
+        let answer =
+            HttpResponse { status: head.status, headers: head.headers, body, purpose: purpose.into(), complaint };
         if answer.is_passing_fault() { Err(StoreError::Unavailable(answer.describe())) } else { Ok(answer) }
     }
 }
@@ -133,13 +134,20 @@ impl Request {
     }
 }
 
-impl Answer {
-    pub fn success(self) -> Result<Answer> {
-        if self.status.is_success() { Ok(self) } else { Err(StoreError::Refused(self.describe())) }
+impl HttpResponse {
+    pub fn success(self) -> Result<HttpResponse> {
+        match self.status {
+            status if status.is_success() => Ok(self),
+            StatusCode::FORBIDDEN => {
+                let code = self.complaint.split_once(':').map(|(code, _)| code.to_owned());
+                Err(StoreError::Forbidden { code, message: self.describe() })
+            }
+            _ => Err(StoreError::Refused(self.describe())),
+        }
     }
 
     /// None for a 404, unless the service complains of `missing_container`: that must never pass for an empty state.
-    pub fn unless_absent(self, missing_container: &str) -> Result<Option<Answer>> {
+    pub fn unless_absent(self, missing_container: &str) -> Result<Option<HttpResponse>> {
         match self.status {
             StatusCode::NOT_FOUND if !self.complains_of(missing_container) => Ok(None),
             _ => self.success().map(Some),

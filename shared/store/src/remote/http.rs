@@ -9,7 +9,7 @@ use http::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::client::{Answer, Client, Headers, Request, Retries, base64, md5};
+use super::client::{Client, Headers, HttpResponse, Request, Retries, base64, md5};
 use super::transport::{Transport, trusting};
 use super::{Locking, Objects, Result, Service, Unlocking};
 use crate::lock_info::LockInfo;
@@ -66,7 +66,7 @@ impl Http {
         method: &Method,
         mut url: Url,
         body: Bytes,
-    ) -> Result<Answer> {
+    ) -> Result<HttpResponse> {
         for _ in 0..REDIRECTS {
             let headers = if url.origin() == target.url.origin() { &target.headers[..] } else { &[] };
             let request = Request::new(method.clone(), url.as_str()).headers(headers);

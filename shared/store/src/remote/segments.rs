@@ -88,12 +88,13 @@ impl Segments {
     /// A policy written for the peers may cover the state's own name and no other.
     fn explain(&self, error: StoreError) -> StoreError {
         match error {
-            StoreError::Refused(why) if self.is_beside_state && why.contains("403 Forbidden") => {
-                StoreError::Refused(format!(
-                    "{why}\nhectare keeps the journal of an apply under {}. Allow listing, reading, writing and deleting \
-                 there, or set HECTARE_JOURNAL=local to keep it in the working directory.",
+            StoreError::Forbidden { code, message } if self.is_beside_state => {
+                let message = format!(
+                    "{message}\nhectare keeps the journal of an apply under {}. Allow listing, reading, writing and \
+                     deleting there, or set HECTARE_JOURNAL=local to keep it in the working directory.",
                     self.objects.describe(&self.prefix)
-                ))
+                );
+                StoreError::Forbidden { code, message }
             }
             other => other,
         }

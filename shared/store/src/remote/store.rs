@@ -19,9 +19,9 @@ use crate::{LockRequest, Store, StoreError};
 const READ_ATTEMPTS: usize = 3;
 pub const LOCK_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct RemoteStore(Arc<Mutex<Session>>);
+pub struct RemoteStore(Arc<Mutex<OpenState>>);
 
-struct Session {
+struct OpenState {
     service: Arc<dyn Service>,
     workspace: String,
     segments: Segments,
@@ -47,7 +47,7 @@ impl RemoteStore {
         segments: Segments,
         lock: Option<LockInfo>,
     ) -> RemoteStore {
-        RemoteStore(Arc::new(Mutex::new(Session { service, workspace, segments, lock, position: None })))
+        RemoteStore(Arc::new(Mutex::new(OpenState { service, workspace, segments, lock, position: None })))
     }
 }
 
@@ -82,7 +82,7 @@ impl Store for RemoteStore {
         match session.service.unlock(&session.workspace, &note).await {
             Ok(Unlocking::Released | Unlocking::NotLocked) => Ok(()),
             Ok(Unlocking::HeldBy(other)) => {
-                Err(StoreError::Refused(format!("The lock on {address} was broken, and is now held by {other}.")))
+                Err(StoreError::Fenced(format!("The lock on {address} was broken, and is now held by {other}.")))
             }
             Err(error) => {
                 Err(StoreError::Unavailable(format!("{error}\n`hectare force-unlock {}` removes the lock.", note.id)))
@@ -123,7 +123,7 @@ impl Store for RemoteStore {
     }
 }
 
-impl Session {
+impl OpenState {
     async fn lock(&mut self, request: &LockRequest) -> Result<()> {
         let note = LockInfo::new(request, self.address());
         self.lock = match self.service.lock(&self.workspace, note.clone()).await {
@@ -183,7 +183,7 @@ impl Session {
     /// A repeat after a failure has the same number, and so replaces whatever that left.
     async fn append(&self, position: &mut Position, batch: &Batch) -> Result<()> {
         let outcome = self.segments.put(position.next, batch).await;
-        if !matches!(outcome, Err(StoreError::Refused(_))) && position.numbers.last() != Some(&position.next) {
+        if !outcome.as_ref().is_err_and(StoreError::is_refusal) && position.numbers.last() != Some(&position.next) {
             position.numbers.push(position.next);
         }
         outcome.map(|()| position.next = position.next.saturating_add(1))

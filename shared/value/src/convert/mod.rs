@@ -5,7 +5,7 @@ mod unify;
 
 pub use unify::unify;
 
-use crate::{ConvertError, Number, ObjectType, Refinements, Step, Type, Unknown, Value};
+use crate::{ConvertError, Number, ObjectType, PathStep, Refinements, Type, Unknown, Value};
 
 type Converted = Result<Value, ConvertError>;
 
@@ -108,9 +108,9 @@ fn apply_each<'a>(value: &Value, want: impl Fn(usize) -> &'a Type) -> Result<Vec
 fn to_object(value: &Value, want: &Type, object: &ObjectType) -> Converted {
     let attributes = object.iter().map(|(name, ty)| match value.get(name) {
         Some(given) if matches!(value, Value::Map(_)) => {
-            convert(given, ty).map_err(|e| e.within(Step::Key(name.clone())))
+            convert(given, ty).map_err(|e| e.within(PathStep::Key(name.clone())))
         }
-        Some(given) => apply(given, ty).map_err(|error| error.within(Step::Attr(name.clone()))),
+        Some(given) => apply(given, ty).map_err(|error| error.within(PathStep::Attr(name.clone()))),
         None if object.is_optional(name) => Ok(Value::Null(ty.without_optional())),
         None => Err(ConvertError::new(format!("map has no element for required attribute {}", crate::quote(name)))),
     });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::reader::{Reader, Token};
 use super::types::read_type;
-use crate::{MAX_DEPTH, Number, ObjectType, Step, Str, Type, Value, ValueError, convert, normalize, quote};
+use crate::{MAX_DEPTH, Number, ObjectType, PathStep, Str, Type, Value, ValueError, convert, normalize, quote};
 
 type Decoded = Result<Value, ValueError>;
 
@@ -91,7 +91,7 @@ fn read_attributes(reader: &mut Reader<'_>, object: &ObjectType) -> Result<Vec<V
         let unsupported = || ValueError::new(format!("unsupported attribute {}", quote(&name)));
         let index = object.position(&normalize(&name)).ok_or_else(unsupported)?;
         values[index] =
-            read_typed(reader, &object.types[index]).map_err(|error| error.within(Step::Attr(name.into())))?;
+            read_typed(reader, &object.types[index]).map_err(|error| error.within(PathStep::Attr(name.into())))?;
         Ok(())
     })?;
     Ok(values)
@@ -101,7 +101,7 @@ fn read_map(reader: &mut Reader<'_>, ty: &Type, element: &Type) -> Decoded {
     let mut entries = Vec::new();
     reader.properties(|reader, key| {
         let key = Str::from(key);
-        let value = read_typed(reader, element).map_err(|error| error.within(Step::Key(key.clone())))?;
+        let value = read_typed(reader, element).map_err(|error| error.within(PathStep::Key(key.clone())))?;
         entries.push((key, value));
         Ok(())
     })?;
@@ -114,7 +114,7 @@ fn read_sequence(reader: &mut Reader<'_>, ty: &Type) -> Decoded {
         let index = elements.len();
         let element =
             ty.element().or(ty.children().get(index)).ok_or_else(|| ValueError::new("too many tuple elements"))?;
-        elements.push(read_typed(reader, element).map_err(|error| error.within(Step::Index(index as i64)))?);
+        elements.push(read_typed(reader, element).map_err(|error| error.within(PathStep::Index(index as i64)))?);
         Ok(())
     })?;
     Value::decoded_sequence(ty, elements)

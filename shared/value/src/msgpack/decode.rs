@@ -4,7 +4,8 @@ use rmp::Marker;
 
 use super::{IS_NULL, LENGTH_MAX, LENGTH_MIN, NUMBER_MAX, NUMBER_MIN, REFINED_UNKNOWN, STRING_PREFIX};
 use crate::{
-    Bound, MAX_DEPTH, Number, ObjectType, Refinements, Step, Str, Type, Value, ValueError, convert, normalize, quote,
+    Bound, MAX_DEPTH, Number, ObjectType, PathStep, Refinements, Str, Type, Value, ValueError, convert, normalize,
+    quote,
 };
 
 type Read<T> = Result<T, ValueError>;
@@ -61,7 +62,7 @@ impl<'a> Reader<'a> {
         for index in 0..length {
             let element =
                 ty.element().or(ty.children().get(index)).ok_or_else(|| ValueError::new("too many tuple elements"))?;
-            elements.push(self.value(element, depth + 1).map_err(|error| error.within(Step::Index(index as i64)))?);
+            elements.push(self.value(element, depth + 1).map_err(|error| error.within(PathStep::Index(index as i64)))?);
         }
         Value::decoded_sequence(ty, elements)
     }
@@ -70,7 +71,7 @@ impl<'a> Reader<'a> {
         let mut entries = Vec::with_capacity(length.min(1024));
         for _ in 0..length {
             let key = text(self.bytes()?);
-            let value = self.value(element, depth + 1).map_err(|error| error.within(Step::Key(key.clone())))?;
+            let value = self.value(element, depth + 1).map_err(|error| error.within(PathStep::Key(key.clone())))?;
             entries.push((key, value));
         }
         Ok(entries)
@@ -88,7 +89,7 @@ impl<'a> Reader<'a> {
             let name = self.bytes()?;
             let index = if name == expected.as_bytes() { position } else { attribute_position(object, name)? };
             let value = self.value(&object.types[index], depth + 1);
-            values[index] = Some(value.map_err(|error| error.within(Step::Attr(object.names[index].clone())))?);
+            values[index] = Some(value.map_err(|error| error.within(PathStep::Attr(object.names[index].clone())))?);
         }
         values.into_iter().collect::<Option<_>>().ok_or_else(|| ValueError::new("an attribute is given twice"))
     }

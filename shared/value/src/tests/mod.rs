@@ -66,8 +66,8 @@ fn json_fills_in_missing_attributes_and_refuses_others() {
 #[test]
 fn marks_are_found_restored_hidden_and_never_encoded() {
     let plain = of_json(r#"{"open":{"x":1},"list":[1,"hunter2"]}"#);
-    let path = Path(vec![Step::Attr("list".into()), Step::Index(1)]);
-    let gone = Path(vec![Step::Attr("list".into()), Step::Index(7)]);
+    let path = Path(vec![PathStep::Attr("list".into()), PathStep::Index(1)]);
+    let gone = Path(vec![PathStep::Attr("list".into()), PathStep::Index(7)]);
     let marked = plain.mark_paths(&[path.clone(), gone], Marks::SENSITIVE);
     assert_eq!(marked.at(&path).unwrap().marks(), Marks::SENSITIVE);
     assert_eq!(marked.marked_paths(Marks::SENSITIVE), [path]);

@@ -4,7 +4,7 @@ use hectare_lang::schema::{Attribute, Block};
 use hectare_model::contract::map_members;
 use hectare_model::{Attributes, Finding, IdentitySchema, Provider, ResourceSchema};
 use hectare_plugin::{Foreign, Kind};
-use hectare_value::{Path, Step, Type, Value, json};
+use hectare_value::{Path, PathStep, Type, Value, json};
 
 const TRIGGERS: &str = "triggers_replace";
 
@@ -40,7 +40,7 @@ pub(super) fn plan(prior: &Value, proposed: &Value) -> (Value, Vec<Path>) {
         _ => member.clone(),
     });
     let replaces = is_new && !prior.is_null();
-    (planned, replaces.then(|| Path(vec![Step::Attr(TRIGGERS.into())])).into_iter().collect())
+    (planned, replaces.then(|| Path(vec![PathStep::Attr(TRIGGERS.into())])).into_iter().collect())
 }
 
 pub(super) fn apply(planned: &Value) -> Value {

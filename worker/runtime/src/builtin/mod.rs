@@ -9,9 +9,9 @@ use async_trait::async_trait;
 use hectare_lang::schema::{Attribute, Block};
 use hectare_model::{Attributes, Finding, ImportSource, Mode, ResourceSchema};
 use hectare_plugin::{
-    Answer, Capabilities, Catalog, Change, Changed, Exchange, Foreign, Function, Kind, Provider, Remote, Typed,
+    CallResult, Capabilities, Catalog, Change, Changed, Exchange, Foreign, Function, Kind, Provider, Remote, Typed,
 };
-use hectare_value::{Path, Step, Type, Value};
+use hectare_value::{Path, PathStep, Type, Value};
 
 pub(crate) struct Builtin;
 
@@ -25,16 +25,16 @@ pub(crate) fn catalog() -> Catalog {
 
 #[async_trait(?Send)]
 impl Provider for Builtin {
-    async fn validate_provider(&self, _: Typed<'_>, _: &mut Exchange) -> Answer<()> {
+    async fn validate_provider(&self, _: Typed<'_>, _: &mut Exchange) -> CallResult<()> {
         Ok(())
     }
 
-    async fn configure(&self, _: Typed<'_>, _: &mut Exchange) -> Answer<()> {
+    async fn configure(&self, _: Typed<'_>, _: &mut Exchange) -> CallResult<()> {
         Ok(())
     }
 
-    async fn validate(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> Answer<()> {
-        let at = |name: &str| Path(vec![Step::Attr(name.into())]);
+    async fn validate(&self, kind: &Kind, config: &Value, exchange: &mut Exchange) -> CallResult<()> {
+        let at = |name: &str| Path(vec![PathStep::Attr(name.into())]);
         let is_set = |name: &str| config.get(name).is_some_and(|value| !value.is_null());
         let read_only = kind.schema.block.attributes.iter().filter(|(name, found)| found.computed && is_set(name));
         exchange.absorb(read_only.map(|(name, _)| {
@@ -49,20 +49,20 @@ impl Provider for Builtin {
         }))
     }
 
-    async fn upgrade(&self, kind: &Kind, _: u64, stored: &Attributes, exchange: &mut Exchange) -> Answer<Value> {
+    async fn upgrade(&self, kind: &Kind, _: u64, stored: &Attributes, exchange: &mut Exchange) -> CallResult<Value> {
         data::decode(stored, &kind.ty).or_else(|finding| exchange.refuse(finding))
     }
 
-    async fn read(&self, _: &Kind, current: &Remote, _: &mut Exchange) -> Answer<Remote> {
+    async fn read(&self, _: &Kind, current: &Remote, _: &mut Exchange) -> CallResult<Remote> {
         Ok(current.clone())
     }
 
-    async fn plan(&self, _: &Kind, change: Change<'_>, _: &mut Exchange) -> Answer<Changed> {
+    async fn plan(&self, _: &Kind, change: Change<'_>, _: &mut Exchange) -> CallResult<Changed> {
         let (value, requires_replace) = data::plan(change.prior, &change.next.value);
         Ok(Changed { object: Remote::bare(value), requires_replace, legacy: false })
     }
 
-    async fn apply(&self, _: &Kind, change: Change<'_>, _: &mut Exchange) -> Answer<Changed> {
+    async fn apply(&self, _: &Kind, change: Change<'_>, _: &mut Exchange) -> CallResult<Changed> {
         Ok(Changed {
             object: Remote::bare(data::apply(&change.next.value)),
             requires_replace: Vec::new(),
@@ -70,7 +70,7 @@ impl Provider for Builtin {
         })
     }
 
-    async fn import(&self, kind: &Kind, source: &ImportSource, _: &mut Exchange) -> Answer<Vec<Remote>> {
+    async fn import(&self, kind: &Kind, source: &ImportSource, _: &mut Exchange) -> CallResult<Vec<Remote>> {
         let id = match source {
             ImportSource::Id(id) => Some(Value::string(id)),
             ImportSource::Identity(identity) => identity.get("id").cloned(),
@@ -78,13 +78,13 @@ impl Provider for Builtin {
         Ok(id.into_iter().map(|id| Remote::bare(data::existing(kind, id, Value::null()))).collect())
     }
 
-    async fn convert(&self, kind: &Kind, source: Foreign<'_>, exchange: &mut Exchange) -> Answer<Remote> {
+    async fn convert(&self, kind: &Kind, source: Foreign<'_>, exchange: &mut Exchange) -> CallResult<Remote> {
         data::from_null_resource(kind, &source).map(Remote::bare).or_else(|finding| exchange.refuse(finding))
     }
 
-    async fn call(&self, (name, _): Function<'_>, arguments: &[Value], exchange: &mut Exchange) -> Answer<Value> {
+    async fn call(&self, (name, _): Function<'_>, arguments: &[Value], exchange: &mut Exchange) -> CallResult<Value> {
         functions::call(name, arguments).or_else(|detail| {
-            exchange.refuse(Finding::error("Error in function call", detail).at(Path(vec![Step::Index(0)])))
+            exchange.refuse(Finding::error("Error in function call", detail).at(Path(vec![PathStep::Index(0)])))
         })
     }
 }

@@ -5,25 +5,25 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use hectare_model::{Finding, ProviderRelease};
-use hectare_plugin::{Answer, Catalog, Exchange, Launch, Plugin, SchemaCache};
+use hectare_plugin::{CallResult, Catalog, Exchange, Launch, Plugin, SchemaCache};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 
-use super::Site;
-use super::keeper::Host;
+use super::ProcessSettings;
+use super::process::RunningProvider;
 use crate::builtin;
 
 /// How many configurations may start before any has shown how much memory they take.
-const SCOUTS: usize = 3;
+const MOST_UNMEASURED_STARTS: usize = 3;
 
 pub(super) struct Release {
     release: ProviderRelease,
-    site: Rc<Site>,
+    settings: Rc<ProcessSettings>,
     installed: OnceCell<Result<Installed, Finding>>,
     catalog: std::cell::OnceCell<Rc<Catalog>>,
     /// The most memory that a process had just after it was configured.
     footprint: Cell<u64>,
-    scouts: Semaphore,
+    unmeasured_starts: Semaphore,
 }
 
 struct Installed {
@@ -33,23 +33,30 @@ struct Installed {
 }
 
 impl Release {
-    pub fn new(release: ProviderRelease, site: Rc<Site>) -> Release {
-        let (footprint, scouts) = (Cell::new(0), Semaphore::new(SCOUTS));
-        Release { release, site, installed: OnceCell::new(), catalog: Default::default(), footprint, scouts }
+    pub fn new(release: ProviderRelease, settings: Rc<ProcessSettings>) -> Release {
+        let (footprint, unmeasured_starts) = (Cell::new(0), Semaphore::new(MOST_UNMEASURED_STARTS));
+        Release {
+            release,
+            settings,
+            installed: OnceCell::new(),
+            catalog: Default::default(),
+            footprint,
+            unmeasured_starts,
+        }
     }
 
     /// To be held until a process is configured. Once one is measured, nobody waits here.
-    pub async fn scout(&self) -> Option<SemaphorePermit<'_>> {
-        self.scouts.acquire().await.ok()
+    pub async fn wait_to_start(&self) -> Option<SemaphorePermit<'_>> {
+        self.unmeasured_starts.acquire().await.ok()
     }
 
     pub fn note_footprint(&self, bytes: u64) {
         self.footprint.set(self.footprint.get().max(bytes));
-        self.scouts.close();
+        self.unmeasured_starts.close();
     }
 
     /// None if only a process can tell.
-    pub async fn catalog(&self, exchange: &mut Exchange) -> Answer<Option<Rc<Catalog>>> {
+    pub async fn catalog(&self, exchange: &mut Exchange) -> CallResult<Option<Rc<Catalog>>> {
         if self.release.provider.is_builtin() {
             return Ok(Some(self.builtin_catalog()));
         }
@@ -57,26 +64,26 @@ impl Release {
         Ok(self.catalog.get().cloned())
     }
 
-    pub async fn start(&self, exchange: &mut Exchange) -> Answer<Host> {
+    pub async fn start(&self, exchange: &mut Exchange) -> CallResult<RunningProvider> {
         if self.release.provider.is_builtin() {
-            return Ok(Host::in_process(Rc::new(builtin::Builtin), self.builtin_catalog()));
+            return Ok(RunningProvider::in_process(Rc::new(builtin::Builtin), self.builtin_catalog()));
         }
         let installed = self.installed(exchange).await?;
         // A provider's memory after its start is mostly the pages of its binary.
-        let share = self.site.memory.admit(|| self.footprint.get().max(installed.size / 2)).await;
+        let share = self.settings.memory.admit(|| self.footprint.get().max(installed.size / 2)).await;
         let launch = Launch {
             binary: &installed.binary,
             name: self.release.provider.name(),
-            launcher: &self.site.relocation.launcher,
-            directory: &self.site.directory,
-            environment: &self.site.environment,
+            launcher: &self.settings.relocation.launcher,
+            directory: &self.settings.directory,
+            environment: &self.settings.environment,
         };
         let plugin = Plugin::start(&launch).await.or_else(|finding| exchange.refuse(finding))?;
         let catalog = match self.catalog.get() {
             Some(known) if known.capabilities.schema_call_optional => known.clone(),
             _ => self.learn(plugin.catalog(exchange).await?, installed),
         };
-        Ok(Host::supervising(plugin, catalog, share))
+        Ok(RunningProvider::supervising(plugin, catalog, share))
     }
 
     fn builtin_catalog(&self) -> Rc<Catalog> {
@@ -93,13 +100,13 @@ impl Release {
         self.catalog.get_or_init(keep).clone()
     }
 
-    async fn installed(&self, exchange: &mut Exchange) -> Answer<&Installed> {
+    async fn installed(&self, exchange: &mut Exchange) -> CallResult<&Installed> {
         self.installed.get_or_init(|| self.install()).await.as_ref().or_else(|finding| exchange.refuse(finding.clone()))
     }
 
     async fn install(&self) -> Result<Installed, Finding> {
         let (release, binaries, folder) =
-            (self.release.clone(), self.site.binaries.clone(), self.site.schema_cache.clone());
+            (self.release.clone(), self.settings.binaries.clone(), self.settings.schema_cache.clone());
         let find = move || -> Result<_, String> {
             let given = binaries(&release)?;
             // Absolute, since the process starts in another directory.

@@ -17,9 +17,12 @@ pub(super) struct Ended {
 
 /// A program that runs in the session's directory and environment, and reads nothing.
 pub(super) fn command(program: &str, stage: &Stage) -> Command {
-    let site = &stage.shift.fleet.site;
-    let mut command = site.relocation.command(program);
-    command.current_dir(&site.directory).env_clear().envs(site.environment.iter().map(|(name, value)| (name, value)));
+    let process_settings = &stage.job.providers.settings;
+    let mut command = process_settings.relocation.command(program);
+    command
+        .current_dir(&process_settings.directory)
+        .env_clear()
+        .envs(process_settings.environment.iter().map(|(name, value)| (name, value)));
     command.stdin(Stdio::null()).kill_on_drop(true);
     // In a group of its own, all that it starts can be stopped with it; but then it could not ask for a password.
     if !io::stdin().is_terminal() {
@@ -38,7 +41,7 @@ pub(super) async fn run(mut command: Command, stage: &Stage<'_>) -> io::Result<E
         let tail = relay(pipe::Receiver::from_owned_fd(reader.into())?, stage).await?;
         Ok(Ended { status: child.wait().await?, tail })
     };
-    if let Some(ended) = stage.shift.stop.run_until_cancelled(finished).await {
+    if let Some(ended) = stage.job.stop.run_until_cancelled(finished).await {
         return ended;
     }
     // It has not been waited for, so its id names no other process's group.

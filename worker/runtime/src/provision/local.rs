@@ -12,12 +12,12 @@ pub(super) async fn run(config: &Value, stage: &Stage<'_>) -> Result<(), Fault> 
     }
     words.push(script);
 
-    let site = &stage.shift.fleet.site;
-    let mapped = |text| site.relocation.for_program(text).into_owned();
+    let process_settings = &stage.job.providers.settings;
+    let mapped = |text| process_settings.relocation.for_program(text).into_owned();
     let mut command = child::command(&mapped(words[0]), stage);
     command.args(words[1..].iter().copied().map(mapped));
     if let Some(directory) = text(config, "working_dir") {
-        command.current_dir(site.directory.join(&*site.relocation.on_disk(directory)));
+        command.current_dir(process_settings.directory.join(&*process_settings.relocation.on_disk(directory)));
     }
     let environment = config.get("environment").and_then(Value::as_entries).into_iter().flatten();
     command.envs(environment.filter_map(|(name, value)| Some((name.as_str(), mapped(value.as_str()?)))));

@@ -11,11 +11,11 @@ use std::ffi::OsStr;
 use std::io;
 
 use hectare_model::{Finding, Reply, TaskId, connection_mistake, provisioner_mistake};
-use hectare_plugin::Answer;
+use hectare_plugin::CallResult;
 use hectare_value::{Marks, Value};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use crate::session::Shift;
+use crate::session::Job;
 use crate::task::Notes;
 
 const LONGEST_LINE: u64 = 64 << 10;
@@ -30,20 +30,20 @@ pub(crate) struct Request<'a> {
 
 /// What a provisioner works with.
 struct Stage<'a> {
-    shift: &'a Shift,
+    job: &'a Job,
     say: &'a dyn Fn(&str),
 }
 
-pub(crate) async fn run(request: Request<'_>, shift: &Shift, notes: &mut Notes) -> Answer<Reply> {
+pub(crate) async fn run(request: Request<'_>, job: &Job, notes: &mut Notes) -> CallResult<Reply> {
     request.connection.into_iter().for_each(|connection| notes.secrets.note(connection));
     let suppressed = suppression(request.config.deep_marks());
-    suppressed.iter().for_each(|notice| shift.progress(request.task, notice.clone()));
+    suppressed.iter().for_each(|notice| job.progress(request.task, notice.clone()));
     let say = |line: &str| {
         if suppressed.is_none() {
-            shift.progress(request.task, notes.secrets.hide(&shift.fleet.site.relocation.for_submitter(line)));
+            job.progress(request.task, notes.secrets.hide(&job.providers.settings.relocation.for_submitter(line)));
         }
     };
-    let result = perform(&request, &Stage { shift, say: &say }).await;
+    let result = perform(&request, &Stage { job, say: &say }).await;
     let Err(Fault { cause, evidence }) = result else { return Ok(Reply::Done) };
     notes.secrets.note(request.config);
     let detail = format!("{cause}\n{}", suppressed.unwrap_or(evidence));
@@ -65,13 +65,13 @@ async fn perform(request: &Request<'_>, stage: &Stage<'_>) -> Result<(), Fault> 
             _ => remote::execute(&config, &connection, stage).await,
         }
     };
-    stage.shift.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Fault::new("The run was stopped.")))
+    stage.job.stop.run_until_cancelled(work).await.unwrap_or_else(|| Err(Fault::new("The run was stopped.")))
 }
 
 impl Stage<'_> {
     /// From the environment that the run's programs get; none if it is empty.
     fn variable(&self, name: &str) -> Option<&OsStr> {
-        let found = self.shift.fleet.site.environment.iter().rfind(|(key, _)| key == name);
+        let found = self.job.providers.settings.environment.iter().rfind(|(key, _)| key == name);
         found.map(|(_, value)| value.as_os_str()).filter(|value| !value.is_empty())
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use hectare_value::Value;
 
-use super::ssh::{Client, Parcel, Platform, Settings};
+use super::ssh::{Client, PackedOrder, Platform, Settings};
 use super::{Fault, Stage, text, texts};
 
 pub(super) async fn execute(config: &Value, connection: &Value, stage: &Stage<'_>) -> Result<(), Fault> {
@@ -13,10 +13,10 @@ pub(super) async fn execute(config: &Value, connection: &Value, stage: &Stage<'_
     let client = Client::connect(&settings, stage).await?;
     for script in scripts {
         let path = settings.script_path.replace("%RAND%", &rand::random::<u32>().to_string());
-        client.upload(Parcel::Bytes { name: "script", content: &script, mode: 0o700 }, &path).await?;
+        client.upload(PackedOrder::Bytes { name: "script", content: &script, mode: 0o700 }, &path).await?;
         let result = client.run_script(&path, stage).await;
         // It may hold secrets. The machine may also be rebooting by now, which is no failure.
-        let _ = client.upload(Parcel::Bytes { name: "script", content: b"", mode: 0o700 }, &path).await;
+        let _ = client.upload(PackedOrder::Bytes { name: "script", content: b"", mode: 0o700 }, &path).await;
         result?;
     }
     client.leave().await;
@@ -26,20 +26,20 @@ pub(super) async fn execute(config: &Value, connection: &Value, stage: &Stage<'_
 pub(super) async fn copy(config: &Value, connection: &Value, stage: &Stage<'_>) -> Result<(), Fault> {
     let settings = Settings::read(connection, stage)?;
     let destination = text(config, "destination").ok_or_else(|| Fault::new("The destination must not be empty."))?;
-    let parcel = match (config.get("content").and_then(Value::as_str), text(config, "source")) {
-        (Some(content), _) => Parcel::Bytes { name: "tf-file-content", content: content.as_bytes(), mode: 0o644 },
+    let packed = match (config.get("content").and_then(Value::as_str), text(config, "source")) {
+        (Some(content), _) => PackedOrder::Bytes { name: "tf-file-content", content: content.as_bytes(), mode: 0o644 },
         (_, Some(source)) => {
             let path = local_path(source, stage);
             match tokio::fs::metadata(&path).await.map_err(|error| unreadable(source, &error))?.is_dir() {
-                true if source.ends_with('/') || path.file_name().is_none() => Parcel::Contents(path),
-                true => Parcel::Folder(path),
-                false => Parcel::File(path),
+                true if source.ends_with('/') || path.file_name().is_none() => PackedOrder::Contents(path),
+                true => PackedOrder::Folder(path),
+                false => PackedOrder::File(path),
             }
         }
         _ => return Err(Fault::new("The source must not be empty.")),
     };
     let client = Client::connect(&settings, stage).await?;
-    client.upload(parcel, destination).await?;
+    client.upload(packed, destination).await?;
     client.leave().await;
     Ok(())
 }
@@ -61,10 +61,10 @@ async fn scripts(config: &Value, platform: Platform, stage: &Stage<'_>) -> Resul
 }
 
 fn local_path(given: &str, stage: &Stage) -> PathBuf {
-    let site = &stage.shift.fleet.site;
+    let process_settings = &stage.job.providers.settings;
     match given.strip_prefix("~/").zip(stage.variable("HOME")) {
         Some((rest, home)) => PathBuf::from(home).join(rest),
-        None => site.directory.join(&*site.relocation.on_disk(given)),
+        None => process_settings.directory.join(&*process_settings.relocation.on_disk(given)),
     }
 }
 

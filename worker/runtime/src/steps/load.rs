@@ -2,13 +2,13 @@
 
 use hectare_model::contract;
 use hectare_model::{Attributes, Finding, ImportSource, ObjectData, Origin};
-use hectare_plugin::{Answer, Failure, Foreign, Remote};
+use hectare_plugin::{CallResult, Failure, Foreign, Remote};
 use hectare_value::{Type, Value};
 
-use super::{Job, Object, whole};
+use super::{Object, TaskContext, whole};
 
-impl Job<'_> {
-    pub(super) async fn load(&mut self, origin: &Origin) -> Answer<Object> {
+impl TaskContext<'_> {
+    pub(super) async fn load(&mut self, origin: &Origin) -> CallResult<Object> {
         match origin {
             Origin::Absent => Ok(self.absent()),
             Origin::Stored(data) => self.upgrade(data).await,
@@ -18,9 +18,9 @@ impl Job<'_> {
     }
 
     /// Keeps the stored marks, and the object as it was if the provider defers.
-    pub(super) async fn refresh(&mut self, stored: &Object) -> Answer<Object> {
+    pub(super) async fn refresh(&mut self, stored: &Object) -> CallResult<Object> {
         self.secrets.note(&self.marked(stored));
-        let mut remote = self.lease.provider.read(&self.kind, &stored.remote, self.exchange).await?;
+        let mut remote = self.guard.provider.read(&self.kind, &stored.remote, self.exchange).await?;
         if self.exchange.deferred.is_some() {
             return Ok(stored.clone());
         }
@@ -28,7 +28,7 @@ impl Job<'_> {
         self.accept(remote, &stored.sensitive)
     }
 
-    async fn upgrade(&mut self, data: &ObjectData) -> Answer<Object> {
+    async fn upgrade(&mut self, data: &ObjectData) -> CallResult<Object> {
         if data.schema_version > self.kind.schema.version {
             let detail = format!(
                 "The state holds it in version {} of its schema, and this provider knows only version {}. \
@@ -46,8 +46,8 @@ impl Job<'_> {
     }
 
     /// A provider may drop an attribute without a new schema version, and some then refuse states that still have it.
-    async fn upgrade_attributes(&mut self, data: &ObjectData) -> Answer<Value> {
-        let (provider, version, known) = (&self.lease.provider, data.schema_version, self.exchange.findings.len());
+    async fn upgrade_attributes(&mut self, data: &ObjectData) -> CallResult<Value> {
+        let (provider, version, known) = (&self.guard.provider, data.schema_version, self.exchange.findings.len());
         let upgraded = provider.upgrade(&self.kind, version, &data.attributes, self.exchange).await;
         if matches!(upgraded, Err(Failure::Refused))
             && version == self.kind.schema.version
@@ -59,10 +59,10 @@ impl Job<'_> {
         upgraded
     }
 
-    async fn upgrade_identity(&mut self, data: &ObjectData) -> Answer<Option<Value>> {
+    async fn upgrade_identity(&mut self, data: &ObjectData) -> CallResult<Option<Value>> {
         match data.identity.as_ref().zip(self.kind.schema.identity.as_ref()) {
             Some((stored, schema)) if stored.schema_version < schema.version => {
-                self.lease.provider.upgrade_identity(&self.kind, stored, self.exchange).await
+                self.guard.provider.upgrade_identity(&self.kind, stored, self.exchange).await
             }
             Some((stored, schema)) if stored.schema_version > schema.version => {
                 let detail = "The state holds its identity in a later version than this provider knows.";
@@ -72,20 +72,20 @@ impl Job<'_> {
         }
     }
 
-    async fn convert(&mut self, source: Foreign<'_>) -> Answer<Object> {
-        if !self.lease.catalog.capabilities.moves {
+    async fn convert(&mut self, source: Foreign<'_>) -> CallResult<Object> {
+        if !self.guard.catalog.capabilities.moves {
             let detail = format!("The provider cannot turn a {} into a {}.", source.type_name, self.kind.name);
             return self.exchange.refuse(Finding::error("Unsupported move across resource types", detail));
         }
         let sensitive = &source.data.sensitive_paths;
-        let remote = self.lease.provider.convert(&self.kind, source, self.exchange).await?;
+        let remote = self.guard.provider.convert(&self.kind, source, self.exchange).await?;
         if remote.value.is_null() {
             self.blame("Provider produced an invalid object", whole("the move returned no object"))?;
         }
         self.accept(remote, sensitive)
     }
 
-    async fn import(&mut self, source: &ImportSource) -> Answer<Object> {
+    async fn import(&mut self, source: &ImportSource) -> CallResult<Object> {
         let source = match source {
             ImportSource::Identity(identity) => {
                 self.secrets.note(identity);
@@ -93,7 +93,7 @@ impl Job<'_> {
             }
             ImportSource::Id(_) => source,
         };
-        let mut found = self.lease.provider.import(&self.kind, source, self.exchange).await?;
+        let mut found = self.guard.provider.import(&self.kind, source, self.exchange).await?;
         if self.exchange.deferred.is_some() {
             return Ok(self.absent());
         }
@@ -116,7 +116,7 @@ impl Job<'_> {
     }
 
     /// Checks an object that is said to exist, and gives its blocks their usual form.
-    fn accept(&mut self, remote: Remote, sensitive: &[hectare_value::Path]) -> Answer<Object> {
+    fn accept(&mut self, remote: Remote, sensitive: &[hectare_value::Path]) -> CallResult<Object> {
         let value = contract::normalized(self.block(), &remote.value);
         self.blame("Provider produced an invalid object", contract::check_storable(self.block(), &value))?;
         Ok(Object { remote: Remote { value, ..remote }, sensitive: sensitive.to_vec() })

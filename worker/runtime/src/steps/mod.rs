@@ -10,19 +10,19 @@ use std::sync::Arc;
 use hectare_lang::schema::Block;
 use hectare_model::contract::{self, Breach};
 use hectare_model::{Attributes, Decoded, Finding, Identity, Mode, ObjectData, Task};
-use hectare_plugin::{Answer, Exchange, Kind, Remote};
+use hectare_plugin::{CallResult, Exchange, Kind, Remote};
 use hectare_value::{Marks, Path, Type, Value, json};
 
-use crate::providers::Lease;
+use crate::providers::ProviderGuard;
 use crate::secrets::Secrets;
-use crate::session::Shift;
+use crate::session::Job;
 use crate::task::Notes;
 
 /// A task that concerns one type of one running provider.
-pub(crate) struct Job<'a> {
+pub(crate) struct TaskContext<'a> {
     task: &'a Task,
-    shift: &'a Shift,
-    lease: Lease,
+    job: &'a Job,
+    guard: ProviderGuard,
     kind: Arc<Kind>,
     exchange: &'a mut Exchange,
     secrets: &'a mut Secrets,
@@ -35,33 +35,33 @@ struct Object {
     sensitive: Vec<Path>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> TaskContext<'a> {
     pub async fn begin(
         task: &'a Task,
         (mode, type_name): (Mode, &str),
-        shift: &'a Shift,
+        job: &'a Job,
         Notes { exchange, secrets }: &'a mut Notes,
-    ) -> Answer<Job<'a>> {
+    ) -> CallResult<TaskContext<'a>> {
         if let Some(configured) = &task.setup.configured {
             exchange.allow_deferral = configured.allow_deferral;
             secrets.note(&configured.config);
         }
-        let lease = shift.fleet.lease(&task.setup, exchange).await?;
-        let kind = lease.catalog.kind(mode, type_name).or_else(|finding| exchange.refuse(finding))?;
+        let guard = job.providers.acquire(&task.setup, exchange).await?;
+        let kind = guard.catalog.kind(mode, type_name).or_else(|finding| exchange.refuse(finding))?;
         if let Some((meta, block)) =
-            task.instance().and_then(|call| call.meta.as_ref()).zip(lease.catalog.meta.as_ref())
+            task.instance().and_then(|call| call.meta.as_ref()).zip(guard.catalog.meta.as_ref())
         {
             exchange.meta = Some((meta.unmark_deep(), block.implied_type()));
         }
-        Ok(Job { task, shift, lease, kind, exchange, secrets })
+        Ok(TaskContext { task, job, guard, kind, exchange, secrets })
     }
 
     /// The type of the same name in another mode.
-    pub fn sibling(&mut self, mode: Mode) -> Answer<Arc<Kind>> {
-        self.lease.catalog.kind(mode, &self.kind.name).or_else(|finding| self.exchange.refuse(finding))
+    pub fn sibling(&mut self, mode: Mode) -> CallResult<Arc<Kind>> {
+        self.guard.catalog.kind(mode, &self.kind.name).or_else(|finding| self.exchange.refuse(finding))
     }
 
-    pub async fn validate(&mut self, config: &Value) -> Answer<()> {
+    pub async fn validate(&mut self, config: &Value) -> CallResult<()> {
         self.secrets.note_under(&self.kind.schema.block, config);
         if matches!(self.kind.mode, Mode::Managed | Mode::Data | Mode::Action) {
             let detail = "An ephemeral value is allowed only in a write-only argument, since any other is stored.";
@@ -69,7 +69,7 @@ impl<'a> Job<'a> {
             self.exchange
                 .absorb(misplaced.map(|path| Finding::error("Invalid use of ephemeral value", detail).at(path)))?;
         }
-        self.lease.provider.validate(&self.kind, &config.unmark_deep(), self.exchange).await
+        self.guard.provider.validate(&self.kind, &config.unmark_deep(), self.exchange).await
     }
 
     fn block(&self) -> &Block {
@@ -86,7 +86,7 @@ impl<'a> Job<'a> {
     }
 
     /// The object as the coordinator keeps it.
-    fn decoded(&mut self, object: &Object) -> Answer<Decoded> {
+    fn decoded(&mut self, object: &Object) -> CallResult<Decoded> {
         let value = self.marked(object);
         let attributes = Attributes::Json(self.json(&object.remote.value, &self.kind.ty.clone())?);
         let data = ObjectData {
@@ -111,7 +111,7 @@ impl<'a> Job<'a> {
         json::decode(json, self.kind.identity_ty.as_ref()?).ok().filter(|identity| !identity.is_null())
     }
 
-    fn json(&mut self, value: &Value, ty: &Type) -> Answer<Arc<str>> {
+    fn json(&mut self, value: &Value, ty: &Type) -> CallResult<Arc<str>> {
         json::encode(value, ty).map(Arc::from).or_else(|error| {
             let breach = Breach { path: error.path, problem: "it cannot be stored" };
             self.blame("Provider produced an invalid object", vec![breach]).map(|()| Arc::from(""))
@@ -119,7 +119,7 @@ impl<'a> Job<'a> {
     }
 
     /// Fails if there is a breach.
-    fn blame(&mut self, summary: &str, breaches: Vec<Breach>) -> Answer<()> {
+    fn blame(&mut self, summary: &str, breaches: Vec<Breach>) -> CallResult<()> {
         let (task, kind) = (self.task, &self.kind);
         self.exchange.absorb(breaches.into_iter().map(|Breach { path, problem }| {
             let subject = task.instance().map_or_else(|| kind.name.to_string(), |call| call.addr.to_string());

@@ -4,10 +4,10 @@ use hectare_model::contract;
 use hectare_model::{
     Decoded, Desired, Effect, Goal, IgnoreChanges, Origin, PlanWork, Planned, Proposal, Replace, Reply,
 };
-use hectare_plugin::{Answer, Change, Changed, Remote};
+use hectare_plugin::{CallResult, Change, Changed, Remote};
 use hectare_value::{Marks, Path, Value};
 
-use super::{Job, Object, whole};
+use super::{Object, TaskContext, whole};
 use crate::generate;
 
 const INVALID_PLAN: &str = "Provider produced invalid plan";
@@ -18,8 +18,8 @@ pub(super) struct Draft {
     pub replace_paths: Vec<Path>,
 }
 
-impl Job<'_> {
-    pub async fn plan(&mut self, work: &PlanWork) -> Answer<Reply> {
+impl TaskContext<'_> {
+    pub async fn plan(&mut self, work: &PlanWork) -> CallResult<Reply> {
         let stored = self.load(&work.origin).await?;
         let is_stale = work.refresh && !stored.is_absent() && !matches!(work.origin, Origin::Import(_));
         let refreshed = if is_stale { Some(self.refresh(&stored).await?) } else { None };
@@ -68,7 +68,7 @@ impl Job<'_> {
     }
 
     /// An object that has not changed goes on sharing its text with the stored one.
-    fn keep(&mut self, current: &Object, origin: &Origin) -> Answer<Option<Decoded>> {
+    fn keep(&mut self, current: &Object, origin: &Origin) -> CallResult<Option<Decoded>> {
         if current.is_absent() {
             return Ok(None);
         }
@@ -81,7 +81,7 @@ impl Job<'_> {
         Ok(Some(decoded))
     }
 
-    async fn propose(&mut self, current: &Object, desired: &Desired) -> Answer<Proposal> {
+    async fn propose(&mut self, current: &Object, desired: &Desired) -> CallResult<Proposal> {
         self.validate(&desired.config).await?;
         if current.is_absent() || desired.replace == Replace::Tainted {
             let creation = self.draft(&self.absent(), &desired.config, None).await?;
@@ -100,7 +100,7 @@ impl Job<'_> {
     }
 
     /// The new object takes nothing from the old, not even what `ignore_changes` names.
-    async fn propose_replacement(&mut self, update: Draft, config: &Value) -> Answer<Proposal> {
+    async fn propose_replacement(&mut self, update: Draft, config: &Value) -> CallResult<Proposal> {
         let mut nothing = self.absent();
         nothing.remote.private = update.object.remote.private;
         let known = self.exchange.findings.len();
@@ -110,13 +110,13 @@ impl Job<'_> {
         Ok(self.proposal(Effect::Replace, Draft { replace_paths: update.replace_paths, ..creation }))
     }
 
-    async fn propose_deletion(&mut self, current: &Object) -> Answer<Proposal> {
+    async fn propose_deletion(&mut self, current: &Object) -> CallResult<Proposal> {
         let mut gone = Remote { value: self.kind.null(), ..current.remote.clone() };
         let mut identity = None;
-        if self.lease.catalog.capabilities.plans_destroys {
+        if self.guard.catalog.capabilities.plans_destroys {
             self.secrets.note(&self.marked(current));
             let change = Change { prior: &current.remote.value, next: &gone, config: &gone.value };
-            let planned = self.lease.provider.plan(&self.kind, change, self.exchange).await?.object;
+            let planned = self.guard.provider.plan(&self.kind, change, self.exchange).await?.object;
             if !planned.value.is_null() && self.exchange.deferred.is_none() {
                 self.blame(INVALID_PLAN, whole("it planned an object where one is to be destroyed"))?;
             }
@@ -132,7 +132,7 @@ impl Job<'_> {
         prior: &Object,
         config: &Value,
         ignore: Option<&IgnoreChanges>,
-    ) -> Answer<Draft> {
+    ) -> CallResult<Draft> {
         let marked_prior = self.marked(prior);
         self.secrets.note(&marked_prior);
         let config = match ignore {
@@ -148,7 +148,7 @@ impl Job<'_> {
         let proposed = Remote { value: contract::proposed(self.block(), before, &config), ..prior.remote.clone() };
         let change = Change { prior: before, next: &proposed, config: &config };
         let Changed { mut object, requires_replace, legacy } =
-            self.lease.provider.plan(&self.kind, change, self.exchange).await?;
+            self.guard.provider.plan(&self.kind, change, self.exchange).await?;
 
         self.check_plan(change, &object.value, legacy)?;
         if let Some(ignore) = ignore.filter(|_| legacy) {
@@ -162,7 +162,7 @@ impl Job<'_> {
         Ok(Draft { object: Object { remote: object, sensitive }, replace_paths })
     }
 
-    fn check_plan(&mut self, change: Change, planned: &Value, legacy: bool) -> Answer<()> {
+    fn check_plan(&mut self, change: Change, planned: &Value, legacy: bool) -> CallResult<()> {
         let breaches = match planned {
             Value::Null(_) => whole("it planned no object where the configuration has one"),
             _ if legacy || self.exchange.deferred.is_some() => contract::check_write_only(self.block(), planned),
@@ -181,10 +181,10 @@ impl Job<'_> {
         &mut self,
         kind: &hectare_plugin::Kind,
         state: &Value,
-    ) -> Answer<(Value, String)> {
+    ) -> CallResult<(Value, String)> {
         let block = &kind.schema.block;
-        let config = if self.lease.catalog.capabilities.generates_config {
-            self.lease.provider.generate_config(kind, state, self.exchange).await?
+        let config = if self.guard.catalog.capabilities.generates_config {
+            self.guard.provider.generate_config(kind, state, self.exchange).await?
         } else {
             generate::guess(block, state)
         };

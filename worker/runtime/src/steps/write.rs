@@ -3,17 +3,17 @@
 use bytes::Bytes;
 use hectare_model::contract;
 use hectare_model::{Decoded, Reply, WriteWork};
-use hectare_plugin::{Answer, Change, Changed, Failure, Remote};
+use hectare_plugin::{CallResult, Change, Changed, Failure, Remote};
 use hectare_value::{Marks, Value};
 
 use super::plan::Draft;
-use super::{Job, Object, whole};
+use super::{Object, TaskContext, whole};
 
 const INCONSISTENT_PLAN: &str = "Provider produced inconsistent final plan";
 const INCONSISTENT_RESULT: &str = "Provider produced inconsistent result after apply";
 
-impl Job<'_> {
-    pub async fn write(&mut self, work: &WriteWork) -> Answer<Reply> {
+impl TaskContext<'_> {
+    pub async fn write(&mut self, work: &WriteWork) -> CallResult<Reply> {
         // What the plan did not put off cannot be put off now.
         self.exchange.allow_deferral = false;
         self.validate(&work.config).await?;
@@ -37,7 +37,7 @@ impl Job<'_> {
         Ok(self.applied(&Object { remote, sensitive: planned.sensitive }).unwrap_or(Reply::Lost))
     }
 
-    pub async fn destroy(&mut self, stored: &Decoded, private: &Bytes) -> Answer<Reply> {
+    pub async fn destroy(&mut self, stored: &Decoded, private: &Bytes) -> CallResult<Reply> {
         self.secrets.note(&stored.value);
         let prior = self.recall(stored);
         let gone = Remote { value: self.kind.null(), private: private.clone(), ..prior.remote.clone() };
@@ -67,7 +67,7 @@ impl Job<'_> {
     }
 
     /// Plans again, now that the configuration is known. The result may only fill in what the saved plan left open.
-    async fn final_plan(&mut self, prior: &Object, work: &WriteWork) -> Answer<Object> {
+    async fn final_plan(&mut self, prior: &Object, work: &WriteWork) -> CallResult<Object> {
         let ignore = work.prior.as_ref().map(|_| &work.ignore);
         let Draft { object, replace_paths } = self.draft(prior, &work.config, ignore).await?;
         let problem = "it now requires a replacement, where an update was planned";
@@ -79,10 +79,10 @@ impl Job<'_> {
 
     /// The one call that changes the world. Without an answer, it gives the task's reply.
     async fn send(&mut self, change: Change<'_>) -> Result<Changed, Reply> {
-        if self.shift.stop.is_cancelled() {
+        if self.job.stop.is_cancelled() {
             return Err(Reply::NotStarted);
         }
-        self.lease.provider.apply(&self.kind, change, self.exchange).await.map_err(|failure| match failure {
+        self.guard.provider.apply(&self.kind, change, self.exchange).await.map_err(|failure| match failure {
             Failure::Refused => Reply::Failed,
             Failure::Unanswered => Reply::Lost,
         })
@@ -103,7 +103,7 @@ impl Job<'_> {
         Remote { value: contract::storable(self.block(), &object.value), ..object }
     }
 
-    fn applied(&mut self, object: &Object) -> Answer<Reply> {
+    fn applied(&mut self, object: &Object) -> CallResult<Reply> {
         let decoded = self.decoded(object)?;
         self.secrets.note(&decoded.value);
         Ok(Reply::Applied(Some(Box::new(decoded))))

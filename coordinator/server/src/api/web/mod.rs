@@ -14,7 +14,7 @@ use axum::middleware::{Next, from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use hectare_cluster::json;
+use hectare_json::cluster as json;
 use hectare_proto::cluster::coordinator_server::Coordinator as _;
 use hectare_proto::cluster::{Empty, Role};
 use serde_json::{Value, json};
@@ -41,7 +41,7 @@ struct Web {
 }
 
 type Token = Extension<Arc<Caller>>;
-type Answer<T = Json<Value>> = Result<T, Refusal>;
+type WebResult<T = Json<Value>> = Result<T, Refusal>;
 
 struct Refusal(Status);
 
@@ -74,7 +74,7 @@ pub(super) async fn not_found() -> StatusCode {
 }
 
 /// The token is in a header and never in a cookie, so another site cannot make a browser send it.
-async fn authenticate(State(web): State<Web>, request: Request, next: Next) -> Answer<Response> {
+async fn authenticate(State(web): State<Web>, request: Request, next: Next) -> WebResult<Response> {
     let (mut head, body) = request.into_parts();
     let metadata = tonic::metadata::MetadataMap::from_headers(head.headers.clone());
     let call = super::authenticate(&web.api.parts, tonic::Request::from_parts(metadata, head.extensions, ()))?;
@@ -87,12 +87,12 @@ async fn protect(mut response: Response) -> Response {
     response
 }
 
-async fn token(Extension(caller): Token) -> Answer {
+async fn token(Extension(caller): Token) -> WebResult {
     caller.require(Role::Read)?;
     Ok(Json(json!({"name": caller.name(), "role": caller.role().word()})))
 }
 
-async fn workers(State(web): State<Web>, token: Token) -> Answer {
+async fn workers(State(web): State<Web>, token: Token) -> WebResult {
     let listed = web.api.list_workers(call(token, Empty {})).await?.into_inner();
     Ok(Json(listed.workers.iter().map(json::worker).collect()))
 }

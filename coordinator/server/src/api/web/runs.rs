@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use hectare_cluster::json;
+use hectare_json::cluster as json;
 use hectare_model::{Headway, Stage};
 use hectare_proto::cluster::coordinator_server::Coordinator as _;
 use hectare_proto::cluster::{RunInfo, RunQuery, RunRef};
@@ -15,7 +15,7 @@ use tonic::Status;
 
 use super::digest::Digest;
 use super::outline::Search;
-use super::{Answer, Token, Web, call};
+use super::{Token, Web, WebResult, call};
 
 const STEPS_AT_ONCE: usize = 50_000;
 
@@ -28,19 +28,19 @@ pub(super) struct Seen {
 }
 
 #[derive(Serialize)]
-struct Instalment<'a> {
+struct LogPage<'a> {
     /// A coordinator that takes a run over begins another, and then no step is skipped.
     edition: String,
     #[serde(flatten)]
     chart: Chart<'a>,
 }
 
-pub(super) async fn list(State(web): State<Web>, token: Token) -> Answer {
+pub(super) async fn list(State(web): State<Web>, token: Token) -> WebResult {
     let listed = web.api.list_runs(call(token, RunQuery::default())).await?.into_inner();
     Ok(Json(listed.runs.iter().map(|run| web.describe(run)).collect()))
 }
 
-pub(super) async fn show(State(web): State<Web>, token: Token, Path(id): Path<String>) -> Answer {
+pub(super) async fn show(State(web): State<Web>, token: Token, Path(id): Path<String>) -> WebResult {
     let mut run = web.describe(&web.info(token.clone(), &id).await?);
     web.read(token, &id, move |digest| {
         run["edition"] = format!("{:x}", digest.edition).into();
@@ -57,12 +57,12 @@ pub(super) async fn timeline(
     token: Token,
     Path(id): Path<String>,
     Query(seen): Query<Seen>,
-) -> Answer<Response> {
+) -> WebResult<Response> {
     web.read(token, &id, move |digest| {
         let edition = format!("{:x}", digest.edition);
         let skip = if edition == seen.edition { seen.skip } else { 0 };
         let now = std::time::UNIX_EPOCH.elapsed().ok().filter(|_| !digest.is_over);
-        Ok(Json(Instalment { edition, chart: digest.timeline.chart(skip, STEPS_AT_ONCE, now) }).into_response())
+        Ok(Json(LogPage { edition, chart: digest.timeline.chart(skip, STEPS_AT_ONCE, now) }).into_response())
     })
     .await
 }
@@ -72,11 +72,15 @@ pub(super) async fn plan(
     token: Token,
     Path(id): Path<String>,
     Query(search): Query<Search>,
-) -> Answer {
+) -> WebResult {
     web.read(token, &id, move |digest| Ok(Json(digest.outline()?.search(&search)))).await
 }
 
-pub(super) async fn plan_part(State(web): State<Web>, token: Token, Path((id, part)): Path<(String, usize)>) -> Answer {
+pub(super) async fn plan_part(
+    State(web): State<Web>,
+    token: Token,
+    Path((id, part)): Path<(String, usize)>,
+) -> WebResult {
     web.read(token, &id, move |digest| {
         let text = digest.outline()?.text(part).ok_or_else(|| Status::not_found("the plan has no such part"))?;
         Ok(Json(json!({"text": text})))
@@ -84,12 +88,12 @@ pub(super) async fn plan_part(State(web): State<Web>, token: Token, Path((id, pa
     .await
 }
 
-pub(super) async fn approve(State(web): State<Web>, token: Token, Path(id): Path<String>) -> Answer<StatusCode> {
+pub(super) async fn approve(State(web): State<Web>, token: Token, Path(id): Path<String>) -> WebResult<StatusCode> {
     web.api.approve(call(token, RunRef { id })).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn cancel(State(web): State<Web>, token: Token, Path(id): Path<String>) -> Answer<StatusCode> {
+pub(super) async fn cancel(State(web): State<Web>, token: Token, Path(id): Path<String>) -> WebResult<StatusCode> {
     web.api.cancel(call(token, RunRef { id })).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -101,12 +105,12 @@ impl Web {
         token: Token,
         id: &str,
         read: impl FnOnce(&mut Digest) -> Result<T, Status> + Send + 'static,
-    ) -> Answer<T> {
+    ) -> WebResult<T> {
         self.info(token, id).await?;
         Ok(self.digests.read(&self.api.parts.runs, id, read).await?)
     }
 
-    async fn info(&self, token: Token, id: &str) -> Answer<RunInfo> {
+    async fn info(&self, token: Token, id: &str) -> WebResult<RunInfo> {
         Ok(self.api.get_run(call(token, RunRef { id: id.into() })).await?.into_inner())
     }
 

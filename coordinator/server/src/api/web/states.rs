@@ -4,22 +4,22 @@ use std::collections::HashMap;
 
 use axum::Json;
 use axum::extract::{Extension, Query, State};
-use hectare_cluster::json;
+use hectare_json::cluster as json;
 use hectare_proto::cluster::coordinator_server::Coordinator as _;
 use hectare_proto::cluster::{Role, StateRef};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answer, Token, Web, call};
+use super::{Token, Web, WebResult, call};
 use crate::states::Holder;
 
 #[derive(Deserialize)]
-pub(super) struct Which {
+pub(super) struct StateQuery {
     state: String,
     workspace: String,
 }
 
-pub(super) async fn list(State(web): State<Web>, Extension(caller): Token) -> Answer {
+pub(super) async fn list(State(web): State<Web>, Extension(caller): Token) -> WebResult {
     caller.require(Role::Read)?;
     let states = &web.api.parts.states;
     let (heads, locks, doubts) = tokio::try_join!(states.all(), states.held_locks(), states.doubts())?;
@@ -44,7 +44,7 @@ pub(super) async fn list(State(web): State<Web>, Extension(caller): Token) -> An
     Ok(Json(listed.into_iter().map(describe).collect()))
 }
 
-pub(super) async fn history(State(web): State<Web>, token: Token, Query(which): Query<Which>) -> Answer {
+pub(super) async fn history(State(web): State<Web>, token: Token, Query(which): Query<StateQuery>) -> WebResult {
     let state = StateRef { name: which.state, workspace: which.workspace };
     let listed = web.api.list_versions(call(token, state)).await?.into_inner();
     Ok(Json(listed.versions.iter().map(json::version).collect()))

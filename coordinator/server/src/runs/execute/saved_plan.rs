@@ -1,11 +1,11 @@
 //! Gives the apply of a saved plan the files that its planning wrote, or refuses it before its first change.
 
 use anyhow::bail;
-use hectare_cluster::tree::chunks_of;
 use hectare_lang::Diagnostic;
 use hectare_model::Plan;
 use hectare_proto::cluster::PlanFiles;
 use hectare_run::life::Halt;
+use hectare_tree::chunks_of;
 use prost::Message;
 
 use super::Execution;

@@ -14,8 +14,8 @@ use serde::Deserialize;
 
 use self::credentials::{Cloud, Credentials};
 use super::client::{
-    Answer, Client, Headers, Request, Retries, base64, check_object_name, decode_key, endpoint, escape, escape_path,
-    headers, xml_error,
+    Client, Headers, HttpResponse, Request, Retries, base64, check_object_name, decode_key, endpoint, escape,
+    escape_path, headers, xml_error,
 };
 use super::signing::{self, sha256};
 use super::transport::Transport;
@@ -103,7 +103,7 @@ impl Azure {
         }))
     }
 
-    async fn set_metadata(&self, name: &str, metadata: &Headers, lease: &str) -> Result<Answer> {
+    async fn set_metadata(&self, name: &str, metadata: &Headers, lease: &str) -> Result<HttpResponse> {
         let request = self.request(Method::PUT, name).query("comp", "metadata").headers(&self.on_write);
         self.send("write the metadata of", name, request.headers(metadata).header(LEASE, lease)).await
     }
@@ -121,7 +121,7 @@ impl Azure {
         Request::new(method, format!("{}/{}", self.container_url, escape_path(name)))
     }
 
-    async fn send(&self, verb: &str, name: &str, request: Request) -> Result<Answer> {
+    async fn send(&self, verb: &str, name: &str, request: Request) -> Result<HttpResponse> {
         self.client.send(format!("{verb} {}", self.describe(name)), request.header("x-ms-version", API_VERSION)).await
     }
 }
@@ -248,11 +248,11 @@ impl Objects for Azure {
 }
 
 /// A 404 for any other reason, such as a missing container, must not pass for an empty state.
-fn unless_absent(answer: Answer) -> Result<Option<Answer>> {
+fn unless_absent(answer: HttpResponse) -> Result<Option<HttpResponse>> {
     if answer.header("x-ms-error-code") == Some("BlobNotFound") { Ok(None) } else { answer.success().map(Some) }
 }
 
-fn is_conflict(answer: &Answer) -> bool {
+fn is_conflict(answer: &HttpResponse) -> bool {
     matches!(answer.status, StatusCode::CONFLICT | StatusCode::PRECONDITION_FAILED)
 }
 

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use self::credentials::{credentials, file_or_text};
 use super::client::{
-    Answer, Client, Headers, Request, Retries, base64, decode_key, endpoint, escape, headers, json_error, md5,
+    Client, Headers, HttpResponse, Request, Retries, base64, decode_key, endpoint, escape, headers, json_error, md5,
 };
 use super::signing::{self, sha256};
 use super::transport::Transport;
@@ -110,7 +110,7 @@ impl Gcs {
             .body("application/octet-stream", content)
     }
 
-    async fn send(&self, verb: &str, name: &str, request: Request) -> Result<Answer> {
+    async fn send(&self, verb: &str, name: &str, request: Request) -> Result<HttpResponse> {
         self.client.send(format!("{verb} {}", self.describe(name)), request).await
     }
 }

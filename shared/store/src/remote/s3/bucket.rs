@@ -6,10 +6,10 @@ use http::{Method, StatusCode};
 use serde::Deserialize;
 use url::{Host, Url};
 
-use super::session::{Session, SignedClient};
+use super::session::{AwsConfig, SignedClient};
 use crate::Settings;
 use crate::remote::client::{
-    Answer, Headers, Request, base64, decode_key, escape, escape_path, headers, md5, xml_error,
+    Headers, HttpResponse, Request, base64, decode_key, escape, escape_path, headers, md5, xml_error,
 };
 use crate::remote::{Objects, Result, Version};
 
@@ -39,7 +39,7 @@ struct Entry {
 }
 
 impl Bucket {
-    pub fn new(settings: &Settings, session: &Session) -> Result<Bucket, String> {
+    pub fn new(settings: &Settings, session: &AwsConfig) -> Result<Bucket, String> {
         let name = settings.required("bucket")?;
         let custom_endpoint = session.custom_endpoint(settings, &["endpoints.s3", "endpoint"])?;
         let endpoint = custom_endpoint.clone().unwrap_or_else(|| session.usual_endpoint("s3"));
@@ -97,7 +97,7 @@ impl Bucket {
         Request::new(method, format!("{}/{}", self.url, escape_path(key)))
     }
 
-    async fn send(&self, verb: &str, key: &str, request: Request) -> Result<Answer> {
+    async fn send(&self, verb: &str, key: &str, request: Request) -> Result<HttpResponse> {
         self.client.send(format!("{verb} {}", self.describe(key)), request).await
     }
 }

@@ -3,10 +3,10 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::session::{Session, SignedClient};
+use super::session::{AwsConfig, SignedClient};
 use crate::Settings;
 use crate::lock_info::LockInfo;
-use crate::remote::client::{Answer, Request, json_error};
+use crate::remote::client::{HttpResponse, Request, json_error};
 use crate::remote::{Result, Unlocking};
 
 const CONDITION_FAILED: &str = "ConditionalCheckFailedException";
@@ -18,7 +18,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(name: String, settings: &Settings, session: &Session) -> Result<Table, String> {
+    pub fn new(name: String, settings: &Settings, session: &AwsConfig) -> Result<Table, String> {
         let custom = session.custom_endpoint(settings, &["endpoints.dynamodb", "dynamodb_endpoint"])?;
         let url = custom.unwrap_or_else(|| session.usual_endpoint("dynamodb")) + "/";
         Ok(Table { name, client: session.client("dynamodb", json_error), url })
@@ -75,7 +75,7 @@ impl Table {
         Ok(found["Item"][attribute]["S"].as_str().map(String::from))
     }
 
-    async fn call(&self, operation: &str, mut arguments: Value) -> Result<Answer> {
+    async fn call(&self, operation: &str, mut arguments: Value) -> Result<HttpResponse> {
         arguments["TableName"] = self.name.as_str().into();
         let request =
             Request::new(Method::POST, &self.url).header("x-amz-target", format!("DynamoDB_20120810.{operation}"));

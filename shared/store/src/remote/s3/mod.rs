@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 use self::bucket::Bucket;
 use self::dynamodb::Table;
-use self::session::Session;
+use self::session::AwsConfig;
 use super::client::{Headers, check_object_name, escape, headers, is_dots, md5};
 use super::{Locking, Objects, Result, Service, Unlocking, Version};
 use crate::lock_info::LockInfo;
@@ -45,7 +45,7 @@ impl S3 {
             check_object_name(&workspace_prefix, "workspace_key_prefix")?;
             workspace_prefix.push('/');
         }
-        let session = Session::new(settings)?;
+        let session = AwsConfig::new(settings)?;
         Ok(S3 {
             bucket: Arc::new(Bucket::new(settings, &session)?),
             table: settings.text("dynamodb_table").map(|name| Table::new(name, settings, &session)).transpose()?,
@@ -108,7 +108,9 @@ impl Service for S3 {
         };
         match self.bucket.list(&self.workspace_prefix).await {
             // As for the peers, a role that is kept to one state need not see the usual place of workspaces.
-            Err(StoreError::Refused(why)) if self.workspace_prefix == "env:/" && why.contains("AccessDenied") => {
+            Err(StoreError::Forbidden { code: Some(code), .. })
+                if self.workspace_prefix == "env:/" && code == "AccessDenied" =>
+            {
                 Ok(Vec::new())
             }
             names => Ok(names?.iter().filter_map(workspace).collect()),
@@ -206,7 +208,7 @@ impl Service for S3 {
 pub fn s3_bucket(name: &str) -> Result<Arc<dyn Objects>, String> {
     let mut settings = Settings::new(BackendKind::S3);
     settings.set("bucket", name.into())?;
-    let session = Session::new(&settings)?;
+    let session = AwsConfig::new(&settings)?;
     settings.set("use_path_style", session.custom_endpoint(&settings, &["endpoints.s3"])?.is_some().into())?;
     Ok(Arc::new(Bucket::new(&settings, &session)?))
 }

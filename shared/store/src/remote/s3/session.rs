@@ -11,13 +11,13 @@ use tokio::sync::OnceCell;
 
 use super::credentials::{Chain, Shared, Sts};
 use crate::remote::Result;
-use crate::remote::client::{Answer, Client, Request, Retries, endpoint, xml_error};
+use crate::remote::client::{Client, HttpResponse, Request, Retries, endpoint, xml_error};
 use crate::remote::signing::{self, explain, sha256};
 use crate::remote::transport::{Transport, trusting};
 use crate::settings::variable;
 use crate::{Settings, StoreError};
 
-pub struct Session {
+pub struct AwsConfig {
     connection: Connection,
     endpoints: Endpoints,
     account: Option<Arc<AccountCheck>>,
@@ -52,8 +52,8 @@ struct AccountCheck {
     passed: OnceCell<()>,
 }
 
-impl Session {
-    pub fn new(settings: &Settings) -> Result<Session, String> {
+impl AwsConfig {
+    pub fn new(settings: &Settings) -> Result<AwsConfig, String> {
         let transport = transport(settings)?;
         let context = signing::context(&transport, overrides(settings)?);
         let endpoints = Endpoints::new(settings, &context)?;
@@ -69,7 +69,7 @@ impl Session {
             let client = connection.client("sts", &sts.region, xml_error);
             Arc::new(AccountCheck { sts: client, url: sts.url + "/", allowed, forbidden, passed: OnceCell::new() })
         });
-        Ok(Session { connection, endpoints, account })
+        Ok(AwsConfig { connection, endpoints, account })
     }
 
     pub fn client(&self, service: &str, read_error: fn(&[u8]) -> Option<String>) -> SignedClient {
@@ -87,7 +87,7 @@ impl Session {
 }
 
 impl SignedClient {
-    pub async fn send(&self, purpose: String, request: Request) -> Result<Answer> {
+    pub async fn send(&self, purpose: String, request: Request) -> Result<HttpResponse> {
         if let Some(account) = &self.account {
             account.passed.get_or_try_init(|| account.check()).await?;
         }

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Fault, Stage};
-pub(super) use scp::Parcel;
+pub(super) use scp::PackedOrder;
 use settings::{Agent, Machine, Proxy};
 pub(super) use settings::{Platform, Settings};
 use trust::Guard;

@@ -15,7 +15,7 @@ use crate::provision::Fault;
 
 const LONGEST_COMPLAINT: usize = 4 << 10;
 
-pub(in crate::provision) enum Parcel<'a> {
+pub(in crate::provision) enum PackedOrder<'a> {
     /// The name counts only if the destination is a folder.
     Bytes {
         name: &'a str,
@@ -31,29 +31,29 @@ pub(in crate::provision) enum Parcel<'a> {
 struct Sink(Channel<Msg>);
 
 impl Client<'_> {
-    pub async fn upload(&self, parcel: Parcel<'_>, destination: &str) -> Result<(), Fault> {
+    pub async fn upload(&self, packed: PackedOrder<'_>, destination: &str) -> Result<(), Fault> {
         // With -d a missing destination is an error; without, each file would be written to that one name.
-        let flags = match parcel {
-            Parcel::Contents(_) => "-rdt",
-            Parcel::Folder(_) => "-rt",
+        let flags = match packed {
+            PackedOrder::Contents(_) => "-rdt",
+            PackedOrder::Folder(_) => "-rt",
             _ => "-t",
         };
         let command = format!("scp {flags} {}", self.settings.platform.word(destination)?);
-        let sent = self.send(parcel, command).await;
+        let sent = self.send(packed, command).await;
         sent.map_err(|error| Fault::new(format!("The upload to {destination:?} failed: {error:#}.")))
     }
 
-    async fn send(&self, parcel: Parcel<'_>, command: String) -> Result<()> {
+    async fn send(&self, packed: PackedOrder<'_>, command: String) -> Result<()> {
         let mut sink = Sink(self.target.channel_open_session().await?);
         sink.0.exec(true, command).await?;
         sink.acknowledged().await?;
-        match parcel {
-            Parcel::Bytes { name, content, mode } => {
+        match packed {
+            PackedOrder::Bytes { name, content, mode } => {
                 sink.put(name.as_ref(), mode, content.len() as u64, content).await?
             }
-            Parcel::File(path) => sink.put_file(&path).await?,
-            Parcel::Folder(path) => sink.put_tree(&path, 0).await?,
-            Parcel::Contents(path) => sink.put_tree(&path, 1).await?,
+            PackedOrder::File(path) => sink.put_file(&path).await?,
+            PackedOrder::Folder(path) => sink.put_tree(&path, 0).await?,
+            PackedOrder::Contents(path) => sink.put_tree(&path, 1).await?,
         }
         // A script cannot be run until scp has closed it.
         sink.0.eof().await?;

@@ -1,0 +1,67 @@
+//! One incarnation of a worker: the real task log, with a fake disk and a health that faults change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hectare_model::task_log::{SideEffectTracker, TaskLog};
+use hectare_model::{Outcome, Receipt, Task, TaskId};
+
+#[derive(Default)]
+pub struct Worker {
+    pub health: Health,
+    pub task_log: TaskLog,
+    /// The disk is all that is left of a dead worker.
+    disk: BTreeMap<TaskId, Receipt>,
+    /// What the worker's coordinator knows of its side effects.
+    pub tracker: SideEffectTracker,
+    /// That coordinator has stored those side effects, so the next does not wait for this worker.
+    pub is_discharged: bool,
+    /// The worker has begun to hand over, and hears no more from its coordinator.
+    pub has_left: bool,
+    pub running: BTreeSet<TaskId>,
+    /// The provider configuration of each write that is running.
+    pub writing: BTreeMap<TaskId, String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Well,
+    CutOff,
+    Dead,
+}
+
+impl Worker {
+    pub fn hears_orders(&self) -> bool {
+        self.health == Health::Well && !self.has_left
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.health != Health::Dead && !self.running.is_empty()
+    }
+
+    pub fn begin(&mut self, task: &Task) {
+        self.running.insert(task.id);
+        self.task_log.begin(task);
+    }
+
+    pub fn end(&mut self, outcome: &Outcome) {
+        self.running.remove(&outcome.id);
+        self.writing.remove(&outcome.id);
+        self.disk.extend(self.task_log.end(outcome).map(|receipt| (outcome.id, receipt.clone())));
+    }
+
+    pub fn forget(&mut self, tasks: Vec<TaskId>) {
+        for task in tasks {
+            if self.task_log.forget(task) {
+                self.disk.remove(&task);
+            }
+        }
+    }
+
+    pub fn receipts(&self) -> Vec<Receipt> {
+        match self.health {
+            Health::Dead => TaskLog::recovered(self.disk.clone()).receipts().cloned().collect(),
+            _ => self.task_log.receipts().cloned().collect(),
+        }
+    }
+}
