@@ -7,6 +7,7 @@ mod functions;
 mod parsing;
 mod properties;
 mod recordings;
+mod yaml;
 
 use std::cell::Cell;
 use std::io;

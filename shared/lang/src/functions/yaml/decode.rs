@@ -11,25 +11,20 @@ use crate::functions::call::MAX_ELEMENTS;
 use crate::functions::encoding::decode_base64;
 use crate::functions::time::Moment;
 
-/// The peers take `\'` for an escape, and libyaml does not. So that backslash is swapped for the escape of a
-/// noncharacter, which is dropped where it was read as an escape and swapped back where it was not.
-const BACKSLASH_STAND_IN: (&str, char) = (r"\uFDD0", '\u{fdd0}');
-
 pub fn decode(text: &str) -> Result<Value, String> {
-    let text = text.replace(r"\'", &format!("{}'", BACKSLASH_STAND_IN.0));
-    let mut reader = Reader { parser: Parser::new(&text), anchors: FxHashMap::default() };
+    let mut reader = Reader { parser: Parser::new(text), anchors: FxHashMap::default() };
     reader.document().map_err(|problem| {
         let (line, column) = reader.parser.place;
         format!("on line {line}, column {column}: {problem}")
     })
 }
 
-struct Reader<'a> {
-    parser: Parser<'a>,
+struct Reader {
+    parser: Parser,
     anchors: FxHashMap<String, Value>,
 }
 
-impl Reader<'_> {
+impl Reader {
     fn document(&mut self) -> Result<Value, String> {
         if (self.parser.next()?, self.parser.next()?) != (Event::Stream, Event::Document) {
             return Err("missing start of document".to_owned());
@@ -56,9 +51,7 @@ impl Reader<'_> {
             self.anchors.remove(anchor);
         }
         let value = match (content, tag.replace("tag:yaml.org,2002:", "!!").as_str()) {
-            (Content::Scalar(text, style), tag) => {
-                scalar(&text.replace(BACKSLASH_STAND_IN.0, r"\").replace(BACKSLASH_STAND_IN.1, ""), style, tag)?
-            }
+            (Content::Scalar(text, style), tag) => scalar(&text, style, tag)?,
             (Content::Sequence, "" | "!!seq") => self.sequence(depth)?,
             (Content::Mapping, "" | "!!map") => self.mapping(depth)?,
             (_, tag) => return Err(format!("unsupported tag {}", quote(tag))),

@@ -1,15 +1,25 @@
-//! A safe face on libyaml's parser. The peers use a port of it, and it accepts common layouts that stricter parsers
-//! refuse, such as a closing bracket at the start of a line.
+//! The events of a YAML text, from a port of libyaml. The peers use another port of it, and it accepts common layouts
+//! that stricter parsers refuse, such as a closing bracket at the start of a line.
+//!
+//! The text is edited before the parser sees it, and the edits are undone in each scalar. One edit adds an escape that
+//! the peers have. The other two keep from the parser the inputs on which it panics.
 
-use std::ffi::CStr;
-use std::marker::PhantomData;
-use std::mem::MaybeUninit;
-use std::ptr::NonNull;
+use std::io::{BufReader, Cursor};
+use std::sync::LazyLock;
 
-pub(super) struct Parser<'a> {
-    /// From a `Box`. The parser points to itself, so it must not move.
-    raw: NonNull<unsafe_libyaml::yaml_parser_t>,
-    text: PhantomData<&'a str>,
+use libyaml_safer::{Encoding, EventData, Mark, ScalarStyle};
+use regex::{Captures, Regex};
+
+/// A noncharacter that marks an edit. It is dropped from every scalar.
+const FILLER: char = '\u{fdd0}';
+const ESCAPED_FILLER: &str = r"\uFDD0";
+
+pub(super) struct Parser {
+    parser: libyaml_safer::Parser<BufReader<Cursor<String>>>,
+    /// The line break that was put after the text.
+    added_break: Option<char>,
+    /// Where the text ended before that.
+    end_index: u64,
     /// The line and column of the last event or error.
     pub place: (u64, u64),
 }
@@ -26,7 +36,7 @@ pub(super) enum Event {
         anchor: Option<String>,
         tag: Option<String>,
     },
-    /// Of a sequence or a mapping.
+    /// The end of a sequence or a mapping.
     End,
 }
 
@@ -44,84 +54,73 @@ pub(super) enum Style {
     Block,
 }
 
-impl<'a> Parser<'a> {
-    pub fn new(text: &'a str) -> Parser<'a> {
-        let raw = NonNull::from(Box::leak(Box::new(MaybeUninit::<unsafe_libyaml::yaml_parser_t>::uninit()))).cast();
-        // SAFETY: `raw` has room for a parser, whose setup cannot fail, and `text` outlives it.
-        unsafe {
-            _ = unsafe_libyaml::yaml_parser_initialize(raw.as_ptr());
-            unsafe_libyaml::yaml_parser_set_input_string(raw.as_ptr(), text.as_ptr(), text.len() as u64);
-        }
-        Parser { raw, text: PhantomData, place: (1, 1) }
+impl Parser {
+    pub fn new(text: &str) -> Parser {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let mut text = spoil_tags_before_commas(&allow_escaped_quotes(text));
+        let end_index = text.len() as u64;
+        let added_break = closing_break(&text);
+        text.extend(added_break);
+
+        let mut parser = libyaml_safer::Parser::new();
+        // Left to guess, the parser takes any first character from U+F000 to U+FFFF for a bad byte order mark.
+        parser.set_encoding(Encoding::Utf8);
+        parser.set_input(BufReader::new(Cursor::new(text)));
+        Parser { parser, added_break, end_index, place: (1, 1) }
     }
 
     pub fn next(&mut self) -> Result<Event, String> {
-        let mut event = MaybeUninit::uninit();
-        // SAFETY: the parser is set up. It fills the event on success, and its `problem` on failure.
-        let (outcome, mark) = unsafe {
-            if unsafe_libyaml::yaml_parser_parse(self.raw.as_ptr(), event.as_mut_ptr()).ok {
-                let copied = (Ok(copy_event(event.assume_init_ref())), event.assume_init_ref().start_mark);
-                unsafe_libyaml::yaml_event_delete(event.as_mut_ptr());
-                copied
-            } else {
-                let parser = self.raw.as_ref();
-                (Err(copy_text(parser.problem.cast()).unwrap_or_default()), parser.problem_mark)
-            }
-        };
+        let event = self.parser.parse();
+        let mark = event.as_ref().map_or_else(|error| error.problem_mark().unwrap_or_default(), |it| it.start_mark);
         self.place = (mark.line + 1, mark.column + 1);
-        outcome
-    }
-}
-
-impl Drop for Parser<'_> {
-    fn drop(&mut self) {
-        // SAFETY: the parser was set up in `new`, in memory from a `Box`, and is not used again.
-        unsafe {
-            unsafe_libyaml::yaml_parser_delete(self.raw.as_ptr());
-            drop(Box::from_raw(self.raw.cast::<MaybeUninit<unsafe_libyaml::yaml_parser_t>>().as_ptr()));
-        }
-    }
-}
-
-/// `event` must come from the parser.
-unsafe fn copy_event(event: &unsafe_libyaml::yaml_event_t) -> Event {
-    // SAFETY: each arm reads the member of the union that the event's type names.
-    unsafe {
-        let node = |content, anchor: *mut u8, tag: *mut u8| Event::Node {
-            content,
-            anchor: copy_text(anchor),
-            tag: copy_text(tag),
-        };
-        match event.type_ {
-            unsafe_libyaml::YAML_DOCUMENT_START_EVENT | unsafe_libyaml::YAML_DOCUMENT_END_EVENT => Event::Document,
-            unsafe_libyaml::YAML_SEQUENCE_END_EVENT | unsafe_libyaml::YAML_MAPPING_END_EVENT => Event::End,
-            unsafe_libyaml::YAML_ALIAS_EVENT => Event::Alias(copy_text(event.data.alias.anchor).unwrap_or_default()),
-            unsafe_libyaml::YAML_SEQUENCE_START_EVENT => {
-                node(Content::Sequence, event.data.sequence_start.anchor, event.data.sequence_start.tag)
-            }
-            unsafe_libyaml::YAML_MAPPING_START_EVENT => {
-                node(Content::Mapping, event.data.mapping_start.anchor, event.data.mapping_start.tag)
-            }
-            unsafe_libyaml::YAML_SCALAR_EVENT => {
-                let scalar = event.data.scalar;
-                let text = String::from_utf8_lossy(std::slice::from_raw_parts(scalar.value, scalar.length as usize));
-                let style = match scalar.style {
-                    unsafe_libyaml::YAML_SINGLE_QUOTED_SCALAR_STYLE
-                    | unsafe_libyaml::YAML_DOUBLE_QUOTED_SCALAR_STYLE => Style::Quoted,
-                    unsafe_libyaml::YAML_LITERAL_SCALAR_STYLE | unsafe_libyaml::YAML_FOLDED_SCALAR_STYLE => {
-                        Style::Block
-                    }
+        let event = event.map_err(|error| error.problem().to_owned())?;
+        Ok(match event.data {
+            EventData::StreamStart { .. } | EventData::StreamEnd => Event::Stream,
+            EventData::DocumentStart { .. } | EventData::DocumentEnd { .. } => Event::Document,
+            EventData::SequenceEnd | EventData::MappingEnd => Event::End,
+            EventData::Alias { anchor } => Event::Alias(anchor),
+            EventData::SequenceStart { anchor, tag, .. } => Event::Node { content: Content::Sequence, anchor, tag },
+            EventData::MappingStart { anchor, tag, .. } => Event::Node { content: Content::Mapping, anchor, tag },
+            EventData::Scalar { anchor, tag, value, style, .. } => {
+                let style = match style {
+                    ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted => Style::Quoted,
+                    ScalarStyle::Literal | ScalarStyle::Folded => Style::Block,
                     _ => Style::Plain,
                 };
-                node(Content::Scalar(text.into_owned(), style), scalar.anchor, scalar.tag)
+                Event::Node { content: Content::Scalar(self.undo_edits(&value, event.end_mark), style), anchor, tag }
             }
-            _ => Event::Stream,
-        }
+        })
+    }
+
+    fn undo_edits(&self, scalar: &str, end: Mark) -> String {
+        let added_break = self.added_break.filter(|_| end.index > self.end_index);
+        let unbroken = added_break.and_then(|added| scalar.strip_suffix(added));
+        unbroken.unwrap_or(scalar).replace(ESCAPED_FILLER, r"\").replace(FILLER, "")
     }
 }
 
-/// `text` must be null or a C string.
-unsafe fn copy_text(text: *const u8) -> Option<String> {
-    // SAFETY: as required of the caller.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text.cast()) }.to_string_lossy().into_owned())
+/// The peers take `\'` for an escape, and libyaml does not. So that backslash is swapped for the escape of the filler,
+/// which is dropped where it was read as an escape and swapped back where it was not.
+fn allow_escaped_quotes(text: &str) -> String {
+    text.replace(r"\'", &format!("{ESCAPED_FILLER}'"))
+}
+
+/// The parser panics on a tag that a comma follows at once, as in `[!!str, a]`, which the peers refuse. A filler after
+/// each `!` makes such a tag a syntax error, and does no harm where the same characters are part of a scalar.
+fn spoil_tags_before_commas(text: &str) -> String {
+    static TAG_AND_COMMA: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"!(?:<[!-;=?-~]*>|[0-9A-Za-z_;/?:@&=+$.%!~*'()-]*),").expect("the pattern is valid")
+    });
+    TAG_AND_COMMA.replace_all(text, |found: &Captures| found[0].replace('!', &format!("!{FILLER}"))).into_owned()
+}
+
+/// The parser panics if the text ends in a line of a block scalar, or after the backslash of an escape. So such a
+/// text gets a last line break, of a kind that a block scalar keeps as it is and that its own last break is not.
+fn closing_break(text: &str) -> Option<char> {
+    const LINE_SEPARATOR: char = '\u{2028}';
+    const PARAGRAPH_SEPARATOR: char = '\u{2029}';
+    let ends_in_break = text.ends_with(['\n', '\r', '\u{85}', LINE_SEPARATOR, PARAGRAPH_SEPARATOR]);
+    let may_panic = text.ends_with('\\') || (text.contains(['|', '>']) && !ends_in_break);
+    let last_separator = text.chars().rfind(|c| matches!(*c, LINE_SEPARATOR | PARAGRAPH_SEPARATOR));
+    may_panic.then_some(if last_separator == Some(LINE_SEPARATOR) { PARAGRAPH_SEPARATOR } else { LINE_SEPARATOR })
 }
