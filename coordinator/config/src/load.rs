@@ -8,10 +8,10 @@ use hectare_lang::functions::Host;
 use hectare_lang::{Diagnostic, Diagnostics, Expr, Sources, Span, add_text, load_file};
 use hectare_model::{ConfigSnapshot, ModulePath, Variables};
 use hectare_value::Str;
+use hectare_version::LanguageConstraints;
 
 use crate::early::Early;
 use crate::folder::{self, Role, SETTINGS_FILE};
-use crate::version::Constraints;
 use crate::{Config, Module, ModuleCall, ModuleId, ModuleNode, ModuleReader, Settings, VariableSource};
 use crate::{bindings, calls, decode, inputs};
 
@@ -141,7 +141,7 @@ impl Loader<'_> {
 
     fn version(&self, parent: ModuleId, expr: &Expr) -> Result<Option<Str>, Diagnostics> {
         match self.early_text(parent, expr)? {
-            Some(text) if Constraints::parse(&text).is_none() => {
+            Some(text) if LanguageConstraints::parse(&text).is_err() => {
                 let detail = "A constraint looks like \">= 1.2.0, < 2.0.0\".";
                 Err(Diagnostic::error("Invalid version constraint", detail).at(expr.span()).into())
             }

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hectare_config::{Config, Module, ModuleCall, ModuleId, ProviderName, Provisioner, Repetition};
-use hectare_install::Constraints;
 use hectare_lang::schema::{Block, Nesting};
 use hectare_lang::{Body, BodyReader, Diagnostics, Expr, Traversal, TraversalStep, evaluate_constant};
 use hectare_model::{Mode, Provider, ProviderRelease, Schemas};
 use hectare_value::{Str, Type, Value, convert, quote};
+use hectare_version::PackageConstraints;
 
 use crate::value::Plain;
 
@@ -155,7 +155,7 @@ fn version_constraint(module: &Module, provider: &Provider) -> Option<String> {
     let required = module.required_providers.values().filter(|it| it.provider == *provider).map(|it| &it.version);
     let blocks = module.providers.values().filter(|it| module.provider_for(&it.name.local) == *provider);
     let texts = required.chain(blocks.map(|block| &block.version)).filter_map(|text| text.as_deref());
-    Constraints::parse(texts).ok().map(|constraints| constraints.to_string()).filter(|text| !text.is_empty())
+    PackageConstraints::parse(texts).ok().map(|constraints| constraints.to_string()).filter(|text| !text.is_empty())
 }
 
 fn variable(variable: &hectare_config::Variable) -> Value {

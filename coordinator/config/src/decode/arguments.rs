@@ -2,9 +2,9 @@
 
 use hectare_lang::{Attribute, Block, Body, BodyReader, Expr, Label, Traversal, evaluate_constant, is_identifier};
 use hectare_value::{Str, Type, Value, convert};
+use hectare_version::LanguageConstraints;
 
 use super::Decoder;
-use crate::version::Constraints;
 use crate::{Condition, Repetition};
 
 impl Decoder<'_> {
@@ -39,7 +39,7 @@ impl Decoder<'_> {
 
     pub(super) fn version_constraint(&mut self, expr: &Expr) -> Option<String> {
         let text = self.constant_text(expr)?;
-        if Constraints::parse(&text).is_none() {
+        if LanguageConstraints::parse(&text).is_err() {
             let detail = "A constraint looks like \">= 1.2.0, < 2.0.0\" or \"~> 1.2\".";
             return self.refuse(expr.span(), "Invalid version constraint", detail);
         }

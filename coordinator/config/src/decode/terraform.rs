@@ -3,9 +3,10 @@
 use hectare_lang::{Attribute, Block, BodyReader, Diagnostic, Diagnostics, Expr, Label, Span, evaluate_constant};
 use hectare_model::Provider;
 use hectare_value::{Str, Type, convert};
+use hectare_version::LanguageConstraints;
 
 use super::Decoder;
-use crate::version::{Constraints, OPENTOFU_LEVEL, TERRAFORM_LEVEL};
+use crate::version::{OPENTOFU_LEVEL, TERRAFORM_LEVEL, allow_our_language};
 use crate::{BackendBlock, ProviderRequirement};
 
 /// The constraints of override files, if they have any, replace those of the others.
@@ -17,7 +18,7 @@ pub(super) fn check_required_version(blocks: &[Block], overriding: &[Block]) -> 
     };
     let unmet = constraints.into_iter().filter_map(|expr| {
         let value = convert(&evaluate_constant(&expr).ok()?, &Type::String).ok()?;
-        (!Constraints::parse(value.as_str()?)?.allow_our_language()).then(|| {
+        (!allow_our_language(&LanguageConstraints::parse(value.as_str()?).ok()?)).then(|| {
             let detail = format!(
                 "hectare implements the languages of Terraform {TERRAFORM_LEVEL} and OpenTofu {OPENTOFU_LEVEL}; \
                  this constraint allows neither."

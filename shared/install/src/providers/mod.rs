@@ -14,11 +14,11 @@ use std::{fs, thread};
 
 pub(crate) use cache::Cache;
 use hectare_model::{Provider, ProviderRelease};
+use hectare_version::{PackageConstraints, parse_version};
 use lock_file::{LockFile, Locked};
 use semver::Version;
 use sources::{Package, Target};
 
-use crate::version::{Constraints, parse_version};
 use crate::{InstallError, Installer, Mode, Project, Result, at, names_in, parent_of, remove_folder};
 
 const PARALLEL_INSTALLS: usize = 8;
@@ -54,7 +54,7 @@ impl Installer {
     /// it reads no provider's content and asks no server.
     pub fn providers(&self, project: &Project, required: &Requirements, mode: Mode) -> Result<Vec<InstalledProvider>> {
         let mut lock = LockFile::read(project)?;
-        let install = |provider: &Provider, constraints: &Constraints| {
+        let install = |provider: &Provider, constraints: &PackageConstraints| {
             let chosen = self.choose(project, provider, constraints, lock.get(provider), mode)?;
             self.install(project, chosen)
         };
@@ -92,13 +92,14 @@ impl Installer {
     fn for_each_provider<T: Send>(
         &self,
         required: &Requirements,
-        work: impl Fn(&Provider, &Constraints) -> Result<T> + Sync,
+        work: impl Fn(&Provider, &PackageConstraints) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let is_versioned = |provider: &Provider| !provider.is_builtin() && !self.overridden().contains_key(provider);
         let required: Vec<_> = required.iter().filter(|(provider, _)| is_versioned(provider)).collect();
         let run = |(provider, texts): &(&Provider, &Vec<String>)| {
-            let outcome =
-                Constraints::parse(texts.iter().map(String::as_str)).and_then(|wanted| work(provider, &wanted));
+            let outcome = PackageConstraints::parse(texts.iter().map(String::as_str))
+                .map_err(InstallError::from)
+                .and_then(|wanted| work(provider, &wanted));
             outcome.map_err(|error| error.while_doing(format!("install {provider}")))
         };
         let (mut done, mut problems) = (Vec::new(), Vec::new());
@@ -119,7 +120,7 @@ impl Installer {
         &self,
         project: &Project,
         provider: &Provider,
-        wanted: &Constraints,
+        wanted: &PackageConstraints,
         locked: Option<&Locked>,
         mode: Mode,
     ) -> Result<Locked> {
@@ -147,14 +148,14 @@ impl Installer {
         })
     }
 
-    fn newest(&self, root: &Path, provider: &Provider, wanted: &Constraints) -> Result<Version> {
+    fn newest(&self, root: &Path, provider: &Provider, wanted: &PackageConstraints) -> Result<Version> {
         let offered = self.versions(root, provider)?;
         offered
             .iter()
             .filter(|version| wanted.allow(version))
             .max()
             .cloned()
-            .ok_or_else(|| wanted.unmet_by(offered.iter()))
+            .ok_or_else(|| InstallError::no_release(wanted, offered.iter()))
     }
 
     fn install(&self, project: &Project, mut locked: Locked) -> Result<(Locked, InstalledProvider)> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
+use hectare_version::PackageConstraints;
 use serde_json::{Value, json};
 
 use super::lock_file::{LockFile, Locked};
@@ -11,7 +12,6 @@ use super::sources::{Offer, Target};
 use super::{Requirements, current_platform, registry};
 use crate::cli_config::{Method, Source};
 use crate::http::parse_url;
-use crate::version::Constraints;
 use crate::{InstallError, Installer, Mode, Project, Result, at, parent_of, read_text, write_atomically};
 
 impl Installer {
@@ -49,7 +49,7 @@ impl Installer {
         folder: &Path,
     ) -> Result<()> {
         let (lock, platforms) = (LockFile::read(project)?, checked_platforms(platforms)?);
-        let copy = |provider: &_, wanted: &Constraints| {
+        let copy = |provider: &_, wanted: &PackageConstraints| {
             let chosen = self.choose(project, provider, wanted, lock.get(provider), Mode::Init)?;
             platforms.iter().try_for_each(|platform| {
                 self.mirror_package(&chosen, platform, &folder.join(chosen.provider.to_string()))

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use hectare_model::{OPENTOFU_REGISTRY, Provider, TERRAFORM_REGISTRY};
+use hectare_version::parse_version;
 use semver::Version;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -13,7 +14,6 @@ use super::cache::sha256_of;
 use super::registry;
 use crate::cli_config::Source;
 use crate::http::{authority, is_private_channel, resolve, without_secrets};
-use crate::version::parse_version;
 use crate::{InstallError, Installer, Result, names_in};
 
 #[derive(Clone, Copy)]

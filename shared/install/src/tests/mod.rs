@@ -120,28 +120,6 @@ fn assert_refused<T>(outcome: Result<T>, words: &str) {
 }
 
 #[test]
-fn constraints_allow_what_the_peers_allow() {
-    let versions = ["0.9.0", "1.2.0", "1.2.5", "1.3.0-rc1", "1.3.0", "2.0.0"];
-    for (text, expected) in [
-        ("", "0.9.0 1.2.0 1.2.5 1.3.0 2.0.0"),
-        ("~> 1.2", "1.2.0 1.2.5 1.3.0"),
-        ("~>1.2.1", "1.2.5"),
-        ("> 1.2, != 1.3, <= 2", "1.2.5 2.0.0"),
-        ("v1.2", "1.2.0"),
-        ("1.3.0-rc1", "1.3.0-rc1"),
-        (">= 1.3.0-rc1", "1.3.0 2.0.0"),
-    ] {
-        let constraints = version::Constraints::parse([text]).unwrap();
-        let allowed: Vec<_> =
-            versions.into_iter().filter(|version| constraints.allow(&version.parse().unwrap())).collect();
-        assert_eq!(allowed.join(" "), expected, "{text}");
-    }
-    for text in ["^1.2", "=> 1", "1.x", "1,", ">= 1 < 2", "1.2.3.4"] {
-        assert_refused(version::Constraints::parse([text]), "not a version constraint");
-    }
-}
-
-#[test]
 fn tokens_come_from_files_and_variables_and_stay_out_of_errors() {
     let machine =
         Machine::new("\u{feff}credentials \"a.example\" {\r\n  token = \"one\"\r\n}\r\ndisable_checkpoint = true");
