@@ -118,3 +118,85 @@ fn number<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 fn padded(number: &[u8], length: usize) -> Vec<u8> {
     [&vec![0; length.saturating_sub(number.len())], number].concat()
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+
+    use super::*;
+
+    const DOCUMENT: &[u8] = include_bytes!("../../fixtures/SHA256SUMS");
+    const SIGNATURES_AND_KEYS: &[(&[u8], &str)] = &[
+        (include_bytes!("../../fixtures/ed25519.sig"), include_str!("../../fixtures/ed25519.asc")),
+        (include_bytes!("../../fixtures/rsa3072.sig"), include_str!("../../fixtures/rsa3072.asc")),
+    ];
+
+    #[derive(Clone, Debug)]
+    enum Damage {
+        Set(Index, u8),
+        /// Sets one of the first bytes, where the tags and most lengths are.
+        SetInHeader(usize, u8),
+        Remove(Index),
+        Truncate(Index),
+    }
+
+    fn damages() -> impl Strategy<Value = Vec<Damage>> {
+        let damage = prop_oneof![
+            any::<(Index, u8)>().prop_map(|(at, byte)| Damage::Set(at, byte)),
+            (0..24usize, any::<u8>()).prop_map(|(at, byte)| Damage::SetInHeader(at, byte)),
+            any::<Index>().prop_map(Damage::Remove),
+            any::<Index>().prop_map(Damage::Truncate),
+        ];
+        vec(damage, 0..3)
+    }
+
+    fn damaged(mut bytes: Vec<u8>, damages: &[Damage]) -> Vec<u8> {
+        for damage in damages {
+            let length = bytes.len();
+            match damage {
+                _ if length == 0 => break,
+                Damage::Set(at, byte) => bytes[at.index(length)] = *byte,
+                Damage::SetInHeader(at, byte) => bytes[at % length] = *byte,
+                Damage::Remove(at) => _ = bytes.remove(at.index(length)),
+                Damage::Truncate(at) => bytes.truncate(at.index(length)),
+            }
+        }
+        bytes
+    }
+
+    fn is_accepted(document: &[u8], signature: &[u8], key: &[u8]) -> bool {
+        let armored = format!("-----BEGIN PGP PUBLIC KEY BLOCK-----\n\n{}\n", BASE64_STANDARD.encode(key));
+        verify(document, signature, [armored.as_str()].into_iter()).is_ok()
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 2_000, failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn arbitrary_input_is_refused(
+            (signature, key) in select(SIGNATURES_AND_KEYS),
+            bytes in vec(any::<u8>(), 0..200),
+            text in "(-----BEGIN\n)?(?s:.){0,40}",
+        ) {
+            prop_assert!(verify(DOCUMENT, &bytes, [key].into_iter()).is_err());
+            prop_assert!(verify(DOCUMENT, signature, [text.as_str()].into_iter()).is_err());
+            prop_assert!(!is_accepted(DOCUMENT, signature, &bytes));
+        }
+
+        #[test]
+        fn damaged_packets_never_panic_or_vouch_for_another_document(
+            (signature, key) in select(SIGNATURES_AND_KEYS),
+            signature_damages in damages(),
+            key_damages in damages(),
+        ) {
+            let signature = damaged(signature.into(), &signature_damages);
+            let key = damaged(dearmor(key).unwrap(), &key_damages);
+            prop_assert!(!is_accepted(b"another document", &signature, &key));
+            // Some bytes are not signed, so damage does not always lead to a refusal.
+            let is_intact = signature_damages.is_empty() && key_damages.is_empty();
+            prop_assert!(is_accepted(DOCUMENT, &signature, &key) || !is_intact);
+        }
+    }
+}
