@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use hectare_client::{Connection, Dialer, describe, is_transient};
+use hectare_retry::jittered;
 
 use crate::context::Context;
 use crate::failure::{Failure, Result, failed, sentence};
@@ -42,7 +43,7 @@ impl Client {
     }
 
     pub async fn reconnect(&mut self) {
-        tokio::time::sleep(Duration::from_millis(500)).await;
+        tokio::time::sleep(jittered(Duration::from_millis(500))).await;
         if let Ok(connection) = self.dialer.connect().await {
             self.connection = connection;
         }

@@ -12,6 +12,7 @@ use futures::{StreamExt, stream};
 use hectare_proto::cluster::bind_request::Step;
 use hectare_proto::cluster::copy_report::Found;
 use hectare_proto::cluster::{self as wire, Binding, CopyOrder, DEFAULT_POOL, Origin, Secrets, StateRef};
+use hectare_retry::Backoff;
 use hectare_store::StoreError;
 use tokio::sync::OwnedMutexGuard;
 
@@ -23,7 +24,7 @@ use crate::tokens::Caller;
 
 /// A new snapshot is left to its writer for this long, as only that has the submitter's credentials.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const BACKOFF: Backoff = Backoff::doubling(Duration::from_millis(1500), Duration::from_secs(60));
 const TICK: Duration = Duration::from_millis(500);
 const RETRIES_AT_ONCE: usize = 16;
 
@@ -139,8 +140,7 @@ impl OriginCopies {
         let recorded =
             self.states.origins.amend(place, |binding| record(binding, &place.state, generation, found)).await;
         if has_failed || recorded.is_err() {
-            let pause = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(retry.failures)).min(LONGEST_PAUSE);
-            retry.at = Instant::now() + pause.mul_f32(0.5 + rand::random::<f32>() / 2.0);
+            retry.at = Instant::now() + BACKOFF.pause(retry.failures);
             retry.failures = retry.failures.saturating_add(1);
             lock(&self.behind).insert(place.state.clone(), retry);
         }

@@ -11,6 +11,7 @@ use hectare_proto::cluster::dispatch_client::DispatchClient;
 use hectare_proto::cluster::files_client::FilesClient;
 use hectare_proto::cluster::repository_client::RepositoryClient;
 use hectare_proto::cluster::{Empty, LARGEST_MESSAGE};
+use hectare_retry::jittered;
 use tokio::task::JoinSet;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
@@ -67,7 +68,7 @@ impl Dialer {
         loop {
             match self.connect().await {
                 Err(_) if self.endpoints.len() > 1 && start.elapsed() < ELECTION => {
-                    tokio::time::sleep(Duration::from_millis(300)).await
+                    tokio::time::sleep(jittered(Duration::from_millis(300))).await
                 }
                 other => return other,
             }

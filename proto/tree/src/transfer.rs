@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use bytes::Bytes;
 use hectare_proto::cluster::{ChunkNames, Chunks, Entry, Tree};
+use hectare_retry::jittered;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tonic::{Response, Status};
@@ -146,7 +147,7 @@ pub(super) async fn patiently<T, F: Future<Output = Result<Response<T>, Status>>
             Err(status) if is_transient(&status) && Instant::now() < deadline => {}
             answer => return answer.map(Response::into_inner),
         }
-        tokio::time::sleep(Duration::from_millis(300)).await;
+        tokio::time::sleep(jittered(Duration::from_millis(300))).await;
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use hectare_client::{Connection, Dialer, describe};
 use hectare_link::Timing;
 use hectare_proto::cluster::{Changes, Handover, HandoverAnswer};
+use hectare_retry::jittered;
 use hectare_tree::ChunkClient;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -73,7 +74,7 @@ impl PendingHandover {
             if !is_awaited && self.receipts.is_empty() {
                 return;
             }
-            sleep(if is_awaited { pause } else { 5 * PAUSE }).await;
+            sleep(jittered(if is_awaited { pause } else { 5 * PAUSE })).await;
         }
     }
 
@@ -134,6 +135,6 @@ async fn upload(files: Arc<FileCopy>, receipts: Arc<Receipts>, dialer: Dialer) {
                 Err(_) => {}
             }
         }
-        sleep(PAUSE).await;
+        sleep(jittered(PAUSE)).await;
     }
 }

@@ -6,6 +6,7 @@ use hectare_client::{Connection, Dialer, describe};
 use hectare_link::Timing;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Frame, Hello};
+use hectare_retry::jittered;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -47,7 +48,7 @@ pub async fn keep(dialer: Dialer, mut hello: Hello, stream_events: UnboundedSend
         if std::mem::replace(&mut last_complaint, complaint) != last_complaint {
             tracing::warn!("{last_complaint}; trying again");
         }
-        sleep(PAUSE).await;
+        sleep(jittered(PAUSE)).await;
     }
 }
 

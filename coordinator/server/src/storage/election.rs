@@ -12,6 +12,7 @@ use etcd_client::{
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use hectare_link::VERSION;
+use hectare_retry::jittered;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Etcd, Keyring};
@@ -72,7 +73,7 @@ impl Candidate {
                 Err(_) => "no answer".into(),
             };
             tracing::warn!("waiting for etcd at {}: {cause}", options.endpoints.join(" or "));
-            sleep(PAUSE).await;
+            sleep(jittered(PAUSE)).await;
         };
         Ok(Candidate {
             client,
@@ -91,7 +92,7 @@ impl Candidate {
             match self.client.clone().campaign(self.election(), VERSION, self.lease).await {
                 Err(error) if super::etcd::is_transient(&error) => {
                     tracing::warn!("the election must be tried again: {}", super::etcd::describe(&error));
-                    sleep(PAUSE / 4).await;
+                    sleep(jittered(PAUSE / 4)).await;
                 }
                 other => break other.context("cannot hold an election in etcd")?,
             }

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use etcd_client::{
     Client, Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, KvClient, Txn, TxnOp, TxnOpResponse,
 };
+use hectare_retry::jittered;
 use hectare_store::StoreError;
 use prost::Message;
 use tonic::Code;
@@ -241,7 +242,7 @@ pub(super) async fn persist<T, F: Future<Output = Result<T, etcd_client::Error>>
     let pauses = FIRST_PAUSES_MS.into_iter().chain(std::iter::repeat(PAUSE_MS));
     for pause in pauses.take_while(|_| start.elapsed() < patience) {
         if pause > 0 {
-            tokio::time::sleep(Duration::from_millis(pause)).await;
+            tokio::time::sleep(jittered(Duration::from_millis(pause))).await;
         }
         match tokio::time::timeout(CALL_TIMEOUT, call()).await {
             Ok(Ok(answer)) => return Ok(answer),

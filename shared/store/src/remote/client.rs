@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use hectare_retry::Backoff;
 use http::{HeaderMap, Method, StatusCode, Uri};
 use md5::{Digest, Md5};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -30,8 +31,7 @@ pub struct Client {
 #[derive(Clone, Copy)]
 pub struct Retries {
     pub count: u64,
-    pub first_pause: Duration,
-    pub longest_pause: Duration,
+    pub backoff: Backoff,
 }
 
 pub struct Request {
@@ -54,13 +54,11 @@ pub struct HttpResponse {
 impl Client {
     /// `purpose` completes "Cannot ". Any lasting answer is `Ok`, whatever its status.
     pub async fn send(&self, purpose: String, request: Request) -> Result<HttpResponse> {
-        let mut pause = self.retries.first_pause;
-        for _ in 0..self.retries.count {
+        for (_, pause) in (0..self.retries.count).zip(self.retries.backoff.pauses()) {
             match self.attempt(&purpose, &request).await {
                 Err(StoreError::Unavailable(_)) => tokio::time::sleep(pause).await,
                 outcome => return outcome,
             }
-            pause = pause.saturating_mul(2).min(self.retries.longest_pause);
         }
         self.attempt(&purpose, &request).await
     }
@@ -86,7 +84,7 @@ impl Client {
 
 impl Default for Retries {
     fn default() -> Retries {
-        Retries { count: 5, first_pause: Duration::from_millis(100), longest_pause: Duration::from_secs(20) }
+        Retries { count: 5, backoff: Backoff::doubling(Duration::from_millis(100), Duration::from_secs(20)) }
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use hectare_retry::Backoff;
 use http::{Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use url::Url;
@@ -36,8 +37,7 @@ impl Http {
         let seconds = |name, usual| Ok::<_, String>(Duration::from_secs(settings.number(name)?.unwrap_or(usual)));
         let retries = Retries {
             count: settings.number("retry_max")?.unwrap_or(2),
-            first_pause: seconds("retry_wait_min", 1)?,
-            longest_pause: seconds("retry_wait_max", 30)?,
+            backoff: Backoff::doubling(seconds("retry_wait_min", 1)?, seconds("retry_wait_max", 30)?),
         };
         let optional = |address, method, usual| {
             settings.text(address).map(|_| Target::new(settings, address, method, usual)).transpose()

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use hectare_retry::Backoff;
 use russh::Disconnect;
 use russh::client::{Config, Handle};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -23,7 +24,7 @@ use trust::Guard;
 
 /// A machine that is still booting may take a connection and say nothing.
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(30);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::doubling(Duration::from_millis(250), Duration::from_secs(5));
 const LONGEST_PROXY_ANSWER: usize = 16 << 10;
 
 pub(super) struct Client<'a> {
@@ -35,12 +36,12 @@ pub(super) struct Client<'a> {
 impl<'a> Client<'a> {
     /// Every failure is tried again until the timeout: a new machine gets its keys and users some time after its port.
     pub async fn connect(settings: &'a Settings, stage: &Stage<'_>) -> Result<Client<'a>, Fault> {
-        let (started, mut pause) = (Instant::now(), Duration::from_millis(250));
+        let started = Instant::now();
         let left = || settings.timeout.saturating_sub(started.elapsed());
         let address = settings.target.address();
         (stage.say)(&format!("Connecting to {address} as {} via SSH...", settings.target.user));
         let mut cause = String::from("it did not answer");
-        loop {
+        for pause in BACKOFF.pauses() {
             match timeout(left().min(LONGEST_ATTEMPT), Client::attempt(settings)).await {
                 Ok(Ok(client)) => {
                     (stage.say)("Connected!");
@@ -53,11 +54,11 @@ impl<'a> Client<'a> {
                 _ => {}
             }
             sleep(pause.min(left())).await;
-            pause = LONGEST_PAUSE.min(2 * pause);
             if left().is_zero() {
-                return Err(Fault::new(format!("No connection to {address} within {:?}: {cause}.", settings.timeout)));
+                break;
             }
         }
+        Err(Fault::new(format!("No connection to {address} within {:?}: {cause}.", settings.timeout)))
     }
 
     pub async fn leave(self) {
