@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
 /// One call that a configured provider received.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,11 +61,12 @@ fn write_cli_configuration(mirror: &Path) -> PathBuf {
         .chain([mirror])
         .map(|path| format!("filesystem_mirror {{ path = {path:?} }}\n"))
         .collect();
-    let draft = mirror.join(format!("draft-{}", std::process::id()));
+    // Several tests may write it at once.
+    let draft = NamedTempFile::new_in(mirror).expect("a writable mirror");
     let file = mirror.join("cli.tfrc");
     fs::write(&draft, format!("disable_checkpoint = true\nprovider_installation {{\n{mirrors}}}\n"))
-        .and_then(|()| fs::rename(&draft, &file))
         .expect("a writable mirror");
+    draft.persist(&file).expect("a writable mirror");
     file
 }
 
@@ -84,6 +86,8 @@ impl Cloud {
     /// The ids of the objects that exist, sorted. A second object named `a` beside `a-1` is `a-2`.
     pub fn objects(&self) -> Vec<String> {
         let files = fs::read_dir(self.0.join("objects")).into_iter().flatten().flatten();
+        // An empty file only reserves an id. A provider that is killed at that point has made nothing that can be imported.
+        let files = files.filter(|file| !file.metadata().is_ok_and(|it| it.len() == 0));
         let mut ids: Vec<String> = files.map(|file| file.file_name().to_string_lossy().into_owned()).collect();
         ids.sort();
         ids
