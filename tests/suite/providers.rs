@@ -1,21 +1,14 @@
-//! The provider contract, with the test provider: the recorded cases, and what no recording can show.
+//! The provider contract, with the test provider: what the recordings in `tests/provider-cases` cannot show.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use hectare_tests::fake::{self, Cloud};
-use hectare_tests::{Folder, Ran, binary, eventually, repository, script};
+use hectare_tests::fake::Cloud;
+use hectare_tests::{Folder, Ran, eventually};
 use serde_json::{Value, json};
 
 const PROVIDER: &str = "provider \"fake\" { cloud = \"cloud\" }\n";
-
-#[test]
-fn the_cases_recorded_with_the_test_provider_pass() {
-    let mut conform = script("conform");
-    conform.arg(binary("hectare")).args(["--full", "--cases"]).arg(repository("tests/provider-cases"));
-    assert!(Ran::from(conform.envs(fake::environment()).output().unwrap()).succeeded().contains("faults "));
-}
 
 #[test]
 fn a_wrong_answer_is_blamed_on_the_provider_by_its_path() {
