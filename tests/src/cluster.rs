@@ -13,6 +13,17 @@ pub const ADMIN_TOKEN: &str = "the-token-of-the-first-admin";
 pub const WORKER_TOKEN: &str = "the-token-of-the-first-worker";
 pub const STATE_KEY: &str = "AAECAwQFBgcICQoLDA0ODxAREhMUFRYXGBkaGxwdHh8=";
 
+/// The leases of the tests that wait for one to run out. A process on a busy machine must still be able to keep them, so
+/// all other tests have the defaults, which they never wait for.
+pub const SHORT_LEASES: Leases = Leases { leader: 3, worker: 6 };
+
+/// The coordinator's `--leader-lease` and `--worker-lease`, in seconds.
+#[derive(Clone, Copy)]
+pub struct Leases {
+    pub leader: u64,
+    pub worker: u64,
+}
+
 pub struct Cluster {
     pub workers: Vec<Process>,
     pub coordinator: Option<Process>,
@@ -21,18 +32,38 @@ pub struct Cluster {
     pub address: String,
     pub etcd_url: String,
     pub etcd: Option<Process>,
-    etcd_command: Command,
-
     pub standby: Option<Process>,
+    /// What coordinators are started with from now on, if not with the defaults.
+    pub leases: Option<Leases>,
+    etcd_command: Command,
     folder: TempDir,
 }
 
-/// Killed when dropped.
+/// A process that is killed when this is dropped.
 pub struct Process(pub Child);
+
+impl Leases {
+    pub fn arguments(self) -> [String; 2] {
+        [format!("--leader-lease={}", self.leader), format!("--worker-lease={}", self.worker)]
+    }
+}
 
 impl Cluster {
     pub fn with_workers(count: usize) -> Cluster {
+        Cluster::start(None, count)
+    }
+
+    pub fn with_short_leases(workers: usize) -> Cluster {
+        Cluster::with_leases(SHORT_LEASES, workers)
+    }
+
+    pub fn with_leases(leases: Leases, workers: usize) -> Cluster {
+        Cluster::start(Some(leases), workers)
+    }
+
+    fn start(leases: Option<Leases>, count: usize) -> Cluster {
         let mut cluster = Cluster::only_etcd();
+        cluster.leases = leases;
         cluster.start_coordinator(&mut cluster.coordinator_command());
         (1..=count).for_each(|number| cluster.start_worker(&format!("w{number}"), &[]));
         cluster
@@ -42,7 +73,7 @@ impl Cluster {
         Cluster::only_etcd_with(&[])
     }
 
-    /// With more arguments for etcd.
+    /// Starts etcd with more arguments, and nothing else.
     pub fn only_etcd_with(arguments: &[&str]) -> Cluster {
         let folder = TempDir::new().expect("a temporary folder");
         let [client, peer, address] = free_addresses();
@@ -53,10 +84,21 @@ impl Cluster {
             .arg(folder.path().join("etcd"))
             .args(["--listen-peer-urls", &format!("http://{peer}")]);
         etcd_command.args(["--listen-client-urls", &etcd_url, "--advertise-client-urls", &etcd_url]).args(arguments);
+        // A lone member elects itself after a random part of this time.
+        etcd_command.args(["--heartbeat-interval=20", "--election-timeout=100"]);
         let settings = vec![("HECTARE_COORDINATOR", format!("http://{address}"))];
-        let (workers, coordinator, etcd, standby) = Default::default();
-        let mut cluster =
-            Cluster { workers, coordinator, settings, address, etcd_url, etcd, etcd_command, standby, folder };
+        let mut cluster = Cluster {
+            workers: Vec::new(),
+            coordinator: None,
+            settings,
+            address,
+            etcd_url,
+            etcd: None,
+            standby: None,
+            leases: None,
+            etcd_command,
+            folder,
+        };
         cluster.restart_etcd();
         cluster
     }
@@ -73,7 +115,7 @@ impl Cluster {
         cluster
     }
 
-    /// Kills it if it runs.
+    /// Starts etcd, after killing it if it runs.
     pub fn restart_etcd(&mut self) {
         self.etcd = None;
         let log = self.path("etcd.log");
@@ -81,7 +123,7 @@ impl Cluster {
         eventually("etcd answers", || self.etcdctl(&["endpoint", "health"]).code == Some(0));
     }
 
-    /// Replaces all that it holds.
+    /// Replaces all that etcd holds by a backup.
     pub fn restore_etcd(&mut self, backup: &std::path::Path) {
         self.etcd = None;
         std::fs::remove_dir_all(self.path("etcd")).expect("etcd's folder");
@@ -90,7 +132,7 @@ impl Cluster {
         self.restart_etcd();
     }
 
-    /// The only one. Its lease is revoked too, so that the next need not wait for that to run out.
+    /// Kills the only coordinator. Its lease is revoked too, so that the next need not wait for that to run out.
     pub fn kill_coordinator(&mut self) {
         self.coordinator = None;
         for lease in self.etcdctl(&["lease", "list"]).succeeded().lines().skip(1) {
@@ -111,6 +153,7 @@ impl Cluster {
         let mut command = Command::new(binary("hectare-coordinator"));
         command.args(["--listen", address, "--etcd", &self.etcd_url]).env("HECTARE_STATE_KEY", STATE_KEY);
         command.env("HECTARE_TOKEN", ADMIN_TOKEN).env("HECTARE_WORKER_TOKEN", WORKER_TOKEN);
+        command.args(self.leases.into_iter().flat_map(Leases::arguments));
         command
     }
 
@@ -126,7 +169,7 @@ impl Cluster {
         command
     }
 
-    /// Its provisioners find its name in `WORKER`.
+    /// The worker's provisioners find its name in `WORKER`.
     pub fn start_worker(&mut self, name: &str, arguments: &[&str]) {
         let log = self.path(&format!("{name}.log"));
         self.workers.push(Process::start(self.worker_command(name).args(arguments), log));
@@ -147,7 +190,7 @@ impl Cluster {
         command.output().expect("etcdctl starts").into()
     }
 
-    /// Below the coordinator's prefix.
+    /// The keys in etcd that start with `prefix`, which follows the coordinator's own.
     pub fn keys(&self, prefix: &str) -> Vec<String> {
         let listed = self.etcdctl(&["get", "--prefix", "--keys-only", &format!("/hectare/v1/{prefix}")]).succeeded();
         listed.split_whitespace().map(String::from).collect()

@@ -111,8 +111,10 @@ fn life(folder: &Folder) -> Counts {
 
 fn instructions(folder: &Folder, arguments: &[&str]) -> f64 {
     let mut valgrind = Command::new("valgrind");
-    valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=counts"]).arg(&*STRIPPED);
-    valgrind.args(arguments).current_dir(folder.path()).envs(fake::environment());
+    valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=counts"]);
+    // Most code runs only a few times, so valgrind would lose more by optimising it than it gains.
+    valgrind.args(["--vex-iropt-level=0", "--vex-guest-chase=no"]);
+    valgrind.arg(&*STRIPPED).args(arguments).current_dir(folder.path()).envs(fake::environment());
     Ran::from(valgrind.output().expect("valgrind starts")).succeeded();
     folder.read("counts").rsplit("summary:").next().and_then(|total| total.trim().parse().ok()).expect("a total")
 }

@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn a_backup_restored_into_a_new_etcd_gives_an_empty_plan() {
-    let old = Cluster::with_workers(1);
+    let old = Cluster::with_short_leases(1);
     let main = "resource \"random_id\" \"a\" {\ncount = 50\nbyte_length = 8\n}";
     let before = old.folder("estate", main);
     before.apply();

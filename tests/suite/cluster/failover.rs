@@ -3,9 +3,9 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use hectare_tests::cluster::{Cluster, Process};
-use hectare_tests::eventually;
+use hectare_tests::cluster::{Cluster, Leases, Process, SHORT_LEASES};
 use hectare_tests::fake::Cloud;
+use hectare_tests::{Ran, eventually};
 
 use super::placement::things;
 use super::{await_gate, gate, open_gate};
@@ -59,7 +59,7 @@ fn a_detached_apply_with_a_forwarded_environment_stops_cleanly_with_its_coordina
 
 #[test]
 fn a_receipt_on_disk_settles_a_doubt_after_worker_and_coordinator_have_died() {
-    let mut cluster = Cluster::with_workers(1);
+    let mut cluster = Cluster::with_short_leases(1);
     let cloud = Cloud(cluster.path("cloud"));
     let folder = cluster.folder("late", &things(&cloud, "t", 1));
     cloud.hold();
@@ -84,10 +84,15 @@ fn a_receipt_on_disk_settles_a_doubt_after_worker_and_coordinator_have_died() {
 
 #[test]
 fn provisioners_and_their_files_outlast_two_leaders() {
-    let mut cluster = Cluster::with_workers(2);
+    let mut cluster = Cluster::with_workers(0);
+    cluster.start_worker("spare", &["--pool", "unused"]);
+    let spare_record = cluster.keys("workers/").pop().expect("a worker is on record before it joins");
+    cluster.start_worker("w1", &[]);
+    cluster.start_worker("w2", &[]);
     let step = |command: &str| format!("provisioner \"local-exec\" {{ command = \"{command}\" }}\n");
     let wait = |mark: &str| {
-        let (reached, open) = (cluster.path(mark), cluster.path(&format!("{mark}-open")));
+        let reached = cluster.path(mark);
+        let open = cluster.path(&format!("{mark}-open"));
         format!("touch {0}; while [ -e {0} -a ! -e {1} ]; do sleep 0.05; done", reached.display(), open.display())
     };
     let steps = [
@@ -107,8 +112,12 @@ fn provisioners_and_their_files_outlast_two_leaders() {
     eventually("the second ends", || cluster.path("done").exists());
     cluster.restart_coordinator();
     eventually("the third starts", || cluster.path("third").exists());
-    // The leader now strikes off the workers that have nothing to show. The next would take those for silent, and taint.
-    std::thread::sleep(std::time::Duration::from_secs(2));
+    // The next leader would wait in vain for an incarnation that has ended, and then taint the object. This one takes
+    // all that have nothing to show off the record at once, and the spare worker's is always among them.
+    eventually("the spare worker is off the record", || !cluster.keys("workers/").contains(&spare_record));
+    eventually("all workers join again", || {
+        ["spare", "w1", "w2"].iter().all(|it| cluster.log(it).matches("joined the coordinator").count() >= 2)
+    });
     cluster.restart_coordinator();
     std::fs::write(cluster.path("third-open"), "").unwrap();
 
@@ -238,4 +247,32 @@ fn a_leader_that_is_told_to_stop_hands_its_apply_to_the_standby() {
     cloud.release();
     assert_eq!(submitter.exit_code(), Some(0), "{}", cluster.log("submitter"));
     assert_eq!((cloud.objects().len(), folder.addresses().len()), (25, 25));
+}
+
+#[test]
+fn a_leader_with_short_leases_waits_out_the_long_one_that_its_predecessor_gave() {
+    let mut cluster = Cluster::only_etcd();
+    cluster.leases = Some(Leases { leader: 10, worker: 600 });
+    cluster.restart_coordinator();
+    cluster.start_worker("w1", &[]);
+    let on_record = cluster.keys("workers/");
+    cluster.kill_coordinator();
+    cluster.workers.clear();
+
+    cluster.leases = Some(Leases { worker: SHORT_LEASES.leader + 1, ..SHORT_LEASES });
+    cluster.restart_coordinator();
+    // The lease of a worker that falls silent under this leader serves as the clock.
+    cluster.start_worker("w2", &[]);
+    cluster.workers[0].signal("STOP");
+    eventually("the later worker is given up", || cluster.log("coordinator").contains("worker is gone"));
+    eventually("only the earlier worker is on record", || cluster.keys("workers/") == on_record);
+}
+
+#[test]
+fn a_workers_lease_must_outlast_the_leaders() {
+    let mut cluster = Cluster::only_etcd();
+    cluster.leases = Some(Leases { leader: SHORT_LEASES.worker, ..SHORT_LEASES });
+    let refused = Ran::from(cluster.coordinator_command().output().unwrap());
+    assert_eq!(refused.code, Some(1));
+    assert!(refused.stderr.contains("--worker-lease (6) must be longer than --leader-lease (6)"), "{}", refused.stderr);
 }

@@ -1,6 +1,6 @@
 //! Workers that leave, pause or die during an apply.
 
-use hectare_tests::cluster::Cluster;
+use hectare_tests::cluster::{Cluster, Leases, SHORT_LEASES};
 use hectare_tests::eventually;
 use hectare_tests::fake::Cloud;
 
@@ -30,7 +30,7 @@ fn a_drained_worker_finishes_its_task_and_another_takes_the_rest() {
 
 #[test]
 fn a_worker_that_comes_back_in_time_delivers_its_result() {
-    let cluster = Cluster::with_workers(1);
+    let cluster = Cluster::with_short_leases(1);
     let folder = cluster.folder("paused", &(gate(&cluster) + AFTER));
     let id = folder.detach(&["apply", "-auto-approve"]);
     await_gate(&cluster);
@@ -45,7 +45,7 @@ fn a_worker_that_comes_back_in_time_delivers_its_result() {
 
 #[test]
 fn a_killed_worker_leaves_its_object_tainted_and_its_provisioner_unrepeated() {
-    let mut cluster = Cluster::with_workers(2);
+    let mut cluster = Cluster::with_short_leases(2);
     let folder = cluster.folder("bereaved", &(gate(&cluster) + AFTER));
     let id = folder.detach(&["apply", "-auto-approve"]);
     let home = await_gate(&cluster);
@@ -57,7 +57,8 @@ fn a_killed_worker_leaves_its_object_tainted_and_its_provisioner_unrepeated() {
 
 #[test]
 fn the_reads_of_a_silent_worker_move_before_its_lease_is_over() {
-    let cluster = Cluster::with_workers(2);
+    // The read must be made again between two fifths of the lease and four thirds of it, also on a busy machine.
+    let cluster = Cluster::with_leases(Leases { worker: 12, ..SHORT_LEASES }, 2);
     let cloud = Cloud(cluster.path("cloud"));
     let main = things(&cloud, "t", 0).replace("read_ms  = 50", "read_ms = 1500") + "\ndata \"fake_echo\" \"slow\" {}";
     let folder = cluster.folder("moved", &main);

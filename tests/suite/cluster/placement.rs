@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use hectare_tests::cluster::Cluster;
+use hectare_tests::eventually;
 use hectare_tests::fake::{Cloud, lives, peak};
 
 #[test]
@@ -77,16 +78,21 @@ fn a_workers_memory_bounds_its_providers() {
 
 #[test]
 fn configurations_go_where_there_is_memory_and_no_other_run() {
-    let mut cluster = Cluster::with_workers(0);
+    let mut cluster = Cluster::only_etcd();
+    cluster.start_coordinator(cluster.coordinator_command().env("HECTARE_LOG", "info,hectare_coordinator=trace"));
     cluster.start_worker("busy", &["--memory", "16G", "--slots", "64"]);
-    let (held, cloud) = (Cloud(cluster.path("held")), Cloud(cluster.path("cloud")));
+    let held = Cloud(cluster.path("held"));
+    let cloud = Cloud(cluster.path("cloud"));
     let other = cluster.folder("other", &things(&held, "t", 60));
     held.hold();
     other.detach(&["apply", "-auto-approve", "-parallelism=60"]);
-    hectare_tests::eventually("the first worker is busy", || held.objects().len() == 60);
+    eventually("the first worker is busy", || held.objects().len() == 60);
     cluster.start_worker("small", &["--memory", "128M", "--slots", "64"]);
     cluster.start_worker("free", &["--memory", "16G", "--slots", "64"]);
-    std::thread::sleep(2 * hectare_link::Timing::default().heartbeat());
+    for (worker, tasks) in [("busy", 60), ("small", 0), ("free", 0)] {
+        let heard = format!("load heard worker={worker:?} tasks={tasks}");
+        eventually(&heard, || cluster.log("coordinator").contains(&heard));
+    }
     cluster.folder("balanced", &accounts(&cloud, 4)).apply();
     let parents: Vec<_> = cloud.calls_to("create").iter().map(|call| call.parent).collect();
     assert_eq!(parents, [cluster.workers[2].0.id(); 4]);
@@ -133,12 +139,12 @@ fn a_workers_slots_bound_all_runs_together() {
 
 #[test]
 fn a_create_on_a_killed_worker_is_in_doubt_and_is_not_sent_again() {
-    let mut cluster = Cluster::with_workers(1);
+    let mut cluster = Cluster::with_short_leases(1);
     let cloud = Cloud(cluster.path("cloud"));
     let folder = cluster.folder("doubtful", &things(&cloud, "t", 1));
     cloud.hold();
     let id = folder.detach(&["apply", "-auto-approve"]);
-    hectare_tests::eventually("the object is made", || cloud.objects().len() == 1);
+    eventually("the object is made", || cloud.objects().len() == 1);
     cluster.workers.clear();
     cloud.release();
     cluster.start_worker("w2", &[]);

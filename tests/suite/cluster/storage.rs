@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use hectare_tests::cluster::{Cluster, Process};
+use hectare_tests::cluster::{Cluster, Process, SHORT_LEASES};
 use hectare_tests::fake::Cloud;
 use hectare_tests::network::{in_private_network, run};
 use hectare_tests::{Folder, Ran, eventually};
@@ -31,7 +31,7 @@ fn fill(cluster: &Cluster) {
     eventually("etcd is full", || cluster.etcdctl(&["put", "filler", &filler]).stderr.contains("space exceeded"));
 }
 
-/// As docs/recovery.md says.
+/// Frees space in etcd by the steps of docs/recovery.md.
 fn make_room(cluster: &Cluster) {
     let status: serde_json::Value =
         serde_json::from_str(&cluster.etcdctl(&["endpoint", "status", "-w", "json"]).stdout).unwrap();
@@ -40,7 +40,8 @@ fn make_room(cluster: &Cluster) {
     cluster.etcdctl(&["alarm", "disarm"]).succeeded();
 }
 
-/// Lets ten held creates end.
+/// Lets ten held creates end, and watches for an eleventh. No event marks that nothing happens, so it watches for a
+/// second; a slow machine can make it miss a fault, but never fail.
 pub fn assert_nothing_new_starts(cloud: &Cloud) {
     cloud.release();
     eventually("the creates end", || cloud.calls_to("create").iter().all(|call| call.end.is_some()));
@@ -67,7 +68,6 @@ fn an_apply_that_gives_up_on_a_full_etcd_leaves_its_results_with_the_workers() {
     fill(&cluster);
     cloud.release();
     // The apply tries for a minute to write its journal, and for another to write its state.
-    std::thread::sleep(std::time::Duration::from_secs(60));
     eventually("the submitter is told", || cluster.log("submitter").contains("workers keep"));
     make_room(&cluster);
     assert_eq!(submitter.exit_code(), Some(1), "{}", cluster.log("submitter"));
@@ -81,6 +81,7 @@ fn an_apply_that_gives_up_on_a_full_etcd_leaves_its_results_with_the_workers() {
 #[test]
 fn an_apply_outlasts_an_etcd_that_is_gone_for_longer_than_the_lease() {
     let mut cluster = Cluster::only_etcd();
+    cluster.leases = Some(SHORT_LEASES);
     let (folder, cloud, mut submitter) = held_apply(&mut cluster);
     cluster.etcd = None;
     assert_nothing_new_starts(&cloud);

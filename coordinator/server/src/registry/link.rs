@@ -129,6 +129,7 @@ impl StreamHandler<Result<Frame, Status>> for Link {
             self.registry.update(self.id, |member| {
                 member.load = WorkerLoad { tasks: tasks as usize, memory_used, memory_limit }
             });
+            tracing::trace!(worker = self.name, tasks, "load heard");
         }
         let Some((run, body)) = self.link_end.accept(frame) else { return };
         if let Err(error) = self.hear(&run, body, context) {

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
 
-use hectare_tests::cluster::{ADMIN_TOKEN, Process, STATE_KEY, WORKER_TOKEN};
+use hectare_tests::cluster::{ADMIN_TOKEN, Process, SHORT_LEASES, STATE_KEY, WORKER_TOKEN};
 use hectare_tests::network::{HUB, Host, Network};
 use hectare_tests::{Ran, binary, eventually, fake};
 use rand::Rng;
@@ -25,7 +25,7 @@ pub enum Fault {
     KillEtcdMember,
     CutLeaderFromEtcd,
     KillWorker,
-    /// Past its lease.
+    /// The pause lasts past the leader's lease.
     PauseLeader,
     CutOffWorker,
     KillProviders,
@@ -89,7 +89,7 @@ impl Machines {
         self.urls(&COORDINATORS, 7420)
     }
 
-    /// Below the coordinators' prefix. None if etcd does not answer.
+    /// The keys that start with `prefix`, which follows the coordinators' own. None if etcd does not answer.
     pub fn keys(&self, prefix: &str) -> Option<Vec<String>> {
         let mut command = Command::new("etcdctl");
         command.args(["--endpoints", &self.urls(&ETCD, 2379), "get", "--prefix", "--keys-only"]);
@@ -99,9 +99,10 @@ impl Machines {
 
     /// When it returns, every process runs and the network is whole again.
     pub fn suffer(&mut self, fault: Fault, chance: &mut StdRng) {
-        let (member, worker) = (ETCD[chance.gen_range(0..3)], WORKERS[chance.gen_range(0..3)]);
-        // From within a worker's lease to past its grace.
-        let a_while = Duration::from_secs(chance.gen_range(3..30));
+        let member = ETCD[chance.gen_range(0..3)];
+        let worker = WORKERS[chance.gen_range(0..3)];
+        // A fault may end within a worker's lease, or last past its grace.
+        let a_while = Duration::from_secs(SHORT_LEASES.worker).mul_f64(chance.gen_range(0.2..2.0));
         match fault {
             Fault::KillLeader => self.kill(&[self.leader()], Duration::from_secs(1)),
             Fault::KillWorker => self.kill(&[worker], Duration::ZERO),
@@ -183,10 +184,12 @@ impl Machines {
     }
 
     fn command(&self, at: usize) -> Command {
-        let (name, own) = (NAMES[at], self.folder.path().join(NAMES[at]));
+        let name = NAMES[at];
+        let own = self.folder.path().join(name);
         let mut command;
         if ETCD.contains(&at) {
-            let (client, peer) = (self.urls(&[at], 2379), self.urls(&[at], 2380));
+            let client = self.urls(&[at], 2379);
+            let peer = self.urls(&[at], 2380);
             let members = ETCD.map(|at| format!("{}={}", NAMES[at], self.urls(&[at], 2380))).join(",");
             command = Command::new("etcd");
             command.args(["--name", name, "--initial-cluster", &members, "--data-dir"]).arg(own);
@@ -195,6 +198,7 @@ impl Machines {
         } else if COORDINATORS.contains(&at) {
             command = Command::new(binary("hectare-coordinator"));
             command.args(["--listen", &format!("{}:7420", self.nodes[at].host.address), "--allow-plaintext"]);
+            command.args(SHORT_LEASES.arguments());
             command.args(["--etcd", &self.urls(&ETCD, 2379), "--upkeep", "20"]).env("HECTARE_STATE_KEY", STATE_KEY);
             command.env("HECTARE_TOKEN", ADMIN_TOKEN).env("HECTARE_WORKER_TOKEN", WORKER_TOKEN);
         } else {
