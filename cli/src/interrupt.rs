@@ -1,4 +1,4 @@
-//! Ctrl-C and SIGTERM. Until a command first asks about them they end the process at once, as nothing is at stake yet.
+//! Ctrl-C, SIGTERM and SIGHUP. Until a command first asks about them they end the process at once, as nothing is at stake yet.
 
 use std::cell::LazyCell;
 use std::io;
@@ -6,6 +6,9 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use tokio::sync::watch;
+
+/// This one ends the process. The journal keeps what was done, so a user who insists can always leave.
+pub const LAST_SIGNAL: u32 = 3;
 
 /// How many signals have come.
 pub type SignalCount = watch::Sender<u32>;

@@ -44,7 +44,7 @@ use hectare_telemetry::{finish_tracing, start_tracing};
 use crate::args::Invocation;
 use crate::context::Context;
 use crate::failure::{Result, failed, sentence};
-pub use crate::interrupt::SignalCount;
+pub use crate::interrupt::{LAST_SIGNAL, SignalCount};
 use crate::process::{Environment, STACK_BYTES, Streams};
 pub use crate::process::{Mode, Process, Sink};
 use crate::ui::Ui;

@@ -1,16 +1,16 @@
 //! The `hectare` program. What belongs to a whole process is here: the allocator and the signal handlers.
 
 use std::process::{self, ExitCode};
+use std::time::Duration;
 use std::{env, io, thread};
 
-use hectare::{Mode, Process, SignalCount};
-use tokio::signal::unix::{SignalKind, signal};
+use hectare::{LAST_SIGNAL, Mode, Process, SignalCount};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// The journal keeps what was done, so a user who insists can always leave.
-const SIGNALS_BEFORE_EXIT: u32 = 3;
+/// After the last signal a command has this long to tell its cluster. One that has nothing to tell leaves at once.
+const LAST_WORDS: Duration = Duration::from_secs(2);
 
 fn main() -> ExitCode {
     ExitCode::from(hectare::run(Process {
@@ -20,21 +20,18 @@ fn main() -> ExitCode {
     }))
 }
 
-/// Counts Ctrl-C and SIGTERM on a thread of its own, since the command may keep its thread busy for long.
+/// Counts signals on a thread of its own, since the command may keep its thread busy for long.
 fn catch_signals(received: SignalCount) -> io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
     let inside = runtime.enter();
-    let mut interrupts = signal(SignalKind::interrupt())?;
-    let mut terminations = signal(SignalKind::terminate())?;
+    let mut signals = hectare_telemetry::termination_signals()?;
     drop(inside);
     let count = async move {
-        for count in 1..=SIGNALS_BEFORE_EXIT {
-            tokio::select! {
-                _ = interrupts.recv() => {}
-                _ = terminations.recv() => {}
-            }
+        for count in 1..=LAST_SIGNAL {
+            signals.recv().await;
             received.send_replace(count);
         }
+        thread::sleep(LAST_WORDS);
         process::exit(1)
     };
     thread::Builder::new().name("signals".into()).spawn(move || runtime.block_on(count)).map(drop)

@@ -2,15 +2,18 @@
 
 mod backends;
 mod cluster;
+mod code_map;
 mod commands;
 mod conformance;
 mod deferral;
+mod doubts;
 mod examples;
 mod interruption;
 mod linear;
 mod mistakes;
 mod observing;
 mod ordering;
+mod outcomes;
 mod panics;
 mod provider_memory;
 mod providers;

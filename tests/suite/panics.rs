@@ -57,7 +57,12 @@ fn apply_until_it_panics(events: fn(Vec<Event>)) -> State {
         let (plan, diagnostics) = run.plan(config.clone(), inputs, State::default()).await;
         assert!(!plan.errored, "{diagnostics}");
         let applied = run.apply(config, Arc::new(plan), Variables::new(), State::default(), store.clone()).await;
-        assert!(applied.saved && applied.diagnostics.to_string().contains("Internal error"), "{}", applied.diagnostics);
+        assert!(
+            applied.saved == hectare_run::Saved::InSnapshot
+                && applied.diagnostics.to_string().contains("Internal error"),
+            "{}",
+            applied.diagnostics
+        );
         store.read().await.unwrap().unwrap()
     })
 }

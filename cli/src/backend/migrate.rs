@@ -7,7 +7,7 @@ use super::choice::{Choice, in_force, record_first_use};
 use super::lock::locked;
 use super::place::{Place, is_same_file};
 use crate::context::Context;
-use crate::failure::Result;
+use crate::failure::{Result, failed};
 use crate::flags;
 use crate::project::Project;
 
@@ -66,7 +66,7 @@ async fn copy_state(
     (destination, to): (&dyn Store, &str),
 ) -> Result {
     let copy = async |state: Option<State>| {
-        let Some(state) = state.filter(holds_anything) else { return Ok(()) };
+        let Some(mut state) = state.filter(holds_anything) else { return Ok(()) };
         let write = async |present: Option<State>| {
             // An earlier move left this copy behind.
             if present.as_ref().is_some_and(|present| is_later(present, &state)) {
@@ -79,6 +79,8 @@ async fn copy_state(
             if context.args.is_on(flags::FORCE_COPY)
                 || context.ui.confirm(question, &explanation, flags::FORCE_COPY).await?
             {
+                let carried = hectare_edit::carry_doubts(&present.unwrap_or_default(), &mut state);
+                carried.map_err(|clash| failed("Cannot copy the state", clash.to_string()))?;
                 commit(destination, state).await?;
                 context.ui.say(&format!("Copied {from} to {to}."))?;
             }

@@ -4,6 +4,7 @@
 //! has seen of the log's current edition, so a new connection goes on from there. A coordinator that takes a run over
 //! lacks its secrets, so the follower sends them again first.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,21 +13,24 @@ use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Event, Plan};
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{
-    Entry, Finished, FollowRequest, Resupplying, RunRef, Secrets, Status, Update, diagnostics_from_wire,
+    Cancellation, Entry, Finished, FollowRequest, Resupplying, RunRef, Secrets, Status, Update, diagnostics_from_wire,
 };
 use hectare_proto::planfile;
-use hectare_run::Applied;
+use hectare_run::{Applied, Saved};
 use tonic::{Code, Streaming};
 
 use super::client::{Client, RECONNECT_TIMEOUT, cluster_failed};
 use super::files::Files;
 use crate::failure::Result;
+use crate::interrupt::LAST_SIGNAL;
 use crate::ui::{EventSink, Ui};
 
 pub struct Follower<'a> {
     ui: &'a Ui,
     client: Client,
     request: FollowRequest,
+    /// A random name, which tells this process's cancellations from those of others.
+    caller: String,
     stream: Option<Streaming<Update>>,
     events: EventSink,
     files: Option<Files>,
@@ -44,6 +48,7 @@ impl<'a> Follower<'a> {
             ui,
             client,
             request,
+            caller: format!("{:x}", RandomState::new().hash_one(())),
             stream: None,
             events: ui.events(),
             files: None,
@@ -73,17 +78,24 @@ impl<'a> Follower<'a> {
     /// What to do at each signal.
     pub fn canceller(&self) -> impl FnMut(u32) + use<> {
         let client = self.client.clone();
-        let run = self.reference();
+        let run = self.request.id.clone();
+        let caller = self.caller.clone();
         let mut notices = self.ui.events();
         move |signals| {
             let notice = match signals {
                 1 => {
                     "\nInterrupted. Waiting for what is running, to save it. Interrupt again to ask providers to stop."
                 }
-                _ => "\nAsking providers to stop. Interrupt again to leave at once; the cluster saves what is done.",
+                LAST_SIGNAL.. => "\nLeaving. The cluster kills the providers, and saves what is done.",
+                _ => "\nAsking providers to stop. Interrupt again to kill them and leave at once.",
             };
             notices(vec![Event::Notice(notice.into())]);
-            tokio::spawn(cancel(client.clone(), run.clone()));
+            let cancelled = cancel(client.clone(), cancellation(&run, &caller, signals));
+            tokio::spawn(async move {
+                if cancelled.await && signals >= LAST_SIGNAL {
+                    std::process::exit(1);
+                }
+            });
         }
     }
 
@@ -116,7 +128,7 @@ impl<'a> Follower<'a> {
         let Some(state) = finished.state else { return Err(diagnostics.into()) };
         let state = Arc::new(state.unpack().map_err(cluster_failed)?);
         let tally = finished.tally.unwrap_or_default().into();
-        Ok(Applied { state, saved: !finished.unsaved, tally, diagnostics })
+        Ok(Applied { state, saved: if finished.unsaved { Saved::Not } else { Saved::InSnapshot }, tally, diagnostics })
     }
 
     /// Approves the plan. It is no error if the run is over already, since its log says why.
@@ -153,10 +165,10 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// Cancels the run, and says whether that has reached it. After a signal it has been cancelled already, and a
-    /// second time would stop its providers.
+    /// Cancels the run as a first signal does, and says whether that has reached it.
     pub async fn cancel(&self) -> bool {
-        self.ui.signals.have_come() || cancel(self.client.clone(), self.reference()).await
+        self.ui.signals.have_come()
+            || cancel(self.client.clone(), cancellation(&self.request.id, &self.caller, 1)).await
     }
 
     /// The next update that is not events, which it shows on the way. None at the end of the log.
@@ -237,7 +249,12 @@ impl<'a> Follower<'a> {
     }
 }
 
-async fn cancel(mut client: Client, run: RunRef) -> bool {
+/// Each signal so far has a name, so that it counts once however often the call is repeated.
+fn cancellation(run: &str, caller: &str, signals: u32) -> Cancellation {
+    Cancellation { id: run.into(), requests: (1..=signals).map(|signal| format!("{caller}-{signal}")).collect() }
+}
+
+async fn cancel(mut client: Client, run: Cancellation) -> bool {
     let call = |connection: Connection| {
         let run = run.clone();
         async move { connection.coordinator().cancel(run).await }

@@ -1,7 +1,7 @@
 //! `apply`, `destroy` and `refresh`.
 
 use std::cell::RefCell;
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use hectare_config::Purpose;
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{DeferralReason, Plan, PlanMode, PlanOptions, State, Tally, statefile};
-use hectare_run::Applied;
+use hectare_run::{Applied, Saved};
 
 use super::{plan, report};
 use crate::context::Context;
@@ -172,7 +172,9 @@ impl Reviewer for Approver<'_> {
 /// No round can settle a doubt, nor what waits for one.
 fn waiting_for_a_round(plan: &Plan) -> Vec<String> {
     let reasons = || plan.deferred.iter().map(|deferred| deferred.reason);
-    if reasons().all(|reason| matches!(reason, DeferralReason::InDoubt | DeferralReason::DeferredPrereq)) {
+    if reasons().all(|reason| {
+        matches!(reason, DeferralReason::InDoubt | DeferralReason::BeingCreated | DeferralReason::DeferredPrereq)
+    }) {
         return Vec::new();
     }
     plan.deferred.iter().map(|deferred| deferred.change.addr.to_string()).collect()
@@ -187,28 +189,41 @@ fn no_progress(left: &[String]) -> Failure {
 /// Reports an apply's problems. A state that the store did not take is kept elsewhere first.
 fn settle(applied: Applied, ui: &Ui) -> Result<(Arc<State>, Tally)> {
     let Applied { state, saved, tally, mut diagnostics } = applied;
-    if !saved {
-        diagnostics.push(rescue(&state, ui));
+    if matches!(saved, Saved::Not | Saved::InLocalJournal) {
+        diagnostics.push(rescue(&state, saved, ui));
     }
     ui.check(diagnostics).map(|()| (state, tally))
 }
 
-fn rescue(state: &State, ui: &Ui) -> Diagnostic {
+/// The state holds secrets, so it goes to the terminal only if it would otherwise be lost.
+fn rescue(state: &State, saved: Saved, ui: &Ui) -> Diagnostic {
     let names = (0..).map(|n| if n == 0 { "errored.tfstate".into() } else { format!("errored.{n}.tfstate") });
     let name: String = names.into_iter().find(|name| !std::path::Path::new(name).exists()).unwrap_or_default();
     // One serial on, so that `state push` takes it.
     let mut next = state.clone();
     next.revision.serial += 1;
-    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&name);
-    let detail = match file.and_then(|file| statefile::write(&next, &file).and_then(|()| file.sync_all())) {
-        Ok(()) => format!("It was written to {name}."),
-        Err(error) => {
-            let _ = statefile::write(&next, ui.stderr.lock());
-            format!("Writing {name} failed too ({error}), so it was printed on stderr. Save it as that file.")
-        }
+    let write = |file: File| {
+        let written = statefile::write(&next, &file).and_then(|()| file.sync_all());
+        // A file that is cut off must not pass for the state.
+        written.inspect_err(|_| drop(std::fs::remove_file(&name)))
     };
-    Diagnostic::error("The new state could not be stored", detail)
-        .hint(format!("before anything else, run `hectare state push {name}`"))
+    let written = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&name).and_then(write);
+    let push = format!("`hectare state push {name}`");
+    let summary = "The new state could not be stored";
+    match (written, saved) {
+        (Ok(()), Saved::Not) => Diagnostic::error(summary, format!("It was written to {name}."))
+            .hint(format!("before anything else, run {push}")),
+        (Ok(()), _) => Diagnostic::error(summary, format!("It was written to {name} too."))
+            .hint(format!("if this working directory will be thrown away, keep that file for {push}")),
+        (Err(error), Saved::Not) => {
+            let _ = statefile::write(&next, ui.stderr.lock());
+            let detail =
+                format!("Writing {name} failed too ({error}), so it was printed on stderr. Save it as that file.");
+            Diagnostic::error(summary, detail).hint(format!("before anything else, run {push}"))
+        }
+        (Err(error), _) => Diagnostic::error(summary, format!("Writing {name} failed too ({error})."))
+            .hint("keep this working directory, since its journal has the results"),
+    }
 }
 
 fn conclude(plan: &Plan, state: &State, tally: Tally, ui: &Ui) -> Result {

@@ -44,8 +44,10 @@ pub async fn restore(context: Context<'_>) -> Result {
         if asks && !ui.confirm("Do you want to restore this snapshot?", explanation, flags::AUTO_APPROVE).await? {
             return Err(failed("The restore was declined", "Nothing was changed."));
         }
-        let State { revision, doubts, .. } = present;
-        let new = commit(&*store, State { revision, doubts, ..earlier }).await?.revision.serial;
+        let mut restored = earlier;
+        hectare_edit::carry_doubts(&present, &mut restored)
+            .map_err(|clash| failed("Cannot restore", clash.to_string()))?;
+        let new = commit(&*store, State { revision: present.revision, ..restored }).await?.revision.serial;
         ui.say(&format!("Restored the snapshot {serial} as {new}."))
     };
     locked(context, &*store, "state-restore", write).await

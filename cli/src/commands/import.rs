@@ -28,7 +28,8 @@ pub async fn recover(context: Context<'_>) -> Result {
     match (addr, args.value(flags::IMPORT), args.is_on(flags::ABSENT)) {
         (None, None, false) => list(context, &store.read().await?.unwrap_or_default()),
         (Some(addr), Some(id), _) => {
-            without_doubt(store.read().await?, &addr)?;
+            let state = store.read().await?.filter(|state| !state.being_created.contains(&addr));
+            without_doubt(state, &addr)?;
             import_object(context, addr, id).await
         }
         (Some(addr), None, true) => {
@@ -63,14 +64,15 @@ fn list(context: Context, state: &State) -> Result {
             let fields = [("address", address), ("provider", provider), ("sent", intent.sent.clone())];
             Plain(Value::object(fields.map(|(name, value)| (name.into(), value))))
         };
-        return context.ui.print_indented_json(&state.doubts.iter().map(entry).collect::<Vec<_>>());
+        return context.ui.print_indented_json(&state.lasting_doubts().map(entry).collect::<Vec<_>>());
     }
-    if state.doubts.is_empty() {
+    let count = state.lasting_doubts().count();
+    if count == 0 {
         return context.ui.say("No object is in doubt.");
     }
     let mut text =
-        format!("{} in doubt: a create was sent and never answered.\n", counted(state.doubts.len(), "object"));
-    for (addr, intent) in &state.doubts {
+        format!("{} in doubt: a create may have been sent, and was never answered.\n", counted(count, "object"));
+    for (addr, intent) in state.lasting_doubts() {
         let given = intent.sent.as_entries().into_iter().flatten().filter(|(_, value)| !value.is_null());
         let given = Value::object(given.map(|(name, value)| (name.clone(), value.clone())));
         put!(text, "\n{addr} was sent {}\n", render::value::expression(&given));

@@ -1,8 +1,8 @@
 //! `plan`, and the options and the display that `apply` shares with it.
 
-use std::fs::{self, OpenOptions};
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::str::FromStr;
 
 use hectare_config::Purpose;
@@ -43,7 +43,9 @@ pub async fn plan(context: Context<'_>) -> Result<u8> {
     if ui.format == Format::Text && !ui.is_automated && plan.has_changes() {
         ui.print(&(render::plan::rule(ui.colour) + &next_step(args)))?;
     }
-    let code = if args.is_on(flags::DETAILED_EXITCODE) && plan.has_changes() { 2 } else { 0 };
+    // No apply gets past a doubt, so a check for drift must not take it for "no changes".
+    let has_work = plan.has_changes() || !plan.prior.doubts.is_empty();
+    let code = if args.is_on(flags::DETAILED_EXITCODE) && has_work { 2 } else { 0 };
     context.discard((plan, project));
     Ok(code)
 }
@@ -143,9 +145,20 @@ fn keep(plan: &Plan, args: &Args) -> Result {
         write_generated(path, &generated.collect::<Vec<_>>())?;
     }
     let Some(path) = args.value(flags::OUT) else { return Ok(()) };
-    // A plan holds sensitive values in the clear.
-    let file = || OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path);
-    planfile::write(plan).and_then(|bytes| file()?.write_all(&bytes)).map_err(|error| cannot("write", path, error))
+    planfile::write(plan)
+        .and_then(|bytes| open_privately(path)?.write_all(&bytes))
+        .map_err(|error| cannot("write", path, error))
+}
+
+/// A plan holds sensitive values in the clear, so only its owner may read it, also if it replaces a file.
+fn open_privately(path: &str) -> io::Result<File> {
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    let metadata = file.metadata()?;
+    // A device, such as /dev/null, keeps its mode.
+    if metadata.is_file() && metadata.permissions().mode() & 0o077 != 0 {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+    }
+    Ok(file)
 }
 
 fn next_step(args: &Args) -> String {

@@ -89,8 +89,9 @@ pub async fn approve(context: Context<'_>) -> Result {
 }
 
 pub async fn cancel(context: Context<'_>) -> Result {
-    Client::connect(context).await?.connection.coordinator().cancel(run_of(context)).await?;
-    context.ui.say("Cancelled. What is running will finish and be saved; cancel again to ask providers to stop.")
+    let cancellation = wire::Cancellation { id: run_of(context).id, requests: Vec::new() };
+    Client::connect(context).await?.connection.coordinator().cancel(cancellation).await?;
+    context.ui.say("Cancelled. What is running will finish and be saved; cancel again to ask providers to stop, and a third time to kill them.")
 }
 
 fn query(args: &Args) -> Result<RunQuery> {

@@ -29,7 +29,7 @@ pub async fn show(context: Context<'_>) -> Result {
         Ok(plan) => show_plan(context, plan),
         Err(PlanFileError::NotAPlan) => {
             let state = statefile::read(&bytes).map_err(|error| cannot("read as a plan or a state", path, error))?;
-            show_state(context, Some(state)).await
+            show_state(context, Some(super::state::with_journal(state, path).await?)).await
         }
         Err(error) => Err(cannot("use the plan", path, error)),
     }

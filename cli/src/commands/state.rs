@@ -3,7 +3,7 @@
 use hectare_edit::{self as edit, MoveError, Moves};
 use hectare_lang::Diagnostic;
 use hectare_model::{Address, Attributes, InstanceAddr, Provider, State, statefile};
-use hectare_store::{Marker, Store, commit};
+use hectare_store::{LocalStore, Marker, Store, commit};
 
 use super::history;
 use super::plan::{address, managed_instance};
@@ -12,7 +12,7 @@ use crate::context::Context;
 use crate::dispatch;
 use crate::failure::{Failure, Result, cannot, failed, read_file};
 use crate::flags;
-use crate::render::put;
+use crate::render::{counted, put};
 
 pub async fn list(context: Context<'_>) -> Result {
     let Context { args, ui, .. } = context;
@@ -33,11 +33,18 @@ pub async fn pull(context: Context<'_>) -> Result {
         None => dispatch::store(context).await?.read().await?,
     };
     state.iter_mut().for_each(|state| drop(Marker::take(state)));
+    if let Some(count @ 1..) = state.as_ref().map(|state| state.doubts.len()) {
+        context.ui.remark(&format!(
+            "This state names {} in doubt or being created. hectare reads that from the file; Terraform and OpenTofu \
+             do not, and would create them again.",
+            counted(count, "object")
+        ));
+    }
     context.ui.write(|out| state.map_or(Ok(()), |state| statefile::write(&state, out)))
 }
 
 pub async fn push(context: Context<'_>) -> Result {
-    let mut pushed = read_state(context, &context.args.operands[0])?;
+    let mut pushed = read_state(context, &context.args.operands[0]).await?;
     let store = dispatch::store(context).await?;
     let push = async |present: Option<State>| {
         let present = present.unwrap_or_default();
@@ -47,9 +54,10 @@ pub async fn push(context: Context<'_>) -> Result {
                     .hint("-force overwrites the present state all the same")
             })?;
         }
+        edit::carry_doubts(&present, &mut pushed)
+            .map_err(|clash| failed("Cannot push this state", clash.to_string()))?;
         // The serial never goes back, so that an older plan is still found to be stale.
         pushed.revision.serial = pushed.revision.serial.saturating_sub(1).max(present.revision.serial);
-        pushed.doubts = present.doubts;
         save(&*store, pushed).await
     };
     locked(context, &*store, "state-push", push).await
@@ -94,6 +102,7 @@ pub async fn rm(context: Context<'_>) -> Result {
     let store = dispatch::store(context).await?;
     let remove = async |state: Option<State>| {
         let mut state = existing(state)?;
+        warn_of_doubts_left(context, &state)?;
         let mut removed = all_matching(&state, &context.args.operands)?;
         removed.retain(|addr| state.remove(addr).is_some());
         save_unless_dry(context, &*store, state).await.map(|()| removed)
@@ -158,13 +167,20 @@ pub fn no_such_instance(state: &State, addr: &InstanceAddr) -> Failure {
     .into()
 }
 
-/// Reads a state file, or stdin if the path is `-`.
-pub fn read_state(context: Context, path: &str) -> Result<State> {
+/// Reads a state file with its journal, or stdin if the path is `-`.
+pub async fn read_state(context: Context<'_>, path: &str) -> Result<State> {
     let bytes = if path == "-" { context.ui.read_stdin()? } else { read_file(path)? };
-    let mut state = statefile::read(&bytes).map_err(|error| cannot("read the state", path, error))?;
+    let mut state =
+        with_journal(statefile::read(&bytes).map_err(|error| cannot("read the state", path, error))?, path).await?;
     // What is made from a cluster's copy is a state of its own.
     Marker::take(&mut state);
     Ok(state)
+}
+
+/// A file that an apply was writing when it was killed is whole only with the journal beside it.
+pub async fn with_journal(state: State, path: &str) -> Result<State> {
+    let store = LocalStore::new(path);
+    Ok(if path != "-" && store.has_journal() { store.read().await?.unwrap_or(state) } else { state })
 }
 
 pub async fn save(store: &dyn Store, state: State) -> Result {
@@ -206,6 +222,17 @@ fn all_matching(state: &State, addresses: &[String]) -> Result<Vec<InstanceAddr>
         found.extend(matching);
     }
     Ok(found)
+}
+
+/// `state rm` forgets objects. To forget a doubt would be to say that its object does not exist.
+fn warn_of_doubts_left(context: Context, state: &State) -> Result {
+    for text in &context.args.operands {
+        for addr in edit::doubts_matching(state, &address(text, "the state")?) {
+            let warning = Diagnostic::warning(format!("{addr} stays in doubt"), "It may or may not exist.");
+            context.ui.report(warning.hint("settle it with `hectare recover`, and remove it then").into());
+        }
+    }
+    Ok(())
 }
 
 fn id_of(state: &State, addr: &InstanceAddr) -> Option<String> {

@@ -45,7 +45,7 @@ async fn break_lock(context: Context<'_>, store: &dyn Store) -> Result {
 /// Makes a cluster's copy the state again, without the cluster's help.
 async fn take_back(context: Context<'_>, store: &dyn Store, marker: &Marker) -> Result {
     let question = "Do you really want to take the state from its cluster?";
-    let explanation = "This copy may be behind, and has no objects in doubt. If the cluster still runs, use \
+    let explanation = "This copy may be behind. If the cluster still runs, use \
                        `hectare init -leave-cluster` instead.";
     if !context.args.is_on(flags::FORCE) && !context.ui.confirm(question, explanation, flags::FORCE).await? {
         return Err(failed("The lock was left in place", ""));

@@ -27,7 +27,10 @@ pub async fn show(context: Context<'_>) -> Result {
 
 pub async fn new(context: Context<'_>) -> Result {
     let name = selectable(context)?;
-    let seed = context.args.value(flags::SEED_STATE).map(|path| read_state(context, path)).transpose()?;
+    let seed = match context.args.value(flags::SEED_STATE) {
+        Some(path) => Some(read_state(context, path).await?),
+        None => None,
+    };
     let backend = dispatch::backend(context).await?;
     if backend.workspaces().await?.iter().any(|existing| existing == name) {
         return Err(

@@ -20,10 +20,14 @@ impl LocalFingerprintStore {
     }
 
     /// A temporary file is for its owner alone.
-    fn replace(&self, fingerprints: &[u8]) -> io::Result<()> {
+    fn replace(&self, change: &dyn Fn(&[u8]) -> Vec<u8>) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
+        // A run with `-lock=false` may be here too.
+        let folder = fs::File::open(&self.folder)?;
+        folder.lock()?;
+        let stored = fs::read(self.folder.join(&self.workspace)).unwrap_or_default();
         let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-        file.write_all(fingerprints)?;
+        file.write_all(&change(&stored))?;
         file.persist(self.folder.join(&self.workspace))?;
         Ok(())
     }
@@ -35,9 +39,9 @@ impl FingerprintStore for LocalFingerprintStore {
         fs::read(self.folder.join(&self.workspace)).unwrap_or_default()
     }
 
-    async fn write(&self, fingerprints: Vec<u8>) {
+    async fn update(&self, change: &(dyn for<'a> Fn(&'a [u8]) -> Vec<u8> + Sync)) {
         // The old ones may vouch for an object that has since been found to differ.
-        if self.replace(&fingerprints).is_err() {
+        if self.replace(change).is_err() {
             let _ = fs::remove_file(self.folder.join(&self.workspace));
         }
     }

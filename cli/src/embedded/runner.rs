@@ -19,7 +19,7 @@ use crate::context::Context;
 use crate::failure::{Result, failed};
 use crate::flags;
 use crate::install;
-use crate::interrupt::Signals;
+use crate::interrupt::{LAST_SIGNAL, Signals};
 use crate::process::{Environment, STACK_BYTES};
 use crate::ui::EventSink;
 
@@ -122,6 +122,7 @@ impl Runner {
                 1 => {
                     "\nInterrupted. Waiting for what is running, to save it. Interrupt again to ask providers to stop."
                 }
+                LAST_SIGNAL.. => std::process::exit(1),
                 _ => "\nAsking providers to stop. Interrupt again to leave at once; the journal keeps what is done.",
             };
             self.notices.borrow_mut()(vec![Event::Notice(notice.into())]);

@@ -3,15 +3,16 @@
 use hectare_lang::{Diagnostic, Severity};
 use hectare_model::State;
 
-pub fn describe(state: &State, severity: Severity) -> Diagnostic {
-    const MOST_SHOWN: usize = 20;
-    let list: String = state.doubts.keys().take(MOST_SHOWN).map(|addr| format!("\n  {addr}")).collect();
+const MOST_SHOWN: usize = 20;
+
+/// Gives nothing if no object is in doubt.
+pub fn describe(state: &State, severity: Severity) -> Option<Diagnostic> {
+    let count = state.lasting_doubts().count();
+    let list: String = state.lasting_doubts().take(MOST_SHOWN).map(|(addr, _)| format!("\n  {addr}")).collect();
     let detail = format!(
-        "{} create(s) were sent and never answered, so these may or may not exist. They and their dependents wait:{list}",
-        state.doubts.len()
+        "{count} create(s) were sent and never answered, so these may or may not exist. They and their dependents wait, \
+         and what they depend on is not destroyed:{list}"
     );
-    Diagnostic {
-        severity,
-        ..Diagnostic::error("Objects in doubt", detail).hint("run `hectare recover` to see and settle them")
-    }
+    let error = Diagnostic::error("Objects in doubt", detail).hint("run `hectare recover` to see and settle them");
+    (count > 0).then_some(Diagnostic { severity, ..error })
 }

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use hectare_lang::{Diagnostic, Diagnostics, Span};
 use hectare_model::Finding;
 
-/// The cause is already reported, or the run was stopped.
+/// The cause is already reported, or the run was stopped. Work that ends in this goes to [`Reports::conclude`], which
+/// makes sure of that.
 #[derive(Clone, Copy, Debug)]
 pub struct Failed;
 
@@ -19,6 +20,7 @@ const MOST_DETAILS: usize = 10;
 pub struct Reports {
     groups: RefCell<BTreeMap<Mistake, Group>>,
     has_errors: Cell<bool>,
+    has_failed: Cell<bool>,
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -58,11 +60,26 @@ impl Reports {
         Failed
     }
 
+    /// Takes the end of some work that nothing else waits for. If that failed, the job fails, whether or not anything
+    /// has said why.
+    pub fn conclude<T>(&self, attempt: Attempt<T>) -> Option<T> {
+        self.has_failed.set(self.has_failed.get() || attempt.is_err());
+        attempt.ok()
+    }
+
     pub fn has_errors(&self) -> bool {
+        self.has_errors.get() || self.has_failed.get()
+    }
+
+    pub fn has_reported_error(&self) -> bool {
         self.has_errors.get()
     }
 
     pub fn take(&self) -> Diagnostics {
+        if self.has_failed.get() && !self.has_errors.get() {
+            let detail = "Part of the work failed, and nothing said why. This is a bug in hectare or in a provider.";
+            self.add(Diagnostic::error("Work was left undone", detail));
+        }
         self.groups.take().into_values().filter_map(Group::merge).collect()
     }
 }
@@ -104,6 +121,14 @@ pub fn diagnose(finding: Finding) -> Diagnostic {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_failure_is_an_error_even_if_nothing_reported_it() {
+        let reports = Reports::default();
+        reports.add(Diagnostic::warning("Only a warning", ""));
+        assert_eq!(reports.conclude(Attempt::<()>::Err(Failed)), None);
+        assert!(reports.has_errors() && reports.take().has_errors());
+    }
 
     #[test]
     fn one_mistake_in_many_instances_is_one_diagnostic() {

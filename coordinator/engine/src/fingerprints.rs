@@ -62,6 +62,14 @@ impl Fingerprints {
         })
     }
 
+    /// Those of two stored versions that are in both.
+    pub fn common(one: &[u8], other: &[u8]) -> Vec<u8> {
+        let [one, other] =
+            [one, other].map(|stored| stored.strip_prefix(HEADER).unwrap_or_default().as_chunks::<24>().0);
+        let shared = one.iter().filter(|record| other.binary_search(record).is_ok());
+        HEADER.iter().chain(shared.flatten()).copied().collect()
+    }
+
     pub fn forget(&self, addr: &InstanceAddr) {
         if self.entries.borrow_mut().remove(&FxBuildHasher.hash_one(addr)).is_some() {
             self.is_changed.set(true);

@@ -26,8 +26,6 @@ pub struct Port {
     next_task: Cell<u64>,
     next_setup: Cell<u32>,
     stopped: Cell<bool>,
-
-    records: Cell<u64>,
     on_stall: Cell<Option<oneshot::Sender<()>>>,
 }
 
@@ -80,8 +78,6 @@ impl Port {
             next_task: Cell::new(0),
             next_setup: Cell::new(0),
             stopped: Cell::new(false),
-
-            records: Cell::new(0),
             on_stall: Cell::new(None),
         })
     }
@@ -149,12 +145,7 @@ impl Port {
         self.environment.path_guard().inspect(|guard| guard.rely_on(recipient, config));
     }
 
-    pub(crate) fn records(&self) -> u64 {
-        self.records.get()
-    }
-
     pub(crate) fn record(&self, record: Record) {
-        self.records.set(self.records.get() + 1);
         self.effects.borrow_mut().push(Effect::Record(record));
     }
 

@@ -15,7 +15,7 @@ use crate::failure::{Attempt, Failed, Reports};
 use crate::graph::{ResourceNode, Selection};
 use crate::schemas::Providers;
 use crate::signal::all;
-use crate::validate::valid_graph;
+use crate::validate::{note_interruption, valid_graph};
 use crate::walk::{
     Conditions, Configure, Deferrable, Instance, Job, Pass, Repeat, Rules, Sealed, Sealing, Site, UnknownKeys, Walk,
 };
@@ -27,7 +27,9 @@ pub type Found = Vec<(InstanceAddr, Vec<Listed>)>;
 pub async fn query(port: &Port, config: Arc<Config>, inputs: &Inputs) -> (Found, Diagnostics) {
     let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
     let query = Query::default();
-    if let Ok(graph) = valid_graph(port, config, inputs, &providers, &State::default(), &reports).await {
+    if let Some(graph) =
+        reports.conclude(valid_graph(port, config, inputs, &providers, &State::default(), &reports).await)
+    {
         let lists = graph.resources().filter(|(_, resource)| resource.block.name.mode == Mode::List);
         let selection = Selection::needed_by(&graph, lists.map(|(id, _)| id));
         let rules = Rules {
@@ -40,6 +42,7 @@ pub async fn query(port: &Port, config: Arc<Config>, inputs: &Inputs) -> (Found,
             .run(&query)
             .await;
     }
+    note_interruption(port, &reports);
     let mut found = query.0.into_inner();
     found.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
     (found.into_iter().map(|(_, addr, listed)| (addr, listed)).collect(), reports.take())

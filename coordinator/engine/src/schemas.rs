@@ -25,7 +25,7 @@ pub async fn schemas(
 ) -> (Schemas, Diagnostics) {
     let reports = Reports::default();
     let schemas = fetch(port, &Providers::new(port, releases), config, state, &reports).await;
-    (schemas.unwrap_or_default(), reports.take())
+    (reports.conclude(schemas).unwrap_or_default(), reports.take())
 }
 
 pub async fn fetch(
@@ -65,6 +65,9 @@ fn wanted(config: Option<&Config>, state: &State) -> Wanted {
     let mut wanted = Wanted::new();
     for (addr, resource) in &state.resources {
         want(&mut wanted, &resource.provider.provider, &addr.resource);
+    }
+    for (addr, intent) in &state.doubts {
+        want(&mut wanted, &intent.provider.provider, &addr.resource);
     }
     for node in config.iter().flat_map(|config| &config.modules) {
         let module = &node.module;

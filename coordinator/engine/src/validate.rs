@@ -19,9 +19,17 @@ use crate::walk::{Conditions, Configure, Job, Pass, Repeat, Rule, Rules, Sealed,
 
 pub async fn validate(port: &Port, config: Arc<Config>, inputs: &Inputs) -> Diagnostics {
     let reports = Reports::default();
-    let _ =
-        valid_graph(port, config, inputs, &Providers::new(port, &inputs.providers), &State::default(), &reports).await;
+    let providers = Providers::new(port, &inputs.providers);
+    reports.conclude(valid_graph(port, config, inputs, &providers, &State::default(), &reports).await);
+    note_interruption(port, &reports);
     reports.take()
+}
+
+/// Work that was stopped fails without a cause of its own.
+pub fn note_interruption(port: &Port, reports: &Reports) {
+    if port.is_stopped() && !reports.has_reported_error() {
+        reports.add(Diagnostic::interrupted("The work was stopped before it was complete."));
+    }
 }
 
 /// The graph of a configuration in which validation found no error.

@@ -257,6 +257,7 @@ pub fn deferral_word(reason: DeferralReason) -> &'static str {
         DeferralReason::AbsentPrereq => "absent_prereq",
         DeferralReason::DeferredPrereq => "deferred_prereq",
         DeferralReason::InDoubt => "in_doubt",
+        DeferralReason::BeingCreated => "being_created",
     }
 }
 

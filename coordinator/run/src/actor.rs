@@ -7,16 +7,15 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, System};
 use hectare_engine::{Engine, Port};
-use hectare_lang::Diagnostics;
 use hectare_model::{Event, Order, Outcome};
 use hectare_scheduler::{Load, Scheduler, WorkerId, WorkerInfo};
-use hectare_store::StoreError;
-use tokio::sync::oneshot;
+use hectare_telemetry::metrics::JOURNAL_APPENDS;
+use tokio::sync::{Mutex, oneshot};
 
 use crate::environment::{Files, RemoteStates, SystemEnvironment, read_remote_state};
-use crate::journal::{Append, JournalTarget, JournalWriter};
+use crate::journal::JournalWriter;
 use crate::progress::Clock;
-use crate::run_loop::{Input, JournalStatus, Output, RunLoop};
+use crate::run_loop::{Input, JobEnd, JournalStatus, Output, RunLoop};
 
 /// Evaluation recurses as deep as expressions, templates and modules may nest.
 const STACK_BYTES: usize = 256 << 20;
@@ -50,14 +49,15 @@ struct Peers {
     remote_states: Arc<dyn RemoteStates>,
     events: Box<dyn FnMut(Vec<Event>) + Send>,
     loads: Box<dyn FnMut(Vec<Load>) + Send>,
-    journal: Option<Addr<JournalWriter>>,
-    job_end: Option<oneshot::Sender<Diagnostics>>,
+    journal: Option<Arc<Mutex<JournalWriter>>>,
+    job_end: Option<oneshot::Sender<JobEnd>>,
+    started: Instant,
 }
 
 type MakeEngine = Box<dyn FnOnce(&Rc<Port>) -> Engine<()> + Send>;
 
 pub enum Command {
-    Start { engine: MakeEngine, journal: Option<JournalTarget>, end: oneshot::Sender<Diagnostics> },
+    Start { engine: MakeEngine, journal: Option<Arc<Mutex<JournalWriter>>>, end: oneshot::Sender<JobEnd> },
     Join(WorkerInfo, Box<dyn Fn(Order) + Send>),
     Outcomes(WorkerId, Vec<Outcome>),
     Input(Input),
@@ -125,6 +125,7 @@ impl RunActor {
                 loads: setup.loads,
                 journal: None,
                 job_end: None,
+                started: Instant::now(),
             },
             arrived: Vec::new(),
             is_ticking: false,
@@ -134,8 +135,8 @@ impl RunActor {
     fn start_job(
         &mut self,
         engine: MakeEngine,
-        journal: Option<JournalTarget>,
-        end: oneshot::Sender<Diagnostics>,
+        journal: Option<Arc<Mutex<JournalWriter>>>,
+        end: oneshot::Sender<JobEnd>,
         context: &mut Context<Self>,
     ) {
         // Dropping a second job answers it with an error.
@@ -143,7 +144,7 @@ impl RunActor {
             return;
         }
         let status = if journal.is_some() { JournalStatus::Open } else { JournalStatus::Closed };
-        self.peers.journal = journal.map(|target| JournalWriter::new(target).start());
+        self.peers.journal = journal;
         self.peers.job_end = Some(end);
         self.run_loop.start(engine, status, &mut |output| self.peers.send(output, context));
         self.keep_ticking(context);
@@ -171,8 +172,22 @@ impl RunActor {
         context.run_later(TICK, |run, context| {
             run.is_ticking = false;
             run.feed(Input::Tick, context);
+            run.write_snapshot_if_due(context);
             run.keep_ticking(context);
         });
+    }
+
+    fn write_snapshot_if_due(&self, context: &mut Context<Self>) {
+        let Some(journal) = self.peers.journal.clone() else { return };
+        let now = self.peers.started.elapsed();
+        let is_stopping = self.run_loop.is_stopping();
+        // The lock is fair, so appends that follow each other closely do not keep this waiting.
+        context.spawn(actix::fut::wrap_future(async move {
+            let mut journal = journal.lock().await;
+            if journal.is_snapshot_due(now, is_stopping) {
+                journal.write_due_snapshot(now).await;
+            }
+        }));
     }
 }
 
@@ -185,10 +200,14 @@ impl Peers {
                 }
             }
             Output::Append(records) => {
-                let Some(journal) = &self.journal else { return };
-                let appended = journal.send(Append(records));
-                let writer_ended = |error: actix::MailboxError| Err(StoreError::Unavailable(error.to_string()));
-                feed_when_ready(async move { Input::Appended(appended.await.unwrap_or_else(writer_ended)) }, context);
+                let Some(journal) = self.journal.clone() else { return };
+                let now = self.started.elapsed();
+                let append = async move {
+                    let since = Instant::now();
+                    let appended = journal.lock().await.append(records, now).await;
+                    Input::Appended(appended.inspect(|()| JOURNAL_APPENDS.observe([], since.elapsed())))
+                };
+                feed_when_ready(append, context);
             }
             Output::ReadRemoteState(request) => {
                 let states = self.remote_states.clone();
@@ -202,10 +221,10 @@ impl Peers {
             }
             Output::Events(events) => (self.events)(events),
             Output::Loads(loads) => (self.loads)(loads),
-            Output::JobEnded(diagnostics) => {
+            Output::JobEnded(job_end) => {
                 self.journal = None;
                 if let Some(end) = self.job_end.take() {
-                    let _ = end.send(diagnostics);
+                    let _ = end.send(job_end);
                 }
             }
         }

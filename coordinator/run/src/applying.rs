@@ -1,23 +1,45 @@
 //! An apply from the store's side: refusing a stale plan, and storing the state that comes of it.
 
-use hectare_engine::Reached;
-use hectare_model::Revision;
-use std::sync::{Arc, Mutex};
+use std::rc::Rc;
+use std::sync::Arc;
 
 use hectare_config::Config;
+use hectare_engine::Reached;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Plan, Stage, State, Tally, Variables};
-use hectare_store::{Store, successor};
+use hectare_model::{Plan, Record, SideEffects, Stage, State, Tally, Variables};
+use hectare_store::{Store, StoreError};
+use tokio::sync::Mutex;
 
 use crate::Run;
-use crate::journal::{JournalTarget, persist};
+use crate::journal::{JournalWriter, Resumed, Saved};
 
 pub struct Applied {
     pub state: Arc<State>,
-    /// If the state is not saved, the store failed, and the caller must keep `state` somewhere else.
-    pub saved: bool,
+    pub saved: Saved,
     pub tally: Tally,
     pub diagnostics: Diagnostics,
+}
+
+/// What an apply has to say at its end. The state that it stores does not tell whether it failed.
+#[derive(Clone, Default)]
+pub struct Verdict {
+    pub tally: Tally,
+    pub diagnostics: Diagnostics,
+}
+
+/// What earlier leaders have stored of an apply beside its journal.
+#[derive(Clone, Default)]
+pub struct EarlierAttempts {
+    pub side_effects: SideEffects,
+    pub verdict: Option<Verdict>,
+}
+
+/// An apply whose work is over, and whose last snapshot [`Run::save`] is yet to write.
+pub struct Unsaved {
+    pub verdict: Verdict,
+    state: State,
+    /// There is no journal if there is nothing to write.
+    journal: Option<(Arc<Mutex<JournalWriter>>, Vec<Record>)>,
 }
 
 impl Run {
@@ -30,88 +52,94 @@ impl Run {
         current: State,
         store: Arc<dyn Store>,
     ) -> Applied {
-        if let Some(refusal) = refusal(&plan, &current) {
-            return Applied {
-                state: Arc::new(current),
-                saved: true,
-                tally: Tally::default(),
-                diagnostics: refusal.into(),
-            };
-        }
-        let base = base_of(&plan, &current);
-        self.carry_out(
-            JournalTarget { store, plan, base: Arc::new(Mutex::new(base)) },
-            config,
-            variables,
-            current,
-            None,
-        )
-        .await
+        self.save(self.carry_out(config, plan, variables, current, store, None).await).await
     }
 
-    /// Finishes an apply that another coordinator began, and whose lock this one has taken over. No task of the first
-    /// may still be running, and the state must be what the store holds after the workers' receipts were settled.
-    pub async fn resume(
+    /// The work of an apply. With `earlier`, it goes on with one that another coordinator began, and whose lock this one
+    /// has taken over: no task of that may still be running, and `current` must hold what the workers' receipts settled.
+    pub async fn carry_out(
         &self,
         config: Arc<Config>,
         plan: Arc<Plan>,
         variables: Variables,
-        Reached { state: current, side_effects }: Reached,
-        store: Arc<dyn Store>,
-    ) -> Applied {
-        let (base, state) = match current.revision == plan.prior.revision {
-            true => (base_of(&plan, &current), plan.prior.clone()),
-            false => (Some(current.revision.clone()), current.clone()),
-        };
-        let journal = JournalTarget { store, plan, base: Arc::new(Mutex::new(base)) };
-        self.carry_out(journal, config, variables, current, Some(Reached { state, side_effects })).await
-    }
-
-    async fn carry_out(
-        &self,
-        journal: JournalTarget,
-        config: Arc<Config>,
-        variables: Variables,
         current: State,
-        reached: Option<Reached>,
-    ) -> Applied {
-        let (plan, store) = (journal.plan.clone(), journal.store.clone());
+        store: Arc<dyn Store>,
+        earlier: Option<EarlierAttempts>,
+    ) -> Unsaved {
+        let (writer, reached) = match earlier {
+            None => match refusal(&plan, &current) {
+                Some(refusal) => return Unsaved::nothing(current, Verdict::of(refusal)),
+                None => (JournalWriter::begin(store, plan.clone(), current), None),
+            },
+            Some(EarlierAttempts { side_effects, verdict }) => {
+                match JournalWriter::resume(store, plan.clone(), current.clone()) {
+                    Resumed::From(resumed) => {
+                        let (writer, state) = *resumed;
+                        (writer, Some(Reached { state, side_effects }))
+                    }
+                    Resumed::Finished => return Unsaved::nothing(current, verdict.unwrap_or_else(Verdict::lost)),
+                }
+            }
+        };
+        let writer = Arc::new(Mutex::new(writer));
         self.forget_what_changes(plan.clone()).await;
         let _span = self.announce(Stage::Apply, crate::progress::total_of(&plan));
-        let job = async move |port: std::rc::Rc<_>| {
+        let job = async move |port: Rc<_>| {
             let applied = hectare_engine::apply(&port, config, &plan, variables, reached).await;
-            ((applied.state, applied.tally, applied.records), applied.diagnostics)
+            ((applied.state, applied.tally), applied.diagnostics)
         };
-        let (applied, mut diagnostics) = self.job(Some(journal.clone()), job).await;
-        let Some((mut state, tally, records)) = applied else {
-            let journalled = store.read().await.ok().flatten().unwrap_or(current);
-            return Applied { state: Arc::new(journalled), saved: true, tally: Tally::default(), diagnostics };
-        };
-        // An apply that changed nothing leaves the serial alone, so that other saved plans stay good.
-        if is_snapshot(&current) && records == 0 && state.has_same_snapshot(&current) && state.doubts == current.doubts
-        {
-            return Applied { state: Arc::new(current), saved: true, tally, diagnostics };
+        match self.journalled_job(Some(writer.clone()), job).await {
+            (Some((state, tally)), diagnostics, unwritten) => {
+                Unsaved { verdict: Verdict { tally, diagnostics }, state, journal: Some((writer, unwritten)) }
+            }
+            (None, diagnostics, _) => {
+                let stored = writer.lock().await.stored_state().await;
+                Unsaved::nothing(stored, Verdict { tally: Tally::default(), diagnostics })
+            }
         }
-        state.revision = journal.base().unwrap_or(current.revision);
-        let state = Arc::new(successor(state));
-        let written = persist(|| store.write(state.clone())).await;
-        diagnostics
-            .extend(written.as_ref().err().map(|cause| Diagnostic::error("Cannot save the state", cause.to_string())));
+    }
+
+    pub async fn save(&self, unsaved: Unsaved) -> Applied {
+        let Verdict { tally, mut diagnostics } = unsaved.verdict;
+        let Some((writer, unwritten)) = unsaved.journal else {
+            return Applied { state: Arc::new(unsaved.state), saved: Saved::InSnapshot, tally, diagnostics };
+        };
+        let (state, saved, error) = writer.lock().await.finish(unsaved.state, unwritten).await;
+        diagnostics.extend(error.map(|error| cannot_save(&error, saved)));
         self.save_fingerprints().await;
-        Applied { state, saved: written.is_ok(), tally, diagnostics }
+        Applied { state, saved, tally, diagnostics }
     }
 }
 
-/// The stored snapshot's revision, if the plan's records can follow that.
-fn base_of(plan: &Plan, current: &State) -> Option<Revision> {
-    let is_base =
-        is_snapshot(current) && current.resources == plan.prior.resources && current.doubts == plan.prior.doubts;
-    is_base.then(|| current.revision.clone())
+impl Unsaved {
+    fn nothing(state: State, verdict: Verdict) -> Unsaved {
+        Unsaved { verdict, state, journal: None }
+    }
 }
 
-/// Whether the state is stored, and nothing but open intents follows it in the journal.
-fn is_snapshot(state: &State) -> bool {
-    !state.revision.lineage.is_empty() && state.revision.journal_position == state.doubts.len() as u64
+impl Verdict {
+    fn of(error: Diagnostic) -> Verdict {
+        Verdict { tally: Tally::default(), diagnostics: error.into() }
+    }
+
+    fn lost() -> Verdict {
+        let detail =
+            "It has stored its state, but its coordinator ended before it could tell whether every change succeeded.";
+        Verdict::of(Diagnostic::error("The end of the apply was lost", detail).hint("plan again, to see what is left"))
+    }
+}
+
+fn cannot_save(error: &StoreError, saved: Saved) -> Diagnostic {
+    let (place, reader) = match saved {
+        Saved::InJournal => ("The state's journal", "the next command"),
+        Saved::InLocalJournal => ("The journal in this working directory", "the next command that runs here"),
+        Saved::InSnapshot | Saved::Not => return Diagnostic::error("Cannot save the state", error.to_string()),
+    };
+    let detail = format!(
+        "{error}\n\n{place} holds every change that this apply made to an object, and {reader} reads it. Only the new \
+         outputs are not stored."
+    );
+    Diagnostic::error("Cannot save the state", detail).hint("mend the store, then apply again")
 }
 
 fn refusal(plan: &Plan, current: &State) -> Option<Diagnostic> {

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use hectare_config::Config;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Inputs, InstanceAddr, Listed, Plan, SideEffects, State, Variables};
+use hectare_model::{Inputs, InstanceAddr, Listed, Plan, State, Variables};
 use hectare_store::{Store, StoreError, commit};
 
-use crate::{Applied, Reached, Run};
+use crate::{Applied, EarlierAttempts, Run, Verdict};
 
 /// What a run is asked to do.
 #[derive(Clone)]
@@ -19,8 +19,8 @@ pub enum Operation {
     /// Both happen under one lock, with a review between them.
     PlanAndApply,
     Apply(Arc<Plan>),
-    /// Finishes an apply that another coordinator began, which had these side effects.
-    Resume(Arc<Plan>, SideEffects),
+    /// Finishes an apply that another coordinator began.
+    Resume(Arc<Plan>, EarlierAttempts),
     Import(InstanceAddr, String),
     Query,
 }
@@ -53,6 +53,9 @@ pub trait StateAccess {
 
     /// Gives the store for the run's writes. A run that ends before it asks for this leaves no trace.
     async fn open_for_writing(&mut self, writes: Writes<'_>) -> Result<Arc<dyn Store>, Halt>;
+
+    /// Comes just before an apply's last snapshot, after which only this can tell another leader how the apply went.
+    async fn note_verdict(&mut self, _: &Verdict) {}
 
     /// Follows every `lock` that succeeded.
     async fn unlock(&mut self);
@@ -121,10 +124,10 @@ where
         Operation::PlanAndApply => {
             let (plan, diagnostics) = plan(supplier, config.clone(), state.clone()).await?;
             supplier.review(&plan, diagnostics).await?;
-            apply(supplier, config, plan, state).await
+            apply(supplier, config, plan, state, None).await
         }
-        Operation::Apply(plan) => apply(supplier, config, plan, state).await,
-        Operation::Resume(plan, side_effects) => resume(supplier, config, plan, Reached { state, side_effects }).await,
+        Operation::Apply(plan) => apply(supplier, config, plan, state, None).await,
+        Operation::Resume(plan, earlier) => apply(supplier, config, plan, state, Some(earlier)).await,
         Operation::Import(addr, id) => import(supplier, config, state, addr, id).await,
         Operation::Query => {
             let inputs = supplier.inputs(&state)?;
@@ -155,33 +158,25 @@ async fn apply(
     config: Arc<Config>,
     plan: Arc<Plan>,
     current: State,
+    earlier: Option<EarlierAttempts>,
 ) -> Result<Conclusion, Halt> {
-    let store = supplier.open_for_writing(Writes::Apply { plan: &plan, current: &current }).await?;
-    let applied = supplier.wait(supplier.run().apply(config, plan, supplier.variables(), current, store)).await;
-    Ok(Conclusion::Applied(applied))
-}
-
-async fn resume(
-    supplier: &mut (impl StateAccess + Workers),
-    config: Arc<Config>,
-    plan: Arc<Plan>,
-    reached: Reached,
-) -> Result<Conclusion, Halt> {
-    let store = supplier.open_for_writing(Writes::RestOfApply).await?;
-    let applied = supplier.wait(supplier.run().resume(config, plan, supplier.variables(), reached, store)).await;
-    Ok(Conclusion::Applied(applied))
+    let writes = if earlier.is_some() { Writes::RestOfApply } else { Writes::Apply { plan: &plan, current: &current } };
+    let store = supplier.open_for_writing(writes).await?;
+    let run = supplier.run();
+    let unsaved = supplier.wait(run.carry_out(config, plan, supplier.variables(), current, store, earlier)).await;
+    supplier.note_verdict(&unsaved.verdict).await;
+    Ok(Conclusion::Applied(supplier.wait(run.save(unsaved)).await))
 }
 
 /// Stores the object, which settles a doubt about its address.
 async fn import(
     supplier: &mut (impl StateAccess + Workers),
     config: Arc<Config>,
-    mut state: State,
+    state: State,
     addr: InstanceAddr,
     id: String,
 ) -> Result<Conclusion, Halt> {
     let inputs = supplier.inputs(&state)?;
-    state.doubts.remove(&addr);
     let (state, mut diagnostics) = supplier.wait(supplier.run().import(config, inputs, state, addr, id)).await;
     let Some(state) = state.filter(|_| !diagnostics.has_errors()) else { return Err(Halt::Failed(diagnostics)) };
     let store = match supplier.open_for_writing(Writes::Import).await {

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use hectare_engine::{Effect, Engine, Environment, Port, RemoteStateRequest};
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Event, Finding, Order, Outcome, Record, Stage, TaskId};
+use hectare_model::{Event, Finding, Order, Outcome, Record, Reply, Stage, TaskId};
 use hectare_scheduler::{Load, Scheduler, WorkerId, WorkerInfo, WorkerLoad};
 use hectare_store::StoreError;
 
@@ -50,7 +50,14 @@ pub enum Output {
     Events(Vec<Event>),
     Loads(Vec<Load>),
     /// The engine has ended, no task is running, and the workers have ended the job's providers.
-    JobEnded(Diagnostics),
+    JobEnded(JobEnd),
+}
+
+#[derive(Default)]
+pub struct JobEnd {
+    pub diagnostics: Diagnostics,
+    /// The job's last records, which had no outside effect and so were waiting for more to join them.
+    pub unwritten: Vec<Record>,
 }
 
 /// Outputs are passed on as they arise, so that providers work while the engine does.
@@ -73,7 +80,7 @@ struct Job {
     journal: JournalStatus,
     /// The workers that have yet to end the job's providers; none until they have been told to.
     releasing: Option<BTreeSet<WorkerId>>,
-    diagnostics: Diagnostics,
+    end: JobEnd,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -100,6 +107,10 @@ impl RunLoop {
         self.job.is_some()
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.port.is_stopped()
+    }
+
     pub fn wants_ticks(&self) -> bool {
         self.job.as_ref().is_some_and(|job| job.engine.is_some())
     }
@@ -107,7 +118,7 @@ impl RunLoop {
     /// Starts a job. The one before it must have ended.
     pub fn start(&mut self, engine: impl FnOnce(&Rc<Port>) -> Engine<()>, journal: JournalStatus, out: Outputs) {
         let engine = Some(engine(&self.port));
-        self.job = Some(Job { engine, journal, releasing: None, diagnostics: Diagnostics::default() });
+        self.job = Some(Job { engine, journal, releasing: None, end: JobEnd::default() });
         self.turn(out);
     }
 
@@ -167,7 +178,11 @@ impl RunLoop {
     fn absorb(&mut self, arrived: Vec<(WorkerId, Vec<Outcome>)>, out: Outputs) {
         let mut answered = Vec::new();
         for (worker, outcomes) in arrived {
-            for outcome in outcomes {
+            for mut outcome in outcomes {
+                if matches!(outcome.reply, Reply::NotStarted) && !self.port.is_stopped() {
+                    let detail = format!("The worker {:?} was told to stop.", self.scheduler.worker_name(worker));
+                    outcome.findings.push(Finding::error("The work was not started", detail));
+                }
                 if let Some(task) = self.scheduler.finished(worker, &outcome) {
                     let cause = self.events.finished(&task, &outcome, self.scheduler.worker_name(worker));
                     answered.push((outcome, cause));
@@ -245,7 +260,7 @@ impl RunLoop {
             Err(cause) => {
                 job.journal = JournalStatus::Closed;
                 let detail = format!("Nothing more was started, since its result could not have been kept: {cause}");
-                job.diagnostics.push(Diagnostic::error("Cannot write the journal", detail));
+                job.end.diagnostics.push(Diagnostic::error("Cannot write the journal", detail));
                 self.stop_work();
             }
         }
@@ -298,7 +313,7 @@ impl RunLoop {
             severity: found.severity,
             ..Diagnostic::error(found.summary, found.detail).at(found.place)
         };
-        job.diagnostics.extend(findings.into_iter().map(diagnose));
+        job.end.diagnostics.extend(findings.into_iter().map(diagnose));
     }
 
     fn end_job_if_over(&mut self, out: Outputs) {
@@ -307,6 +322,7 @@ impl RunLoop {
             return;
         }
         let waiting = job.releasing.get_or_insert_with(|| {
+            job.end.unwritten = self.scheduler.records_waiting().unwrap_or_default();
             let mut used = self.scheduler.release();
             used.retain(|worker| self.workers.contains(worker));
             used.iter().for_each(|worker| out(Output::Order(*worker, Order::Release)));
@@ -319,7 +335,7 @@ impl RunLoop {
             self.events.end();
             self.flush_events(out);
             out(Output::Loads(Vec::new()));
-            out(Output::JobEnded(job.diagnostics));
+            out(Output::JobEnded(job.end));
         }
     }
 }

@@ -1,13 +1,14 @@
 //! What a new leader waits for before it resumes an apply, as a state machine. `docs/failover.md` has the protocol.
 //!
-//! An apply can go on once none of its tasks can still be running: each worker of the previous leader has either said
+//! An apply can go on once none of its tasks can still be running: each worker that it used has either said
 //! so in a handover, or has lost its lease. Nothing here does I/O or reads a clock. Every `now` is the time since one
 //! moment of the caller's choice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use hectare_model::{Receipt, Record, SideEffects, State};
+use hectare_value::Str;
 
 /// `Files` is what one worker has changed of a run's files, which is only passed on.
 pub struct Takeover<Files> {
@@ -29,6 +30,8 @@ pub struct HandoverReport<Files> {
 
 struct WaitingRun<Files> {
     state: String,
+    /// The sessions that were given tasks which change anything. If they are not known, every worker counts.
+    sessions: Option<BTreeSet<Str>>,
     shown: HandoverReport<Files>,
 }
 
@@ -58,7 +61,15 @@ impl<Files: Default> Takeover<Files> {
 
     /// From now on and until `release`, what is shown of the run is kept for `report`.
     pub fn expect(&mut self, run: &str, state: &str) {
-        self.runs.insert(run.into(), WaitingRun { state: state.into(), shown: HandoverReport::default() });
+        self.runs
+            .insert(run.into(), WaitingRun { state: state.into(), sessions: None, shown: HandoverReport::default() });
+    }
+
+    /// The run need wait only for the sessions that its journal names.
+    pub fn narrow(&mut self, run: &str, sessions: BTreeSet<Str>) {
+        if let Some(waiting) = self.runs.get_mut(run) {
+            waiting.sessions = Some(sessions);
+        }
     }
 
     /// Workers can be heard from now on, so their leases count from here. Every `expect` comes before this.
@@ -100,13 +111,16 @@ impl<Files: Default> Takeover<Files> {
 
     /// Gives all that was shown of the run, once none of its tasks can be running.
     pub fn report(&mut self, run: &str, now: Duration) -> Option<HandoverReport<Files>> {
-        if !self.workers.values().all(|worker| worker.has_lapsed(now) || worker.is_done_with(run)) {
+        let sessions = self.runs.get(run).and_then(|waiting| waiting.sessions.as_ref());
+        let all = self.workers.iter().map(|(incarnation, worker)| (session_id(incarnation, run), worker));
+        let used = all.filter(|(session, _)| sessions.is_none_or(|used| used.contains(session.as_str())));
+        let (idle, silent): (Vec<_>, Vec<_>) = used.partition(|(_, worker)| worker.is_done_with(run));
+        if !silent.iter().all(|(_, worker)| worker.has_lapsed(now)) {
             return None;
         }
         let mut report = self.runs.get_mut(run).map(|waiting| std::mem::take(&mut waiting.shown)).unwrap_or_default();
-        let idle = self.workers.iter().filter(|(_, worker)| worker.is_done_with(run));
-        report.idle = idle.map(|(incarnation, _)| session_id(incarnation, run)).collect();
-        report.side_effects.may_lack_some |= report.idle.len() < self.workers.len();
+        report.idle = idle.into_iter().map(|(session, _)| session).collect();
+        report.side_effects.may_lack_some |= !silent.is_empty();
         Some(report)
     }
 
@@ -159,6 +173,10 @@ pub fn session_id(incarnation: &str, run: &str) -> String {
     format!("{incarnation}/{run}")
 }
 
+pub fn is_session_of(session: &str, run: &str) -> bool {
+    session.rsplit_once('/').is_some_and(|(_, own)| own == run)
+}
+
 #[cfg(test)]
 mod tests {
     use hectare_model::Made;
@@ -207,6 +225,15 @@ mod tests {
         assert_eq!(report.idle, ["a/r"]);
         assert!(report.side_effects.may_lack_some);
         assert!(!takeover.hear("b", Vec::new(), at(121)));
+    }
+
+    #[test]
+    fn a_worker_that_the_run_never_used_is_not_waited_for() {
+        let mut takeover = waiting();
+        takeover.narrow("r", ["a/r".into(), "b/other".into()].into());
+        assert!(takeover.report("r", at(101)).is_none());
+        takeover.hear("a", Vec::new(), at(101));
+        assert!(!takeover.report("r", at(101)).unwrap().side_effects.may_lack_some);
     }
 
     #[test]

@@ -21,10 +21,7 @@ pub struct Journal {
 
 impl Journal {
     pub fn push(&mut self, record: Record) {
-        self.has_effect |= match &record {
-            Record::Intent(..) => true,
-            Record::Objects { provider, .. } | Record::Created { provider, .. } => !provider.provider.is_effect_free(),
-        };
+        self.has_effect |= record.provider().is_none_or(|config| !config.provider.is_effect_free());
         self.waiting.push(record);
     }
 

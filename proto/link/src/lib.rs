@@ -12,9 +12,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::UnboundedSender;
 
-/// Tasks travel in an encoding that has no versions, so both ends must be the same release. The number after it rises
-/// when the frames change and the release's version does not.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+3");
+/// Tasks travel in an encoding that has no versions, so both ends must be built from the same types. Two builds may
+/// have the same release number and differ in those, so a checksum of their source follows it.
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "+", env!("ENCODING_CHECKSUM"));
 
 /// The times that both ends of a link keep to. They follow from the worker's lease, which the coordinator chooses and
 /// tells the worker when it joins.

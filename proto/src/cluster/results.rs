@@ -21,7 +21,12 @@ impl wire::State {
         } else {
             codec::encode(&state.doubts).map_err(io::Error::other)?
         };
-        Ok(wire::State { file, journal_position: state.revision.journal_position, doubts: doubts.into() })
+        Ok(wire::State {
+            file,
+            journal_position: state.revision.journal_position,
+            doubts: doubts.into(),
+            being_created: state.being_created.iter().map(ToString::to_string).collect(),
+        })
     }
 
     pub fn unpack(&self) -> Result<State, Malformed> {
@@ -35,6 +40,8 @@ impl wire::State {
         if !self.doubts.is_empty() {
             state.doubts = codec::decode(&self.doubts).map_err(malformed)?;
         }
+        state.being_created =
+            self.being_created.iter().map(|addr| addr.parse()).collect::<Result<_, _>>().map_err(malformed)?;
         Ok(state)
     }
 }

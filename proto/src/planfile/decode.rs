@@ -143,6 +143,7 @@ impl Tables {
             })?,
             unknown_fields: fields(state.unknown_fields),
             unknown_nested_fields: each(state.unknown_nested_fields, |it| Ok((it.place, fields(it.fields))))?,
+            ..State::default()
         })
     }
 

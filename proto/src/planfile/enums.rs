@@ -38,7 +38,8 @@ numbered!(TriggerEvent, wire::invocation::Event:
     BeforeCreate, AfterCreate, BeforeUpdate, AfterUpdate, BeforeDestroy, AfterDestroy
 );
 numbered!(DeferralReason, wire::deferred_change::Reason:
-    InstanceCountUnknown, ResourceConfigUnknown, ProviderConfigUnknown, AbsentPrereq, DeferredPrereq, InDoubt
+    InstanceCountUnknown, ResourceConfigUnknown, ProviderConfigUnknown, AbsentPrereq, DeferredPrereq, InDoubt,
+    BeingCreated
 );
 numbered!(Reason, wire::change::Reason:
     ReplaceBecauseTainted, ReplaceBecauseCannotUpdate, ReplaceByRequest, ReplaceByTriggers,

@@ -1,9 +1,13 @@
 //! Edits of a state that need neither a provider nor a terminal.
 
-use std::collections::HashSet;
+mod doubts;
+
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use hectare_model::*;
+
+pub use crate::doubts::{DoubtClash, carry_doubts, doubts_matching};
 
 /// Each instance's address before and after.
 pub type Moves = Vec<(InstanceAddr, InstanceAddr)>;
@@ -54,14 +58,14 @@ pub fn matching(state: &State, address: &Address) -> Vec<InstanceAddr> {
 
 /// What `state mv` would do. `destination` may be `source` itself.
 pub fn plan_moves(source: &State, from: &Address, destination: &State, to: &Address) -> Result<Moves, MoveError> {
-    let sources = matching(source, from);
+    let sources = Vec::from_iter(occupied(source, from));
     if sources.is_empty() {
         return Err(MoveError::NoSuchSource);
     }
     let Some(resource) = &from.resource else {
         return match to.resource {
             Some(_) => Err(MoveError::ModuleToResource),
-            None if !matching(destination, to).is_empty() => Err(MoveError::ModuleNotEmpty),
+            None if !occupied(destination, to).is_empty() => Err(MoveError::ModuleNotEmpty),
             None => sources.into_iter().map(|addr| within_module(addr, from, to)).collect(),
         };
     };
@@ -74,18 +78,23 @@ pub fn plan_moves(source: &State, from: &Address, destination: &State, to: &Addr
         && only.key == from.key
     {
         let to = target.instance(if to.resource.is_some() { to.key.clone() } else { only.key.clone() });
-        return match destination.instance(&to) {
-            Some(_) => Err(MoveError::InstanceExists),
-            None => Ok(vec![(only.clone(), to)]),
-        };
+        let is_taken = destination.instance(&to).is_some() || destination.doubts.contains_key(&to);
+        return if is_taken { Err(MoveError::InstanceExists) } else { Ok(vec![(only.clone(), to)]) };
     }
     if to.key != Key::None {
         return Err(MoveError::ResourceToInstance);
     }
-    if destination.resources.contains_key(&target) {
+    if destination.resources.contains_key(&target)
+        || destination.doubts.keys().any(|addr| addr.resource_addr() == target)
+    {
         return Err(MoveError::ResourceExists);
     }
     Ok(sources.into_iter().map(|addr| (addr.clone(), target.instance(addr.key))).collect())
+}
+
+/// The instances at an address that have an object, or may have one.
+fn occupied(state: &State, address: &Address) -> BTreeSet<InstanceAddr> {
+    matching(state, address).into_iter().chain(doubts_matching(state, address)).collect()
 }
 
 fn within_module(addr: InstanceAddr, from: &Address, to: &Address) -> Result<(InstanceAddr, InstanceAddr), MoveError> {
@@ -103,8 +112,16 @@ fn within_module(addr: InstanceAddr, from: &Address, to: &Address) -> Result<(In
     Ok((addr.clone(), InstanceAddr { module, ..addr }))
 }
 
+/// What is on its way, by its new address.
+pub struct Taken {
+    objects: Vec<(InstanceAddr, ResourceState)>,
+    doubts: Vec<(InstanceAddr, Intent)>,
+}
+
 /// Takes out what moves, for [`put`] to store in this state or another.
-pub fn take(state: &mut State, moves: &Moves) -> Vec<(InstanceAddr, ResourceState)> {
+pub fn take(state: &mut State, moves: &Moves) -> Taken {
+    state.note_moves_in_doubts(moves);
+    let doubts = moves.iter().filter_map(|(from, to)| Some((to.clone(), state.doubts.remove(from)?))).collect();
     let taken = moves.iter().filter_map(|(from, to)| {
         let resource = state.resources.get(&from.resource_addr())?;
         let provider = resource.provider.clone();
@@ -112,11 +129,12 @@ pub fn take(state: &mut State, moves: &Moves) -> Vec<(InstanceAddr, ResourceStat
         let instances = [(to.key.clone(), state.remove(from)?)].into();
         Some((to.clone(), ResourceState { provider, instances, unknown_fields }))
     });
-    taken.collect()
+    Taken { objects: taken.collect(), doubts }
 }
 
-pub fn put(state: &mut State, taken: Vec<(InstanceAddr, ResourceState)>) {
-    for (addr, mut resource) in taken {
+pub fn put(state: &mut State, taken: Taken) {
+    state.doubts.extend(taken.doubts);
+    for (addr, mut resource) in taken.objects {
         let instances = std::mem::take(&mut resource.instances);
         state.resources.entry(addr.resource_addr()).or_insert(resource).instances.extend(instances);
     }
@@ -145,7 +163,12 @@ pub fn replace_provider(state: &mut State, from: &Provider, to: &Provider) -> Ve
         resource.provider.provider = to.clone();
         addr.clone()
     };
-    matching.map(replace).collect()
+    let mut changed: BTreeSet<_> = matching.map(replace).collect();
+    for (addr, intent) in state.doubts.iter_mut().filter(|(_, intent)| intent.provider.provider == *from) {
+        intent.provider.provider = to.clone();
+        changed.insert(addr.resource_addr());
+    }
+    changed.into_iter().collect()
 }
 
 /// Refuses to let `pushed` overwrite a state that it does not descend from.

@@ -1,127 +1,163 @@
 //! The records that an apply writes as it goes. A state is its snapshot with these replayed over it.
 
-use hectare_value::{Str, Value};
+use std::collections::{BTreeMap, BTreeSet};
+
+use hectare_value::Str;
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Dependencies, InstanceAddr, InstanceState, Key, Object, ObjectData, Outcome, ProviderConfig, Reply, State, Task,
-    Work, WriteWork,
-};
+use crate::{DeposedKey, InstanceAddr, InstanceState, Intent, Outcome, ProviderConfig, State};
 
+/// The order of the variants is stored, so a new one goes last.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Record {
     /// A create is about to be sent. Until its result is recorded, the object is in doubt.
     Intent(InstanceAddr, Intent),
     /// All objects that an instance now has, which may be none. It leaves a doubt about the instance standing.
     Objects { addr: InstanceAddr, provider: ProviderConfig, instance: InstanceState },
-    /// The same, as the result of the create: the doubt is settled.
-    Created { addr: InstanceAddr, provider: ProviderConfig, instance: InstanceState },
+    /// The same, and the doubt is settled without an end: the create was never started, and is still to do.
+    Settled { addr: InstanceAddr, provider: ProviderConfig, instance: InstanceState },
+    /// An operation has ended. `objects` are all that the instance now has, unless they are as they were. With them,
+    /// the end of a create settles its doubt.
+    Ended { addr: InstanceAddr, end: End, objects: Option<(ProviderConfig, InstanceState)> },
+    /// An apply has begun to write. The snapshot that it ends with has no such record.
+    Begun,
+    /// This session is about to get its first task that changes anything, so a new leader must wait for it.
+    Session(Str),
+}
+
+/// How one create, update or destroy ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub operation: EndOf,
+    pub error: Option<Box<Cause>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Intent {
-    pub provider: ProviderConfig,
-    pub provider_key: Key,
-    /// The planned object, with unknown and sensitive parts null: enough to look for it.
-    pub sent: Value,
-    pub ticket: Ticket,
+pub enum EndOf {
+    /// `deposed` is where the create has put the object that it replaces.
+    Create {
+        deposed: Option<DeposedKey>,
+    },
+    Update,
+    Destroy {
+        deposed: Option<DeposedKey>,
+    },
 }
 
-/// What it takes to store the object from a [`Receipt`] alone, when the run that asked for it is gone.
+/// The first error of an operation, for a resumed apply to report. It holds no sensitive value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    pub summary: String,
+    pub detail: String,
+}
+
+/// What the journal says of the apply that is under way, or was cut off. Resuming goes by this, and never by comparing
+/// objects: one that an update has changed half way looks like one that is done.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ticket {
-    /// Random, so that a receipt cannot settle a later create at the same address.
-    pub token: u64,
-    /// The incarnation of the worker that it was sent to.
-    pub worker: Str,
-    /// It has provisioners, which will not have run.
-    pub tainted: bool,
-    pub create_before_destroy: bool,
-    pub dependencies: Dependencies,
+pub struct ApplyProgress {
+    pub has_begun: bool,
+    pub sessions: BTreeSet<Str>,
+    pub ends: BTreeMap<InstanceAddr, Vec<End>>,
 }
 
-/// What a worker keeps of a create until the coordinator says that the result is durable. Nothing need be kept of an
-/// update or a destroy, since a refresh finds out what became of those.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Receipt {
-    pub addr: InstanceAddr,
-    pub token: u64,
-    pub made: Made,
+impl Record {
+    pub fn addr(&self) -> Option<&InstanceAddr> {
+        match self {
+            Record::Intent(addr, _)
+            | Record::Objects { addr, .. }
+            | Record::Settled { addr, .. }
+            | Record::Ended { addr, .. } => Some(addr),
+            Record::Begun | Record::Session(_) => None,
+        }
+    }
+
+    pub fn provider(&self) -> Option<&ProviderConfig> {
+        match self {
+            Record::Intent(_, intent) => Some(&intent.provider),
+            Record::Objects { provider, .. } | Record::Settled { provider, .. } => Some(provider),
+            Record::Ended { objects, .. } => objects.as_ref().map(|(provider, _)| provider),
+            Record::Begun | Record::Session(_) => None,
+        }
+    }
+
+    /// The instance whose doubt this record settles.
+    pub fn settles(&self) -> Option<&InstanceAddr> {
+        match self {
+            Record::Settled { addr, .. }
+            | Record::Ended { addr, end: End { operation: EndOf::Create { .. }, .. }, objects: Some(_) } => Some(addr),
+            _ => None,
+        }
+    }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Made {
-    Nothing,
-    Whole(ObjectData),
-    /// It came with an error.
-    Partly(ObjectData),
-    /// The provider never answered, so the doubt stands.
-    Unknown,
+impl Cause {
+    pub fn new(summary: &str, detail: &str) -> Box<Cause> {
+        Box::new(Cause { summary: summary.into(), detail: detail.into() })
+    }
+
+    /// The cause of an outcome that is not a success.
+    pub fn of(outcome: &Outcome) -> Box<Cause> {
+        match outcome.findings.iter().find(|finding| finding.is_error()) {
+            Some(error) => Cause::new(&error.summary, &error.detail),
+            None => Cause::new("The change failed", "Its provider gave no result, and no reason."),
+        }
+    }
 }
 
-impl Receipt {
-    /// None unless the task is a create with an intent.
-    pub fn of(task: &Task, outcome: &Outcome) -> Option<Receipt> {
-        let call = task.instance()?;
-        let Work::Write(WriteWork { token: Some(token), .. }) = call.work else { return None };
-        let made = match &outcome.reply {
-            Reply::Applied(Some(object)) if outcome.has_errors() => Made::Partly(object.data.clone()),
-            Reply::Applied(Some(object)) => Made::Whole(object.data.clone()),
-            Reply::Lost => Made::Unknown,
-            _ => Made::Nothing,
-        };
-        Some(Receipt { addr: call.addr.clone(), token, made })
+impl ApplyProgress {
+    pub fn ends_of(&self, addr: &InstanceAddr) -> &[End] {
+        self.ends.get(addr).map_or(&[], Vec::as_slice)
+    }
+
+    fn note(&mut self, record: &Record) {
+        match record {
+            Record::Begun => self.has_begun = true,
+            Record::Session(session) => drop(self.sessions.insert(session.clone())),
+            Record::Ended { addr, end, .. } if !self.ends_of(addr).contains(end) => {
+                self.ends.entry(addr.clone()).or_default().push(end.clone());
+            }
+            _ => {}
+        }
+    }
+
+    fn records(&self) -> impl Iterator<Item = Record> {
+        let ends = self.ends.iter().flat_map(|(addr, ends)| {
+            ends.iter().map(|end| Record::Ended { addr: addr.clone(), end: end.clone(), objects: None })
+        });
+        self.has_begun
+            .then_some(Record::Begun)
+            .into_iter()
+            .chain(self.sessions.iter().cloned().map(Record::Session))
+            .chain(ends)
     }
 }
 
 impl State {
-    /// Replaying a record twice in a row changes nothing more, so an append may be repeated.
+    /// Replaying a batch of records twice in a row changes nothing more, so an append may be repeated.
     pub fn replay(&mut self, record: Record) {
+        self.progress.note(&record);
+        self.replay_objects(record);
+    }
+
+    /// Like `replay`, but it leaves `progress` alone.
+    pub fn replay_objects(&mut self, record: Record) {
+        if let Some(addr) = record.settles() {
+            self.doubts.remove(addr);
+        }
         match record {
             Record::Intent(addr, intent) => drop(self.doubts.insert(addr, intent)),
-            Record::Objects { addr, provider, instance } => self.insert(&addr, &provider, instance),
-            Record::Created { addr, provider, instance } => {
-                self.doubts.remove(&addr);
-                self.insert(&addr, &provider, instance);
+            Record::Objects { addr, provider, instance }
+            | Record::Settled { addr, provider, instance }
+            | Record::Ended { addr, objects: Some((provider, instance)), .. } => {
+                self.insert(&addr, &provider, instance)
             }
+            Record::Ended { objects: None, .. } | Record::Begun | Record::Session(_) => {}
         }
-    }
-
-    /// The record that settles the doubt which a receipt answers. None if there is no such doubt, or no answer.
-    pub fn settle(&self, receipt: &Receipt) -> Option<Record> {
-        let intent = self.doubts.get(&receipt.addr).filter(|intent| intent.ticket.token == receipt.token)?;
-        let mut instance = self.instance(&receipt.addr).cloned().unwrap_or_default();
-        instance.provider_key = intent.provider_key.clone();
-        match &receipt.made {
-            Made::Unknown => return None,
-            Made::Nothing => {}
-            Made::Whole(data) | Made::Partly(data) => {
-                let Ticket { tainted, create_before_destroy, dependencies, token, .. } = intent.ticket.clone();
-                let tainted = tainted || matches!(receipt.made, Made::Partly(_));
-                instance.supersede(
-                    Object { tainted, create_before_destroy, dependencies, ..Object::new(data.clone()) },
-                    token as u32,
-                );
-            }
-        }
-        Some(Record::Created { addr: receipt.addr.clone(), provider: intent.provider.clone(), instance })
-    }
-
-    /// The records that settle what was meant for a worker and never reached it. Call it only when that incarnation has
-    /// no task running, can be sent none by an earlier coordinator, and has shown all its `receipts`.
-    pub fn settle_unsent(&self, incarnation: &str, receipts: &[Receipt]) -> Vec<Record> {
-        let meant = self.doubts.iter().filter(|(_, intent)| intent.ticket.worker == incarnation);
-        let unsent = meant.filter(|(_, intent)| receipts.iter().all(|receipt| receipt.token != intent.ticket.token));
-        let nothing = |(addr, intent): (&InstanceAddr, &Intent)| Receipt {
-            addr: addr.clone(),
-            token: intent.ticket.token,
-            made: Made::Nothing,
-        };
-        unsent.filter_map(|doubt| self.settle(&nothing(doubt))).collect()
     }
 
     /// What a new journal must start with, once this state is the snapshot.
-    pub fn open_intents(&self) -> Vec<Record> {
-        self.doubts.iter().map(|(addr, intent)| Record::Intent(addr.clone(), intent.clone())).collect()
+    pub fn opening_records(&self) -> impl Iterator<Item = Record> {
+        let intents = self.doubts.iter().map(|(addr, intent)| Record::Intent(addr.clone(), intent.clone()));
+        self.progress.records().chain(intents)
     }
 }

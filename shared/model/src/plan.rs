@@ -134,6 +134,8 @@ pub enum DeferralReason {
     DeferredPrereq,
     /// A create was sent for it and never answered; `hectare recover` settles that.
     InDoubt,
+    /// Another run has sent a create for it, and is waiting for the answer.
+    BeingCreated,
 }
 
 /// An action that the apply will run.

@@ -43,7 +43,7 @@ impl SideEffectStatus {
         match outcome.reply {
             Reply::NotStarted => None,
             Reply::Lost => Some(SideEffectStatus::Unanswered),
-            Reply::Done | Reply::Applied(Some(_)) if !outcome.has_errors() => Some(SideEffectStatus::Succeeded),
+            Reply::Done if !outcome.has_errors() => Some(SideEffectStatus::Succeeded),
             _ => Some(SideEffectStatus::Failed),
         }
     }
@@ -53,7 +53,6 @@ impl Task {
     pub fn side_effect(&self) -> Option<&Str> {
         match &self.instance()?.work {
             Work::Provision { side_effect, .. } | Work::Invoke { side_effect, .. } => Some(side_effect),
-            Work::Write(work) => work.side_effect.as_ref(),
             _ => None,
         }
     }

@@ -1,6 +1,6 @@
 //! The state in memory: every object that hectare knows of. Objects are shared, so a copy of a state is cheap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -9,7 +9,8 @@ use hectare_value::{Marks, Path, Str, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CheckResult, ConfigResource, DeposedKey, InstanceAddr, Intent, Key, ProviderConfig, ResourceAddr, ResourceSchema,
+    ApplyProgress, CheckResult, ConfigResource, DeposedKey, InstanceAddr, Intent, Key, ProviderConfig, ResourceAddr,
+    ResourceSchema,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -18,8 +19,11 @@ pub struct State {
     pub resources: BTreeMap<ResourceAddr, ResourceState>,
     pub outputs: BTreeMap<Str, OutputState>,
     pub checks: Vec<CheckResult>,
-    /// Creates that were sent and never answered. They live in the journal; a state file has no place for them.
+    /// Creates that were sent and never answered.
     pub doubts: BTreeMap<InstanceAddr, Intent>,
+    /// Those of `doubts` that the run which holds the lock is still waiting for. This is never stored.
+    pub being_created: BTreeSet<InstanceAddr>,
+    pub progress: ApplyProgress,
     pub unknown_fields: UnknownFields,
     /// Those of outputs and check results, by their place in the file. They are kept apart because an apply makes
     /// both anew, and are written back wherever the place still exists.
@@ -220,6 +224,22 @@ impl Decoded {
 }
 
 impl ObjectData {
+    /// Whether both stand for one remote object: by their ids, or if they have none, by all their attributes.
+    pub fn is_same_object(&self, other: &ObjectData) -> bool {
+        let id = |data: &ObjectData| data.untyped()?.get("id").filter(|id| !id.is_null()).cloned();
+        id(self).zip(id(other)).map_or_else(|| self.attributes == other.attributes, |(one, other)| one == other)
+    }
+
+    /// The attributes with the types that their JSON implies, and without marks.
+    pub(crate) fn untyped(&self) -> Option<Value> {
+        match &self.attributes {
+            Attributes::Json(text) => json::decode_implied(text.as_bytes()).ok(),
+            Attributes::Flat(flat) => {
+                Some(Value::object(flat.iter().map(|(name, text)| (name.into(), Value::string(text)))))
+            }
+        }
+    }
+
     /// The attributes as a value, marked as the state and the schema say. No provider is asked to upgrade them.
     pub fn decode(&self, schema: &ResourceSchema) -> Result<Value, String> {
         let Attributes::Json(text) = &self.attributes else {

@@ -219,8 +219,6 @@ pub struct WriteWork {
     pub planned: Value,
     /// The token of a create's intent, for its receipt.
     pub token: Option<u64>,
-    /// For a create that provisioners follow: the state does not tell whether that or the create itself taints it.
-    pub side_effect: Option<Str>,
 }
 
 impl Task {

@@ -89,10 +89,9 @@ impl Marker {
         marker
     }
 
-    /// The copy of `state` for its old place. Objects in doubt are for the cluster to settle, so it has none.
+    /// The copy of `state` for its old place.
     pub fn put(mut state: State, claim: &Claim, generation: u64) -> Result<State, StoreError> {
         Marker::take(&mut state);
-        state.doubts.clear();
         if state.revision.lineage.is_empty() {
             state.revision.lineage = claim.id.clone();
         }

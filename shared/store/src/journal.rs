@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use hectare_model::{Record, Revision, State, codec};
 use serde::{Deserialize, Serialize};
 
-pub(super) const HEADER: &[u8] = b"hectare journal 1\n";
+use crate::Marker;
+
+pub(super) const HEADER: &[u8] = b"hectare journal 2\n";
+/// Version 2 only adds kinds of records.
+const FIRST_HEADER: &[u8] = b"hectare journal 1\n";
 /// The body's length, the body's checksum, and a checksum of those two.
 const FRAME_HEADER_BYTES: usize = 16;
 const OBJECTS_NAMED: usize = 50;
@@ -52,6 +56,17 @@ impl SnapshotId {
 }
 
 impl Batch {
+    /// The batch that starts the journal of a new snapshot. A cluster's copy has no journal, since it is replaced
+    /// without one.
+    pub fn opening(follows: SnapshotId, state: &State) -> Batch {
+        let records = if Marker::of(state).is_some() { Vec::new() } else { state.opening_records().collect() };
+        Batch { follows, starts_afresh: true, records }
+    }
+
+    pub fn names_an_object(&self) -> bool {
+        self.records.iter().any(|record| record.addr().is_some())
+    }
+
     /// A whole journal of this one batch.
     pub fn to_journal(&self) -> Result<Vec<u8>, codec::CodecError> {
         Ok([HEADER, &self.to_frame()?].concat())
@@ -67,7 +82,8 @@ impl Batch {
 impl Journal {
     /// An error completes "Cannot use FILE: ".
     pub fn parse(bytes: &[u8]) -> Result<Journal, String> {
-        let mut rest = bytes.strip_prefix(HEADER).ok_or("it is damaged, or from a newer version of hectare")?;
+        let body = bytes.strip_prefix(HEADER).or_else(|| bytes.strip_prefix(FIRST_HEADER));
+        let mut rest = body.ok_or("it is damaged, or from a newer version of hectare")?;
         let damaged = |rest: &[u8]| format!("it is damaged at byte {}", bytes.len() - rest.len());
         let mut batches = Vec::new();
         while let Some(body) = frame_body(rest) {
@@ -92,7 +108,7 @@ impl Journal {
 
     fn records_after(self, snapshot: &SnapshotId) -> Result<Vec<Record>, String> {
         let (ours, others): (Vec<_>, Vec<_>) = self.batches.into_iter().partition(|batch| batch.follows == *snapshot);
-        if ours.is_empty() && others.iter().any(|batch| !batch.records.is_empty()) {
+        if ours.is_empty() && others.iter().any(Batch::names_an_object) {
             return Err(describe_stranded(&others, snapshot));
         }
         let start = ours.iter().rposition(|batch| batch.starts_afresh).unwrap_or(0);
@@ -111,10 +127,7 @@ fn frame_body(bytes: &[u8]) -> Option<&[u8]> {
 }
 
 fn describe_stranded(batches: &[Batch], snapshot: &SnapshotId) -> String {
-    let address = |record: &Record| match record {
-        Record::Intent(addr, _) | Record::Objects { addr, .. } | Record::Created { addr, .. } => addr.to_string(),
-    };
-    let objects: BTreeSet<_> = batches.iter().flat_map(|batch| &batch.records).map(address).collect();
+    let objects: BTreeSet<_> = batches.iter().flat_map(|batch| &batch.records).filter_map(Record::addr).collect();
     let mut list: String = objects.iter().take(OBJECTS_NAMED).map(|object| format!("\n  {object}")).collect();
     if objects.len() > OBJECTS_NAMED {
         list += &format!("\n  and {} more", objects.len() - OBJECTS_NAMED);

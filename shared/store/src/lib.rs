@@ -12,7 +12,7 @@ use std::time::Duration;
 
 pub use adoption::{Adoptable, Claim, Contents, Marker, holds_anything};
 use async_trait::async_trait;
-use hectare_model::{Record, State};
+use hectare_model::{InstanceAddr, Intent, Record, State};
 pub use local::{LocalBackend, LocalStore};
 pub use remote::{CopyState, Objects, RemoteBackend, RemotePlace, s3_bucket};
 pub use settings::{BackendKind, RemoteAddress, Settings};
@@ -54,8 +54,19 @@ pub trait Store: Send + Sync {
     async fn append(&self, records: Vec<Record>) -> Result<(), StoreError>;
 
     /// Makes `state`, with the lineage and serial that it has, the snapshot. The journal starts afresh, with
-    /// `state.open_intents()`. Durable when it returns, and a crash on the way leaves the old state or the new.
+    /// `state.opening_records()`. Durable when it returns, and a crash on the way leaves the old state or the new.
     async fn write(&self, state: Arc<State>) -> Result<(), StoreError>;
+
+    /// Whether the journal is on this machine while the snapshot is elsewhere, so that other machines see only that.
+    fn has_journal_apart(&self) -> bool {
+        false
+    }
+
+    /// Like `write`. To a reader who lacks the journal, these creates are in doubt too, since they may be sent before
+    /// the next write. Unless the journal is apart, there is no such reader.
+    async fn write_naming(&self, state: Arc<State>, _upcoming: Vec<(InstanceAddr, Intent)>) -> Result<(), StoreError> {
+        self.write(state).await
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -104,8 +115,10 @@ impl StoreError {
     }
 }
 
-/// Stores `state` as the successor of the revision that it names, and returns it with its new revision.
-pub async fn commit(store: &dyn Store, state: State) -> Result<Arc<State>, StoreError> {
+/// Stores `state` as the successor of the revision that it names, and returns it with its new revision. An apply that
+/// was cut off cannot be resumed after this.
+pub async fn commit(store: &dyn Store, mut state: State) -> Result<Arc<State>, StoreError> {
+    state.progress = Default::default();
     let state = Arc::new(successor(state));
     store.write(state.clone()).await?;
     Ok(state)
@@ -117,7 +130,7 @@ pub fn successor(mut state: State) -> State {
         state.revision.lineage = uuid::Uuid::new_v4().to_string();
     }
     state.revision.serial = state.revision.serial.saturating_add(1);
-    state.revision.journal_position = state.doubts.len() as u64;
+    state.revision.journal_position = state.opening_records().count() as u64;
     state
 }
 

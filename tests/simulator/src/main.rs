@@ -1,4 +1,4 @@
-//! A deterministic simulator around the real run loop, takeover and task log, with a fake cloud, store and network.
+//! A deterministic simulator around the real run loop, takeover, journal and task log, with a fake cloud, store and network.
 //!
 //!     cargo run --release -p hectare-simulator -- 100000 [FIRST_SEED]
 //!
@@ -7,6 +7,7 @@
 mod cloud;
 mod environment;
 mod estate;
+mod store;
 mod worker;
 mod world;
 

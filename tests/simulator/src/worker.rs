@@ -1,6 +1,6 @@
 //! One incarnation of a worker: the real task log, with a fake disk and a health that faults change.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use hectare_model::task_log::{SideEffectTracker, TaskLog};
 use hectare_model::{Outcome, Receipt, Task, TaskId};
@@ -17,7 +17,8 @@ pub struct Worker {
     pub is_discharged: bool,
     /// The worker has begun to hand over, and hears no more from its coordinator.
     pub has_left: bool,
-    pub running: BTreeSet<TaskId>,
+    /// The tasks that are running, and whether each changes anything.
+    running: BTreeMap<TaskId, bool>,
     /// The provider configuration of each write that is running.
     pub writing: BTreeMap<TaskId, String>,
 }
@@ -39,8 +40,12 @@ impl Worker {
         self.health != Health::Dead && !self.running.is_empty()
     }
 
+    pub fn is_changing_anything(&self) -> bool {
+        self.health != Health::Dead && self.running.values().any(|changes| *changes)
+    }
+
     pub fn begin(&mut self, task: &Task) {
-        self.running.insert(task.id);
+        self.running.insert(task.id, task.is_write() || task.side_effect().is_some());
         self.task_log.begin(task);
     }
 

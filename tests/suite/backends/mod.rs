@@ -2,6 +2,7 @@
 
 mod adopting;
 mod cluster;
+mod disposable;
 mod formats;
 mod installing;
 mod migrating;

@@ -67,19 +67,22 @@ fn a_receipt_on_disk_settles_a_doubt_after_worker_and_coordinator_have_died() {
     eventually("the object is made", || cloud.objects().len() == 1);
     cluster.kill_coordinator();
     cloud.release();
-    let home = cluster.path("w1/hectare-receipts").join(env!("CARGO_PKG_VERSION"));
+    let home = cluster.path("w1/hectare-receipts").join("2");
     let files =
         || home.read_dir().unwrap().flat_map(|run| run.unwrap().path().read_dir().into_iter().flatten().flatten());
     eventually("the receipt is written", || {
         files().filter(|file| file.metadata().is_ok_and(|it| it.len() > 0)).count() == 2
     });
     cluster.workers.clear();
+    // The first release named the folder by its version.
+    let earlier = home.with_file_name("0.1.0");
+    std::fs::rename(&home, &earlier).unwrap();
 
     cluster.start_coordinator(&mut cluster.coordinator_command());
     cluster.start_worker("w1", &[]);
     folder.ok(&["runs", "logs", "-f", &id]);
     assert_eq!((folder.addresses().len(), cloud.objects().len()), (1, 1));
-    eventually("the receipt is dropped", || files().count() == 0);
+    eventually("the receipt is dropped", || earlier.read_dir().unwrap().count() == 0);
 }
 
 #[test]

@@ -7,6 +7,7 @@ mod faults;
 mod files;
 mod formats;
 mod origins;
+mod outcomes;
 mod placement;
 mod relay;
 mod repository;

@@ -30,7 +30,11 @@ macro_rules! every_call {
             ("import", Role::Apply, code($api.submit(submission(Operation::Import)).await)),
             ("follow", Role::Read, code($api.follow(follow).await)),
             ("approve", Role::Apply, code($api.approve(run()).await)),
-            ("cancel", Role::Apply, code($api.cancel(run()).await)),
+            (
+                "cancel",
+                Role::Apply,
+                code($api.cancel(hectare_proto::cluster::Cancellation { id: run().id, requests: Vec::new() }).await),
+            ),
             ("resupply", Role::Apply, code($api.resupply(Resupplying { id: $run.clone(), secrets: None }).await)),
             ("get run", Role::Read, code($api.get_run(run()).await)),
             ("workspaces", Role::Read, code($api.list_workspaces(state()).await)),

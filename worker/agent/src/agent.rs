@@ -114,7 +114,7 @@ impl<'a> Agent<'a> {
             monitor::set_ready(self.link_end.is_attached() && self.quiet_beats.is_none());
             let next = tokio::select! {
                 // After a pause of the process, old frames are waiting, and must not pass for a sign of life.
-                Some(stream_events) = stream_events.recv() => self.check_lease().map_or_else(|| self.hear(stream_events), |end| Ok(Some(end)))?,
+                Some(event) = stream_events.recv() => self.check_lease().map_or_else(|| self.hear(event), |end| Ok(Some(end)))?,
                 Some(message) = outbox.recv() => {
                     self.pass_on(message);
                     None
@@ -137,8 +137,8 @@ impl<'a> Agent<'a> {
         has_lapsed.then(|| tracing::warn!("the lease is over; stopping all work")).map(|()| Ending::StartAfresh)
     }
 
-    fn hear(&mut self, stream_events: StreamEvent) -> Next {
-        match stream_events {
+    fn hear(&mut self, event: StreamEvent) -> Next {
+        match event {
             StreamEvent::Forgotten => return Ok(Some(Ending::StartAfresh)),
             StreamEvent::Joined { connection, outgoing, timing } => {
                 tracing::info!("joined the coordinator");

@@ -96,7 +96,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let installer = Installer::from_environment()?.on_progress(|line| tracing::info!("{line}"));
     let receipts = Receipts::home(&options.work_dir.canonicalize()?);
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&receipts)?;
-    for left in Receipts::left_in(&receipts).context("cannot read the receipts of an earlier start")? {
+    for left in Receipts::left_beside(&receipts).context("cannot read the receipts of an earlier start")? {
         tokio::spawn(PendingHandover::of(Arc::new(left)).hand_over(dialer.clone()));
     }
     let mut resources = WorkerResources {

@@ -13,6 +13,8 @@ use hectare_proto::cluster::{Bundle, Changes};
 use prost::Message;
 
 const HEADER: &str = "state";
+/// Each encoding of receipts only adds to the last. The first release named its folder by its version.
+const ENCODING: u32 = 2;
 
 pub struct Receipts {
     folder: PathBuf,
@@ -28,17 +30,30 @@ struct Kept {
 }
 
 impl Receipts {
-    /// Receipts have the encoding of one version, so each has its own folder.
+    /// The folder for new receipts. Beside it are those of other encodings.
     pub fn home(work_dir: &Path) -> PathBuf {
-        work_dir.join("hectare-receipts").join(env!("CARGO_PKG_VERSION"))
+        work_dir.join("hectare-receipts").join(ENCODING.to_string())
     }
 
     pub fn new(home: &Path, header: Bundle) -> Receipts {
         Receipts { folder: home.join(format!("{:032x}", rand::random::<u128>())), header, kept: Mutex::default() }
     }
 
-    /// Those that an earlier process left. One that it was still writing is no receipt.
-    pub fn left_in(home: &Path) -> io::Result<Vec<Receipts>> {
+    /// Those that earlier processes left, of this release or an earlier one. A later release's are left alone.
+    pub fn left_beside(home: &Path) -> io::Result<Vec<Receipts>> {
+        let mut found = Vec::new();
+        for folder in fs::read_dir(home.parent().unwrap_or(home))? {
+            let folder = folder?;
+            let is_later = folder.file_name().to_string_lossy().parse().is_ok_and(|encoding: u32| encoding > ENCODING);
+            if !is_later && folder.file_type()?.is_dir() {
+                found.extend(Receipts::left_in(&folder.path())?);
+            }
+        }
+        Ok(found)
+    }
+
+    /// One that its process was still writing is no receipt.
+    fn left_in(home: &Path) -> io::Result<Vec<Receipts>> {
         let mut found = Vec::new();
         for folder in fs::read_dir(home)? {
             let (folder, mut receipts, mut header) = (folder?.path(), Vec::new(), None);

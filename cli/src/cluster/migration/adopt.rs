@@ -256,13 +256,13 @@ impl Adoption<'_> {
     async fn write_cluster(&self, store: &dyn Store, comparison: &Comparison, winner: Winner) -> Result<State> {
         let present = comparison.cluster.clone().unwrap_or_default();
         let state = match winner {
-            Winner::Source(state) => *state,
+            Winner::Source(mut state) => {
+                carry_doubts(&present, &mut state)?;
+                *state
+            }
             Winner::Origin | Winner::Nobody => {
                 let mut state = comparison.origin.state.clone().unwrap_or_default();
-                if comparison.is_adopted {
-                    // The copy never had them, and those creates may have happened whichever state is kept.
-                    state.doubts.extend(present.doubts);
-                }
+                carry_doubts(&present, &mut state)?;
                 state
             }
             Winner::Cluster => {
@@ -330,4 +330,8 @@ fn came_earlier(comparison: &Comparison, relative: &str) -> Failure {
     );
     failed("The state seems to be on the cluster already", detail)
         .hint("set HECTARE_STATE to that name; or, if the two are not the same, add -keep=backend")
+}
+
+fn carry_doubts(present: &State, incoming: &mut State) -> Result {
+    hectare_edit::carry_doubts(present, incoming).map_err(|clash| failed("Cannot copy the state", clash.to_string()))
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use hectare_config::When;
 use hectare_lang::Diagnostics;
 use hectare_model::{
-    Action, Call, Change, Decoded, DeposedKey, InstanceCall, Object, Operation, ProviderSetup, Record, Reply,
-    TriggerEvent, Work,
+    Action, Call, Cause, Change, Decoded, DeposedKey, End, EndOf, InstanceCall, InstanceState, Object, Operation,
+    ProviderSetup, Record, Reply, TriggerEvent, Work,
 };
 
 use super::Applier;
@@ -35,7 +35,11 @@ impl Applier<'_> {
             self.tally.borrow_mut().destroyed += 1;
             Box::pin(self.invoke_as_planned(&site, change, TriggerEvent::AfterDestroy)).await
         };
-        let _ = self.operations.finish(operation, destroyed.await);
+        let destroyed = self.operations.finish(operation, destroyed.await);
+        // One that never got its turn is explained by what it waited for, or by the check that all was done.
+        if self.operations.turn(operation).await.is_ok() {
+            self.job.reports.conclude(destroyed);
+        }
     }
 
     async fn destroy_object(&self, site: &Site<'_>, setup: &Arc<ProviderSetup>, index: usize) -> Attempt<()> {
@@ -44,20 +48,32 @@ impl Applier<'_> {
             self.invoke_as_planned(site, change, TriggerEvent::BeforeCreate).await?;
         }
         let deposed = match change.action {
-            Action::CreateThenDelete => match self.deposed.borrow_mut().remove(&index) {
-                None => return if self.is_resumed { Ok(()) } else { Err(Failed) },
-                key => key,
-            },
+            Action::CreateThenDelete => Some(self.deposed.borrow_mut().remove(&index).ok_or(Failed)?),
             _ => change.deposed.clone(),
         };
-        let Some(object) = self.objects(change).object(deposed.as_ref()).cloned() else { return Ok(()) };
-        if self.is_resumed && self.already_destroyed(site, setup, change, deposed.as_ref(), &object).await? {
+        let end = |error| End { operation: EndOf::Destroy { deposed: deposed.clone() }, error };
+        let with = |object| {
+            let mut objects = self.objects(change);
+            objects.set_object(deposed.as_ref(), object);
+            Some(objects)
+        };
+        // The actions before it have run too, and are only counted.
+        if self.already_destroyed(site, change, &deposed)? {
+            return self.invoke_as_planned(site, change, TriggerEvent::BeforeDestroy).await;
+        }
+        let object = self.objects(change).object(deposed.as_ref()).cloned();
+        let Some(object) = object else {
+            return self.invoke_as_planned(site, change, TriggerEvent::BeforeDestroy).await;
+        };
+        if self.is_resumed && self.is_gone(site, setup, change, deposed.as_ref(), &object).await? {
+            self.invoke_as_planned(site, change, TriggerEvent::BeforeDestroy).await?;
+            self.record_end(change, end(None), with(None));
             return Ok(());
         }
         self.invoke_as_planned(site, change, TriggerEvent::BeforeDestroy).await?;
         // An object that is deposed or tainted may never have worked, so nothing is run on it.
         if deposed.is_none() && !object.tainted {
-            self.provision_doomed(site, change).await?;
+            self.provision_before_destroy(site, change).await?;
         }
         let private =
             if change.action == Action::Delete { change.private.clone() } else { object.data.private.clone() };
@@ -71,13 +87,16 @@ impl Applier<'_> {
         };
         let outcome = self.job.port.call(setup, Call::Instance(Box::new(call)), self.urgency_of_destroy(index)).await;
         let is_gone = matches!(outcome.reply, Reply::Applied(None)) && !outcome.has_errors();
-        if is_gone {
-            self.put_object(change, deposed.as_ref(), None);
-        } else if let Reply::Applied(Some(left)) = outcome.reply {
-            // A deposed object is destroyed last anyway, and the peers drop its flag here.
-            let create_before_destroy = object.create_before_destroy && deposed.is_none();
-            let left = Object { data: left.data, create_before_destroy, ..Object::clone(&object) };
-            self.put_object(change, deposed.as_ref(), Some(Arc::new(left)));
+        match &outcome.reply {
+            _ if is_gone => self.record_end(change, end(None), with(None)),
+            Reply::NotStarted => {}
+            Reply::Applied(Some(left)) => {
+                // A deposed object is destroyed last anyway, and the peers drop its flag here.
+                let create_before_destroy = object.create_before_destroy && deposed.is_none();
+                let left = Object { data: left.data.clone(), create_before_destroy, ..Object::clone(&object) };
+                self.record_end(change, end(Some(Cause::of(&outcome))), with(Some(Arc::new(left))));
+            }
+            _ => self.record_end(change, end(Some(Cause::of(&outcome))), None),
         }
         site.report_findings_of(&change.addr, outcome.findings)?;
         if is_gone { Ok(()) } else { Err(Failed) }
@@ -92,7 +111,7 @@ impl Applier<'_> {
     }
 
     /// The destroy provisioners of its block, or of the `removed` block that took that block's place.
-    async fn provision_doomed(&self, site: &Site<'_>, change: &Change) -> Attempt<()> {
+    async fn provision_before_destroy(&self, site: &Site<'_>, change: &Change) -> Attempt<()> {
         let graph = self.job.graph;
         let repeat = Repeat { key: change.addr.key.clone(), value: None };
         let scope = site.scope(&repeat).with_self(change.before.clone());
@@ -113,6 +132,12 @@ impl Applier<'_> {
             blocks.iter().zip(plans).filter(|(provisioner, _)| provisioner.when == When::Destroy),
         )
         .await
+    }
+
+    /// `objects` are all that the instance has afterwards, unless they are as they were.
+    pub(super) fn record_end(&self, change: &Change, end: End, objects: Option<InstanceState>) {
+        let objects = objects.map(|objects| (change.provider.clone(), objects));
+        self.record(Record::Ended { addr: change.addr.clone(), end, objects });
     }
 
     pub(super) fn put_object(&self, change: &Change, deposed: Option<&DeposedKey>, object: Option<Arc<Object>>) {

@@ -8,7 +8,6 @@ mod resume;
 mod warm;
 mod write;
 
-use hectare_model::SideEffects;
 pub use resume::Reached;
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -20,8 +19,8 @@ use hectare_config::Config;
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics, Severity};
 use hectare_model::{
-    Action, ConfigResource, DeposedKey, Inputs, InstanceAddr, Mode, OutputState, Plan, PlanMode, Record, State, Tally,
-    Variables,
+    Action, ApplyProgress, Change, ConfigResource, DeposedKey, Inputs, InstanceAddr, Mode, OutputState, Plan, PlanMode,
+    Record, SideEffects, State, Tally, Variables,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -38,8 +37,6 @@ pub struct Applied {
     /// With the revision of the plan's prior state.
     pub state: State,
     pub tally: Tally,
-    /// How many records it made.
-    pub records: u64,
     pub diagnostics: Diagnostics,
 }
 
@@ -54,10 +51,11 @@ pub async fn apply(
 ) -> Applied {
     let (reports, providers) = (Reports::default(), Providers::new(port, &plan.inputs.providers));
     let is_resumed = reached.is_some();
-    let Reached { state, side_effects } =
+    let Reached { mut state, side_effects } =
         reached.unwrap_or_else(|| Reached { state: plan.prior.clone(), side_effects: SideEffects::default() });
-    let (state, tally) = (RefCell::new(state), RefCell::default());
-    let records_before = port.records();
+    let earlier = std::mem::take(&mut state.progress);
+    let state = RefCell::new(state);
+    let tally = RefCell::default();
     let applied = async {
         let inputs = with_ephemeral_variables(&config, plan, variables, &reports)?;
         let (graph, _) = Graph::build(config, plan.schemas.clone(), &plan.prior, &Reports::default())
@@ -68,25 +66,24 @@ pub async fn apply(
                 "It is not known which of its actions have run, and none may run twice. What it made is in the state.";
             return Err(reports.fail(Diagnostic::error("Cannot resume this apply", detail).hint("plan again")));
         }
-        Applier { is_resumed, side_effects, ..Applier::new(job, plan, &state, &tally)? }.run().await;
+        Applier { is_resumed, earlier, side_effects, ..Applier::new(job, plan, &state, &tally)? }.run().await;
         Attempt::Ok(())
     };
-    let _ = applied.await;
+    reports.conclude(applied.await);
     let state = state.into_inner();
-    if !state.doubts.is_empty() {
-        reports.add(crate::doubts::describe(&state, Severity::Error));
-    }
-    if port.is_stopped() && !reports.has_errors() {
+    reports.extend(crate::doubts::describe(&state, Severity::Error));
+    if port.is_stopped() && !reports.has_reported_error() {
         reports.add(Diagnostic::interrupted("The apply was stopped. All that it had done is in the state."));
     }
-    Applied { state, tally: tally.into_inner(), records: port.records() - records_before, diagnostics: reports.take() }
+    Applied { state, tally: tally.into_inner(), diagnostics: reports.take() }
 }
 
 struct Applier<'a> {
     job: Job<'a>,
     plan: &'a Plan,
     is_resumed: bool,
-    /// Those of earlier attempts.
+    /// What earlier attempts have put in the journal, and their provisioners and actions.
+    earlier: ApplyProgress,
     side_effects: SideEffects,
     stored_dependencies: StoredDependencies,
     /// By node: `create_before_destroy`. As in the peers, it spreads only from blocks that this plan writes.
@@ -134,6 +131,7 @@ impl<'a> Applier<'a> {
             job,
             plan,
             is_resumed: false,
+            earlier: ApplyProgress::default(),
             side_effects: SideEffects::default(),
             changing: Default::default(),
             stored_dependencies: StoredDependencies::of(job.graph, &[]),
@@ -203,7 +201,7 @@ impl<'a> Applier<'a> {
     }
 
     fn record(&self, record: Record) {
-        self.state.borrow_mut().replay(record.clone());
+        self.state.borrow_mut().replay_objects(record.clone());
         self.job.port.record(record);
     }
 
@@ -215,17 +213,31 @@ impl<'a> Applier<'a> {
         }
     }
 
+    /// An apply that reports no error has done all of its plan.
     fn check_all_was_done(&self) {
-        let undone =
-            self.operations.first_undone().filter(|_| !self.job.reports.has_errors() && !self.job.port.is_stopped());
-        if let Some(change) =
-            undone.map(|index| &self.plan.changes[index]).filter(|it| it.addr.resource.mode == Mode::Managed)
-        {
-            let detail =
-                format!("The plan changes {}, but the configuration no longer comes to that instance.", change.addr);
-            let hint = "something that count or for_each is computed from, such as a file, has changed; plan again";
-            self.job.reports.add(Diagnostic::error("The plan no longer fits", detail).hint(hint));
+        if self.job.reports.has_errors() || self.job.port.is_stopped() {
+            return;
         }
+        let graph = self.job.graph;
+        // Only a normal apply reads, and the read of a check may fail.
+        let is_owed = |change: &&Change| {
+            let block = graph.find_resource(&change.addr.config()).and_then(|id| graph.resource(id));
+            change.addr.resource.mode == Mode::Managed
+                || self.mode() == PlanMode::Normal && block.is_none_or(|resource| resource.block.check.is_none())
+        };
+        let undone = self.operations.undone().map(|index| &self.plan.changes[index]).find(is_owed);
+        let left = (self.plan.invocations.len() as u64).saturating_sub(self.tally.borrow().invoked);
+        let detail = match undone {
+            Some(change) => {
+                format!("The plan changes {}, but the configuration no longer comes to that instance.", change.addr)
+            }
+            None if left > 0 && self.plan.deferred.is_empty() => {
+                format!("The configuration no longer comes to {left} of the actions that the plan invokes.")
+            }
+            None => return,
+        };
+        let hint = "something that count or for_each is computed from, such as a file, has changed; plan again";
+        self.job.reports.add(Diagnostic::error("The plan no longer fits", detail).hint(hint));
     }
 
     fn store_results(&self, walk: &Walk) {

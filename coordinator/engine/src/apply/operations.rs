@@ -75,8 +75,9 @@ impl Operations {
         self.nodes.iter().for_each(|node| node.turn.set(false));
     }
 
-    pub fn first_undone(&self) -> Option<usize> {
-        self.undone.iter().position(|undone| undone.get() > 0)
+    /// The changes with an operation that has not succeeded.
+    pub fn undone(&self) -> impl Iterator<Item = usize> {
+        (0..self.undone.len()).filter(|change| self.undone[*change].get() > 0)
     }
 
     /// Gives these their turn. A barrier's turn is all there is to it.

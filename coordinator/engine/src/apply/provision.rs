@@ -23,6 +23,11 @@ impl Applier<'_> {
             let when = if provisioner.when == When::Create { "after" } else { "before" };
             let side_effect = Str::from(format!("provisioner {index} {when} {addr}"));
             let earlier = self.already_run(&side_effect);
+            if earlier.is_none() && provisioner.when == When::Destroy && self.side_effects.may_lack_some {
+                let detail = "Nobody knows whether it ran before the apply was resumed, and it must not run twice.";
+                let mistake = Diagnostic::error("Cannot run this provisioner", detail).at(provisioner.span);
+                return Err(scope.fail(mistake.address(addr).hint("apply again")));
+            }
             let setup = job.providers.get(&Provider::builtin()).map_err(|missing| scope.fail(missing))?;
             let config = scope.body(&plan.body).await?;
             let refusal = job.port.check_paths(Recipient::Provisioner(&provisioner.kind), &config);

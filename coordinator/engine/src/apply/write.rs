@@ -5,13 +5,12 @@ use std::sync::Arc;
 use hectare_config::When;
 use hectare_lang::Diagnostic;
 use hectare_model::{
-    Action, Change, Decoded, InstanceState, Intent, Mode, Object, Operation, Outcome, PlanMode, Record, Reply, Ticket,
-    Work, WriteWork,
+    Action, Cause, Change, Decoded, End, EndOf, InstanceState, Intent, Mode, Object, Operation, Outcome, PlanMode,
+    Record, Reply, Ticket, Work, WriteWork,
 };
 use hectare_value::{Marks, Str, Value};
 
 use super::Applier;
-use super::resume::creation;
 use crate::failure::{Attempt, Failed};
 use crate::graph::ResourceNode;
 use crate::plan::data_instance;
@@ -138,7 +137,6 @@ impl Applier<'_> {
             ignore: ignored_changes(&instance.resource.block),
             planned: change.after.clone(),
             token: intent.as_ref().map(|intent| intent.ticket.token),
-            side_effect: (prior.is_none() && has_provisioners(instance.resource)).then(|| creation(&change.addr)),
             config: config.clone(),
         };
         let call = instance.call(Work::Write(work)).await?;
@@ -180,26 +178,32 @@ impl Applier<'_> {
         let change = &self.plan.changes[index];
         let mut objects = self.objects(change);
         let made = match &outcome.reply {
-            Reply::Applied(Some(made)) => Some(made),
+            Reply::Applied(made) => made.as_ref(),
             Reply::Lost => {
                 self.state.borrow_mut().doubts.extend(intent.map(|intent| (change.addr.clone(), intent)));
                 return None;
             }
-            Reply::Applied(None) => None,
             _ if intent.is_none() => return None,
             _ => None,
         };
+        let mut deposed = None;
         if let Some(made) = made {
             let tainted = outcome.has_errors() || has_provisioners(instance.resource);
             let object = Object { tainted, ..self.as_configured(instance, Object::new(made.data.clone())) };
-            self.deposed.borrow_mut().extend(objects.supersede(object, self.random() as u32).map(|key| (index, key)));
+            deposed = objects.supersede(object, self.random() as u32);
+            self.deposed.borrow_mut().extend(deposed.clone().map(|key| (index, key)));
             self.tally.borrow_mut().added += u64::from(!outcome.has_errors());
         }
-        self.record(Record::Created {
-            addr: change.addr.clone(),
-            provider: change.provider.clone(),
-            instance: objects,
-        });
+        if let Reply::NotStarted = outcome.reply {
+            self.record(Record::Settled {
+                addr: change.addr.clone(),
+                provider: change.provider.clone(),
+                instance: objects,
+            });
+        } else {
+            let error = (made.is_none() || outcome.has_errors()).then(|| Cause::of(outcome));
+            self.record_end(change, End { operation: EndOf::Create { deposed }, error }, Some(objects));
+        }
         if !matches!(outcome.reply, Reply::Applied(_)) {
             self.state.borrow_mut().declare(change.addr.resource_addr(), &change.provider);
         }
@@ -207,14 +211,23 @@ impl Applier<'_> {
     }
 
     fn store_update(&self, instance: &Instance, change: &Change, prior: &Object, outcome: &Outcome) -> Option<Value> {
-        let Reply::Applied(Some(updated)) = &outcome.reply else { return None };
+        let end = |error| End { operation: EndOf::Update, error };
+        let updated = match &outcome.reply {
+            Reply::Applied(Some(updated)) => updated,
+            Reply::NotStarted => return None,
+            _ => {
+                self.record_end(change, end(Some(Cause::of(outcome))), None);
+                return None;
+            }
+        };
         let mut object = Object { data: updated.data.clone(), ..prior.clone() };
         // An update that failed may still rest on what it did before.
         if !outcome.has_errors() {
             object = self.as_configured(instance, object);
             self.tally.borrow_mut().changed += 1;
         }
-        self.put_object(change, None, Some(Arc::new(object)));
+        let objects = InstanceState { current: Some(Arc::new(object)), ..self.objects(change) };
+        self.record_end(change, end(outcome.has_errors().then(|| Cause::of(outcome))), Some(objects));
         Some(updated.value.clone())
     }
 
@@ -244,8 +257,6 @@ impl Applier<'_> {
             .site
             .id()
             .filter(|_| change.action != Action::Update && !change.provider.provider.is_effect_free())?;
-        let hide =
-            &mut |part: Value| if part.marks().is_empty() && part.is_known() { part } else { Value::Null(part.ty()) };
         let ticket = Ticket {
             token: self.random(),
             tainted: has_provisioners(instance.resource),
@@ -256,7 +267,7 @@ impl Applier<'_> {
         Some(Intent {
             provider: change.provider.clone(),
             provider_key: change.provider_key.clone(),
-            sent: completed(&change.after, config).transform(hide),
+            sent: Intent::without_secrets(&completed(&change.after, config)),
             ticket,
         })
     }

@@ -71,7 +71,13 @@ impl Graph {
         }
         let bound = config.modules.iter().flat_map(|node| node.providers.values()).map(|binding| &binding.config);
         // A module that is checked on its own may expect aliases from a caller. A state's alias must have its block.
-        let stored = state.resources.values().map(|resource| &resource.provider).filter(|addr| addr.alias.is_none());
+        let in_doubt = state.doubts.values().map(|intent| &intent.provider);
+        let stored = state
+            .resources
+            .values()
+            .map(|resource| &resource.provider)
+            .chain(in_doubt)
+            .filter(|addr| addr.alias.is_none());
         for addr in bound.chain(stored) {
             if addr.module.is_root() && !self.providers.contains_key(addr) {
                 self.add_provider(0, addr.clone(), None);

@@ -19,7 +19,7 @@ use crate::failure::{Attempt, Failed, Reports};
 use crate::graph::{Graph, Kind, NodeId, Selection};
 use crate::schemas::Providers;
 use crate::signal::all;
-use crate::validate::valid_graph;
+use crate::validate::{note_interruption, valid_graph};
 use crate::walk::{Flags, Job, Repeat, Scope, Sealed, Site, Walk};
 
 /// The imports that no instance has claimed yet.
@@ -46,28 +46,47 @@ pub async fn import(
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
         import_one(job, &state, &addr, id).await
     };
-    (imported.await.ok(), reports.take())
+    let imported = reports.conclude(imported.await);
+    note_interruption(port, &reports);
+    (imported, reports.take())
 }
 
 async fn import_one(job: Job<'_>, state: &State, addr: &InstanceAddr, id: String) -> Attempt<State> {
     let refuse = |summary: &str, detail: String| job.reports.fail(Diagnostic::error(summary, detail));
     let block = job.graph.find_resource(&addr.config()).filter(|_| addr.resource.mode == Mode::Managed);
-    let Some(resource) = block.and_then(|id| job.graph.resource(id)) else {
-        return Err(refuse(
-            "Import target not declared",
-            format!("Add a resource block for {addr} before importing into it."),
-        ));
+    let doubt = state.doubts.get(addr);
+    // An object in doubt can be settled after its block is gone too, and is then destroyed like any other.
+    let declared = block.and_then(|id| job.graph.resource(id)).map(|resource| resource.provider);
+    let Some(provider) = declared.or_else(|| job.graph.providers.get(&doubt?.provider).copied()) else {
+        return Err(match doubt {
+            Some(intent) => {
+                refuse("Provider configuration not present", format!("{addr} was sent to {}.", intent.provider))
+            }
+            None => refuse(
+                "Import target not declared",
+                format!("Add a resource block for {addr} before importing into it."),
+            ),
+        });
     };
-    if state.instance(addr).is_some_and(|instance| instance.current.is_some()) {
+    if doubt.is_none() && state.instance(addr).is_some_and(|instance| instance.current.is_some()) {
         return Err(refuse("Resource already managed", format!("The state already has an object at {addr}.")));
     }
     let planner = Planner::new(job, state, moves::Moves::default());
-    let selection = Selection::needed_by(job.graph, [resource.provider]);
+    let selection = Selection::needed_by(job.graph, [provider]);
     let walk = Walk::new(job, &selection, planner.rules(0));
     walk.run(&planner).await;
-    let setup = walk.stored_provider(resource.provider, &Key::None, addr).await?;
+    let setup = walk.stored_provider(provider, doubt.map_or(&Key::None, |intent| &intent.provider_key), addr).await?;
     let planned =
         planner.read_import(&Site::detached(&walk, addr), &setup, addr, ImportSource::Id(id), Goal::Observe).await?;
+    if planned.refreshed.as_ref().is_some_and(|found| planner.is_being_replaced(addr, &found.data)) {
+        let detail = format!("The state has that object at {addr} already. The create in doubt was to replace it.");
+        return Err(refuse("That is the old object", detail));
+    }
+    if planner.lacks_provisioning(addr) {
+        let detail = format!("Its provisioners never ran, so the next apply replaces {addr}.");
+        job.reports
+            .add(Diagnostic::warning("The object is tainted", detail).hint("`hectare untaint` keeps it as it is"));
+    }
     let provider = setup.configured.as_ref().map(|configured| (&configured.addr, &configured.key)).ok_or(Failed)?;
     planner.prior.replace(state.clone());
     planner.note_refresh(Refreshed { addr, deposed: None, provider, stored: None, planned }, |_| {});
@@ -141,7 +160,8 @@ impl Planner<'_> {
         let pending = self.imports.take().into_iter();
         let unclaimed =
             pending.filter(|(addr, _)| walk.selection.filter.admits(addr) && !deferred.contains(&addr.config()));
-        all(unclaimed.map(async |(addr, import)| Box::pin(self.generate(walk, &addr, import)).await)).await;
+        let generated = all(unclaimed.map(async |(addr, import)| Box::pin(self.generate(walk, &addr, import)).await));
+        self.job.reports.conclude(generated.await.into_iter().collect::<Attempt<()>>());
     }
 
     async fn generate(&self, walk: &Walk<'_>, addr: &InstanceAddr, import: PendingImport) -> Attempt<()> {

@@ -64,15 +64,15 @@ impl Planner<'_> {
                 }
             }
         }
-        all(managed.into_iter().map(async |(disposition, resource, stored)| {
+        let planned = all(managed.into_iter().map(async |(disposition, resource, stored)| {
             let provider = self.provider_of(&stored.addr.resource_addr(), resource)?;
             let disposition = match disposition {
                 Disposition::Deleted(_) if stored.deposed.is_some() => Disposition::Deleted(None),
                 _ => disposition,
             };
             self.plan_stored(&Site::detached(walk, &stored.addr), provider, stored, disposition).await
-        }))
-        .await;
+        }));
+        self.job.reports.conclude(planned.await.into_iter().try_for_each(|decision| decision.map(drop)));
     }
 
     fn disposition(&self, addr: &InstanceAddr, standing: Standing) -> Disposition {

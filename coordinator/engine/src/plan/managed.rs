@@ -49,9 +49,14 @@ impl Planner<'_> {
     }
 
     async fn plan_instance(&self, instance: &Instance<'_>) -> Attempt<Decision> {
+        let import = self.claim_import(&instance.addr);
+        // An import at an address in doubt names what that create made, whatever else the state has there.
+        let settles_doubt =
+            import.is_some() && self.doubt_at(&instance.addr).is_some() && !awaits_values(&instance.setup);
         let stored = self.start.instance(&instance.addr).and_then(|stored| stored.current.as_ref());
-        let import = self.claim_import(&instance.addr).filter(|_| stored.is_none());
-        if let Some(reason) = self.cannot_ask_provider(instance) {
+        let stored = stored.filter(|_| !settles_doubt);
+        let import = import.filter(|_| stored.is_none());
+        if let Some(reason) = self.cannot_ask_provider(instance).filter(|_| !settles_doubt) {
             return self.defer_unseen(instance, reason);
         }
         instance.preconditions().await?;
@@ -72,13 +77,18 @@ impl Planner<'_> {
             Some(planned) => planned,
             None => self.ask_for_plan(instance, origin, config, forced).await?,
         };
+        if planned.refreshed.as_ref().is_some_and(|found| self.is_being_replaced(&instance.addr, &found.data)) {
+            return self.defer_unseen(instance, DeferralReason::InDoubt);
+        }
         let mut change = self.propose(instance, &planned, forced)?;
         if change.action.is_replace() {
             change.configured_secrets = secrets;
         }
         change.import =
             import.map(|import| Box::new(Import { source: as_found(import.source, &planned), generated_config: None }));
-        let deferral = planned.deferred.or(deferral_by_others(instance));
+        let must_stay = change.action.destroys() && self.needed_by_doubts.contains(&instance.resource.addr);
+        let deferral =
+            planned.deferred.or(deferral_by_others(instance)).or(must_stay.then_some(DeferralReason::DeferredPrereq));
         if deferral.is_none() {
             self.note_instance(instance, stored, planned, change.action)?;
         }
@@ -134,8 +144,8 @@ impl Planner<'_> {
     }
 
     fn cannot_ask_provider(&self, instance: &Instance) -> Option<DeferralReason> {
-        let in_doubt = self.start.doubts.contains_key(&instance.addr).then_some(DeferralReason::InDoubt);
-        in_doubt.or(awaits_values(&instance.setup).then_some(DeferralReason::ProviderConfigUnknown))
+        self.deferral_by_doubt(&instance.addr)
+            .or(awaits_values(&instance.setup).then_some(DeferralReason::ProviderConfigUnknown))
     }
 
     fn defer_unseen(&self, instance: &Instance, reason: DeferralReason) -> Attempt<Decision> {
@@ -158,7 +168,7 @@ impl Planner<'_> {
         for trigger in &instance.resource.block.lifecycle.replace_triggered_by {
             is_triggered |= self.has_changed(instance, trigger).await?;
         }
-        Ok(if stored.is_some_and(|object| object.tainted) {
+        Ok(if stored.is_some_and(|object| object.tainted) || self.lacks_provisioning(&instance.addr) {
             Some(Reason::ReplaceBecauseTainted)
         } else if is_triggered {
             Some(Reason::ReplaceByTriggers)

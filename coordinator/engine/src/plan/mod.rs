@@ -3,6 +3,7 @@
 mod actions;
 mod data;
 mod destroy_set;
+mod doubts;
 mod imports;
 mod leftovers;
 mod managed;
@@ -22,8 +23,8 @@ use hectare_config::{Config, ImportBlock};
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{
-    Action, Change, DeferralReason, DeferredChange, Inputs, InstanceAddr, Invocation, Key, Mode, Plan, PlanMode,
-    ProviderConfig, Refresh, ResourceAddr, State,
+    Action, Change, ConfigResource, DeferralReason, DeferredChange, Inputs, InstanceAddr, Invocation, Key, Mode, Plan,
+    PlanMode, ProviderConfig, Refresh, ResourceAddr, State,
 };
 use hectare_value::Value;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -47,9 +48,11 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
     let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
     let timestamp = port.environment.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let mut plan = Plan { config: config.snapshot.clone(), timestamp, ..Plan::default() };
-    if let Ok(graph) = valid_graph(port, config.clone(), &inputs, &providers, &state, &reports).await {
+    if let Some(graph) =
+        reports.conclude(valid_graph(port, config.clone(), &inputs, &providers, &state, &reports).await)
+    {
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
-        let _ = decide(job, state, &mut plan).await;
+        reports.conclude(decide(job, state, &mut plan).await);
         plan.schemas = graph.schemas;
     }
     if port.is_stopped() {
@@ -69,6 +72,7 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
     let (mut start, moves) = moves::apply(job.graph, state, job.reports);
     start.resources.retain(|_, resource| !resource.instances.is_empty());
     start.checks.clear();
+    start.progress = Default::default();
     let planner = Planner::new(job, &start, moves);
     let selection = planner.select()?;
     let walk = Walk::new(job, &selection, planner.rules(plan.timestamp));
@@ -127,6 +131,8 @@ struct Planner<'a> {
     start: &'a State,
     moves: moves::Moves,
     destroy_set: DestroySet,
+    /// The blocks that an object in doubt may depend on. None of their objects is destroyed until that is settled.
+    needed_by_doubts: FxHashSet<ConfigResource>,
     forced: FxHashSet<&'a InstanceAddr>,
     /// `start`, as the refresh corrects it.
     prior: RefCell<State>,
@@ -178,7 +184,9 @@ impl<'a> Planner<'a> {
             Kind::Resource(resource) => resource.addr.resource.mode == Mode::Data && resource.block.check.is_none(),
             _ => false,
         };
+        let stored_dependencies = StoredDependencies::of(graph, &orphans.into_iter().collect::<Vec<_>>());
         Planner {
+            needed_by_doubts: doubts::blocks_needed(graph, &stored_dependencies, start),
             eager: spread_flag(graph, |id| {
                 selected[id] && graph.resource(id).is_some_and(ResourceNode::is_create_before_destroy)
             }),
@@ -186,7 +194,7 @@ impl<'a> Planner<'a> {
             feeds_provider: Selection::needed_by(graph, graph.providers.values().copied()).nodes,
             job,
             mode: if options.invoke.is_some() { PlanMode::RefreshOnly } else { options.mode },
-            stored_dependencies: StoredDependencies::of(graph, &orphans.into_iter().collect::<Vec<_>>()),
+            stored_dependencies,
             start,
             moves,
             destroy_set: DestroySet::of(options, start),
@@ -301,9 +309,7 @@ impl<'a> Planner<'a> {
                 "With -target or -exclude, this plan may not hold all the changes that the configuration asks for.";
             reports.add(Diagnostic::warning("Resource targeting is in effect", detail));
         }
-        if !self.start.doubts.is_empty() {
-            reports.add(crate::doubts::describe(self.start, hectare_lang::Severity::Warning));
-        }
+        reports.extend(crate::doubts::describe(&self.prior.borrow(), hectare_lang::Severity::Warning));
     }
 
     fn finish(self, plan: &mut Plan) {
@@ -321,17 +327,18 @@ impl<'a> Planner<'a> {
         plan.trusted = self.trusted.get();
     }
 
-    /// An object that a deferred one depends on must outlive this round.
+    /// An object that a deferred one, or one in doubt, depends on must outlive this round.
     fn defer_deletions_that_must_wait(&self) {
         let blocks: FxHashSet<_> =
             self.deferred.borrow().iter().map(|deferred| deferred.change.addr.config()).collect();
-        if blocks.is_empty() {
+        if blocks.is_empty() && self.needed_by_doubts.is_empty() {
             return;
         }
         let waiting = self.start.resources.iter().filter(|(addr, _)| blocks.contains(&addr.config()));
         let objects =
             waiting.flat_map(|(_, resource)| resource.instances.values()).flat_map(|instance| instance.objects());
-        let needed: FxHashSet<_> = objects.flat_map(|(_, object)| object.dependencies.iter()).collect();
+        let needed: FxHashSet<_> =
+            objects.flat_map(|(_, object)| object.dependencies.iter()).chain(&self.needed_by_doubts).collect();
         let must_wait = |change: &mut Change| change.action == Action::Delete && needed.contains(&change.addr.config());
         for change in self.changes.borrow_mut().extract_if(.., must_wait) {
             self.decide_later(DeferralReason::DeferredPrereq, change);

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use hectare_config::{Config, Moved, Repetition};
 use hectare_lang::Diagnostic;
-use hectare_model::{Address, InstanceAddr, Key, ModuleInstance, ModulePath, ModuleStep, Provider, State};
+use hectare_model::{
+    Address, InstanceAddr, Key, ModuleInstance, ModulePath, ModuleStep, Provider, ResourceAddr, State,
+};
 use hectare_value::Str;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -26,10 +28,15 @@ pub fn apply(graph: &Graph, mut state: State, reports: &Reports) -> (State, Move
     let mut taken = FxHashSet::default();
     for from in addresses {
         let to = statements.destination(&state, &from, reports);
-        if to != from && taken.insert(to.clone()) {
+        if state.doubts.contains_key(&from) && to.resource.type_name != from.resource.type_name {
+            let detail = format!("{from} may or may not exist, so its provider cannot be asked to make it a {to}.");
+            reports
+                .add(Diagnostic::error("Cannot move an object in doubt", detail).hint("`hectare recover` settles it"));
+        } else if to != from && taken.insert(to.clone()) {
             moved.push((from, to));
         }
     }
+    state.note_moves_in_doubts(&moved);
     // All are lifted before any is put down, so that none lands on one that has yet to leave.
     let lifted: Vec<_> = moved
         .into_iter()
@@ -39,6 +46,9 @@ pub fn apply(graph: &Graph, mut state: State, reports: &Reports) -> (State, Move
         })
         .collect();
     for (objects, doubt, from, to) in lifted {
+        if state.being_created.remove(&from) {
+            state.being_created.insert(to.clone());
+        }
         state.doubts.extend(doubt.map(|intent| (to.clone(), intent)));
         if let Some((provider, instance)) = objects {
             state.insert(&to, &provider, instance);
@@ -81,6 +91,8 @@ struct Statements<'a> {
     named: FxHashSet<Address>,
     /// Each module instance that the state has anything in.
     occupied: FxHashSet<ModuleInstance>,
+    /// The resources with an object in doubt.
+    in_doubt: FxHashSet<ResourceAddr>,
 }
 
 impl<'a> Statements<'a> {
@@ -90,13 +102,19 @@ impl<'a> Statements<'a> {
         let prefixes = |module: &'_ ModuleInstance| {
             (1..=module.0.len()).map(|depth| ModuleInstance(module.0[..depth].into())).collect::<Vec<_>>()
         };
-        let modules: FxHashSet<&ModuleInstance> = state.resources.keys().map(|addr| &addr.module).collect();
+        let modules: FxHashSet<&ModuleInstance> = state
+            .resources
+            .keys()
+            .map(|addr| &addr.module)
+            .chain(state.doubts.keys().map(|addr| &addr.module))
+            .collect();
         Statements {
             config,
             by_source: all().map(|(path, moved)| ((path.clone(), moved.from.clone()), moved)).collect(),
             named: all()
                 .flat_map(|(path, moved)| [&moved.from, &moved.to].map(|end| without_keys(path, end)))
                 .collect(),
+            in_doubt: state.doubts.keys().map(InstanceAddr::resource_addr).collect(),
             occupied: modules.into_iter().flat_map(prefixes).collect(),
         }
     }
@@ -147,9 +165,9 @@ impl<'a> Statements<'a> {
                 }
                 let mut to = moved.to.within(&ModuleInstance(steps[..base].into())).to_instance()?;
                 let is_occupied = if is_whole {
-                    state.resources.contains_key(&to.resource_addr())
+                    state.resources.contains_key(&to.resource_addr()) || self.in_doubt.contains(&to.resource_addr())
                 } else {
-                    state.instance(&to).is_some()
+                    is_taken(state, &to)
                 };
                 if is_whole {
                     to.key = addr.key.clone();
@@ -195,7 +213,7 @@ impl<'a> Statements<'a> {
             }
         }
         let key = node.module.resources.get(&from.resource).and_then(|block| implied_key(&block.repetition, &from.key));
-        let is_free = |key: &Key| state.instance(&InstanceAddr { key: key.clone(), ..from.clone() }).is_none();
+        let is_free = |key: &Key| !is_taken(state, &InstanceAddr { key: key.clone(), ..from.clone() });
         match key.filter(|key| !self.is_named(&node.path, Some(&from)) && is_free(key)) {
             Some(key) => InstanceAddr { key, ..to },
             None => to,
@@ -210,6 +228,10 @@ impl<'a> Statements<'a> {
         };
         self.named.contains(&without_keys(module, &relative))
     }
+}
+
+fn is_taken(state: &State, addr: &InstanceAddr) -> bool {
+    state.instance(addr).is_some() || state.doubts.contains_key(addr)
 }
 
 fn implied_key(repetition: &Repetition, key: &Key) -> Option<Key> {

@@ -256,6 +256,12 @@ impl<'p> Planner<'p> {
         if found.stored.is_none() && found.planned.refreshed.is_none() {
             return;
         }
+        if found.stored.is_none()
+            && self.doubt_at(found.addr).is_some()
+            && let Some(imported) = found.planned.refreshed
+        {
+            return self.settle_by_import(found.addr, found.provider.0, imported.data);
+        }
         self.note_drift(&found);
         let object = found.planned.refreshed.map(|refreshed| {
             let mut object = match found.stored {

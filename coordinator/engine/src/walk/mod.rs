@@ -195,6 +195,10 @@ impl<'a> Walk<'a> {
             }
             _ => Err(Failed),
         };
+        // A check must never stop a run.
+        if sealed.is_err() && !node.kind.runs_last() {
+            self.job.reports.conclude(Attempt::<()>::Err(Failed));
+        }
         cell.seal(sealed.or_else(|Failed| self.stand_in_for_failure(&node.kind)));
         if let Some(Ok(sealed)) = cell.sealed.get() {
             all(sealed.frames().iter().map(|child| self.run_frame(pass, child.clone()))).await;

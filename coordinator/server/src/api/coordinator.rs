@@ -85,9 +85,10 @@ impl Coordinator for Api {
         done()
     }
 
-    async fn cancel(&self, request: Request<RunRef>) -> Reply<Empty> {
-        let (caller, RunRef { id }) = open(request)?;
-        self.unfinished(&self.run_info(&caller, &id, |info| role_for(info.operation()))?)?.cancel(caller.name());
+    async fn cancel(&self, request: Request<wire::Cancellation>) -> Reply<Empty> {
+        let (caller, wire::Cancellation { id, requests }) = open(request)?;
+        self.unfinished(&self.run_info(&caller, &id, |info| role_for(info.operation()))?)?
+            .cancel(caller.name(), &requests);
         tracing::info!(target: "audit", by = caller.name(), run = id, "run cancelled");
         done()
     }
@@ -172,7 +173,7 @@ impl Coordinator for Api {
                 .await;
         }
         tracing::info!(target: "audit", by = caller.name(), state = %place.state, "write");
-        self.command_locks(&caller, &held)?.write(state).await.map_err(status).and_then(|()| done())
+        self.command_lock(&caller, &held)?.write(state).await.map_err(status).and_then(|()| done())
     }
 
     async fn lock_state(&self, request: Request<wire::LockRequest>) -> Reply<Replies<LockRef>> {
@@ -185,9 +186,8 @@ impl Coordinator for Api {
         store.lock(&LockRequest { operation, who: caller.signature(&request.user), timeout }).await.map_err(status)?;
 
         let (returned, recall) = (CancellationToken::new(), ReleaseOnDrop(self.clone(), id.clone()));
-        let command_locks =
-            CommandLock { store, state: state.clone(), token: caller, _returned: returned.clone().drop_guard() };
-        lock(&self.locks).insert(id.clone(), command_locks);
+        let held = CommandLock { store, state: state.clone(), token: caller, _returned: returned.clone().drop_guard() };
+        lock(&self.locks).insert(id.clone(), held);
         let held = async move {
             let _recall = recall;
             returned.cancelled().await
@@ -199,7 +199,7 @@ impl Coordinator for Api {
     async fn unlock_state(&self, request: Request<LockRef>) -> Reply<Empty> {
         let (caller, held) = open(request)?;
         caller.place(Role::Apply, held.state.clone())?;
-        self.command_locks(&caller, &held)?.unlock().await.map_err(status)?;
+        self.command_lock(&caller, &held)?.unlock().await.map_err(status)?;
         lock(&self.locks).remove(&held.id);
         done()
     }
@@ -271,7 +271,7 @@ impl Api {
         live.ok_or_else(|| Status::failed_precondition(format!("the run is over: it is {}", info.status().word())))
     }
 
-    fn command_locks(&self, caller: &Arc<Caller>, held: &LockRef) -> Result<Arc<EtcdStore>, Status> {
+    fn command_lock(&self, caller: &Arc<Caller>, held: &LockRef) -> Result<Arc<EtcdStore>, Status> {
         let is_its =
             |found: &&CommandLock| Some(&found.state) == held.state.as_ref() && Arc::ptr_eq(&found.token, caller);
         let store = lock(&self.locks).get(&held.id).filter(is_its).map(|found| found.store.clone());

@@ -88,6 +88,10 @@ impl Api {
             _ => {}
         }
         let store = self.parts.states.store(place, Holder::LateResults);
+        // The journal alone tells whether there is a doubt to settle, and a whole state is slow to read.
+        if store.open_intents().await.is_ok_and(|open| open.is_empty()) {
+            return true;
+        }
         let request = LockRequest { operation: "settle".into(), who: caller.signature(""), timeout: Duration::ZERO };
         store.lock(&request).await.is_ok()
             && store.settle(|state| handover_report.settle(state)).await.and(store.unlock().await).is_ok()

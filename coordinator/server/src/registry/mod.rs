@@ -150,6 +150,10 @@ impl WorkerRegistry {
         lock(&self.registered).runs.get(run).cloned()
     }
 
+    pub fn is_reachable(&self, id: WorkerId) -> bool {
+        lock(&self.registered).workers.get(&id.0).is_some_and(|member| member.is_reachable)
+    }
+
     pub fn list(&self) -> Vec<WorkerInfo> {
         let describe = |member: &Member| {
             let Hello { name, pool, slots, .. } = member.worker.hello.clone();

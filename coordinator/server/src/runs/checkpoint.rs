@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use hectare_model::{Record, SideEffects, State};
+use hectare_proto::cluster::Finished;
 use hectare_store::{LockRequest, Store, StoreError};
+use prost::Message;
 use tokio::sync::Mutex;
 
 use super::{LiveRun, RunFiles, Runs};
@@ -37,11 +40,21 @@ impl Checkpoint {
 
     /// Stores the side effects, and the changes to files since the last call.
     pub async fn note(&self, side_effects: &SideEffects) -> Stored<()> {
+        self.note_with(side_effects, Bytes::new()).await
+    }
+
+    /// Stores the tally and the diagnostics that an apply is about to end with.
+    pub async fn note_verdict(&self, verdict: &Finished) -> Stored<()> {
+        self.note_with(&SideEffects::default(), verdict.encode_to_vec().into()).await
+    }
+
+    async fn note_with(&self, side_effects: &SideEffects, verdict: Bytes) -> Stored<()> {
         let mut noted = self.noted.lock().await;
         let (mut progress, changes) = self.files.progress_since(noted.changes);
-        if progress.changes.is_empty() && side_effects.is_empty() {
+        if progress.changes.is_empty() && side_effects.is_empty() && verdict.is_empty() {
             return Ok(());
         }
+        progress.verdict = verdict;
         progress.side_effects = Some(side_effects.into());
         // Every attempt has its own number, so one that arrives late cannot replace a later one.
         noted.entries += 1;

@@ -127,7 +127,7 @@ impl RunFiles {
         let tree = lock(&self.tree);
         let changes = tree.changes_since(seen, None);
         let batches = if changes.is_empty() { HashMap::new() } else { tree.batches.clone() };
-        (Progress { changes, batches, side_effects: None }, tree.changes.len())
+        (Progress { changes, batches, ..Progress::default() }, tree.changes.len())
     }
 
     /// What a saved plan must know of the files, now that planning is over.

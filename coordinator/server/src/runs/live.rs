@@ -1,5 +1,6 @@
 //! A run that has not ended, as the calls about it see it: its status, its log, its approval and its cancellation.
 
+use std::collections::HashSet;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -20,6 +21,9 @@ use crate::states::Holder;
 /// Past this, a log takes no more events.
 const LARGEST_LOG: usize = 256 << 20;
 
+/// This one kills the run's providers.
+pub const LAST_CANCELLATION: u32 = 3;
+
 pub struct LiveRun {
     pub id: String,
     pub state: StateRef,
@@ -30,6 +34,7 @@ pub struct LiveRun {
     /// The log's receivers are the followers.
     log: watch::Sender<Log>,
     decisions: watch::Sender<Decisions>,
+    cancel_requests: Mutex<HashSet<String>>,
     secrets: watch::Sender<Option<Secrets>>,
     ended: CancellationToken,
 }
@@ -79,6 +84,7 @@ impl LiveRun {
             info: Mutex::new(info),
             log: Default::default(),
             decisions,
+            cancel_requests: Mutex::default(),
             secrets: Default::default(),
             ended: CancellationToken::new(),
         }
@@ -115,9 +121,21 @@ impl LiveRun {
         Ok(())
     }
 
-    pub fn cancel(&self, by: &str) {
+    /// Each request counts once, however often it comes. With no names, this call is one.
+    pub fn cancel(&self, by: &str, requests: &[String]) {
+        let mut seen = lock(&self.cancel_requests);
+        let new = requests.iter().take(LAST_CANCELLATION as usize).filter(|name| seen.insert(name.to_string())).count();
+        self.count_cancellations(by, |count| count.saturating_add(if requests.is_empty() { 1 } else { new as u32 }));
+    }
+
+    /// Starts nothing new, and never adds to what people have asked for.
+    pub fn cancel_gently(&self, by: &str) {
+        self.count_cancellations(by, |count| count.max(1));
+    }
+
+    fn count_cancellations(&self, by: &str, count: impl FnOnce(u32) -> u32) {
         lock(&self.info).cancelled_by.get_or_insert_with(|| by.into());
-        self.decisions.send_modify(|decisions| decisions.cancellations += 1);
+        self.decisions.send_modify(|decisions| decisions.cancellations = count(decisions.cancellations));
     }
 
     pub fn is_approved(&self) -> bool {

@@ -155,7 +155,7 @@ impl Runs {
             self.is_closed.store(true, Ordering::Relaxed);
             live.values().cloned().collect()
         };
-        runs.iter().for_each(|run| run.cancel("the coordinator, to shut down"));
+        runs.iter().for_each(|run| run.cancel_gently("the coordinator, to shut down"));
         join_all(runs.iter().map(|run| run.completed())).await;
         if !runs.is_empty() {
             // Their last updates are on the way to their followers.

@@ -24,6 +24,8 @@ pub(super) struct ResumeContext {
     pub store: Arc<EtcdStore>,
     pub progress: Progress,
     pub entries: u64,
+    /// The first release began the apply, so its journal has no ends of operations.
+    pub lacks_ends: bool,
     /// Why the run can only collect what was done, and end.
     pub obstacle: Option<&'static str>,
 }
@@ -33,6 +35,7 @@ struct StoredRun {
     submission: Submission,
     tree: OpenTree,
     needs_secrets: bool,
+    lacks_ends: bool,
     progress: Progress,
     entries: u64,
 }
@@ -45,6 +48,12 @@ impl Runs {
             let live = Arc::new(LiveRun::of(info.clone()));
             let had_plan = matches!(info.status(), Status::AwaitingApproval | Status::Applying);
             let store = if had_plan { self.lock_again(&live).await? } else { None };
+            if let Some(store) = store.as_ref().filter(|_| resumption.iter().any(|it| it.journal_format != 0)) {
+                // A journal that cannot be read names no session, and then the run waits for every worker.
+                if let Ok(sessions) = store.sessions().await {
+                    self.registry.previous_workers.takeover().narrow(&live.id, sessions);
+                }
+            }
             live.notice("Another coordinator has taken the run over.".into());
             lock(&self.live).insert(live.id.clone(), live.clone());
             let recalled = self.recall(&info, resumption.filter(|_| store.is_some() == had_plan), tokens).await;
@@ -79,7 +88,15 @@ impl Runs {
         let (submission, progress, entries) = self.archive.recall(info, &resumption).await?;
         let tree = self.repository.reopen(&submitter, &submission.tree.clone().unwrap_or_default()).await;
         let tree = tree.map_err(hectare_client::describe)?;
-        Ok(StoredRun { submitter, submission, tree, needs_secrets: resumption.needs_secrets, progress, entries })
+        Ok(StoredRun {
+            submitter,
+            submission,
+            tree,
+            needs_secrets: resumption.needs_secrets,
+            lacks_ends: resumption.journal_format == 0,
+            progress,
+            entries,
+        })
     }
 
     async fn take_up(
@@ -100,7 +117,7 @@ impl Runs {
         store: Option<Arc<EtcdStore>>,
         recalled: StoredRun,
     ) -> anyhow::Result<()> {
-        let StoredRun { submitter, mut submission, tree, needs_secrets, progress, entries } = recalled;
+        let StoredRun { submitter, mut submission, tree, needs_secrets, lacks_ends, progress, entries } = recalled;
         if needs_secrets && !submission.detached {
             submission.secrets = live.resupplied(self.submitter_absence).await;
         }
@@ -110,7 +127,7 @@ impl Runs {
             self.archive.forget_progress(&live.id).await?;
         }
         let spec = tokio::task::spawn_blocking(|| submission::check(submitter, submission)).await?;
-        let resume_context = store.map(|store| ResumeContext { store, progress, entries, obstacle });
+        let resume_context = store.map(|store| ResumeContext { store, progress, entries, lacks_ends, obstacle });
         spec.and_then(|spec| self.spawn(spec, tree, live, resume_context)).map_err(hectare_client::describe)
     }
 

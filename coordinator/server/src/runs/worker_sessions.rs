@@ -16,7 +16,7 @@ use hectare_telemetry::trace::{self, Carrier};
 
 use super::Checkpoint;
 use crate::lock;
-use crate::registry::{Subscriber, Worker};
+use crate::registry::{Subscriber, Worker, WorkerRegistry};
 use crate::storage::Stored;
 use crate::tokens::Caller;
 
@@ -36,6 +36,8 @@ struct WorkerSession {
     tracker: SideEffectTracker,
     /// How many of the run's changes to files the worker has had. It has had none until it is given the tree.
     changes: Option<usize>,
+    /// The worker has been told to end the session, and must hear no more of it.
+    is_closed: bool,
 }
 
 impl WorkerSessions {
@@ -69,6 +71,28 @@ impl WorkerSessions {
     pub(super) fn close(&self, closing: Closing) {
         for (_, session) in lock(&self.sessions).drain().filter(|(_, session)| session.changes.is_some()) {
             self.deliver(&session, Body::Close(closing));
+        }
+    }
+
+    /// Ends every session although tasks are running. A worker kills the providers of a closed session after its grace,
+    /// and only then is the run told that the worker is lost to it. Receipts come later, in a handover.
+    pub(super) async fn kill(&self, registry: &WorkerRegistry) {
+        for session in lock(&self.sessions).values_mut().filter(|session| session.changes.is_some()) {
+            self.deliver(session, Body::Close(Closing { saved: false }));
+            session.is_closed = true;
+        }
+        // One that is out of reach has not heard. It comes back, or is lost to every run when its lease is over.
+        let mut waiting = Vec::from_iter(lock(&self.sessions).keys().map(|id| WorkerId(*id)));
+        while !waiting.is_empty() {
+            let told = Vec::from_iter(waiting.iter().copied().filter(|id| registry.is_reachable(*id)));
+            // A worker that has fallen silent is known to be out of reach only after the silence.
+            tokio::time::sleep(
+                registry.timing.grace().max(registry.timing.silence()) + 2 * registry.timing.heartbeat(),
+            )
+            .await;
+            waiting
+                .extract_if(.., |id| told.contains(id) && registry.is_reachable(*id))
+                .for_each(|id| self.run.worker_lost(id));
         }
     }
 
@@ -111,7 +135,9 @@ impl WorkerSessions {
     }
 
     fn deliver(&self, session: &WorkerSession, body: Body) {
-        session.worker.deliver(self.id(), body);
+        if !session.is_closed {
+            session.worker.deliver(self.id(), body);
+        }
     }
 }
 
@@ -128,8 +154,11 @@ impl Subscriber for WorkerSessions {
             packer: Packer::default(),
             tracker: SideEffectTracker::default(),
             changes: None,
+            is_closed: false,
         };
-        lock(&self.sessions).entry(id.0).or_insert_with(session);
+        if lock(&self.sessions).entry(id.0).or_insert_with(session).is_closed {
+            return;
+        }
         let info = WorkerInfo {
             id,
             name: hello.name.as_str().into(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_proto::stored::Fingerprints;
 use hectare_run::FingerprintStore;
+use hectare_store::StoreError;
 
 use super::{Place, States};
 use crate::storage::{ChunkStore, Stored, Write};
@@ -23,11 +24,20 @@ impl States {
 #[async_trait]
 impl FingerprintStore for EtcdFingerprintStore {
     async fn read(&self) -> Vec<u8> {
-        self.load().await.unwrap_or_default()
+        self.load().await.unwrap_or_default().0
     }
 
-    async fn write(&self, fingerprints: Vec<u8>) {
-        if let Err(error) = self.save(fingerprints).await {
+    async fn update(&self, change: &(dyn for<'a> Fn(&'a [u8]) -> Vec<u8> + Sync)) {
+        let attempt = async || {
+            let (stored, revision) = self.load().await?;
+            self.save(change(&stored), revision).await
+        };
+        let mut saved = attempt().await;
+        // Another run has written in between.
+        if let Err(StoreError::Fenced(_)) = saved {
+            saved = attempt().await;
+        }
+        if let Err(error) = saved {
             tracing::warn!(%error, state = %self.place.state, "cannot store the fingerprints");
             // The old ones may vouch for an object that has since been found to differ.
             let etcd = &self.states.storage.etcd;
@@ -37,16 +47,19 @@ impl FingerprintStore for EtcdFingerprintStore {
 }
 
 impl EtcdFingerprintStore {
-    async fn load(&self) -> Stored<Vec<u8>> {
-        let (found, _) = self.states.storage.etcd.get::<Fingerprints>(&self.key()).await?;
-        self.chunks().load(&found.map(|found| found.value.chunks).unwrap_or_default()).await
+    /// Also gives the revision at which they were written.
+    async fn load(&self) -> Stored<(Vec<u8>, i64)> {
+        let Some(found) = self.states.storage.etcd.get::<Fingerprints>(&self.key()).await?.0 else {
+            return Ok((Vec::new(), 0));
+        };
+        Ok((self.chunks().load(&found.value.chunks).await?, found.revision))
     }
 
-    async fn save(&self, fingerprints: Vec<u8>) -> Stored<()> {
+    async fn save(&self, fingerprints: Vec<u8>, revision: i64) -> Stored<()> {
         self.states.check_room(2 * fingerprints.len() as u64).await?;
         let (etcd, record) =
             (&self.states.storage.etcd, Fingerprints { chunks: self.chunks().save(fingerprints.into()).await? });
-        etcd.commit(Write::default().put(etcd, &self.key(), &record)).await?;
+        etcd.commit(Write::default().if_unchanged(etcd, &self.key(), revision).put(etcd, &self.key(), &record)).await?;
         self.chunks().keep_only(&record.chunks.into_iter().collect()).await
     }
 

@@ -100,7 +100,7 @@ impl Locks {
             return Err(StoreError::Locked(format!("the state {} is locked by {holder}", place.state)));
         };
         record.since = crate::now();
-        let revision = etcd.commit(Write::default().put(etcd, &key, &record)).await?;
+        let revision = self.put(&key, &record).await?;
         *lock(&queue.holder) = Some(record.clone());
         Ok(Held { record, revision, key, etcd: etcd.clone(), queue, turn: Some(turn), runtime: self.runtime.clone() })
     }
@@ -108,6 +108,32 @@ impl Locks {
     pub fn holder(&self, place: &Place) -> Option<String> {
         let Lock { id, operation, who, since } = lock(&self.queue(&place.lock()).holder).clone()?;
         Some(format!("{id} ({operation} by {who}, for {} s now)", crate::now() - since))
+    }
+
+    pub fn run_holding(&self, place: &Place) -> Option<String> {
+        lock(&self.queue(&place.lock()).holder).as_ref().and_then(Holder::run_in).map(String::from)
+    }
+
+    /// Gives the key's revision. A transaction may be sent twice, and if the first copy came second, an unguarded put
+    /// would raise the revision that fences its own holder's writes.
+    async fn put(&self, key: &str, record: &Lock) -> Stored<i64> {
+        let etcd = &self.etcd;
+        let mut expected = 0;
+        loop {
+            match etcd.commit(Write::default().if_unchanged(etcd, key, expected).put(etcd, key, record)).await {
+                Err(fenced @ StoreError::Fenced(_)) => match etcd.get::<Lock>(key).await?.0 {
+                    Some(found) if found.value == *record && etcd.is_leading().await => return Ok(found.revision),
+                    found => {
+                        // If the key is as expected, it is the leadership that is gone.
+                        let revision = found.map_or(0, |found| found.revision);
+                        if std::mem::replace(&mut expected, revision) == revision {
+                            return Err(fenced);
+                        }
+                    }
+                },
+                other => return other,
+            }
+        }
     }
 
     fn queue(&self, key: &str) -> Arc<Queue> {

@@ -16,7 +16,7 @@ use hectare_store::StoreError;
 pub use lock::Holder;
 use lock::Locks;
 pub use origins::{Bind, Origins};
-pub use store::EtcdStore;
+pub use store::{EtcdStore, JOURNAL_FORMAT};
 
 use crate::storage::{BlobStore, ChunkStore, Storage, Stored, Write, escape, unescape};
 

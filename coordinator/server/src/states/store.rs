@@ -8,7 +8,9 @@ use bytes::Bytes;
 use hectare_model::{InstanceAddr, Record, State, codec, statefile};
 use hectare_proto::cluster::{StateSummary, Version};
 use hectare_proto::stored::{JournalEntry, Lock, Manifest};
+use hectare_run::takeover::is_session_of;
 use hectare_store::{LockRequest, Store, StoreError};
+use hectare_value::Str;
 use tokio::sync::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::Holder;
@@ -16,8 +18,8 @@ use super::lock::Held;
 use super::{Place, States};
 use crate::storage::{ChunkStore, Etcd, Found, Stored, compute, unreadable};
 
-/// Of the records' encoding.
-const JOURNAL_FORMAT: u32 = 1;
+/// The version of the records' encoding. The second only adds kinds of records to the first.
+pub const JOURNAL_FORMAT: u32 = 2;
 const LARGEST_INLINE: usize = 256 << 10;
 
 pub struct EtcdStore {
@@ -45,11 +47,19 @@ struct Head {
 #[async_trait]
 impl Store for EtcdStore {
     async fn read(&self) -> Stored<Option<State>> {
+        let other_run =
+            || self.states.locks.run_holding(&self.place).filter(|run| Some(run.as_str()) != self.holder.run());
+        let run_before = other_run();
         // Without the lock, the chunks may be collected on the way, if the state is written twice meanwhile.
-        match self.read_once().await {
+        let mut state = match self.read_once().await {
             Err(StoreError::Unreadable(_)) => self.read_once().await,
             other => other,
+        }?;
+        if let Some(state) = &mut state {
+            let runs = [run_before, other_run()];
+            state.note_running_creates(|ticket| runs.iter().flatten().any(|run| is_session_of(&ticket.worker, run)));
         }
+        Ok(state)
     }
 
     async fn lock(&self, request: &LockRequest) -> Stored<()> {
@@ -79,7 +89,8 @@ impl Store for EtcdStore {
 
     async fn write(&self, state: Arc<State>) -> Stored<()> {
         let mut locked = self.locked().await?;
-        let (revision, intents) = (state.revision.clone(), state.open_intents());
+        let revision = state.revision.clone();
+        let intents = Vec::from_iter(state.opening_records());
         let providers: BTreeSet<_> = state.resources.values().map(|resource| &resource.provider.provider).collect();
         let providers = providers.into_iter().map(ToString::to_string).collect();
         let file = compute(move || {
@@ -146,30 +157,39 @@ impl EtcdStore {
         let exists = !manifest.chunks.is_empty() || !journal.is_empty();
         let mut providers = BTreeSet::from_iter(manifest.providers);
         for entry in journal {
-            providers.extend(self.records(&entry.key, entry.value).await?.iter().map(|record| match record {
-                Record::Intent(_, intent) => intent.provider.provider.to_string(),
-                Record::Objects { provider, .. } | Record::Created { provider, .. } => provider.provider.to_string(),
-            }));
+            let records = self.records(&entry.key, entry.value).await?;
+            providers.extend(records.iter().filter_map(Record::provider).map(|config| config.provider.to_string()));
         }
         Ok(StateSummary { exists, providers: providers.into_iter().collect() })
     }
 
     /// Every journal begins with the intents that its snapshot left open, so the snapshot need not be read.
-    pub(super) async fn open_intents(&self) -> Stored<Vec<InstanceAddr>> {
+    pub async fn open_intents(&self) -> Stored<Vec<InstanceAddr>> {
         let mut open = BTreeSet::new();
         for entry in self.head_and_journal().await?.1 {
             for record in self.records(&entry.key, entry.value).await? {
-                match record {
-                    Record::Intent(addr, _) => open.insert(addr),
-                    Record::Created { addr, .. } => open.remove(&addr),
-                    Record::Objects { .. } => continue,
-                };
+                if let Some(addr) = record.settles() {
+                    open.remove(addr);
+                } else if let Record::Intent(addr, _) = record {
+                    open.insert(addr);
+                }
             }
         }
         Ok(open.into_iter().collect())
     }
 
-    /// Both as they were at one moment.
+    /// The sessions that the present apply has given tasks which change anything. Only the journal is read.
+    pub async fn sessions(&self) -> Stored<BTreeSet<Str>> {
+        let mut sessions = BTreeSet::new();
+        for entry in self.head_and_journal().await?.1 {
+            let records = self.records(&entry.key, entry.value).await?.into_iter();
+            sessions
+                .extend(records.filter_map(|record| if let Record::Session(id) = record { Some(id) } else { None }));
+        }
+        Ok(sessions)
+    }
+
+    /// Gives both as they were at one moment.
     async fn head_and_journal(&self) -> Stored<(Manifest, Vec<Found<JournalEntry>>)> {
         let (head, revision) = self.etcd().get::<Manifest>(&self.place.head()).await?;
         let manifest = head.map(|found| found.value).unwrap_or_default();
@@ -240,7 +260,7 @@ impl EtcdStore {
     }
 
     async fn records(&self, key: &str, entry: JournalEntry) -> Stored<Vec<Record>> {
-        if entry.format != JOURNAL_FORMAT {
+        if !(1..=JOURNAL_FORMAT).contains(&entry.format) {
             return Err(unreadable(key, format!("it has format {}, from another release of hectare", entry.format)));
         }
         let compressed =

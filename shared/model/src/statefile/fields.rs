@@ -104,7 +104,7 @@ fn remember<K: std::hash::Hash + Eq, V: Clone, E>(
     Ok(value)
 }
 
-fn provider_instance(text: &str) -> Option<(ProviderConfig, Key)> {
+pub fn provider_instance(text: &str) -> Option<(ProviderConfig, Key)> {
     let Some(source_end) = text.find("\"]") else { return Some((legacy_provider(text)?, Key::None)) };
     let key_start = text[source_end..].find('[').map_or(text.len(), |at| source_end + at);
     let (config, key) = text.split_at(key_start);

@@ -1,6 +1,7 @@
 //! `terraform.tfstate`, version 4, as Terraform (0.13 and later) and OpenTofu read and write it.
 
 mod checks;
+mod doubts;
 mod fields;
 mod read;
 #[cfg(test)]

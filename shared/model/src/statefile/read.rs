@@ -15,7 +15,7 @@ use serde_json::value::RawValue;
 
 use super::checks::read_result;
 use super::fields::{Fields, Interner, Text, compact, instance_key, place_of_output};
-use super::{FORMAT_VERSION, StateFileError};
+use super::{FORMAT_VERSION, StateFileError, doubts};
 use crate::{
     Attributes, DeposedKey, Identity, InstanceState, Key, Mode, ModuleInstance, Object, ObjectData, OutputState,
     ProviderConfig, ResourceAddr, ResourceName, ResourceState, State,
@@ -84,6 +84,7 @@ impl<'de> Visitor<'de> for File {
                 }
                 "resources" => map.next_value_seed(Each(Resources(&mut interner, &mut state.resources)))?,
                 "check_results" => map.next_value_seed(Each(Checks(&mut state)))?,
+                doubts::FIELD => state.doubts = doubts::from_stored(map.next_value()?).map_err(A::Error::custom)?,
                 _ => state.unknown_fields.push((name.into(), compact(map.next_value()?).into())),
             }
         }

@@ -10,13 +10,13 @@ use serde::Serialize;
 
 use super::checks::{object_kind, place_of_object, place_of_result};
 use super::fields::{place_of_output, stored_path};
-use super::{FORMAT_VERSION, TERRAFORM_VERSION};
+use super::{FORMAT_VERSION, TERRAFORM_VERSION, doubts};
 use crate::{
     Attributes, CheckResult, ConfigResource, Dependencies, DeposedKey, Key, Object, ObjectData, OutputState,
     ResourceAddr, ResourceState, State, UnknownFields,
 };
 
-/// Buffers by itself. The state's doubts have no place in the file.
+/// This buffers by itself.
 pub fn write(state: &State, out: impl Write) -> io::Result<()> {
     let mut writer = Writer { out: BufWriter::with_capacity(1 << 16, out), shared_sets: FxHashMap::default() };
     writer.state(state)?;
@@ -49,6 +49,9 @@ impl<W: Write> Writer<W> {
         }
         self.raw("],\n\"check_results\":")?;
         self.list_or_null(&state.checks, |writer, result| writer.check_result(result, state))?;
+        if !state.doubts.is_empty() {
+            self.field(doubts::FIELD, &doubts::to_stored(&state.doubts).map_err(io::Error::other)?)?;
+        }
         self.unknown_fields(&state.unknown_fields)?;
         self.raw("}\n")
     }

@@ -215,6 +215,7 @@ impl Page<'_> {
             DeferralReason::AbsentPrereq => "because a prerequisite for this resource has not yet been created",
             DeferralReason::DeferredPrereq => "because a prerequisite for this resource is deferred",
             DeferralReason::InDoubt => "because a create was sent and never answered; run `hectare recover`",
+            DeferralReason::BeingCreated => "because another run is creating it now",
         });
         self.body(change, &diff_of(self.plan, change, &change.after))
     }

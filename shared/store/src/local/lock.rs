@@ -14,6 +14,7 @@ use crate::{LockRequest, StoreError};
 
 /// Held until it is dropped or the process ends.
 pub(super) struct Lock {
+    pub id: String,
     file: File,
     path: PathBuf,
     /// There was no state, and the file exists only to be locked.
@@ -32,8 +33,11 @@ impl Lock {
             }
             // The last holder may have removed the file between our opening and locking it.
             if is_at(&file, path).map_err(cannot("lock", path))? {
-                let lock = Lock { file, path: path.to_owned(), created };
-                return write_info(path, request).map(|()| lock).map_err(cannot("write", &info_path(path)));
+                let info = LockInfo::new(request, path.display().to_string());
+                let lock = Lock { id: info.id.clone(), file, path: path.to_owned(), created };
+                return fs::write(info_path(path), info.to_json())
+                    .map(|()| lock)
+                    .map_err(cannot("write", &info_path(path)));
             }
         }
     }
@@ -70,6 +74,17 @@ impl Drop for Lock {
         // A child that is between fork and exec shares the open file, and would keep the lock past its closing.
         _ = set_lock(&self.file, libc::F_UNLCK as _);
     }
+}
+
+/// The id of the lock that a living process has on the state. A killed one leaves its note, but not its lock.
+pub(super) fn holder_id(state: &Path) -> Option<String> {
+    let id = LockInfo::from_json(&fs::read(info_path(state)).ok()?).id;
+    let file = File::open(state).ok()?;
+    // SAFETY: all zeros is a valid `flock`, and means the whole file.
+    let mut asked = libc::flock { l_type: libc::F_RDLCK as _, ..unsafe { std::mem::zeroed() } };
+    // SAFETY: the descriptor is open, and the call writes only to `asked`.
+    let has_answered = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_GETLK, &mut asked) } != -1;
+    (has_answered && i32::from(asked.l_type) != libc::F_UNLCK && !id.is_empty()).then_some(id)
 }
 
 fn try_lock(file: &File) -> io::Result<bool> {
@@ -114,11 +129,6 @@ fn spoil(file: &File) {
 fn info_path(state: &Path) -> PathBuf {
     let is_hidden = state.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     sibling(if is_hidden { "" } else { "." }, state, ".lock.info")
-}
-
-fn write_info(state: &Path, request: &LockRequest) -> io::Result<()> {
-    let info = LockInfo::new(request, state.display().to_string());
-    fs::write(info_path(state), serde_json::to_vec(&info)?)
 }
 
 fn describe_holder(state: &Path) -> String {

@@ -91,6 +91,10 @@ impl LocalStore {
         self
     }
 
+    pub fn has_journal(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).journal_path().exists()
+    }
+
     async fn with_files<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut StateFiles) -> Result<T, StoreError> + Send + 'static,

@@ -1,5 +1,6 @@
 //! One state's snapshot, journal and backup, written in an order that survives a crash at any point.
 
+use std::ffi::OsString;
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
@@ -9,9 +10,9 @@ use hectare_model::statefile::{self, StateFileError};
 use hectare_model::{Record, State};
 use tempfile::NamedTempFile;
 
-use super::lock::Lock;
+use super::lock::{self, Lock};
 use super::{cannot, folder_of, sibling, sync_folder_of, unless_missing};
-use crate::journal::{Batch, Journal, SnapshotId};
+use crate::journal::{Batch, HEADER, Journal, SnapshotId};
 use crate::{LockRequest, StoreError};
 
 /// How often a reader without the lock starts over because a writer got in between.
@@ -19,7 +20,6 @@ const READ_ATTEMPTS: usize = 20;
 
 pub(super) struct StateFiles {
     path: PathBuf,
-    journal_path: PathBuf,
     /// Taken by the first write.
     pub backup: Option<PathBuf>,
     lock: Option<Lock>,
@@ -36,13 +36,13 @@ struct Position {
 
 impl StateFiles {
     pub fn new(path: PathBuf) -> StateFiles {
-        let (journal_path, backup) = (sibling("", &path, ".journal"), sibling("", &path, ".backup"));
-        StateFiles { path, journal_path, backup: Some(backup), lock: None, position: None }
+        StateFiles { backup: Some(sibling("", &path, ".backup")), path, lock: None, position: None }
     }
 
     pub fn lock(&mut self, request: &LockRequest) -> Result<(), StoreError> {
         self.lock = Some(Lock::acquire(&self.path, request)?);
         self.position = None;
+        self.remove_unfinished_copies();
         Ok(())
     }
 
@@ -52,6 +52,7 @@ impl StateFiles {
     }
 
     pub fn read(&mut self) -> Result<Option<State>, StoreError> {
+        let holder_before = self.other_holder();
         let (snapshot, journal) = self.read_both()?;
         let mut state = match statefile::read(&snapshot) {
             Ok(state) => Some(state),
@@ -59,36 +60,50 @@ impl StateFiles {
             Err(error) => return Err(StoreError::Unreadable(format!("Cannot read {}: {error}", self.path.display()))),
         };
         let unusable =
-            |problem| StoreError::Unreadable(format!("Cannot use {}: {problem}.", self.journal_path.display()));
+            |problem| StoreError::Unreadable(format!("Cannot use {}: {problem}.", self.journal_path().display()));
         let journal = journal.map(|bytes| Journal::parse(&bytes)).transpose().map_err(unusable)?.unwrap_or_default();
         let (snapshot, journal_length) = (SnapshotId::of(state.as_ref()), journal.length);
         journal.replay(&snapshot, &mut state).map_err(unusable)?;
         self.position = Some(Position { snapshot, journal_length });
+        if let Some(state) = &mut state {
+            let holders = [holder_before, self.other_holder()];
+            state.note_running_creates(|ticket| holders.iter().flatten().any(|id| ticket.worker == *id));
+        }
         Ok(state)
     }
 
-    pub fn append(&mut self, records: Vec<Record>) -> Result<(), StoreError> {
+    /// Intents get the lock's id, by which a reader can tell a create that is running from one in doubt.
+    pub fn append(&mut self, mut records: Vec<Record>) -> Result<(), StoreError> {
+        for record in &mut records {
+            if let (Record::Intent(_, intent), Some(lock)) = (record, &self.lock) {
+                intent.ticket.worker = lock.id.as_str().into();
+            }
+        }
         let follows = self.position()?.snapshot;
         self.append_batch(&Batch { follows, starts_afresh: false, records })
     }
 
     pub fn write(&mut self, state: &State) -> Result<(), StoreError> {
-        let opening = Batch { follows: (&state.revision).into(), starts_afresh: true, records: state.open_intents() };
+        let opening = Batch::opening((&state.revision).into(), state);
         let has_journal = self.position()?.journal_length > 0 || !opening.records.is_empty();
         self.back_up()?;
         let new =
             self.prepare(&self.real_path(), |out| statefile::write(state, out)).map_err(cannot("write", &self.path))?;
         if has_journal {
+            // A journal with only the next snapshot's records would seem stranded if the crash came now.
+            if opening.names_an_object() && self.position()?.journal_length == 0 {
+                self.append(Vec::new())?;
+            }
             self.append_batch(&opening)?;
         }
         // After a failure from here on, only the files can tell which snapshot is in force.
         self.position = None;
         self.put_snapshot(new).map_err(cannot("write", &self.path))?;
         let journal_length = match &opening.records[..] {
-            [] => unless_missing(fs::remove_file(&self.journal_path)).map(|_| 0),
+            [] => unless_missing(fs::remove_file(self.journal_path())).map(|_| 0),
             _ => self.start_journal(&opening),
         };
-        let journal_length = journal_length.map_err(cannot("replace", &self.journal_path))?;
+        let journal_length = journal_length.map_err(cannot("replace", &self.journal_path()))?;
         self.position = Some(Position { snapshot: opening.follows, journal_length });
         Ok(())
     }
@@ -100,7 +115,7 @@ impl StateFiles {
         let read = |path: &Path| unless_missing(fs::read(path)).map_err(cannot("read", path));
         for _ in 0..READ_ATTEMPTS {
             let before = stamp();
-            let both = (read(&self.path)?.unwrap_or_default(), read(&self.journal_path)?);
+            let both = (read(&self.path)?.unwrap_or_default(), read(&self.journal_path())?);
             if stamp() == before {
                 return Ok(both);
             }
@@ -121,9 +136,9 @@ impl StateFiles {
         let position = self.position()?;
         let journal_length = match position.journal_length {
             0 => self.start_journal(batch),
-            length => extend_journal(&self.journal_path, length, batch),
+            length => extend_journal(&self.journal_path(), length, batch),
         };
-        let journal_length = journal_length.map_err(cannot("write", &self.journal_path))?;
+        let journal_length = journal_length.map_err(cannot("write", &self.journal_path()))?;
         self.position = Some(Position { journal_length, ..position });
         Ok(())
     }
@@ -131,7 +146,7 @@ impl StateFiles {
     /// Returns the journal's length.
     fn start_journal(&self, batch: &Batch) -> io::Result<u64> {
         let bytes = batch.to_journal().map_err(io::Error::other)?;
-        put(self.prepare(&self.journal_path, |out| out.write_all(&bytes))?, &self.journal_path)?;
+        put(self.prepare(&self.journal_path(), |out| out.write_all(&bytes))?, &self.journal_path())?;
         Ok(bytes.len() as u64)
     }
 
@@ -156,7 +171,40 @@ impl StateFiles {
 
     /// A state that is a symbolic link stays one.
     fn real_path(&self) -> PathBuf {
-        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+        if self.path.is_symlink() {
+            self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+        } else {
+            self.path.clone()
+        }
+    }
+
+    /// The journal lies beside the real file, so that every link to that finds it. The first release left it beside
+    /// the link.
+    pub fn journal_path(&self) -> PathBuf {
+        let beside_link = sibling("", &self.path, ".journal");
+        if beside_link.exists() { beside_link } else { sibling("", &self.real_path(), ".journal") }
+    }
+
+    fn other_holder(&self) -> Option<String> {
+        self.lock.is_none().then(|| lock::holder_id(&self.path)).flatten()
+    }
+
+    /// A write that was killed leaves a copy, which may hold secrets. The caller has the lock, so no write is under way.
+    fn remove_unfinished_copies(&self) {
+        let prefix = self.temporary_prefix();
+        let real_path = self.real_path();
+        let folders = [&self.path, &real_path].into_iter().chain(&self.backup).map(|file| folder_of(file));
+        for entry in folders.flat_map(fs::read_dir).flatten().flatten() {
+            if entry.file_name().as_encoded_bytes().starts_with(prefix.as_encoded_bytes()) {
+                _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+
+    /// The name begins as a state's does, so that what keeps states out of git or a cluster keeps this out too.
+    fn temporary_prefix(&self) -> OsString {
+        let name = crc32fast::hash(self.real_path().file_name().unwrap_or_default().as_encoded_bytes());
+        format!(".terraform.tfstate.{name:08x}.unfinished-").into()
     }
 
     /// A synced temporary file beside `path`, no more readable than the state is.
@@ -168,7 +216,7 @@ impl StateFiles {
         let permissions = fs::metadata(&self.path).map_or(Permissions::from_mode(0o666), |file| file.permissions());
         fs::create_dir_all(folder_of(path))?;
         let new = tempfile::Builder::new()
-            .prefix(".terraform.tfstate.")
+            .prefix(&self.temporary_prefix())
             .permissions(permissions)
             .tempfile_in(folder_of(path))?;
         let mut out = BufWriter::with_capacity(1 << 16, new.as_file());
@@ -188,7 +236,24 @@ fn extend_journal(path: &Path, length: u64, batch: &Batch) -> io::Result<u64> {
     let frame = batch.to_frame().map_err(io::Error::other)?;
     let file = File::options().write(true).open(path)?;
     file.set_len(length)?;
+    // The journal may be of an earlier version, whose readers must not take the new records for damage.
+    file.write_all_at(HEADER, 0)?;
     file.write_all_at(&frame, length)?;
     file.sync_data()?;
     Ok(length + frame.len() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_lock_removes_what_a_killed_write_left_of_this_state_and_of_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let [mut ours, theirs] = ["one", "other"].map(|name| StateFiles::new(folder.path().join(name)));
+        let unfinished = |files: &StateFiles| files.prepare(&files.path, |_| Ok(())).unwrap().keep().unwrap().1;
+        let copies = [unfinished(&ours), unfinished(&theirs)];
+        ours.lock(&LockRequest { operation: "test".into(), who: "test".into(), timeout: Default::default() }).unwrap();
+        assert_eq!(copies.map(|copy| copy.exists()), [false, true]);
+    }
 }

@@ -73,7 +73,7 @@ fn created(name: &str) -> Record {
         identity: None,
     };
     let instance = InstanceState { current: Some(Arc::new(Object::new(data))), ..InstanceState::default() };
-    Record::Created { addr: format!("null_resource.{name}").parse().unwrap(), provider: provider(), instance }
+    Record::Settled { addr: format!("null_resource.{name}").parse().unwrap(), provider: provider(), instance }
 }
 
 #[tokio::test]

@@ -11,6 +11,8 @@ use super::{Objects, Result};
 use crate::StoreError;
 use crate::local::{cannot, unless_missing};
 
+const UNFINISHED: &str = ".unfinished";
+
 pub struct Folder(pub PathBuf);
 
 #[async_trait]
@@ -29,7 +31,9 @@ impl Objects for Folder {
         let write = move || {
             let is_new = !folder.exists();
             fs::create_dir_all(&folder)?;
-            let mut new = tempfile::NamedTempFile::new_in(&folder)?;
+            // The name is always the same, so that the next write replaces what a killed one left.
+            unless_missing(fs::remove_file(folder.join(UNFINISHED)))?;
+            let mut new = tempfile::Builder::new().prefix(UNFINISHED).rand_bytes(0).tempfile_in(&folder)?;
             new.write_all(&content)?;
             new.as_file().sync_all()?;
             new.persist(path)?;

@@ -26,6 +26,10 @@ impl Segments {
         Segments { objects, prefix: String::new(), is_beside_state: false }
     }
 
+    pub fn is_apart(&self) -> bool {
+        !self.is_beside_state
+    }
+
     /// An object store gives back the very bytes, so that another's state of the same serial is told from ours.
     /// A server behind an HTTP address may give back other JSON of the same meaning.
     pub fn identify(&self, state: Option<&State>, bytes: &[u8]) -> SnapshotId {
@@ -50,6 +54,10 @@ impl Segments {
         let is_whole = start.is_some_and(|start| numbers[start..].windows(2).all(|pair| pair[0] + 1 == pair[1]));
         if is_begun && !is_whole {
             return Err(self.unusable(&self.prefix, "some of its objects have been removed".into()));
+        }
+        // The journal knows which of the creates that the snapshot names were really sent.
+        if is_begun && let Some(state) = state {
+            state.doubts.clear();
         }
         Journal { batches, length: 0 }.replay(snapshot, state).map_err(|why| self.unusable(&self.prefix, why))?;
         Ok(is_begun)

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use hectare_model::statefile::{self, StateFileError};
-use hectare_model::{Record, State};
+use hectare_model::{InstanceAddr, Intent, Record, State};
 use tokio::sync::Mutex;
 
 use super::segments::Segments;
@@ -19,7 +19,10 @@ use crate::{LockRequest, Store, StoreError};
 const READ_ATTEMPTS: usize = 3;
 pub const LOCK_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
-pub struct RemoteStore(Arc<Mutex<OpenState>>);
+pub struct RemoteStore {
+    open: Arc<Mutex<OpenState>>,
+    has_journal_apart: bool,
+}
 
 struct OpenState {
     service: Arc<dyn Service>,
@@ -35,8 +38,10 @@ struct Position {
     /// Of the segments that exist or, after a write that was not answered, may exist. Ascending.
     numbers: Vec<u64>,
     next: u64,
-    /// Whether a segment follows this snapshot already.
-    is_begun: bool,
+    /// What the first segment after this snapshot must start with. There is nothing once that has been written.
+    opening: Option<Vec<Record>>,
+    /// A snapshot whose write was not answered. Either may be in force, so the journal follows both.
+    unanswered: Option<SnapshotId>,
 }
 
 impl RemoteStore {
@@ -47,16 +52,18 @@ impl RemoteStore {
         segments: Segments,
         lock: Option<LockInfo>,
     ) -> RemoteStore {
-        RemoteStore(Arc::new(Mutex::new(OpenState { service, workspace, segments, lock, position: None })))
+        let has_journal_apart = segments.is_apart();
+        let open = Arc::new(Mutex::new(OpenState { service, workspace, segments, lock, position: None }));
+        RemoteStore { open, has_journal_apart }
     }
 }
 
 #[async_trait]
 impl Store for RemoteStore {
     async fn read(&self) -> Result<Option<State>> {
-        let mut session = self.0.lock().await;
-        let (state, position) = session.read().await?;
-        session.position = Some(position);
+        let mut open = self.open.lock().await;
+        let (state, position) = open.read().await?;
+        open.position = Some(position);
         Ok(state)
     }
 
@@ -64,8 +71,8 @@ impl Store for RemoteStore {
         let started = Instant::now();
         loop {
             // A task of its own ends the attempt even if the caller stops waiting, so that `unlock` can undo it.
-            let (mut session, attempt) = (self.0.clone().lock_owned().await, request.clone());
-            let outcome = tokio::spawn(async move { session.lock(&attempt).await }).await;
+            let (mut open, attempt) = (self.open.clone().lock_owned().await, request.clone());
+            let outcome = tokio::spawn(async move { open.lock(&attempt).await }).await;
             match outcome.map_err(|error| StoreError::Unavailable(format!("Locking stopped: {error}")))? {
                 Err(StoreError::Locked(_)) if started.elapsed() < request.timeout => {
                     tokio::time::sleep(LOCK_RETRY_INTERVAL).await
@@ -76,10 +83,10 @@ impl Store for RemoteStore {
     }
 
     async fn unlock(&self) -> Result<()> {
-        let mut session = self.0.lock().await;
-        let Some(note) = session.lock.take() else { return Ok(()) };
-        let address = session.address();
-        match session.service.unlock(&session.workspace, &note).await {
+        let mut open = self.open.lock().await;
+        let Some(note) = open.lock.take() else { return Ok(()) };
+        let address = open.address();
+        match open.service.unlock(&open.workspace, &note).await {
             Ok(Unlocking::Released | Unlocking::NotLocked) => Ok(()),
             Ok(Unlocking::HeldBy(other)) => {
                 Err(StoreError::Fenced(format!("The lock on {address} was broken, and is now held by {other}.")))
@@ -95,11 +102,11 @@ impl Store for RemoteStore {
     }
 
     async fn force_unlock(&self, id: &str) -> Result<()> {
-        let session = self.0.lock().await;
+        let open = self.open.lock().await;
         let request = LockRequest { operation: "force-unlock".into(), who: String::new(), timeout: Duration::ZERO };
-        let (mut note, address) = (LockInfo::new(&request, session.address()), session.address());
+        let (mut note, address) = (LockInfo::new(&request, open.address()), open.address());
         note.id = id.into();
-        match session.service.unlock(&session.workspace, &note).await? {
+        match open.service.unlock(&open.workspace, &note).await? {
             Unlocking::Released => Ok(()),
             Unlocking::NotLocked => Err(StoreError::Refused(format!("The state {address} is not locked."))),
             Unlocking::HeldBy(other) => {
@@ -109,17 +116,23 @@ impl Store for RemoteStore {
     }
 
     async fn append(&self, records: Vec<Record>) -> Result<()> {
-        let mut session = self.0.lock().await;
-        let mut position = session.take_position().await?;
-        let batch = Batch { follows: position.snapshot.clone(), starts_afresh: !position.is_begun, records };
-        let outcome = session.append(&mut position, &batch).await;
-        position.is_begun |= outcome.is_ok();
-        session.position = Some(position);
+        let mut open = self.open.lock().await;
+        let mut position = open.take_position().await?;
+        let outcome = open.append(&mut position, records).await;
+        open.position = Some(position);
         outcome
     }
 
     async fn write(&self, state: Arc<State>) -> Result<()> {
-        self.0.lock().await.write(&state).await
+        self.write_naming(state, Vec::new()).await
+    }
+
+    fn has_journal_apart(&self) -> bool {
+        self.has_journal_apart
+    }
+
+    async fn write_naming(&self, state: Arc<State>, upcoming: Vec<(InstanceAddr, Intent)>) -> Result<()> {
+        self.open.lock().await.write(&state, upcoming).await
     }
 }
 
@@ -152,36 +165,63 @@ impl OpenState {
                 Err(StoreError::Unreadable(_)) if attempts > 0 => {}
                 replayed => {
                     let next = numbers.last().map_or(0, |last| last.saturating_add(1));
-                    return Ok((state, Position { snapshot, numbers, next, is_begun: replayed? }));
+                    let opening = (!replayed?).then(|| state.iter().flat_map(State::opening_records).collect());
+                    return Ok((state, Position { snapshot, numbers, next, opening, unanswered: None }));
                 }
             }
         }
     }
 
-    /// After a failure the position stays unset, since only the store can tell which snapshot is in force.
-    async fn write(&mut self, state: &State) -> Result<()> {
+    /// After a failure only the store can tell which snapshot is in force, so the position stays unset. A journal that
+    /// is apart keeps one, since it must go on taking results while the store is out of reach.
+    async fn write(&mut self, state: &State, upcoming: Vec<(InstanceAddr, Intent)>) -> Result<()> {
         let mut position = self.take_position().await?;
-        let bytes = to_file(state)?;
-        let follows = self.segments.identify(Some(state), &bytes);
-        let opening = Batch { follows, starts_afresh: true, records: state.open_intents() };
-        let has_doubts = !opening.records.is_empty();
-        if has_doubts || !position.numbers.is_empty() {
-            self.append(&mut position, &opening).await?;
+        let names_more = !upcoming.is_empty();
+        let bytes = if names_more { to_file(&with_more_doubts(state, upcoming))? } else { to_file(state)? };
+        let opening = Batch::opening(self.segments.identify(Some(state), &bytes), state);
+        let keeps_journal = names_more || !opening.records.is_empty();
+        if keeps_journal || !position.numbers.is_empty() {
+            // A journal with only the next snapshot's records would seem stranded if the crash came now.
+            if opening.names_an_object() && position.opening.is_some() {
+                self.append(&mut position, Vec::new()).await?;
+            }
+            self.put(&mut position, &opening).await?;
         }
-        self.service.write(&self.workspace, bytes.into(), self.lock.as_ref()).await?;
+        if let Err(error) = self.service.write(&self.workspace, bytes.into(), self.lock.as_ref()).await {
+            if self.segments.is_apart() && keeps_journal {
+                self.position = Some(Position { unanswered: Some(opening.follows), ..position });
+            }
+            return Err(error);
+        }
         // The opening batch goes last: while it is there, the earlier ones are known not to count.
         let mut kept = Vec::from_iter(position.numbers.pop());
         self.segments.delete(&position.numbers).await?;
-        if !has_doubts {
+        if !keeps_journal {
             self.segments.delete(&std::mem::take(&mut kept)).await?;
         }
-        let next = kept.last().map_or(0, |last| last.saturating_add(1));
-        self.position = Some(Position { snapshot: opening.follows, numbers: kept, next, is_begun: has_doubts });
+        self.position = Some(Position {
+            snapshot: opening.follows,
+            next: kept.last().map_or(0, |last| last.saturating_add(1)),
+            numbers: kept,
+            opening: (!keeps_journal).then(Vec::new),
+            unanswered: None,
+        });
+        Ok(())
+    }
+
+    async fn append(&self, position: &mut Position, records: Vec<Record>) -> Result<()> {
+        if let Some(follows) = position.unanswered.clone() {
+            self.put(position, &Batch { follows, starts_afresh: false, records: records.clone() }).await?;
+        }
+        let starts_afresh = position.opening.is_some();
+        let records = position.opening.iter().flatten().cloned().chain(records).collect();
+        self.put(position, &Batch { follows: position.snapshot.clone(), starts_afresh, records }).await?;
+        position.opening = None;
         Ok(())
     }
 
     /// A repeat after a failure has the same number, and so replaces whatever that left.
-    async fn append(&self, position: &mut Position, batch: &Batch) -> Result<()> {
+    async fn put(&self, position: &mut Position, batch: &Batch) -> Result<()> {
         let outcome = self.segments.put(position.next, batch).await;
         if !outcome.as_ref().is_err_and(StoreError::is_refusal) && position.numbers.last() != Some(&position.next) {
             position.numbers.push(position.next);
@@ -199,6 +239,14 @@ impl OpenState {
     fn address(&self) -> String {
         self.service.address(&self.workspace)
     }
+}
+
+fn with_more_doubts(state: &State, more: Vec<(InstanceAddr, Intent)>) -> State {
+    let mut state = state.clone();
+    for (addr, intent) in more {
+        state.doubts.entry(addr).or_insert(intent);
+    }
+    state
 }
 
 /// A cluster keeps its lock for good, so that is not one to wait for.

@@ -8,21 +8,26 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::executor::block_on;
 use hectare_config::Config;
 use hectare_engine::{Engine, Port, Reached};
+use hectare_lang::Diagnostics;
 use hectare_model::{
-    Finding, Inputs, Made, Order, Outcome, Plan, Provider, ProviderRelease, Receipt, Record, Reply, SideEffects, State,
-    Task, TaskId, Variables,
+    Finding, Inputs, Made, Order, Outcome, Plan, Provider, ProviderRelease, Receipt, Record, Reply, SideEffects, Task,
+    TaskId, Variables,
 };
-use hectare_run::run_loop::{Input, JournalStatus, Output, RunLoop};
+use hectare_run::journal::{JournalWriter, Resumed};
+use hectare_run::run_loop::{Input, JobEnd, JournalStatus, Output, RunLoop};
 use hectare_run::takeover::session_id;
 use hectare_scheduler::{Scheduler, Serves, WorkerId, WorkerInfo};
+use hectare_store::StoreError;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use crate::Verdict;
-use crate::cloud::Cloud;
+use crate::cloud::{Cloud, Fault};
 use crate::environment::Seeded;
+use crate::store::MemoryStore;
 use crate::worker::{Health, Worker};
 
 /// Times are in milliseconds. A lease is longer than a task can take, as a real lease and its grace are.
@@ -34,8 +39,9 @@ const RUN: &str = "run";
 pub struct World {
     chance: StdRng,
     cloud: Cloud,
-    /// The snapshot with the journal replayed over it.
-    durable: State,
+    store: Arc<MemoryStore>,
+    /// The newest coordinator's, while it applies.
+    journal: Option<JournalWriter>,
     /// The side effects of the present apply that are stored.
     side_effects: SideEffects,
     now: Rc<Cell<u64>>,
@@ -73,7 +79,7 @@ enum Event {
 
 struct Coordinator {
     run_loop: RunLoop,
-    has_ended: bool,
+    end: Option<JobEnd>,
 }
 
 impl World {
@@ -81,7 +87,8 @@ impl World {
         World {
             chance: StdRng::seed_from_u64(!seed),
             cloud: Cloud::new(),
-            durable: State::default(),
+            store: Arc::default(),
+            journal: None,
             side_effects: SideEffects::default(),
             now: Rc::default(),
             events: BTreeMap::new(),
@@ -97,51 +104,84 @@ impl World {
             ProviderRelease { provider: Provider::implied("sim"), version: "1.0.0".into(), hashes: Vec::new() };
         loop {
             let config = config.clone();
-            let state = self.durable.clone();
+            let state = self.store.state();
             let inputs = Inputs { providers: vec![release.clone()], ..Inputs::default() };
             let job = async move |port: Rc<Port>| hectare_engine::plan(&port, config, inputs, state).await;
             let planned = self.run(workers, faults, JournalStatus::Closed, job)?;
             self.let_workers_finish()?;
             match planned {
-                Some((plan, _)) if !plan.errored => return Ok(plan),
-                Some((_, diagnostics)) => return Err(format!("a plan failed: {diagnostics}")),
+                Some(((plan, _), _)) if !plan.errored => return Ok(plan),
+                Some(((_, diagnostics), _)) => return Err(format!("a plan failed: {diagnostics}")),
                 None => {}
             }
         }
     }
 
-    /// Each coordinator that dies is followed by one that resumes the apply.
+    /// Each coordinator that dies is followed by one that resumes the apply. The apply is judged as soon as it ends.
     pub fn apply(&mut self, config: &Arc<Config>, plan: Plan, faults: Faults) -> Verdict {
-        self.durable = plan.prior.clone();
+        let plan = Arc::new(plan);
+        self.cloud.begin_apply(&plan);
         self.side_effects = SideEffects::default();
-        let plan = Rc::new(plan);
+        let mut journal = JournalWriter::begin(self.store.clone(), plan.clone(), self.store.state());
         let mut reached = None;
-        loop {
-            let config = config.clone();
-            let plan = plan.clone();
-            let job = async move |port: Rc<Port>| {
-                hectare_engine::apply(&port, config, &plan, Variables::new(), reached).await
-            };
-            if let Some(applied) = self.run(3, faults, JournalStatus::Open, job)? {
-                self.let_workers_finish()?;
-                self.durable = applied.state;
-                let has_failed = faults == Faults::None && applied.diagnostics.has_errors();
-                return if has_failed {
-                    Err(format!("an apply failed with no fault: {}", applied.diagnostics))
-                } else {
-                    self.check_nothing_is_lost()
-                };
+        let mut noted_verdict = None;
+        let diagnostics = loop {
+            journal.fold_after(self.chance.gen_range(0..30));
+            self.journal = Some(journal);
+            if let Some((diagnostics, is_recorded)) = self.attempt(config, &plan, reached, faults)? {
+                if is_recorded {
+                    break diagnostics;
+                }
+                noted_verdict = Some(diagnostics);
             }
             self.take_over()?;
-            reached = Some(Reached { state: self.durable.clone(), side_effects: self.side_effects.clone() });
+            match JournalWriter::resume(self.store.clone(), plan.clone(), self.store.state()) {
+                Resumed::From(resumed) => {
+                    let state;
+                    (journal, state) = *resumed;
+                    reached = Some(Reached { state, side_effects: self.side_effects.clone() });
+                }
+                Resumed::Finished => break noted_verdict.ok_or("an apply seems finished that was not")?,
+            }
+        };
+        match diagnostics.has_errors() {
+            true if faults == Faults::None => return Err(format!("an apply failed with no fault: {diagnostics}")),
+            true => {}
+            false => self.cloud.check_plan_is_done(&plan)?,
         }
+        self.check_nothing_is_lost()
+    }
+
+    /// One coordinator's part of an apply. If its work came to an end, gives the diagnostics, and whether the
+    /// coordinator lived to record that end.
+    fn attempt(
+        &mut self,
+        config: &Arc<Config>,
+        plan: &Arc<Plan>,
+        reached: Option<Reached>,
+        faults: Faults,
+    ) -> Verdict<Option<(Diagnostics, bool)>> {
+        let config = config.clone();
+        let plan = plan.clone();
+        let job =
+            async move |port: Rc<Port>| hectare_engine::apply(&port, config, &plan, Variables::new(), reached).await;
+        let Some((applied, end)) = self.run(3, faults, JournalStatus::Open, job)? else { return Ok(None) };
+        let dies = faults == Faults::Some && self.chance.gen_bool(0.1);
+        self.faults += u64::from(dies);
+        self.store.fence_after(dies.then(|| self.chance.gen_range(0..2)));
+        let mut journal = self.journal.take().ok_or("an apply has no journal")?;
+        block_on(journal.finish(applied.state, end.unwritten));
+        if !dies {
+            self.let_workers_finish()?;
+        }
+        Ok(Some((applied.diagnostics, !dies)))
     }
 
     /// Lost workers come back with their receipts, and an operator settles what is left by looking in the cloud.
     pub fn heal(&mut self) -> Verdict {
         let receipts: Vec<_> = self.workers.drain(..).flat_map(|worker| worker.receipts()).collect();
         receipts.iter().for_each(|receipt| self.settle(receipt));
-        for (addr, intent) in self.durable.doubts.clone() {
+        for (addr, intent) in self.store.state().doubts {
             let found = self.cloud.things.values().find(|thing| thing.token == Some(intent.ticket.token));
             let made = found.map_or(Made::Nothing, |thing| Made::Whole(thing.object.data.clone()));
             self.settle(&Receipt { addr, token: intent.ticket.token, made });
@@ -150,8 +190,9 @@ impl World {
     }
 
     pub fn check_state_is_the_cloud(&self) -> Verdict {
-        let stored: usize = self.durable.instances().map(|(.., instance)| instance.objects().count()).sum();
-        if stored != self.cloud.things.len() || !self.durable.doubts.is_empty() {
+        let durable = self.store.state();
+        let stored: usize = durable.instances().map(|(.., instance)| instance.objects().count()).sum();
+        if stored != self.cloud.things.len() || !durable.doubts.is_empty() {
             return Err(format!("the state has {stored} objects and the cloud {}", self.cloud.things.len()));
         }
         self.cloud.check_provisioning()?;
@@ -159,18 +200,26 @@ impl World {
     }
 
     fn check_nothing_is_lost(&self) -> Verdict {
-        for (id, thing) in &self.cloud.things {
-            let is_in_doubt =
-                self.durable.doubts.get(&thing.addr).is_some_and(|intent| Some(intent.ticket.token) == thing.token);
-            if !is_in_doubt && !self.cloud.is_stored(&self.durable, id) {
-                return Err(format!("{id}, made for {}, is neither in the state nor in doubt", thing.addr));
+        self.store.look(|durable| {
+            for (id, thing) in &self.cloud.things {
+                let is_in_doubt =
+                    durable.doubts.get(&thing.addr).is_some_and(|intent| Some(intent.ticket.token) == thing.token);
+                if !is_in_doubt && !self.cloud.is_stored(durable, id) {
+                    return Err(format!("{id}, made for {}, is neither in the state nor in doubt", thing.addr));
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn settle(&mut self, receipt: &Receipt) {
-        self.durable.settle(receipt).into_iter().for_each(|record| self.durable.replay(record));
+        self.store.replay(self.store.look(|durable| durable.settle(receipt)));
+    }
+
+    fn append(&mut self, records: Vec<Record>) -> Result<(), StoreError> {
+        self.store.repeat_appends(self.chance.r#gen());
+        let now = self.clock();
+        self.journal.as_mut().map_or(Ok(()), |journal| block_on(journal.append(records, now)))
     }
 
     /// Runs one job under a new coordinator. Gives none if that died.
@@ -180,17 +229,17 @@ impl World {
         faults: Faults,
         journal: JournalStatus,
         job: impl FnOnce(Rc<Port>) -> F + 'static,
-    ) -> Verdict<Option<T>> {
+    ) -> Verdict<Option<(T, JobEnd)>> {
         let mut coordinator = self.start_coordinator();
         (0..workers).for_each(|_| self.start_worker(&mut coordinator));
         let result = Rc::new(Cell::new(None));
         let slot = result.clone();
         let engine = move |port: &Rc<Port>| Engine::new(port, async move |port| slot.set(Some(job(port).await)));
-        coordinator.run_loop.start(engine, journal, &mut |output| coordinator.has_ended |= self.send(output));
+        coordinator.run_loop.start(engine, journal, &mut |output| self.send(output, &mut coordinator.end));
         self.after(TICK, Event::Tick);
         for _ in 0..MOST_EVENTS {
-            if coordinator.has_ended {
-                return result.take().map(Some).ok_or_else(|| "the engine broke down".into());
+            if let Some(end) = coordinator.end.take() {
+                return result.take().map(|result| Some((result, end))).ok_or_else(|| "the engine broke down".into());
             }
             if faults == Faults::Some && self.chance.gen_bool(0.02) && !self.inject_fault(&mut coordinator) {
                 self.drop_some_orders();
@@ -213,15 +262,15 @@ impl World {
         let scheduler = Scheduler::new(parallelism, "default".into());
         let now = self.now.clone();
         let clock = Box::new(move || Duration::from_millis(now.get()));
-        Coordinator { run_loop: RunLoop::new(Box::new(environment), scheduler, clock), has_ended: false }
+        Coordinator { run_loop: RunLoop::new(Box::new(environment), scheduler, clock), end: None }
     }
 
     fn feed(&mut self, input: Input, coordinator: &mut Coordinator) {
-        coordinator.run_loop.handle(input, &mut |output| coordinator.has_ended |= self.send(output));
+        coordinator.run_loop.handle(input, &mut |output| self.send(output, &mut coordinator.end));
     }
 
-    /// Puts an output of the run loop on its way. Says whether the job has ended.
-    fn send(&mut self, output: Output) -> bool {
+    /// Puts an output of the run loop on its way.
+    fn send(&mut self, output: Output, end: &mut Option<JobEnd>) {
         match output {
             Output::Order(id, Order::Tasks(tasks)) => {
                 for task in tasks {
@@ -232,10 +281,9 @@ impl World {
             Output::Order(id, Order::Forget(tasks)) => self.soon(Event::Forget(id, tasks)),
             Output::Order(id, Order::Release) => self.soon(Event::Release(id)),
             Output::Append(records) => self.soon(Event::Written(records)),
-            Output::JobEnded(_) => return true,
+            Output::JobEnded(ended) => *end = Some(ended),
             Output::Order(_, Order::Stop) | Output::ReadRemoteState(_) | Output::Events(_) | Output::Loads(_) => {}
         }
-        false
     }
 
     /// Gives back an event that is not a worker's.
@@ -245,13 +293,7 @@ impl World {
         match event {
             Event::Arrives(id, task) if hears(id) => self.begin(id, task)?,
             Event::Acts(id, task) if lives(id) => {
-                let mut outcome =
-                    Outcome { id: task.id, reply: self.cloud.answer(&task, &self.durable)?, findings: Vec::new() };
-                if faults == Faults::Some && task.is_write() && self.chance.gen_bool(0.03) {
-                    self.faults += 1;
-                    outcome.reply = Reply::Lost;
-                    outcome.findings = vec![Finding::error("The provider crashed", "")];
-                }
+                let outcome = self.act(&task, faults)?;
                 self.check_nothing_is_lost()?;
                 self.soon(Event::Ends(id, outcome));
             }
@@ -266,6 +308,21 @@ impl World {
             other => return Ok(Some(other)),
         }
         Ok(None)
+    }
+
+    /// The cloud takes a provider's call, and may fail it. The provider may crash before it answers.
+    fn act(&mut self, task: &Task, faults: Faults) -> Verdict<Outcome> {
+        let may_fail = faults == Faults::Some && (task.is_write() || task.side_effect().is_some());
+        let fault = [Fault::Refused, Fault::HalfWay, Fault::AfterEffect][self.chance.gen_range(0..3)];
+        let fault = (may_fail && self.chance.gen_bool(0.06)).then_some(fault);
+        let mut reply = self.store.look(|durable| self.cloud.answer(task, durable, fault))?;
+        let mut findings = Vec::from_iter(fault.map(|_| Finding::error("The cloud failed", "")));
+        if may_fail && task.is_write() && fault.is_none() && self.chance.gen_bool(0.03) {
+            reply = Reply::Lost;
+            findings.push(Finding::error("The provider crashed", ""));
+        }
+        self.faults += findings.len() as u64;
+        Ok(Outcome { id: task.id, reply, findings })
     }
 
     fn begin(&mut self, id: WorkerId, task: Task) -> Verdict {
@@ -295,9 +352,7 @@ impl World {
             }
             Event::Released(id) => self.feed(Input::Released(id, Vec::new()), coordinator),
             Event::Written(records) => {
-                // An append that is not answered is sent again.
-                let times = self.chance.gen_range(1..3);
-                std::iter::repeat_n(records, times).flatten().for_each(|record| self.durable.replay(record));
+                self.append(records).map_err(|error| error.to_string())?;
                 self.check_nothing_is_lost()?;
                 self.soon(Event::Acknowledged);
             }

@@ -22,6 +22,7 @@ impl World {
         let on_record = previous.iter().filter(|id| !self.workers[id.0 as usize].is_discharged);
         let mut takeover = Takeover::<()>::new(on_record.map(|id| (name(*id), Duration::from_millis(LEASE))));
         takeover.expect(RUN, STATE);
+        takeover.narrow(RUN, self.store.state().progress.sessions);
         takeover.begin(self.clock());
         previous.iter().for_each(|id| self.soon(Event::HandsOver(*id)));
         self.after(LEASE + 1, Event::Tick);
@@ -34,14 +35,15 @@ impl World {
                 self.hand_over(id, &mut takeover);
             }
         };
-        if self.workers.iter().any(Worker::is_busy) {
-            return Err("the takeover ended while a task was running".into());
+        if self.workers.iter().any(Worker::is_changing_anything) {
+            return Err("the takeover ended while a change was running".into());
         }
         self.events.clear();
-        report.settle(&self.durable).into_iter().for_each(|record| self.durable.replay(record));
+        self.store.replay(self.store.look(|durable| report.settle(durable)));
 
         let is_unknown = |token| report.receipts.get(&token).is_some_and(|it| matches!(it.made, Made::Unknown));
-        let mut tickets = self.durable.doubts.values().map(|intent| &intent.ticket);
+        let doubts = self.store.state().doubts;
+        let mut tickets = doubts.values().map(|intent| &intent.ticket);
         if tickets.any(|ticket| report.idle.iter().any(|idle| ticket.worker == *idle) && !is_unknown(ticket.token)) {
             return Err("the death of a coordinator left an object in doubt".into());
         }
@@ -49,16 +51,17 @@ impl World {
         self.check_nothing_is_lost()
     }
 
-    /// An append that was on its way is stored before the new leader has the lock, or never.
+    /// An append that was on its way is stored before the new leader has the lock, or never. So are the snapshots that go with it.
     fn fence(&mut self) {
         let appends = Vec::from_iter(self.events.extract_if(.., |_, event| matches!(event, Event::Written(_))));
+        self.store.fence_after(Some(self.chance.gen_range(0..3)));
         for (_, event) in appends {
-            if let Event::Written(records) = event
-                && self.chance.r#gen()
-            {
-                records.into_iter().for_each(|record| self.durable.replay(record));
+            if let Event::Written(records) = event {
+                // Whether it was fenced out makes no difference to a coordinator that is dead.
+                let _ = self.append(records);
             }
         }
+        self.store.fence_after(None);
     }
 
     fn hand_over(&mut self, id: WorkerId, takeover: &mut Takeover<()>) {

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use hectare_json::cluster as json;
 use hectare_model::{Headway, Stage};
 use hectare_proto::cluster::coordinator_server::Coordinator as _;
-use hectare_proto::cluster::{RunInfo, RunQuery, RunRef};
+use hectare_proto::cluster::{Cancellation, RunInfo, RunQuery, RunRef};
 use hectare_render::timeline::Chart;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -94,7 +94,7 @@ pub(super) async fn approve(State(web): State<Web>, token: Token, Path(id): Path
 }
 
 pub(super) async fn cancel(State(web): State<Web>, token: Token, Path(id): Path<String>) -> WebResult<StatusCode> {
-    web.api.cancel(call(token, RunRef { id })).await?;
+    web.api.cancel(call(token, Cancellation { id, requests: Vec::new() })).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

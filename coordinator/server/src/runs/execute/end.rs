@@ -5,8 +5,8 @@ use hectare_model::State;
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{self as wire, Closing, Finished, Listing, RunInfo, Status, diagnostics_to_wire};
 use hectare_proto::stored::Holdings;
-use hectare_run::Applied;
 use hectare_run::life::{Conclusion, Halt};
+use hectare_run::{Applied, Saved};
 use hectare_store::Store;
 
 use super::{Execution, halting};
@@ -33,18 +33,19 @@ impl Execution<'_> {
             outputs: applied.state.outputs.clone(),
             ..State::default()
         };
-        let shown = wire::State::pack(if applied.saved { &outputs } else { &applied.state });
+        let is_stored = applied.saved != Saved::Not;
+        let shown = wire::State::pack(if is_stored { &outputs } else { &applied.state });
         self.result.tally = Some(applied.tally.into());
-        self.result.unsaved = !applied.saved;
-        if !applied.saved {
+        self.result.unsaved = !is_stored;
+        if !is_stored {
             let detail = "The workers keep the result of every create, and deliver it once etcd takes writes again. \
                           The next refresh finds what became of updates and destroys.";
             self.diagnostics.push(Diagnostic::warning("Results are waiting for etcd", detail));
         }
-        self.is_settled = applied.saved && applied.state.doubts.is_empty();
+        self.is_settled = is_stored && applied.state.doubts.is_empty();
         let absorbed = self.absorb(applied.diagnostics);
         self.result.state = Some(shown.map_err(halting("Cannot encode the state"))?);
-        if applied.saved { absorbed } else { Err(Halt::silently()) }
+        if is_stored { absorbed } else { Err(Halt::silently()) }
     }
 
     fn absorb(&mut self, diagnostics: Diagnostics) -> Result<(), Halt> {

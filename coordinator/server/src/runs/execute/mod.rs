@@ -22,6 +22,7 @@ use hectare_run::life::{self, Halt};
 use hectare_run::{Run, RunSetup};
 use tokio::sync::SemaphorePermit;
 
+use super::live::LAST_CANCELLATION;
 use super::other_states::OtherStates;
 use super::takeover::ResumeContext;
 use super::worker_sessions::WorkerSessions;
@@ -74,14 +75,22 @@ pub(super) async fn execute(
 async fn pass_on_cancellations(spec: &RunSpec, runs: &Runs, live: &LiveRun, run: &Run) -> std::convert::Infallible {
     tokio::select! {
         () = live.deserted(runs.submitter_absence), if !spec.submission.detached => {
-            live.cancel("the coordinator, as the submitter was gone");
+            live.cancel_gently("the coordinator, as the submitter was gone");
         }
         () = live.cancelled(1) => {}
     }
     run.interrupt();
-    let _ = runs.archive.give_up_failover(live).await;
-    live.cancelled(2).await;
-    run.interrupt();
+    let stop = async {
+        live.cancelled(2).await;
+        run.interrupt();
+        live.cancelled(LAST_CANCELLATION).await;
+        if let Some(sessions) = runs.worker_sessions(&live.id) {
+            live.notice("Killing the run's providers. A create that has not been answered will be in doubt.".into());
+            sessions.kill(&runs.registry).await;
+        }
+    };
+    // Stopping must not wait for an etcd that is out of reach.
+    let _ = tokio::join!(runs.archive.give_up_failover(live), stop);
     std::future::pending().await
 }
 

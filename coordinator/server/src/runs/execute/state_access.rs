@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::future::join_all;
 use hectare_model::{Action, Plan, SideEffects, State};
-use hectare_proto::cluster::{RunInfo, Status};
+use hectare_proto::cluster::{Finished, RunInfo, Status, diagnostics_to_wire};
+use hectare_run::Verdict;
 use hectare_run::life::{Halt, Operation, StateAccess, Writes};
 use hectare_store::{LockRequest, Store, StoreError};
 
@@ -38,6 +39,15 @@ impl StateAccess for Execution<'_> {
         }
         self.is_settled = false;
         Ok(Arc::new(CheckpointingStore { store: self.store.clone(), checkpoint: self.checkpoint.clone() }))
+    }
+
+    /// If this fails, a leader that finds the last snapshot says that the verdict was lost.
+    async fn note_verdict(&mut self, verdict: &Verdict) {
+        let diagnostics = diagnostics_to_wire(verdict.diagnostics.clone(), &self.sources);
+        let verdict = Finished { tally: Some(verdict.tally.into()), diagnostics, ..Finished::default() };
+        if let Err(error) = self.checkpoint.note_verdict(&verdict).await {
+            tracing::warn!(%error, run = self.live.id, "cannot store the apply's verdict");
+        }
     }
 
     /// The lock stays until the run's end is on record, so that no other leader can resume a run that has lost it.

@@ -1,16 +1,29 @@
 //! The fake cloud, and the provider that answers tasks from it.
 
+mod judge;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hectare_lang::schema::{Attribute, Block};
 use hectare_model::{
-    Attributes, Call, Decoded, Effect, Goal, InstanceAddr, Mode, ObjectData, Origin, PlanWork, Planned, Proposal,
+    Attributes, Call, Decoded, Effect, Goal, InstanceAddr, Mode, ObjectData, Origin, Plan, PlanWork, Planned, Proposal,
     ProviderSchema, Replace, Reply, ResourceSchema, State, Task, Work, WriteWork,
 };
 use hectare_value::{Type, Value, json};
 
+use self::judge::ApplyLog;
 use crate::Verdict;
+
+/// How a call that changes something fails. Each comes with an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Fault {
+    /// Nothing has changed, and no object comes back.
+    Refused,
+    /// The object comes back with only a part of the change.
+    HalfWay,
+    AfterEffect,
+}
 
 pub struct Cloud {
     schema: Arc<ResourceSchema>,
@@ -18,6 +31,7 @@ pub struct Cloud {
     made: u64,
     /// The provisioners that have run, each of which names its object.
     provisioned: BTreeSet<String>,
+    log: ApplyLog,
 }
 
 pub struct Thing {
@@ -36,11 +50,16 @@ impl Cloud {
             things: BTreeMap::new(),
             made: 0,
             provisioned: BTreeSet::new(),
+            log: ApplyLog::default(),
         }
     }
 
+    pub fn begin_apply(&mut self, plan: &Plan) {
+        self.log = ApplyLog::of(plan);
+    }
+
     /// `durable` is what the store holds at this moment.
-    pub fn answer(&mut self, task: &Task, durable: &State) -> Verdict<Reply> {
+    pub fn answer(&mut self, task: &Task, durable: &State, fault: Option<Fault>) -> Verdict<Reply> {
         let Some(call) = task.instance() else {
             return Ok(if let Call::Schema(_) = task.call {
                 Reply::Schema(Box::new(self.provider_schema()))
@@ -50,15 +69,32 @@ impl Cloud {
         };
         Ok(match &call.work {
             Work::Plan(work) => Reply::Planned(Box::new(self.plan(work))),
-            Work::Write(work) => Reply::Applied(Some(Box::new(self.write(&call.addr, work, durable)?))),
-            Work::Destroy { prior, .. } => {
-                self.things.remove(text(&prior.value, "id"));
-                Reply::Applied(None)
+            Work::Write(work) => self.write(&call.addr, work, durable, fault)?,
+            Work::Destroy { prior, .. } => match fault {
+                Some(Fault::Refused) => Reply::Failed,
+                Some(Fault::HalfWay) => {
+                    let left = self.stored(with(&prior.value, "value", Value::string("half destroyed")));
+                    self.things.entry(text(&prior.value, "id").into()).and_modify(|thing| thing.object = left.clone());
+                    Reply::Applied(Some(Box::new(left)))
+                }
+                Some(Fault::AfterEffect) | None => {
+                    self.things.remove(text(&prior.value, "id"));
+                    Reply::Applied(None)
+                }
+            },
+            Work::Provision { config, .. } => {
+                let command = text(config, "command");
+                if !self.provisioned.insert(command.into()) {
+                    return Err(format!("a provisioner of {} was run twice", call.addr));
+                }
+                match fault.zip(command.split_once(' ')) {
+                    Some((_, (_, id))) => {
+                        self.log.note_failed_provisioner(id);
+                        Reply::Failed
+                    }
+                    None => Reply::Done,
+                }
             }
-            Work::Provision { config, .. } if !self.provisioned.insert(text(config, "command").into()) => {
-                return Err(format!("a provisioner of {} was run twice", call.addr));
-            }
-            Work::Provision { .. } => Reply::Done,
             _ => Reply::Failed,
         })
     }
@@ -81,20 +117,36 @@ impl Cloud {
         }
     }
 
-    fn write(&mut self, addr: &InstanceAddr, work: &WriteWork, durable: &State) -> Verdict<Decoded> {
+    fn write(
+        &mut self,
+        addr: &InstanceAddr,
+        work: &WriteWork,
+        durable: &State,
+        fault: Option<Fault>,
+    ) -> Verdict<Reply> {
         if let Some(parent) = text(&work.config, "parents").split_whitespace().find(|id| !self.is_stored(durable, id)) {
             return Err(format!("{addr} was written before {parent}, which it needs, was durable"));
+        }
+        self.check_footing(addr, text(&work.config, "parents"))?;
+        if fault == Some(Fault::Refused) {
+            self.log.note_write(addr, work.prior.as_ref().map(|prior| text(&prior.value, "id")), false);
+            return Ok(Reply::Failed);
         }
         let id = match &work.prior {
             Some(prior) => text(&prior.value, "id").to_owned(),
             None => self.admit_create(addr, work, durable)?,
         };
-        let object = self.stored(with_id(&work.config, Value::string(&id)));
+        self.log.note_write(addr, Some(&id), fault.is_none());
+        let mut value = with_id(&work.config, Value::string(&id));
+        if fault == Some(Fault::HalfWay) {
+            value = with(&value, "value", Value::string("half written"));
+        }
+        let object = self.stored(value);
         self.things
             .entry(id)
             .or_insert(Thing { addr: addr.clone(), token: work.token, object: object.clone() })
             .object = object.clone();
-        Ok(object)
+        Ok(Reply::Applied(Some(Box::new(object))))
     }
 
     fn admit_create(&mut self, addr: &InstanceAddr, work: &WriteWork, durable: &State) -> Verdict<String> {
@@ -180,6 +232,12 @@ fn text<'a>(object: &'a Value, name: &str) -> &'a str {
 }
 
 fn with_id(config: &Value, id: Value) -> Value {
-    let attributes = config.as_entries().into_iter().flatten();
-    Value::object(attributes.map(|(name, value)| (name.clone(), if name == "id" { id.clone() } else { value.clone() })))
+    with(config, "id", id)
+}
+
+fn with(object: &Value, attribute: &str, new: Value) -> Value {
+    let attributes = object.as_entries().into_iter().flatten();
+    Value::object(
+        attributes.map(|(name, value)| (name.clone(), if name == attribute { new.clone() } else { value.clone() })),
+    )
 }
