@@ -23,7 +23,9 @@ pub struct Browser {
 
 impl Browser {
     pub fn at(url: &str) -> Browser {
-        let (address, folder, client) = (free_address(), TempDir::new().unwrap(), http());
+        let address = free_address();
+        let folder = TempDir::new().unwrap();
+        let client = http();
         let mut driver = Command::new("chromedriver");
         driver.arg(address.replace("127.0.0.1:", "--port=")).env("TMPDIR", folder.path()).env("HOME", folder.path());
         let driver = Process::start(&mut driver, folder.path().join("log"));
@@ -102,7 +104,8 @@ impl Browser {
 
     fn send(&self, path: &str, body: Value) -> Value {
         let answer = self.client.post(format!("{}{path}", self.session)).json(&body).send().unwrap();
-        let (status, mut body) = (answer.status(), answer.json::<Value>().unwrap());
+        let status = answer.status();
+        let mut body = answer.json::<Value>().unwrap();
         assert!(status.is_success(), "{path}: {body}");
         body["value"].take()
     }

@@ -48,7 +48,8 @@ impl Network {
         self.hosts += 1;
         let keeper =
             Process(Command::new("unshare").args(["--net", "--mount", "sleep", "infinity"]).spawn().expect("unshare"));
-        let (pid, address) = (keeper.0.id().to_string(), format!("10.9.0.{}", self.hosts + 1));
+        let pid = keeper.0.id().to_string();
+        let address = format!("10.9.0.{}", self.hosts + 1);
         eventually("the host exists", || std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|it| it == b"sleep\n"));
         let plug = "ip link add v$0 type veth peer name eth0 netns $0 && ip link set v$0 master hub up";
         run(Command::new("sh").args(["-c", plug, &pid]));

@@ -215,7 +215,8 @@ fn the_functions_signatures_agree_with_peer() {
 
 #[test]
 fn the_reference_names_every_command_and_flag() {
-    let (folder, reference) = (Folder::with_main(""), repository("docs/commands.md"));
+    let folder = Folder::with_main("");
+    let reference = repository("docs/commands.md");
     let reference = std::fs::read_to_string(reference).unwrap();
     let listed = |help: String| -> Vec<String> {
         help.lines().filter_map(|line| Some(line.strip_prefix("  ")?.split("  ").next()?.to_owned())).collect()

@@ -71,7 +71,8 @@ fn a_doubt_shows_arguments_that_the_plan_did_not_know_but_no_secret() {
 #[test]
 fn an_apply_waits_while_its_disk_is_full() {
     in_private_network(|_| {
-        let (folder, disk) = (Folder::with_main(""), tempfile::TempDir::new().unwrap());
+        let folder = Folder::with_main("");
+        let disk = tempfile::TempDir::new().unwrap();
         let cloud = Cloud(folder.path().join("cloud"));
         hectare_tests::network::run(
             Command::new("mount").args(["-t", "tmpfs", "-o", "size=1m", "none"]).arg(disk.path()),

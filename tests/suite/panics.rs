@@ -48,7 +48,8 @@ fn apply_until_it_panics(events: fn(Vec<Event>)) -> State {
     let config = Arc::new(hectare_config::load(&mut SnapshotReader(&snapshot), Vec::new(), options).0);
     let release = ProviderRelease { provider: Provider::implied("fake"), version: "1.0.0".into(), hashes: Vec::new() };
     actix::System::new().block_on(async {
-        let (run, store) = (start(folder.path(), events), Arc::new(LocalStore::new(folder.path().join("state"))));
+        let run = start(folder.path(), events);
+        let store = Arc::new(LocalStore::new(folder.path().join("state")));
         store
             .lock(&LockRequest { operation: "apply".into(), who: "test".into(), timeout: Duration::ZERO })
             .await
@@ -68,9 +69,13 @@ fn apply_until_it_panics(events: fn(Vec<Event>)) -> State {
 }
 
 fn start(folder: &std::path::Path, events: fn(Vec<Event>)) -> Run {
-    let (files, remote_states, events, loads) = (Arc::new(Mine), Arc::new(Mine), Box::new(events), Box::new(drop));
+    let files = Arc::new(Mine);
+    let remote_states = Arc::new(Mine);
+    let events = Box::new(events);
+    let loads = Box::new(drop);
     let run = Run::start(RunSetup { files, remote_states, events, loads, parallelism: None, pool: "default".into() });
-    let (id, listener) = (WorkerId(0), run.clone());
+    let id = WorkerId(0);
+    let listener = run.clone();
     let session = Session::start(SessionSetup {
         directory: folder.into(),
         environment: Vec::new(),

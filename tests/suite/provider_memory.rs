@@ -47,7 +47,8 @@ fn two_hundred_configurations_share_a_budget_of_a_gibibyte() {
     );
     let mut apply = folder.command(&["apply", "-auto-approve"]);
     let apply = apply.env("HECTARE_MEMORY", "1G").stdout(std::process::Stdio::null()).spawn().unwrap();
-    let (cloud, mut most) = (Cloud(folder.path().join("cloud")), 0);
+    let cloud = Cloud(folder.path().join("cloud"));
+    let mut most = 0;
     let apply = watch(apply, |pid| most = most.max(memory_of_children(pid)));
     Ran::from(apply.wait_with_output().unwrap()).succeeded();
     assert_eq!(cloud.objects().len(), 200);

@@ -136,7 +136,9 @@ fn the_host_must_have_the_given_key_or_its_certificate() {
 
 #[test]
 fn a_proxy_and_a_bastion_lead_to_the_host() {
-    let (machine, bastion, proxy) = (Machine::running(), Machine::running(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let machine = Machine::running();
+    let bastion = Machine::running();
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
     let route = format!(
         "{KEY}\nbastion_host = \"127.0.0.1\"\nbastion_port = {}\nbastion_private_key = file({:?})\n\
          proxy_host = \"127.0.0.1\"\nproxy_port = {}\nproxy_user_name = \"me\"\nproxy_user_password = \"pw\"",
@@ -214,8 +216,11 @@ impl Machine {
     }
 
     fn start(&mut self) {
-        let (root, port, owner) = (self.folder.path().display(), self.port, self.folder.path().metadata().unwrap());
-        let (uid, gid) = (owner.uid(), owner.gid());
+        let root = self.folder.path().display();
+        let port = self.port;
+        let owner = self.folder.path().metadata().unwrap();
+        let uid = owner.uid();
+        let gid = owner.gid();
         let users =
             format!("guest:{PASSWORD_HASH}:{uid}:{gid}::{root}/home:/bin/sh\nsshd:*:65534:65534::/:/bin/false\n");
         let settings = format!(

@@ -108,7 +108,8 @@ fn the_event_stream_agrees_with_peer() {
         Ran::from(Command::new("terraform").args(arguments).current_dir(folder.path()).output().unwrap())
     };
     terraform(&["init"]).succeeded();
-    let (theirs, ours) = (terraform(&arguments), folder.run(&arguments));
+    let theirs = terraform(&arguments);
+    let ours = folder.run(&arguments);
     assert_eq!((ours.code, results(&ours.stdout)), (theirs.code, results(&theirs.stdout)));
 }
 

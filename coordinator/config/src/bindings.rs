@@ -125,7 +125,8 @@ fn bind_uses(
 }
 
 fn find(node: &ModuleNode, visible: &Visible, used: &ProviderRef, span: Span) -> Result<Offer, Diagnostic> {
-    let (name, key) = (&used.name, key_of(node, &used.name));
+    let name = &used.name;
+    let key = key_of(node, &used.name);
     let offer = match (visible.get(&key), &name.alias) {
         (Some(offer), _) => offer.clone(),
         (None, None) => offer_in(ModulePath::default(), key),

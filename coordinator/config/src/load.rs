@@ -113,8 +113,14 @@ impl Loader<'_> {
         module: Arc<Module>,
     ) -> ModuleId {
         self.snapshot.modules.insert(path.clone(), directory.clone());
-        let (children, providers) = Default::default();
-        self.nodes.push(ModuleNode { path, parent, children, directory, module, providers });
+        self.nodes.push(ModuleNode {
+            path,
+            parent,
+            children: Default::default(),
+            directory,
+            module,
+            providers: Default::default(),
+        });
         self.nodes.len() - 1
     }
 
@@ -154,7 +160,8 @@ impl Loader<'_> {
             return Ok(Some(text.into()));
         }
         let variables = self.early_variables.get_or_init(|| {
-            let (mut sources, mut repeated) = Default::default();
+            let mut sources = Default::default();
+            let mut repeated = Default::default();
             inputs::read(self.variables.clone(), &self.nodes[0].module, &mut sources, &mut repeated)
         });
         let value = Early::new(&self.nodes, variables, &self.options).evaluate(module, expr)?;
@@ -182,7 +189,8 @@ impl Loader<'_> {
             files.iter().for_each(|(name, bytes)| self.read_settings(name, bytes));
         }
         let reads_queries = call.is_none() && self.options.purpose == Purpose::Query;
-        let (mut bodies, mut mistakes) = (Vec::new(), Diagnostics::default());
+        let mut bodies = Vec::new();
+        let mut mistakes = Diagnostics::default();
         for (name, bytes) in files {
             let Some(role) = folder::role(&name).filter(|role| *role != Role::Query || reads_queries) else { continue };
             self.keep_in_snapshot(directory, &name, &bytes);

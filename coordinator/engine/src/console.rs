@@ -36,7 +36,8 @@ pub async fn evaluate(
     state: &State,
     evaluation: Evaluation,
 ) -> (Vec<Result<Value, Diagnostics>>, Diagnostics) {
-    let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
+    let reports = Reports::default();
+    let providers = Providers::new(port, &inputs.providers);
     for variable in config.root().module.variables.values().filter(|variable| variable.default.is_none()) {
         inputs.variables.entry(variable.name.clone()).or_insert(InputValue { value: Value::dynamic(), span: None });
     }
@@ -62,7 +63,8 @@ pub async fn evaluate(
         planned: changes.map(|changes| changes.map(|change| (&change.addr, &change.after)).collect()),
     })
     .await;
-    let (site, single) = (Site::new(&walk, walk.root.clone(), None, Flags::default()), Repeat::SINGLE);
+    let site = Site::new(&walk, walk.root.clone(), None, Flags::default());
+    let single = Repeat::SINGLE;
     let mut values = Vec::new();
     for expr in &evaluation.exprs {
         values.push(site.scope(&single).with_names(&evaluation.names).try_value(expr).await);

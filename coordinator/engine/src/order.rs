@@ -145,7 +145,8 @@ impl<'a> Builder<'a> {
         // Operations with the same dependencies have the same edges, so they share them.
         let mut groups: FxHashMap<_, (usize, Vec<u32>)> = FxHashMap::default();
         for &(node, index, role) in &operations {
-            let (change, facts) = (&changes[index], &facts[index]);
+            let change = &changes[index];
+            let facts = &facts[index];
             let names_itself = facts.stored.binary_search(&facts.block).is_ok().then_some(&facts.block);
             let key = (
                 &change.addr.module,
@@ -269,7 +270,8 @@ impl<'a> Builder<'a> {
     ) {
         self.first_static = self.nodes.len() as u32;
         let first = self.first_static;
-        let (start, done) = (|id: usize| first + 2 * id as u32, |id: usize| first + 2 * id as u32 + 1);
+        let start = |id: usize| first + 2 * id as u32;
+        let done = |id: usize| first + 2 * id as u32 + 1;
         for (id, node) in graph.nodes.iter().enumerate() {
             self.edges.push((start(id), done(id), Strength::Firm));
             self.edges.extend(node.needs.iter().map(|need| (done(need.node), start(id), Strength::Firm)));

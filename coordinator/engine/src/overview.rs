@@ -19,13 +19,15 @@ use crate::validate::valid_graph;
 pub type Needs = Vec<(ConfigResource, Vec<ConfigResource>)>;
 
 pub async fn dependencies(port: &Port, config: Arc<Config>, inputs: &Inputs) -> (Needs, Diagnostics) {
-    let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
+    let reports = Reports::default();
+    let providers = Providers::new(port, &inputs.providers);
     let graph = valid_graph(port, config, inputs, &providers, &State::default(), &reports).await;
     (graph.map(|graph| needs(&graph)).unwrap_or_default(), reports.take())
 }
 
 pub async fn whole_schemas(port: &Port, releases: &[ProviderRelease]) -> (Schemas, Diagnostics) {
-    let (reports, providers) = (Reports::default(), Providers::new(port, releases));
+    let reports = Reports::default();
+    let providers = Providers::new(port, releases);
     let ask = async |provider: &Provider, types| -> Attempt<_> {
         let setup = providers.get(provider).map_err(|missing| reports.fail(missing))?;
         let outcome = port.call(setup, Call::Schema(types), u32::MAX).await;
@@ -43,7 +45,8 @@ pub async fn whole_schemas(port: &Port, releases: &[ProviderRelease]) -> (Schema
 
 fn needs(graph: &Graph) -> Needs {
     // Resources are numbered in the graph's order, and edges lead from what is needed to what needs it.
-    let (mut addresses, mut edges) = (Vec::new(), UnweightedList::<u32>::new());
+    let mut addresses = Vec::new();
+    let mut edges = UnweightedList::<u32>::new();
     let mut nearest: Vec<Vec<NodeIndex>> = vec![Vec::new(); graph.nodes.len()];
     for &id in &graph.order {
         let needed = graph.nodes[id].needs.iter().filter(|need| need.via != Via::Trigger);

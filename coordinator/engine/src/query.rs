@@ -25,7 +25,8 @@ const DEFAULT_LIMIT: i64 = 100;
 pub type Found = Vec<(InstanceAddr, Vec<Listed>)>;
 
 pub async fn query(port: &Port, config: Arc<Config>, inputs: &Inputs) -> (Found, Diagnostics) {
-    let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
+    let reports = Reports::default();
+    let providers = Providers::new(port, &inputs.providers);
     let query = Query::default();
     if let Some(graph) =
         reports.conclude(valid_graph(port, config, inputs, &providers, &State::default(), &reports).await)
@@ -83,7 +84,8 @@ impl Query {
     }
 
     async fn list(&self, instance: &Instance<'_>, config: Value) -> Attempt<Value> {
-        let (block, scope) = (&instance.resource.block, instance.scope());
+        let block = &instance.resource.block;
+        let scope = instance.scope();
         let include_resource = match &block.include_resource {
             Some(expr) => {
                 scope.typed(expr, Type::Bool, "Invalid include_resource argument").await?.unmark().0.as_bool()

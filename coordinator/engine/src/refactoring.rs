@@ -20,9 +20,11 @@ pub fn check_refactoring(config: &Config) -> Vec<Diagnostic> {
 }
 
 fn check_moves(moves: &[Moved], mistakes: &mut Vec<Diagnostic>) {
-    let (mut by_source, mut by_target) = (FxHashMap::default(), FxHashMap::default());
+    let mut by_source = FxHashMap::default();
+    let mut by_target = FxHashMap::default();
     for moved in moves {
-        let (from, to) = (&moved.from, &moved.to);
+        let from = &moved.from;
+        let to = &moved.to;
         let mut refuse =
             |summary: &str, detail: String| mistakes.push(Diagnostic::error(summary, detail).at(moved.span));
         if from == to {

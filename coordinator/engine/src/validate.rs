@@ -64,7 +64,8 @@ struct Validation;
 impl Pass for Validation {
     fn resource<'a>(&'a self, site: &'a Site<'a>, resource: &'a ResourceNode) -> Sealing<'a> {
         async move {
-            let (job, block) = (site.walk.job, &resource.block);
+            let job = site.walk.job;
+            let block = &resource.block;
             let provider = &site.graph().provider(resource.provider).ok_or(Failed)?.addr.provider;
             let setup = job.providers.get(provider).map_err(|missing| job.reports.fail(missing))?;
             let expansion = site.expand(&block.repetition, 1).await;
@@ -111,7 +112,8 @@ async fn ask_provider(
     setup: &Arc<ProviderSetup>,
     config: Value,
 ) -> Attempt<()> {
-    let (port, name) = (site.walk.job.port, &resource.block.name);
+    let port = site.walk.job.port;
+    let name = &resource.block.name;
     let fingerprint = port.fingerprints.of(setup, (resource, &config), &resource.addr);
     if site.walk.job.inputs.options.refresh == Refresh::Changed
         && port.fingerprints.vouch_for(&resource.addr, fingerprint)
@@ -128,7 +130,8 @@ async fn ask_provider(
 }
 
 async fn check_other_expressions(site: &Site<'_>, resource: &ResourceNode, repeat: &Repeat) -> Attempt<()> {
-    let (block, scope) = (&resource.block, site.scope(repeat).with_self(Value::dynamic()));
+    let block = &resource.block;
+    let scope = site.scope(repeat).with_self(Value::dynamic());
     let mut result = scope.check(&block.preconditions, Rule::Precondition).await;
     result = result.and(scope.check(&block.postconditions, Rule::Postcondition).await);
     for (provisioner, plan) in block.provisioners.iter().zip(&resource.provisioners) {

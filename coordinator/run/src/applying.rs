@@ -143,7 +143,8 @@ fn cannot_save(error: &StoreError, saved: Saved) -> Diagnostic {
 }
 
 fn refusal(plan: &Plan, current: &State) -> Option<Diagnostic> {
-    let (then, now) = (&plan.prior.revision, &current.revision);
+    let then = &plan.prior.revision;
+    let now = &current.revision;
     let refusal = if plan.errored {
         Diagnostic::error("Cannot apply an incomplete plan", "Planning ended with an error.")
     } else if then.lineage != now.lineage && !then.lineage.is_empty() {

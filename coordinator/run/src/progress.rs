@@ -138,7 +138,8 @@ impl EventLog {
 
     fn tell_headway(&mut self) {
         let Some(headway) = self.headway else { return };
-        let (elapsed, total) = (self.now() - headway.started_at, headway.total.filter(|total| *total >= headway.done));
+        let elapsed = self.now() - headway.started_at;
+        let total = headway.total.filter(|total| *total >= headway.done);
         self.told_done = headway.done;
         self.events.push(Event::Progress(Headway { elapsed, total, ..headway }));
     }

@@ -47,7 +47,8 @@ pub struct Queued {
 
 impl Lane {
     pub fn new(setup: &ProviderSetup, class: Class) -> Lane {
-        let (provider, configured) = (&setup.release.provider, setup.configured.as_ref());
+        let provider = &setup.release.provider;
+        let configured = setup.configured.as_ref();
         let placement = configured.map(|configured| configured.placement.clone()).unwrap_or_default();
         let reach = match class {
             Class::Home => Reach::Home,

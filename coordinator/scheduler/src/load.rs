@@ -17,7 +17,8 @@ pub struct Load {
 impl Scheduler {
     pub fn loads(&self) -> Vec<Load> {
         let loads = self.lanes.values().map(|lane| {
-            let (queued, running) = (lane.queue.len(), lane.running);
+            let queued = lane.queue.len();
+            let running = lane.running;
             let room = match self.parallelism {
                 _ if matches!(lane.reach, Reach::Owner | Reach::Home) && self.pool.has_worker_for(lane) => 0,
                 Some(limit) => limit.saturating_sub(self.placed.len()),

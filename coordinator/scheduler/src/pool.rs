@@ -243,7 +243,8 @@ impl Worker {
 
     /// The parts of its slots and of its memory that would be taken with one more configuration, added up.
     fn burden(&self) -> u64 {
-        let (configurations, load) = (self.owns.len() + 1, self.load);
+        let configurations = self.owns.len() + 1;
+        let load = self.load;
         let tasks = load.tasks.saturating_sub(self.running) + configurations * DEFAULT_LIMIT;
         let memory =
             load.memory_used.max(self.owns.len() as u64 * USUAL_PROVIDER_BYTES).saturating_add(USUAL_PROVIDER_BYTES);

@@ -51,8 +51,13 @@ fn the_reads_of_a_lost_worker_go_to_one_with_a_free_slot() {
 fn with_workers(count: u32, slots: usize) -> Scheduler {
     let mut scheduler = Scheduler::new(None, "default".into());
     for id in (0..count).map(WorkerId) {
-        let (name, incarnation) = Default::default();
-        scheduler.worker_joined(WorkerInfo { id, name, incarnation, serves: Serves::Pool("default".into()), slots });
+        scheduler.worker_joined(WorkerInfo {
+            id,
+            name: Default::default(),
+            incarnation: Default::default(),
+            serves: Serves::Pool("default".into()),
+            slots,
+        });
     }
     scheduler
 }

@@ -41,7 +41,8 @@ impl Monitor {
     }
 
     fn measure_pools(&self, coordinator: &Leader, scrape: &mut Scrape) {
-        let (workers, loads) = (coordinator.registry.list(), coordinator.runs.loads());
+        let workers = coordinator.registry.list();
+        let loads = coordinator.runs.loads();
         let mut pools = lock(&self.0.pools);
         if pools.len() > REMEMBERED_POOLS {
             pools.clear();

@@ -145,7 +145,8 @@ impl Leases {
 
 impl Secrets {
     pub fn from_environment() -> anyhow::Result<Secrets> {
-        let (admin_token, worker_token) = (token("HECTARE_TOKEN")?, token("HECTARE_WORKER_TOKEN")?);
+        let admin_token = token("HECTARE_TOKEN")?;
+        let worker_token = token("HECTARE_WORKER_TOKEN")?;
         ensure!(admin_token != worker_token, "HECTARE_TOKEN and HECTARE_WORKER_TOKEN must differ");
         let old_keys = std::env::var("HECTARE_OLD_STATE_KEYS").unwrap_or_default();
         let keyring = Keyring::new(&secret("HECTARE_STATE_KEY")?, old_keys.split(',').filter(|key| !key.is_empty()))?;

@@ -52,7 +52,8 @@ impl Tokens {
 
     /// Takes the same time whichever token matches, and however nearly.
     pub fn identify(&self, secret: &str) -> Option<Arc<Caller>> {
-        let (hash, callers) = (Sha256::digest(secret), lock(&self.by_name));
+        let hash = Sha256::digest(secret);
+        let callers = lock(&self.by_name);
         let matches = |caller: &&Arc<Caller>| bool::from(caller.token.sha256.ct_eq(&hash));
         callers.values().filter(matches).fold(None, |_, caller| Some(caller.clone()))
     }
@@ -99,7 +100,8 @@ impl Caller {
     fn new(token: Token) -> Result<Caller, Status> {
         let grant = token.info.clone().and_then(|info| info.grant).unwrap_or_default();
         Role::try_from(grant.role).map_err(|_| Status::invalid_argument("there is no such role"))?;
-        let (states, pools) = (patterns(&grant.states)?, patterns(&grant.pools)?);
+        let states = patterns(&grant.states)?;
+        let pools = patterns(&grant.pools)?;
         Ok(Caller { token, grant, states, pools, revoked: AtomicBool::new(false) })
     }
 

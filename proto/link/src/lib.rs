@@ -192,7 +192,8 @@ mod tests {
 
     #[test]
     fn frames_arrive_once_and_in_order_across_a_broken_stream() {
-        let (mut sender, mut receiver) = (LinkEnd::default(), LinkEnd::default());
+        let mut sender = LinkEnd::default();
+        let mut receiver = LinkEnd::default();
         let (stream, mut first) = unbounded_channel();
         sender.attach(stream);
         ["a", "b"].into_iter().for_each(|run| sender.send(run, Body::Close(Default::default())));
@@ -200,7 +201,8 @@ mod tests {
         sender.detach();
         sender.send("c", Body::Close(Default::default()));
 
-        let ((stream, mut second), (back, mut answers)) = (unbounded_channel(), unbounded_channel());
+        let (stream, mut second) = unbounded_channel();
+        let (back, mut answers) = unbounded_channel();
         sender.attach(stream);
         let arrived = std::iter::from_fn(|| second.try_recv().ok()).filter_map(|frame| receiver.accept(frame));
         assert_eq!(arrived.map(|(run, _)| run).collect::<Vec<_>>(), ["b", "c"]);
@@ -222,7 +224,8 @@ mod tests {
     fn a_setup_travels_once() {
         let setup = Arc::new(ProviderSetup { id: SetupId(1), release: ProviderRelease::builtin(), configured: None });
         let order = || Order::Tasks(vec![Task { id: TaskId(1), setup: setup.clone(), call: Call::Configure }]);
-        let (mut packer, mut unpacker) = (Packer::default(), Unpacker::default());
+        let mut packer = Packer::default();
+        let mut unpacker = Unpacker::default();
         assert!(unpacker.unpack(packer.pack(order())).is_some());
         assert!(Unpacker::default().unpack(packer.pack(order())).is_none());
         assert!(unpacker.unpack(packer.pack(order())).is_some());

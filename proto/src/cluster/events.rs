@@ -43,7 +43,8 @@ fn headway_to_wire(Headway { stage, started_at, elapsed, done, total, is_over }:
         Stage::Plan => wire::progress::Stage::Plan,
         Stage::Apply => wire::progress::Stage::Apply,
     };
-    let (started_at_microseconds, elapsed_microseconds) = (started_at.as_micros() as u64, elapsed.as_micros() as u64);
+    let started_at_microseconds = started_at.as_micros() as u64;
+    let elapsed_microseconds = elapsed.as_micros() as u64;
     wire::Progress { stage: stage.into(), started_at_microseconds, elapsed_microseconds, done, total, is_over }
 }
 

@@ -69,7 +69,8 @@ impl Tables {
             Ok(ResourceName { mode, type_name: name.r#type.into(), name: name.name.into() })
         })?;
         let provider_configs = each(take(&mut plan.provider_configs), |config| {
-            let (module, alias) = (at(&modules, config.module)?.path(), config.alias.map(Into::into));
+            let module = at(&modules, config.module)?.path();
+            let alias = config.alias.map(Into::into);
             Ok(ProviderConfig { module, provider: parsed(config.source)?, alias })
         })?;
         let blocks: Vec<_> = each(take(&mut plan.blocks), |block| {
@@ -192,7 +193,8 @@ impl Tables {
             Subject::Variable(name) => CheckSubject::Variable(name.into()),
         };
         let objects = each(check.objects, |object| {
-            let (module, status) = (at(&self.modules, object.module)?, Numbered::from_number(object.status)?);
+            let module = at(&self.modules, object.module)?;
+            let status = Numbered::from_number(object.status)?;
             Ok(ObjectCheck { module, key: key(object.key), status, failures: object.failures })
         })?;
         let module = at(&self.modules, check.module)?.path();
@@ -234,7 +236,8 @@ fn inputs(inputs: wire::Inputs) -> Read<Inputs> {
 }
 
 fn output_change(output: wire::OutputChange) -> Read<OutputChange> {
-    let (before, after) = (decoded(output.before)?, decoded(output.after)?);
+    let before = decoded(output.before)?;
+    let after = decoded(output.after)?;
     Ok(OutputChange { name: output.name.into(), action: Numbered::from_number(output.action)?, before, after })
 }
 

@@ -203,7 +203,8 @@ impl Encoder {
     }
 
     fn instance(&mut self, addr: &InstanceAddr) -> Option<wire::Instance> {
-        let (module, resource_name) = (self.module(&addr.module), self.resource_name(&addr.resource));
+        let module = self.module(&addr.module);
+        let resource_name = self.resource_name(&addr.resource);
         Some(wire::Instance { module, resource_name, key: key(&addr.key) })
     }
 
@@ -243,7 +244,8 @@ impl Encoder {
         if let Some(&known) = self.blocks.get(block) {
             return known;
         }
-        let (module, resource_name) = (self.module_path(&block.module), self.resource_name(&block.resource));
+        let module = self.module_path(&block.module);
+        let resource_name = self.resource_name(&block.resource);
         position(&mut self.blocks, block, &mut self.tables.blocks, || wire::Block { module, resource_name })
     }
 
@@ -302,7 +304,8 @@ fn inputs(inputs: &Inputs) -> io::Result<wire::Inputs> {
 }
 
 fn output_change(output: &OutputChange) -> io::Result<wire::OutputChange> {
-    let (before, after) = (encoded(&output.before)?, encoded(&output.after)?);
+    let before = encoded(&output.before)?;
+    let after = encoded(&output.after)?;
     Ok(wire::OutputChange { name: output.name.to_string(), action: output.action.number(), before, after })
 }
 

@@ -38,7 +38,8 @@ pub fn write(plan: &Plan) -> io::Result<Vec<u8>> {
     let mut compressor = zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?;
     encode::plan(plan, &mut compressor)?;
     let body = compressor.finish()?;
-    let (length, checksum) = (body.len() as u64, crc32fast::hash(&body));
+    let length = body.len() as u64;
+    let checksum = crc32fast::hash(&body);
     Ok([MAGIC, &FORMAT_VERSION.to_le_bytes(), &length.to_le_bytes(), &checksum.to_le_bytes(), &body].concat())
 }
 

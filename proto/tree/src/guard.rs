@@ -152,7 +152,8 @@ impl Guard<'_> {
 
     /// For an argument of a provider that we do not know. It is refused only on good evidence.
     fn guess(&self, argument: &PathArgument, needed: &mut Needs) -> Result<(), Refusal> {
-        let (listing, text) = (self.listing, argument.text);
+        let listing = self.listing;
+        let text = argument.text;
         let is_object = matches!(self.recipient, Recipient::Object(_));
         let is_local = is_object
             && matches!(&argument.place.0[..], [PathStep::Attr(name)] if LOCAL_ARGUMENTS.contains(&name.as_str()));

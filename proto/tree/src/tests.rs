@@ -263,7 +263,7 @@ fn a_link_to_a_folder_of_modules_leads_to_those_that_are_used() {
     let _worker = submitter.worker();
     for file in ["modules/used/policy", ".terraform/modules/m/policy"] {
         assert_eq!(listing.kind(file).unwrap(), FileKind::File);
-        let on_worker = format!("{outside}/worker{}/{file}", submitter.choice.root);
+        let on_worker = format!("{outside}/worker/tree{}/{file}", submitter.choice.root);
         assert!(fs::canonicalize(on_worker).unwrap().starts_with(format!("{outside}/worker")));
     }
 }

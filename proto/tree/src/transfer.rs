@@ -50,7 +50,8 @@ impl ChunkClient {
             }
         }
         let comparing = mirror.clone();
-        let (tree, pages) = (tree.clone(), pages.clone());
+        let tree = tree.clone();
+        let pages = pages.clone();
         let changes = spawn_blocking(move || lock(&comparing).changes_to_reach(&tree, &pages)).await??;
         let mirror = mirror.clone();
         self.download_for(changes, move |changes, next| lock(&mirror).write_sent(changes, next)).await

@@ -35,7 +35,8 @@ impl Tokens {
     }
 
     pub fn of(&self, host: &str) -> Result<Option<String>, String> {
-        let (host, mut known) = (host.to_lowercase(), self.known.lock().unwrap_or_else(PoisonError::into_inner));
+        let host = host.to_lowercase();
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(helper) = self.helper.as_ref().filter(|_| !known.contains_key(&host)) {
             let token = helper.ask(&host).map_err(|why| format!("the credentials_helper {:?} {why}", helper.name))?;
             known.insert(host.clone(), token);

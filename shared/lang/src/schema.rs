@@ -156,8 +156,16 @@ impl Block {
 impl Attribute {
     /// With no flag set.
     pub fn new(ty: Type) -> Attribute {
-        let (required, optional, computed, sensitive, write_only, deprecated) = Default::default();
-        Attribute { ty, nested: None, required, optional, computed, sensitive, write_only, deprecated }
+        Attribute {
+            ty,
+            nested: None,
+            required: Default::default(),
+            optional: Default::default(),
+            computed: Default::default(),
+            sensitive: Default::default(),
+            write_only: Default::default(),
+            deprecated: Default::default(),
+        }
     }
 
     pub fn required(ty: Type) -> Attribute {

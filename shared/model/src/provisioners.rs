@@ -8,7 +8,8 @@ use hectare_value::{Type, Value};
 pub const PROVISIONERS: [&str; 3] = ["file", "local-exec", "remote-exec"];
 
 pub fn provisioner_schema(kind: &str) -> Option<Arc<Block>> {
-    let (text, texts) = (Type::String, Type::list(Type::String));
+    let text = Type::String;
+    let texts = Type::list(Type::String);
     match kind {
         "local-exec" => Some(block(
             &["command"],

@@ -34,8 +34,10 @@ impl Quotable {
         if self.secret.contains(&span.file) {
             return None;
         }
-        let (text, lines) = (self.sources.text(span.file), self.sources.whole_lines(span));
-        let (first, last) = (lines.start as usize, lines.end as usize);
+        let text = self.sources.text(span.file);
+        let lines = self.sources.whole_lines(span);
+        let first = lines.start as usize;
+        let last = lines.end as usize;
         let start = text.floor_char_boundary((span.start as usize).min(last));
         let end = text.floor_char_boundary((span.end as usize).min(last).min(start + LONGEST_HIGHLIGHT)).max(start);
         let from = text.floor_char_boundary(start.saturating_sub(CONTEXT_BYTES).max(first));

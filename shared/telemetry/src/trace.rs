@@ -76,7 +76,8 @@ impl Span {
     #[inline]
     fn below(parent: impl FnOnce() -> Context, kind: SpanKind, describe: impl FnOnce() -> Description) -> Span {
         Span(tracer().map(|tracer| {
-            let (parent, (name, attributes)) = (parent(), describe());
+            let parent = parent();
+            let (name, attributes) = describe();
             let span = tracer.span_builder(name).with_kind(kind).with_attributes(attributes);
             Box::new(parent.with_span(span.start_with_context(tracer, &parent)))
         }))

@@ -57,10 +57,13 @@ impl Constraint {
     }
 
     pub fn object(attributes: impl IntoIterator<Item = AttributeConstraint>) -> Constraint {
-        let (mut types, mut optional) = (Vec::new(), Vec::new());
-        let (mut values, mut children) = (BTreeMap::new(), BTreeMap::new());
+        let mut types = Vec::new();
+        let mut optional = Vec::new();
+        let mut values = BTreeMap::new();
+        let mut children = BTreeMap::new();
         for attribute in attributes {
-            let (name, Constraint { ty, defaults }) = (attribute.name, attribute.constraint);
+            let name = attribute.name;
+            let Constraint { ty, defaults } = attribute.constraint;
             optional.extend(attribute.optional.then(|| name.clone()));
             values.extend(attribute.default.map(|default| (name.clone(), defaults.apply(&default))));
             children.extend((!defaults.is_none()).then(|| (name.clone(), defaults)));

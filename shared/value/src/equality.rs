@@ -14,7 +14,8 @@ impl Value {
 
     /// The language's `==` with marks ignored: `None` if it depends on something unknown.
     pub fn try_equals(&self, other: &Value) -> Option<bool> {
-        let (a, b) = (self.unmark().0, other.unmark().0);
+        let a = self.unmark().0;
+        let b = other.unmark().0;
         match (a, b) {
             (Value::Unknown(_), Value::Unknown(_)) => None,
             (Value::Unknown(unknown), known) | (known, Value::Unknown(unknown)) => {
@@ -23,7 +24,8 @@ impl Value {
             (Value::Null(_), _) | (_, Value::Null(_)) => Some(a.is_null() && b.is_null()),
             _ if a.is_wholly_known() && b.is_wholly_known() => Some(a.unmark_deep() == b.unmark_deep()),
             _ if a.summary().has_unknown_type || b.summary().has_unknown_type => {
-                let (a, b) = (a.type_ref(), b.type_ref());
+                let a = a.type_ref();
+                let b = b.type_ref();
                 (!a.conforms_to(b) && !b.conforms_to(a)).then_some(false)
             }
             _ if a.type_ref() != b.type_ref() => Some(false),

@@ -51,7 +51,8 @@ impl Unknown {
 
     /// Whether this could turn out to be `known`, judging by its type and refinements.
     pub fn could_be(&self, known: &Value) -> bool {
-        let (known, promised) = (known.unmark().0, self.refinements());
+        let known = known.unmark().0;
+        let promised = self.refinements();
         match known {
             Value::Null(_) => !promised.not_null,
             _ if !known.type_ref().conforms_to(&self.ty) && !known.summary().has_unknown_type => false,

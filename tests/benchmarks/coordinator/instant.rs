@@ -21,7 +21,9 @@ static THING: LazyLock<Arc<ResourceSchema>> = LazyLock::new(|| {
 
 pub async fn work(dialer: Dialer, name: String, slots: usize) {
     let (outgoing, to_send) = tokio::sync::mpsc::unbounded_channel();
-    let (version, pool, slots) = (VERSION.into(), "default".into(), slots as u32);
+    let version = VERSION.into();
+    let pool = "default".into();
+    let slots = slots as u32;
     let hello = Hello { version, incarnation: name.clone(), name, pool, slots, ..Hello::default() };
     outgoing.send(Frame { body: Some(Body::Hello(hello)), ..Frame::default() }).unwrap();
     let mut dispatch = dialer.connect().await.unwrap().dispatch();
@@ -60,9 +62,13 @@ fn answer(task: Task) -> Outcome {
         })),
         Call::Instance(call) => match call.work {
             Work::Plan(PlanWork { goal: Goal::Match(desired), .. }) => {
-                let (identity, replace_paths, private) = Default::default();
-                let proposal =
-                    Proposal { effect: Effect::Create, after: desired.config, identity, replace_paths, private };
+                let proposal = Proposal {
+                    effect: Effect::Create,
+                    after: desired.config,
+                    identity: Default::default(),
+                    replace_paths: Default::default(),
+                    private: Default::default(),
+                };
                 Reply::Planned(Box::new(Planned { proposal: Some(proposal), ..Planned::default() }))
             }
             Work::Write(work) => Reply::Applied(Some(Box::new(Decoded::from_value(work.config, &THING).unwrap()))),

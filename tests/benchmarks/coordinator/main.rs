@@ -41,7 +41,8 @@ fn measure(workers: usize) {
 
     for (command, expected) in [(["plan", "-out=saved"], "to add"), (["apply", "saved"], "added")] {
         let servers = [&cluster.coordinator, &cluster.etcd].map(|server| server.as_ref().unwrap());
-        let (start, before) = (Instant::now(), servers.map(cpu_seconds));
+        let start = Instant::now();
+        let before = servers.map(cpu_seconds);
         assert!(folder.ok(&command).contains(&format!("{OBJECTS} {expected}")));
         let rate = OBJECTS as f64 / start.elapsed().as_secs_f64();
         let [coordinator, etcd] = [0, 1].map(|at| (cpu_seconds(servers[at]) - before[at]) * 1e6 / OBJECTS as f64);

@@ -35,7 +35,8 @@ impl Fake {
 
     /// A thing's `value` was `label` in version 1. Version 0 was stored as a flat map.
     pub fn upgrade(&self, request: proto::UpgradeRequest) -> proto::ValueResponse {
-        let (block, raw) = (self.schemas.managed(&request.type_name), request.raw.unwrap_or_default());
+        let block = self.schemas.managed(&request.type_name);
+        let raw = request.raw.unwrap_or_default();
         let mut json = raw.json.to_vec();
         if request.type_name.ends_with("_thing") && request.version < THING_VERSION {
             let mut members: Map<String, Json> = serde_json::from_slice(&json).unwrap_or_default();
@@ -66,7 +67,8 @@ impl Fake {
     }
 
     pub fn read(&self, request: proto::ReadRequest) -> proto::ReadResponse {
-        let (block, cloud) = (self.schemas.managed(&request.type_name), self.cloud());
+        let block = self.schemas.managed(&request.type_name);
+        let cloud = self.cloud();
         let stored = decode(&request.current_state, block);
         let _call = cloud.call("read", text(&stored, "name"));
         cloud.delay("read_ms", &stored);
@@ -119,7 +121,8 @@ impl Fake {
     }
 
     pub fn apply(&self, request: proto::ApplyRequest) -> proto::ApplyResponse {
-        let (block, cloud) = (self.schemas.managed(&request.type_name), self.cloud());
+        let block = self.schemas.managed(&request.type_name);
+        let cloud = self.cloud();
         let [prior, planned] = [&request.prior_state, &request.planned_state].map(|value| decode(value, block));
         let (verb, subject) = match (prior.is_null(), planned.is_null()) {
             (_, true) => ("delete", &prior),
@@ -177,7 +180,8 @@ impl Fake {
     /// Anything with an id can become a thing, whose value tells what it was.
     pub fn convert(&self, request: proto::MoveRequest) -> proto::MoveResponse {
         let source: Json = serde_json::from_slice(&request.source_state.unwrap_or_default().json).expect("JSON");
-        let (block, [id, name]) = (&self.schemas.thing, ["id", "name"].map(|key| source[key].as_str().unwrap_or(key)));
+        let block = &self.schemas.thing;
+        let [id, name] = ["id", "name"].map(|key| source[key].as_str().unwrap_or(key));
         let moved = with(&with(&block.empty_value(), "id", id), "name", name);
         proto::MoveResponse {
             target_state: encode(&with(&moved, "value", request.source_type_name), block),
@@ -209,7 +213,9 @@ impl Fake {
     }
 
     fn write(&self, request: &proto::ApplyRequest, planned: &Value) -> Value {
-        let (block, cloud, name) = (self.schemas.managed(&request.type_name), self.cloud(), text(planned, "name"));
+        let block = self.schemas.managed(&request.type_name);
+        let cloud = self.cloud();
+        let name = text(planned, "name");
         let id = match text(planned, "id") {
             "" => cloud.reserve(name),
             known => known.to_owned(),

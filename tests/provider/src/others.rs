@@ -14,12 +14,14 @@ type Lease = (String, String, u64, Option<u64>);
 
 impl Fake {
     pub fn read_data(&self, request: proto::ReadDataRequest) -> proto::ReadDataResponse {
-        let (block, cloud) = (&self.schemas.echo, self.cloud());
+        let block = &self.schemas.echo;
+        let cloud = self.cloud();
         let config = decode(&request.config, block);
         let _call = cloud.call("data", text(&config, "input"));
         cloud.delay("read_ms", &config);
         let echoed = with(&config, "output", config.get("input").cloned().unwrap_or_else(Value::null));
-        let (mut state, mut diagnostics) = (with(&echoed, "account", text(&cloud.config, "account")), Vec::new());
+        let mut state = with(&echoed, "account", text(&cloud.config, "account"));
+        let mut diagnostics = Vec::new();
         match text(&config, "fault") {
             "crash" => crash("data"),
             "error" => diagnostics.push(error("Cannot read it", "input")),
@@ -94,7 +96,8 @@ impl Fake {
     }
 
     pub fn invoke(&self, request: proto::ConfigRequest) -> Vec<proto::ActionEvent> {
-        let (config, cloud) = (decode(&request.config, &self.schemas.note), self.cloud());
+        let config = decode(&request.config, &self.schemas.note);
+        let cloud = self.cloud();
         let message = text(&config, "message");
         let _call = cloud.call("invoke", message);
         cloud.trace(&format!("note {message}{}", "*".repeat(text(&config, "password").len())));

@@ -125,7 +125,8 @@ impl Schemas {
         let described = block.attributes.iter().map(|(name, attribute)| {
             let &Attribute { required, optional, computed, sensitive, write_only, deprecated, .. } = attribute;
             let r#type = if attribute.nested.is_some() { Bytes::new() } else { attribute.ty.to_json().into() };
-            let (name, unsaid) = (name.to_string(), proto::Attribute::default());
+            let name = name.to_string();
+            let unsaid = proto::Attribute::default();
             let common =
                 proto::Attribute { name, r#type, required, optional, computed, sensitive, deprecated, ..unsaid };
             let nested_type = attribute.nested.as_ref().map(|nested| proto::NestedType {

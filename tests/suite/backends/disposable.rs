@@ -31,8 +31,8 @@ fn another_folder_makes_nothing_twice_after_a_kill() {
         // With its journal, the same folder knows which of the creates that were named ahead were really sent.
         assert!(doubts(&job) <= 20);
 
-        let fresh = Runner::new(&server, &backend, &main).with(&[("HECTARE_JOURNAL", journal)]);
-        fresh.command(HECTARE, "apply -auto-approve -lock=false").output().unwrap();
+        let fresh = unlocked(&server, &backend, journal, &main);
+        fresh.command(HECTARE, "apply -auto-approve").output().unwrap();
         assert!(cloud.objects().iter().all(|id| id.ends_with("-1")), "{:?}", cloud.objects());
         assert_eq!(fresh.ok(HECTARE, "state list").lines().count() + doubts(&fresh), 150);
     }

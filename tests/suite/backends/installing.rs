@@ -94,7 +94,8 @@ impl Registry {
     /// Each installs by itself, and then under the other's lock file, which it must leave as it is.
     fn assert_agreement(&self, main: &str, cli_config: &str) {
         for (writer, reader) in [(HECTARE, "tofu"), ("tofu", HECTARE)] {
-            let (first, second) = (self.runner(main, cli_config), self.runner(main, cli_config));
+            let first = self.runner(main, cli_config);
+            let second = self.runner(main, cli_config);
             first.ok(writer, "init");
             let lock_file = first.folder.read(LOCK_FILE);
             assert_says(&lock_file, "version     = \"1.2.0\"");
@@ -121,7 +122,8 @@ fn providers_and_lock_files_agree_with_peer() {
         "host \"registry.example.com\" {{\nservices = {{ \"providers.v1\" = \"{}/private/p/\" }}\n}}",
         registry.server.url
     );
-    let (main, mirror) = (needing("registry.example.com"), registry.files.path().join("mirror"));
+    let main = needing("registry.example.com");
+    let mirror = registry.files.path().join("mirror");
     let filler = registry.runner(&main, &services).with(&[("TF_TOKEN_registry_example_com", SECRET)]);
     filler.ok(HECTARE, &format!("providers mirror {}", mirror.display()));
     for method in [

@@ -6,7 +6,8 @@ use super::*;
 
 #[test]
 fn an_estate_goes_onto_a_cluster_and_back_with_peer() {
-    let (server, cluster) = (Server::stand_in(&[]), Cluster::with_workers(1));
+    let server = Server::stand_in(&[]);
+    let cluster = Cluster::with_workers(1);
     let checkout = || Runner::new(&server, &stand_ins::gcs("b"), COUNTED);
     let on_cluster = [("HECTARE_COORDINATOR", &*cluster.settings[0].1), ("HECTARE_TOKEN", ADMIN_TOKEN)];
     let theirs = checkout();

@@ -174,7 +174,8 @@ fn take_turns(server: &Server, backend: &str, engines: &[&'static str]) {
         }
         apply.wait_with_output().unwrap();
     }
-    let ((_, ours), (peer, theirs)) = (&runners[0], &runners[1]);
+    let (_, ours) = &runners[0];
+    let (peer, theirs) = &runners[1];
     assert_says(&ours.ok(HECTARE, "apply -auto-approve -var=n=4"), &format!("{} added", 4 - engines.len()));
     kill(theirs.hold_lock(peer));
     ours.ok(HECTARE, &format!("force-unlock -force {}", ours.lock_id()));
@@ -203,7 +204,8 @@ fn kill_an_apply(server: &Server, backend: &str) -> (Runner, Folder) {
         place.path(),
         place.path().display()
     );
-    let (runner, cloud) = (Runner::new(server, backend, &main), Cloud(place.path().into()));
+    let runner = Runner::new(server, backend, &main);
+    let cloud = Cloud(place.path().into());
     let mut apply = runner.command(HECTARE, "apply -auto-approve").stdout(Stdio::null()).spawn().unwrap();
     eventually("the fourth create", || cloud.objects().len() == 4 || apply.try_wait().unwrap().is_some());
     kill(apply);

@@ -187,7 +187,8 @@ fn credentials_come_from_a_container_an_instance_a_process_or_sso() {
 
     let backend = MOTO.bucket("machines", r#"allowed_account_ids = ["222222222222"]"#);
     let backend = backend.replace("skip_metadata_api_check     = true", "");
-    let (container, sso) = (format!("{}/aws/container", issuer.url), format!("{}/aws/sso", issuer.url));
+    let container = format!("{}/aws/container", issuer.url);
+    let sso = format!("{}/aws/sso", issuer.url);
     let runner = |variables: &[(&str, &str)]| {
         let runner = Runner::new(&MOTO, &backend, COUNTED);
         let profiles = "[profile process]\ncredential_process = cat keys.json\n[profile sso]\nsso_start_url = start\n\

@@ -64,7 +64,8 @@ fn a_redirect_never_turns_a_write_into_a_read() {
 fn a_journal_is_never_replayed_in_part_or_over_anothers_state() {
     let server = Server::stand_in(&[]);
     let (runner, _cloud) = kill_an_apply(&server, &gcs("b"));
-    let (state, segment) = ("b/team/default.tfstate", "b/team/default.tfstate.journal/0000000001");
+    let state = "b/team/default.tfstate";
+    let segment = "b/team/default.tfstate.journal/0000000001";
     let refused_after = |name, change: &dyn Fn(Vec<u8>), words| {
         let original = server.get(name);
         change(original.clone());
@@ -118,7 +119,8 @@ fn azure_takes_each_kind_of_credential() {
     let az = "#!/bin/sh\nprintf '{\"accessToken\": \"for %s.default\"}' \"$4\"\n";
     runner.folder.write("az", az);
     std::fs::set_permissions(runner.folder.path().join("az"), PermissionsExt::from_mode(0o755)).unwrap();
-    let (url, only_our_az) = (&server.url, runner.folder.path().display().to_string());
+    let url = &server.url;
+    let only_our_az = runner.folder.path().display().to_string();
     let runner = runner.with(&[("PATH", &only_our_az)]);
     for (turn, arguments) in [
         &format!("use_azuread_auth=true use_msi=true msi_endpoint={url}/azure/identity"),
@@ -177,9 +179,12 @@ fn a_state_that_the_backend_refuses_is_saved_for_a_push() {
 
 #[test]
 fn a_plan_holds_no_secret_of_the_backend() {
-    let (server, key) = (Server::stand_in(&[]), "a2tra2tra2tra2tra2tra2tra2tra2tra2tra2tra2s=");
-    let (planner, applier) = (Runner::new(&server, &gcs("b"), COUNTED), Runner::new(&server, &gcs("b"), COUNTED));
-    let (init, plan) = (format!("init -backend-config=encryption_key={key}"), planner.folder.path().join("plan"));
+    let server = Server::stand_in(&[]);
+    let key = "a2tra2tra2tra2tra2tra2tra2tra2tra2tra2tra2s=";
+    let planner = Runner::new(&server, &gcs("b"), COUNTED);
+    let applier = Runner::new(&server, &gcs("b"), COUNTED);
+    let init = format!("init -backend-config=encryption_key={key}");
+    let plan = planner.folder.path().join("plan");
     planner.ok(HECTARE, &init);
     planner.ok(HECTARE, "plan -out=plan");
     let backend = hectare_proto::planfile::read(&std::fs::read(&plan).unwrap()).unwrap().backend;

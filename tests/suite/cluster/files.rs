@@ -92,7 +92,8 @@ fn a_run_gets_only_its_tree_and_what_is_forwarded() {
     let mut apply = folder.command(&["-chdir=root", "apply", "-auto-approve"]);
     apply.envs([("HECTARE_FORWARD_ENV", "SENT_*,HECTARE_*"), ("SENT_ONE", "1"), ("UNSENT", "2")]);
     Ran::from(apply.output().unwrap()).succeeded();
-    let (listing, environment) = (folder.read("root/listing"), folder.read("root/environment"));
+    let listing = folder.read("root/listing");
+    let environment = folder.read("root/environment");
     assert!(listing.contains("kept") && !listing.contains("ignored") && !listing.contains("tfvars"), "{listing}");
     assert!(environment.contains("SENT_ONE=1") && !environment.contains("UNSENT") && !environment.contains("HECTARE_"));
 }

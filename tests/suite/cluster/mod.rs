@@ -24,7 +24,8 @@ pub use storage::assert_nothing_new_starts;
 
 /// A resource whose provisioner notes its worker and waits until `open` is called. Others may depend on it.
 fn gate(cluster: &Cluster) -> String {
-    let (reached, open) = (cluster.path("reached"), cluster.path("open"));
+    let reached = cluster.path("reached");
+    let open = cluster.path("open");
     // It gives up by itself, since a killed worker leaves it running.
     let command = format!(
         "echo $WORKER >> {}; for i in $(seq 2400); do [ -e {} -o ! -e {0} ] && break; sleep 0.05; done",

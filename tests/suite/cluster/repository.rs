@@ -248,7 +248,8 @@ fn a_saved_plan_applies_with_its_own_files_or_not_at_all() {
     let checkout = |code| {
         Repository::new(&cluster, "saved", PACKAGE, &[("src/a", code), ("config.yaml", "1"), ("upload", upload)])
     };
-    let (planner, other) = (checkout("reviewed"), checkout("another branch"));
+    let planner = checkout("reviewed");
+    let other = checkout("another branch");
     let saved = cluster.path("saved").display().to_string();
     planner.ok(&["plan", "-out", &saved]);
     other.ok(&["plan"]);

@@ -57,7 +57,8 @@ fn an_apply_outlives_its_submitter_and_holds_up_no_plan() {
 fn a_detached_apply_waits_for_approval() {
     let cluster = Cluster::with_workers(1);
     let folder = cluster.folder("reviewed", "resource \"terraform_data\" \"a\" {}");
-    let (first, second) = (folder.detach(&["apply"]), folder.detach(&["apply"]));
+    let first = folder.detach(&["apply"]);
+    let second = folder.detach(&["apply"]);
     folder.await_status(&first, "awaiting-approval");
     assert!(folder.ok(&["runs", "show", &first]).contains("1 to add"));
     assert!(folder.refused(&["runs", "approve", &second]).contains("queued"));

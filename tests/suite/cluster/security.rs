@@ -14,7 +14,8 @@ use tonic::Code;
 macro_rules! every_call {
     ($api:expr, $files:expr, $repository:expr, $dispatch:expr, $run:expr) => {{
         let state = || StateRef { name: "mine".into(), workspace: "default".into() };
-        let (run, held) = (|| RunRef { id: $run.clone() }, || LockRef { state: Some(state()), id: "none".into() });
+        let run = || RunRef { id: $run.clone() };
+        let held = || LockRef { state: Some(state()), id: "none".into() };
         let submission = |operation: Operation| Submission {
             state: Some(state()),
             operation: operation.into(),

@@ -45,7 +45,9 @@ impl Port {
 
 #[test]
 fn metrics_follow_a_run_from_an_empty_pool_to_an_object_in_doubt() {
-    let (mut cluster, leader, worker) = (Cluster::only_etcd(), Port(free_address()), Port(free_address()));
+    let mut cluster = Cluster::only_etcd();
+    let leader = Port(free_address());
+    let worker = Port(free_address());
     cluster.start_coordinator(cluster.coordinator_command().args(leader.flags()));
     let cloud = Cloud(cluster.path("cloud"));
     let things = r#"
@@ -96,7 +98,8 @@ fn metrics_follow_a_run_from_an_empty_pool_to_an_object_in_doubt() {
 
 #[test]
 fn health_tells_a_leader_from_a_standby_and_a_joined_worker_from_a_lost_one() {
-    let (mut cluster, [leader, standby, worker]) = (Cluster::only_etcd(), [(); 3].map(|()| Port(free_address())));
+    let mut cluster = Cluster::only_etcd();
+    let [leader, standby, worker] = [(); 3].map(|()| Port(free_address()));
     let _worker = Process::start(cluster.worker_command("w1").args(worker.flags()), cluster.path("w1.log"));
     eventually("the worker lives", || worker.health("live") == Some(200));
     assert_eq!((worker.health("ready"), worker.health("leading")), (Some(503), Some(404)));
@@ -117,7 +120,8 @@ fn health_tells_a_leader_from_a_standby_and_a_joined_worker_from_a_lost_one() {
 
 #[test]
 fn a_port_that_is_taken_ends_a_worker_with_a_line_of_json() {
-    let (cluster, taken) = (Cluster::only_etcd(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let cluster = Cluster::only_etcd();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = Port(taken.local_addr().unwrap().to_string());
     let ran = Ran::from(cluster.worker_command("w1").args(port.flags()).output().unwrap());
     let line: Value = serde_json::from_str(&ran.stderr).unwrap();

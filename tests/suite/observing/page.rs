@@ -135,7 +135,8 @@ fn look_after_a_failure(browser: &Browser, folder: &Folder, cloud: &Cloud) {
     browser.await_text("History of <b>shop");
     browser.await_text("Serial");
 
-    let (objects, id) = (cloud.objects(), folder.detach(&["destroy"]));
+    let objects = cloud.objects();
+    let id = folder.detach(&["destroy"]);
     browser.activate("runs");
     browser.await_text("awaiting approval");
     browser.activate("<b>shop");

@@ -39,7 +39,8 @@ fn every_route_needs_a_token_with_its_role_and_scope() {
     let mut reads = ["", "/timeline", "/plan", "/plan/0"].map(|rest| format!("runs/{id}{rest}")).to_vec();
     reads.push("history?state=mine&workspace=default".into());
     let writes = ["approve", "cancel"].map(|action| format!("runs/{id}/{action}"));
-    let (own, mut routes) = ("token".to_owned(), Vec::new());
+    let own = "token".to_owned();
+    let mut routes = Vec::new();
     routes.extend(lists.iter().chain(&reads).chain([&own]).map(|path| (Method::GET, path)));
     routes.extend(writes.iter().map(|path| (Method::POST, path)));
     for (method, path) in routes {

@@ -52,8 +52,10 @@ impl TraceService for Received {
 
 impl Collector {
     fn start() -> Collector {
-        let (runtime, received) = (tokio::runtime::Runtime::new().unwrap(), Received::default());
-        let (_inside, by_http) = (runtime.enter(), received.clone());
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let received = Received::default();
+        let _inside = runtime.enter();
+        let by_http = received.clone();
         let take = async move |body: bytes::Bytes| by_http.0.lock().unwrap().push(Export::decode(body).unwrap());
         let routes = tonic::service::Routes::new(TraceServiceServer::new(received.clone())).into_axum_router();
         let routes = routes.route("/v1/traces", axum::routing::post(move |body| async move { take(body).await }));
@@ -109,7 +111,8 @@ fn ancestry_of_the_create(spans: &[Span]) -> Vec<String> {
 
 #[test]
 fn three_processes_make_one_connected_trace() {
-    let (collector, mut cluster) = (Collector::start(), Cluster::only_etcd());
+    let collector = Collector::start();
+    let mut cluster = Cluster::only_etcd();
     cluster.settings.extend(collector.environment());
     cluster.start_coordinator(cluster.coordinator_command().envs(collector.environment()));
     let mut worker = cluster.worker_command("w1");

@@ -52,10 +52,12 @@ enum Ending {
 type Next = anyhow::Result<Option<Ending>>;
 
 pub async fn serve(dialer: Dialer, hello: Hello, resources: Arc<WorkerResources>) -> anyhow::Result<()> {
-    let (mut signals, busy) = (termination_signals()?, Busy::default());
+    let mut signals = termination_signals()?;
+    let busy = Busy::default();
     loop {
         let incarnation = format!("{:032x}", rand::random::<u128>());
-        let ((tell, mut stream_events), (messages, mut outbox)) = (unbounded_channel(), unbounded_channel());
+        let (tell, mut stream_events) = unbounded_channel();
+        let (messages, mut outbox) = unbounded_channel();
         let hello = Hello { incarnation: incarnation.clone(), ..hello.clone() };
         let stream = tokio::spawn(stream::keep(dialer.clone(), hello, tell));
         let mut agent = Agent::new(dialer.clone(), resources.clone(), messages, &busy);
@@ -78,22 +80,22 @@ impl<'a> Agent<'a> {
         messages: UnboundedSender<Message>,
         busy: &'a Busy,
     ) -> Agent<'a> {
-        let ((link_end, connection, sessions, closing, quiet_beats), last_heard) = (Default::default(), Instant::now());
+        let last_heard = Instant::now();
         let copies = JoinSet::new();
         Agent {
             dialer,
             resources,
-            link_end,
-            connection,
+            link_end: Default::default(),
+            connection: Default::default(),
             timing: Timing::default(),
             heartbeat: heartbeat(Timing::default()),
             last_heard,
-            sessions,
-            closing,
+            sessions: Default::default(),
+            closing: Default::default(),
             copies,
             messages,
             busy,
-            quiet_beats,
+            quiet_beats: Default::default(),
         }
     }
 
@@ -178,7 +180,8 @@ impl<'a> Agent<'a> {
             }
             Body::Close(closing) => {
                 let Some(session) = self.sessions.remove(&run) else { return Ok(()) };
-                let (closed, dialer) = (session.close(), self.dialer.clone());
+                let closed = session.close();
+                let dialer = self.dialer.clone();
                 self.closing.spawn(async move {
                     match closed.await {
                         receipts if closing.saved || receipts.is_empty() => receipts.forget_all(),

@@ -98,7 +98,8 @@ impl FileCopy {
 impl Drop for FileCopy {
     fn drop(&mut self) {
         let Some(folder) = self.folder.take() else { return };
-        let (mirror, owner) = (self.mirror.clone(), self.owner.clone());
+        let mirror = self.mirror.clone();
+        let owner = self.owner.clone();
         let pages = std::mem::take(self.pages.get_mut());
         let sender = std::mem::take(&mut self.sender);
         // The thread that drops it may be the one that keeps the worker's lease.

@@ -118,7 +118,8 @@ mod platform {
 
     /// A worker that may mount needs no user namespace, in which `sudo` and `chown` would not work.
     fn unshare() -> io::Result<()> {
-        let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+        let user = geteuid().as_raw();
+        let group = getegid().as_raw();
         // SAFETY: the flags do not touch the table of descriptors, which is what makes the call unsafe.
         let unshare = |flags| unsafe { unshare_unsafe(flags) };
         if unshare(UnshareFlags::NEWNS).is_err() {

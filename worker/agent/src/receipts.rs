@@ -56,7 +56,9 @@ impl Receipts {
     fn left_in(home: &Path) -> io::Result<Vec<Receipts>> {
         let mut found = Vec::new();
         for folder in fs::read_dir(home)? {
-            let (folder, mut receipts, mut header) = (folder?.path(), Vec::new(), None);
+            let folder = folder?.path();
+            let mut receipts = Vec::new();
+            let mut header = None;
             for file in fs::read_dir(&folder)? {
                 let (name, contents) = file.and_then(|file| Ok((file.file_name(), fs::read(file.path())?)))?;
                 match name.to_string_lossy().parse() {

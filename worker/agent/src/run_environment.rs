@@ -159,7 +159,8 @@ impl RunEnvironment {
         }
         let changes = self.expected.borrow().clone();
         if !changes.is_empty() {
-            let (_moving, count) = (self.moving.lock().await, changes.len());
+            let _moving = self.moving.lock().await;
+            let count = changes.len();
             self.chunk_client.pull(&self.copy.mirror, changes).await?;
             self.expected.borrow_mut().drain(..count);
         }

@@ -47,7 +47,8 @@ impl Catalog {
     }
 
     pub(crate) fn decode(stored: StoredSchemas) -> Result<Catalog, Finding> {
-        let (none, reader) = (proto::SchemaResponse::default(), Reader::of(&stored));
+        let none = proto::SchemaResponse::default();
+        let reader = Reader::of(&stored);
         let schemas = stored.schemas.as_ref().unwrap_or(&none);
         let block = |schema: &proto::Schema| reader.block(schema.block.as_ref()).map(Arc::new).map_err(invalid);
         let functions = schemas.functions.iter().map(|found| Ok((Str::new(&found.name), function(&found.encoded)?)));
@@ -79,7 +80,9 @@ impl Catalog {
             types.extend(self.find(*mode, name)?.map(|kind| ((*mode, name.clone()), kind.schema.clone())));
         }
         let known_types = if wanted.iter().all(|key| types.contains_key(key)) { Vec::new() } else { self.names() };
-        let (config, meta, functions) = (self.config.clone(), self.meta.clone(), self.functions.clone());
+        let config = self.config.clone();
+        let meta = self.meta.clone();
+        let functions = self.functions.clone();
         Ok(ProviderSchema { config, meta, types, functions, known_types })
     }
 
@@ -143,7 +146,8 @@ impl Reader {
             Mode::Action => proto::ActionSchema::decode(encoded.clone())?.schema.unwrap_or_default(),
             _ => proto::Schema::decode(encoded.clone())?,
         };
-        let (version, block) = (schema.version.try_into()?, Arc::new(self.block(schema.block.as_ref())?));
+        let version = schema.version.try_into()?;
+        let block = Arc::new(self.block(schema.block.as_ref())?);
         Ok(ResourceSchema { version, block, identity: identity.map(identity_schema).transpose()? })
     }
 
@@ -151,7 +155,8 @@ impl Reader {
         let Some(block) = block else { return Ok(Block::default()) };
         let blocks = block.block_types.iter().map(|nested| {
             let inner = NestedBlock::new(nesting(nested.nesting())?, self.block(nested.block.as_ref())?);
-            let (min_items, max_items) = (nested.min_items.try_into()?, nested.max_items.try_into()?);
+            let min_items = nested.min_items.try_into()?;
+            let max_items = nested.max_items.try_into()?;
             Ok((Str::new(&nested.type_name), NestedBlock { min_items, max_items, ..inner }))
         });
         let mut read = Block::new(self.attributes(&block.attributes)?, blocks.collect::<Read<Vec<_>>>()?);

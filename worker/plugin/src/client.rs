@@ -75,7 +75,8 @@ impl Plugin {
             Err(status) => return Err(self.explain(status, exchange).await),
         };
         exchange.absorb(wire::findings(identities.diagnostics))?;
-        let (protocol, identities) = (self.protocol as u32, identities.identity_schemas);
+        let protocol = self.protocol as u32;
+        let identities = identities.identity_schemas;
         Catalog::decode(proto::StoredSchemas { protocol, schemas: Some(schemas), identities })
             .or_else(|finding| exchange.refuse(finding))
     }

@@ -59,7 +59,8 @@ struct Lines {
 
 impl Tail {
     pub async fn follow(self, stderr: impl AsyncRead + Unpin, log: Log) {
-        let (mut stderr, mut line) = (BufReader::new(stderr), Vec::new());
+        let mut stderr = BufReader::new(stderr);
+        let mut line = Vec::new();
         while (&mut stderr).take(1 << 20).read_until(b'\n', &mut line).await.is_ok_and(|length| length > 0) {
             log.write(&line);
             self.0.lock().unwrap_or_else(PoisonError::into_inner).push(&line);

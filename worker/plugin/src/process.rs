@@ -59,7 +59,8 @@ impl Process {
         let mut child = command(launch, sockets.path(), &log)
             .spawn()
             .map_err(|error| format!("Cannot run {}: {error}.", launch.binary.display()))?;
-        let (stdout, pid) = (child.stdout.take(), child.id());
+        let stdout = child.stdout.take();
+        let pid = child.id();
         let (kill, killed) = mpsc::channel(1);
         let (announce, obituary) = watch::channel(None);
         tokio::spawn(async move { announce.send_replace(Some(supervise(child, killed, log).await)) });

@@ -106,9 +106,11 @@ impl Decoder<'_> {
 
     fn condition(&mut self, block: &Block) -> Option<Condition> {
         let mut reader = BodyReader::new(&block.body);
-        let (condition, message) = (reader.required("condition"), reader.required("error_message"));
+        let condition = reader.required("condition");
+        let message = reader.required("error_message");
         reader.finish(&mut self.diagnostics);
-        let (condition, error_message) = (condition?.expr.clone(), message?.expr.clone());
+        let condition = condition?.expr.clone();
+        let error_message = message?.expr.clone();
         if condition.root_names().is_empty() {
             let detail = "The condition refers to nothing, so it would check nothing.";
             return self.refuse(condition.span(), &format!("Invalid {} expression", block.kind), detail);

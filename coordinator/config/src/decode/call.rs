@@ -23,7 +23,8 @@ impl Decoder<'_> {
         let arguments = arguments
             .map(|given| (given.name.clone(), Argument { name_span: given.name_span, value: given.expr.clone() }))
             .collect();
-        let (span, source) = (block.header, source?.expr.clone());
+        let span = block.header;
+        let source = source?.expr.clone();
         let call =
             ModuleCall { name: name.clone(), span, source, version, repetition, arguments, depends_on, providers };
         self.declare("module call", |module| &mut module.calls, (name, call), |found| found.span)

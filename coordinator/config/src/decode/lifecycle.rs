@@ -72,7 +72,8 @@ impl Decoder<'_> {
 
     fn action_trigger(&mut self, block: &Block) -> ActionTrigger {
         let mut reader = BodyReader::new(&block.body);
-        let (events, actions) = (reader.required("events"), reader.required("actions"));
+        let events = reader.required("events");
+        let actions = reader.required("actions");
         let trigger = ActionTrigger {
             span: block.header,
             events: self.list(events, |decoder, event| decoder.keyword(event, &EVENTS)),

@@ -51,9 +51,14 @@ struct Decoder<'a> {
 }
 
 pub(crate) fn module(files: &[(Role, Body)], sources: &Sources, diagnostics: &mut Diagnostics) -> Module {
-    let (module, overridden_variables) = Default::default();
-    let mut decoder = Decoder { sources, module, overridden_variables, diagnostics: Diagnostics::default() };
-    let (mut blocks, mut overriding) = (Vec::new(), Vec::new());
+    let mut decoder = Decoder {
+        sources,
+        module: Default::default(),
+        overridden_variables: Default::default(),
+        diagnostics: Diagnostics::default(),
+    };
+    let mut blocks = Vec::new();
+    let mut overriding = Vec::new();
     for (role, body) in files {
         let mut reader = BodyReader::new(body);
         let kinds = if *role == Role::Query { QUERY_BLOCKS } else { MODULE_BLOCKS };
@@ -79,8 +84,12 @@ pub(crate) fn module(files: &[(Role, Body)], sources: &Sources, diagnostics: &mu
 
 /// Blocks from a file that is not a module's.
 pub(crate) fn blocks_alone(blocks: &[Block], sources: &Sources) -> (Module, Diagnostics) {
-    let (module, overridden_variables, diagnostics) = Default::default();
-    let mut decoder = Decoder { sources, module, overridden_variables, diagnostics };
+    let mut decoder = Decoder {
+        sources,
+        module: Default::default(),
+        overridden_variables: Default::default(),
+        diagnostics: Default::default(),
+    };
     blocks.iter().for_each(|block| decoder.top_level(block));
     (decoder.module, decoder.diagnostics)
 }

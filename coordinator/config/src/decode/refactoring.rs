@@ -13,9 +13,11 @@ use crate::{ImportBlock, ImportBy, ImportTarget, Moved, Removed, Repetition, Whe
 impl Decoder<'_> {
     pub(super) fn moved(&mut self, block: &Block) -> Option<()> {
         let mut reader = BodyReader::new(&block.body);
-        let (from, to) = (self.address(reader.required("from")), self.address(reader.required("to")));
+        let from = self.address(reader.required("from"));
+        let to = self.address(reader.required("to"));
         reader.finish(&mut self.diagnostics);
-        let (from, to) = (from?, to?);
+        let from = from?;
+        let to = to?;
         let mode = |address: &Address| address.resource.as_ref().map(|resource| resource.mode);
         let detail = match (mode(&from), mode(&to)) {
             (None, Some(_)) | (Some(_), None) => "Both addresses must be resources, or both modules.",
@@ -88,7 +90,8 @@ impl Decoder<'_> {
             reader.attribute("for_each").map_or(Repetition::Single, |e| Repetition::ForEach(e.expr.clone()));
         let provider = reader.attribute("provider").and_then(|provider| self.provider_ref(&provider.expr));
         reader.finish(&mut self.diagnostics);
-        let (to, source) = (to?, source?);
+        let to = to?;
+        let source = source?;
         let provider = provider.unwrap_or_else(|| implied_provider(&to.resource.type_name));
         self.module.imports.push(Arc::new(ImportBlock { span: block.header, to, source, repetition, provider }));
         Some(())

@@ -101,7 +101,8 @@ impl Decoder<'_> {
 
     fn requirement(&mut self, entry: &Attribute) -> ProviderRequirement {
         let local = self.local_name(&Label { text: entry.name.clone(), span: entry.name_span });
-        let (span, provider) = (entry.span(), Provider::implied(&local));
+        let span = entry.span();
+        let provider = Provider::implied(&local);
         let mut requirement = ProviderRequirement { span, provider, version: None, configuration_aliases: Vec::new() };
         let Some(pairs) = entry.expr.as_pairs() else {
             return ProviderRequirement { version: self.version_constraint(&entry.expr), ..requirement };

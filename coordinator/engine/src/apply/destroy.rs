@@ -104,7 +104,8 @@ impl Applier<'_> {
 
     /// What waits for the new object of a replacement waits for this too.
     fn urgency_of_destroy(&self, index: usize) -> u32 {
-        let (graph, change) = (self.job.graph, &self.plan.changes[index]);
+        let graph = self.job.graph;
+        let change = &self.plan.changes[index];
         let block =
             (change.action == Action::DeleteThenCreate).then(|| graph.find_resource(&change.addr.config())).flatten();
         self.operations.urgency(Operation::Destroy(index as u32)).max(block.map_or(0, |id| graph.nodes[id].urgency + 1))

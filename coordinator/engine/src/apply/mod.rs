@@ -49,7 +49,8 @@ pub async fn apply(
     variables: Variables,
     reached: Option<Reached>,
 ) -> Applied {
-    let (reports, providers) = (Reports::default(), Providers::new(port, &plan.inputs.providers));
+    let reports = Reports::default();
+    let providers = Providers::new(port, &plan.inputs.providers);
     let is_resumed = reached.is_some();
     let Reached { mut state, side_effects } =
         reached.unwrap_or_else(|| Reached { state: plan.prior.clone(), side_effects: SideEffects::default() });

@@ -53,7 +53,8 @@ impl Graph {
     }
 
     pub(super) fn add(&mut self, module: ModuleId, name: Option<Name>, kind: Kind) -> NodeId {
-        let (id, members) = (self.nodes.len(), &mut self.modules[module]);
+        let id = self.nodes.len();
+        let members = &mut self.modules[module];
         let slot = members.nodes.len();
         members.nodes.push(id);
         members.names.extend(name.map(|name| (name, id)));
@@ -196,7 +197,8 @@ impl Graph {
         if let Some(schema) = self.schemas.resource(&config.provider, &block.name) {
             return Ok(schema.clone());
         }
-        let (mode, name) = (block.name.mode, &block.name.type_name);
+        let mode = block.name.mode;
+        let name = &block.name.type_name;
         let noun = match mode {
             Mode::Managed => "resource type",
             Mode::Data => "data source",

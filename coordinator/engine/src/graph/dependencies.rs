@@ -68,7 +68,8 @@ fn dependencies(graph: &Graph, orphans: &[ConfigResource]) -> Vec<Dependencies> 
 
 /// The close of the innermost module around a block that is still called.
 pub fn innermost_call(graph: &Graph, block: &ConfigResource) -> Option<NodeId> {
-    let (mut module, mut close) = (0, None);
+    let mut module = 0;
+    let mut close = None;
     for name in block.module.0.iter() {
         let Some(&child) = graph.config.modules[module].children.get(name) else { break };
         (module, close) = (child, graph.find(module, &Name::Close(name.clone())));

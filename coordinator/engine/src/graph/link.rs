@@ -41,7 +41,9 @@ pub fn link(graph: &mut Graph, reports: &Reports) -> Vec<NodeId> {
 fn add_call_outputs(graph: &mut Graph) {
     for expand in 0..graph.nodes.len() {
         let Kind::Expand(call, child) = &graph.nodes[expand].kind else { continue };
-        let (call, child, module) = (call.name.clone(), *child, graph.nodes[expand].module);
+        let call = call.name.clone();
+        let child = *child;
+        let module = graph.nodes[expand].module;
         for name in graph.config.clone().modules[child].module.outputs.keys() {
             let Some(output) = graph.find(child, &Name::Output(name.clone())) else { continue };
             graph.add(module, Some(Name::CallOutput(call.clone(), name.clone())), Kind::CallOutput { expand, output });
@@ -78,7 +80,8 @@ struct Place<'a> {
 
 impl<'a> Linker<'a> {
     fn link_node(&mut self) {
-        let (graph, module) = (self.graph, self.graph.nodes[self.id].module);
+        let graph = self.graph;
+        let module = self.graph.nodes[self.id].module;
         let plain = Place { module, repetition: &Repetition::Single, has_self: false, via: Via::Reference };
         if let Some((parent, call)) = graph.call_of(module) {
             self.need_named(parent, &Name::Expand(call.name.clone()), Via::Structure, Some(call.span));
@@ -345,7 +348,8 @@ impl<'a> Linker<'a> {
         let graph = self.graph;
         let resources = &graph.config.modules[module].module.resources;
         if !resources.contains_key(name) {
-            let (text, others) = (name.to_string(), resources.keys());
+            let text = name.to_string();
+            let others = resources.keys();
             return Err(
                 match others.clone().find(|other| other.type_name == name.type_name && other.name == name.name) {
                     Some(other) => undeclared("resource", &text).hint(format!("did you mean {other}?")),

@@ -152,9 +152,11 @@ fn targeted(graph: &Graph, filter: &Filter, named: &[bool]) -> Selection {
 /// A root output follows when it rests on resources, and on selected ones alone.
 fn with_outputs(graph: &Graph, selection: Selection) -> Vec<NodeId> {
     let count = graph.nodes.len();
-    let (mut on_targeted, mut on_others) = (vec![false; count], vec![false; count]);
+    let mut on_targeted = vec![false; count];
+    let mut on_others = vec![false; count];
     for &id in &graph.order {
-        let (is_resource, needs) = (graph.resource(id).is_some(), &graph.nodes[id].needs);
+        let is_resource = graph.resource(id).is_some();
+        let needs = &graph.nodes[id].needs;
         on_targeted[id] = is_resource && selection.nodes[id] || needs.iter().any(|need| on_targeted[need.node]);
         on_others[id] = is_resource && !selection.nodes[id] || needs.iter().any(|need| on_others[need.node]);
     }
@@ -164,7 +166,8 @@ fn with_outputs(graph: &Graph, selection: Selection) -> Vec<NodeId> {
 
 fn not_excluded(graph: &Graph, filter: &Filter) -> Selection {
     // Dependents are left out even when only some instances are, since they may use just those.
-    let (mut left_out, mut spreads) = (vec![false; graph.nodes.len()], vec![false; graph.nodes.len()]);
+    let mut left_out = vec![false; graph.nodes.len()];
+    let mut spreads = vec![false; graph.nodes.len()];
     for &id in &graph.order {
         let node = &graph.nodes[id];
         let block = graph.resource(id).map(|resource| &resource.addr).filter(|addr| addr.resource.mode != Mode::Action);

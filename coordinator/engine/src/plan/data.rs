@@ -109,7 +109,8 @@ async fn open(instance: &Instance<'_>) -> Attempt<Decision> {
 }
 
 fn why_wait(instance: &Instance, config: &Value) -> Option<Reason> {
-    let (site, block) = (instance.site, &instance.resource.block);
+    let site = instance.site;
+    let block = &instance.resource.block;
     // A condition may rest on anything upstream, not only on what the block names.
     let has_conditions = !block.preconditions.is_empty() || !block.postconditions.is_empty();
     if !config.is_wholly_known() {

@@ -59,7 +59,8 @@ fn spread(
     for addr in &others {
         answers_to(addr).into_iter().for_each(|name| listening.entry(name).or_default().push(addr));
     }
-    let (mut taken, mut pending) = (FxHashSet::default(), Vec::from_iter(&first));
+    let mut taken = FxHashSet::default();
+    let mut pending = Vec::from_iter(&first);
     while let Some(addr) = pending.pop() {
         if taken.insert(addr.clone()) {
             pending.extend(calls(addr).iter().filter_map(|name| listening.remove(name)).flatten());

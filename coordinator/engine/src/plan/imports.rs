@@ -39,7 +39,8 @@ pub async fn import(
     addr: InstanceAddr,
     id: String,
 ) -> (Option<State>, Diagnostics) {
-    let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
+    let reports = Reports::default();
+    let providers = Providers::new(port, &inputs.providers);
     inputs.options = PlanOptions { mode: PlanMode::RefreshOnly, refresh: Refresh::Skip, ..PlanOptions::default() };
     let imported = async {
         let graph = valid_graph(port, config, &inputs, &providers, &state, &reports).await?;
@@ -195,7 +196,8 @@ impl Planner<'_> {
             _ => Action::DeleteThenCreate,
         };
         let named = block.provider.span.map(|_| format!("  provider = {}\n", block.provider.name)).unwrap_or_default();
-        let (name, body) = (&addr.resource, planned.generated_config.as_deref().unwrap_or_default());
+        let name = &addr.resource;
+        let body = planned.generated_config.as_deref().unwrap_or_default();
         let generated_config = Some(format!("resource {:?} {:?} {{\n{named}{body}}}", name.type_name, name.name));
         let import = Some(Box::new(Import { source: as_found(import.source, &planned), generated_config }));
         self.decide_now(Change { action, import, ..filled(self.change(addr, provider), &planned, proposal) });

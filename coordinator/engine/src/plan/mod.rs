@@ -45,7 +45,8 @@ use crate::walk::{
 use crate::{Port, order};
 
 pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State) -> (Plan, Diagnostics) {
-    let (reports, providers) = (Reports::default(), Providers::new(port, &inputs.providers));
+    let reports = Reports::default();
+    let providers = Providers::new(port, &inputs.providers);
     let timestamp = port.environment.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let mut plan = Plan { config: config.snapshot.clone(), timestamp, ..Plan::default() };
     if let Some(graph) =
@@ -175,7 +176,8 @@ impl Pass for Planner<'_> {
 
 impl<'a> Planner<'a> {
     fn new(job: Job<'a>, start: &'a State, moves: moves::Moves) -> Planner<'a> {
-        let (options, graph) = (&job.inputs.options, job.graph);
+        let options = &job.inputs.options;
+        let graph = job.graph;
         let selected = Selection::of(graph, options).nodes;
         let blocks = start.resources.keys().filter(|addr| !addr.module.is_root()).map(ResourceAddr::config);
         let orphans: FxHashSet<_> = blocks.filter(|block| graph.find_resource(block).is_none()).collect();
@@ -292,7 +294,8 @@ impl<'a> Planner<'a> {
     }
 
     fn check_options_were_met(&self) {
-        let (options, reports) = (&self.job.inputs.options, self.job.reports);
+        let options = &self.job.inputs.options;
+        let reports = self.job.reports;
         if let Some(action) = options.invoke.as_ref().filter(|_| self.invocations.borrow().is_empty()) {
             reports.add(Diagnostic::error("Action not found", format!("The configuration has no action {action}.")));
         }

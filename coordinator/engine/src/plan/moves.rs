@@ -148,7 +148,8 @@ impl<'a> Statements<'a> {
         if self.by_source.is_empty() {
             return None;
         }
-        let (steps, path) = (&addr.module.0[..], addr.module.path());
+        let steps = &addr.module.0[..];
+        let path = addr.module.path();
         let find = |base: usize, inner: Vec<ModuleStep>, resource, key| {
             let from = Address { module: ModuleInstance(inner.into()), resource, key };
             let moved = self.by_source.get(&(ModulePath(path.0[..base].into()), from)).copied();

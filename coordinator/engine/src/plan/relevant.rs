@@ -66,7 +66,8 @@ struct Search<'a> {
 impl Search<'_> {
     fn follow(&mut self, place: &Place, traversal: &Traversal) {
         let Ok(reference) = Reference::parse(traversal) else { return };
-        let (graph, (module, addr)) = (self.graph, place);
+        let graph = self.graph;
+        let (module, addr) = place;
         let node = &graph.config.modules[*module];
         let key = reference.split_index().0.and_then(Key::from_value).unwrap_or_default();
         match &reference.subject {

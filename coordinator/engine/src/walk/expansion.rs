@@ -38,7 +38,8 @@ impl Site<'_> {
     pub async fn expand(&self, repetition: &Repetition, weight: usize) -> Attempt<Expansion> {
         let shape = Shape::of(repetition);
         let Some(expr) = repetition.expr() else { return Ok(Expansion { shape, instances: vec![Repeat::SINGLE] }) };
-        let (single, name) = (Repeat::SINGLE, shape.argument());
+        let single = Repeat::SINGLE;
+        let name = shape.argument();
         let scope = self.scope(&single);
         let refuse = |detail: String| Diagnostic::error(format!("Invalid {name} argument"), detail).at(expr.span());
         let instances = shape.instances(&scope.value(expr).await?).map_err(|detail| scope.fail(refuse(detail)))?;

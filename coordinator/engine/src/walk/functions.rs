@@ -102,7 +102,8 @@ fn fit(schema: &FunctionSchema, arguments: &[Value]) -> Result<Option<Vec<Value>
     if arguments.len() < wanted || arguments.len() > wanted && schema.variadic.is_none() {
         return Err(refuse(None, format!("it takes {wanted} argument(s), not {}", arguments.len())));
     }
-    let (mut fitted, mut must_wait) = (Vec::new(), false);
+    let mut fitted = Vec::new();
+    let mut must_wait = false;
     let parameters = schema.parameters.iter().chain(schema.variadic.iter().cycle());
     for (index, (argument, parameter)) in arguments.iter().zip(parameters).enumerate() {
         let value = convert(argument, &parameter.ty).map_err(|error| refuse(Some(index), error.to_string()))?;

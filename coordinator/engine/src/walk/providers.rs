@@ -39,7 +39,8 @@ async fn instance(
     unconfigured: &Arc<ProviderSetup>,
     repeat: &Repeat,
 ) -> Attempt<(Key, Arc<ProviderSetup>)> {
-    let (walk, job) = (site.walk, site.walk.job);
+    let walk = site.walk;
+    let job = site.walk.job;
     let body = provider.block.as_ref().map(|(_, body)| body);
     let config = match body {
         Some(body) => site.scope(repeat).body(body).await?,

@@ -25,7 +25,8 @@ impl<'a> Site<'a> {
 
     /// For an object that the configuration may no longer have.
     pub fn detached(walk: &'a Walk<'a>, addr: &InstanceAddr) -> Site<'a> {
-        let (graph, block) = (walk.job.graph, addr.config());
+        let graph = walk.job.graph;
+        let block = addr.config();
         let frame = Frame::bare(graph.config.find(&block.module).unwrap_or(0), addr.module.clone());
         Site::new(walk, Rc::new(frame), graph.find_resource(&block), Flags::default())
     }
@@ -126,7 +127,8 @@ impl<'a> Site<'a> {
 
     /// None where the block's place says all.
     fn instance_name(&self, id: NodeId, key: &Key) -> Option<String> {
-        let (graph, module) = (self.graph(), &self.frame.addr);
+        let graph = self.graph();
+        let module = &self.frame.addr;
         match module.is_root() {
             true if graph.resource(id).is_none() && *key == Key::None => None,
             true => Some(format!("{}{key}", graph.local_name(id))),

@@ -55,7 +55,8 @@ impl Coordinator for Api {
         submission::check_release(&submission)?;
         let spec = spawn_blocking(|| submission::check(caller, submission)).await.map_err(invalid)??;
         let info = self.parts.runs.clone().submit(spec).await?;
-        let (state, operation) = (info.state.clone().unwrap_or_default(), info.operation().word());
+        let state = info.state.clone().unwrap_or_default();
+        let operation = info.operation().word();
         tracing::info!(target: "audit", by = info.submitted_by, run = info.id, %state, operation, "run submitted");
         Ok(Response::new(info))
     }
@@ -142,7 +143,8 @@ impl Coordinator for Api {
 
     async fn read_state(&self, request: Request<ReadStateRequest>) -> Reply<ReadStateResponse> {
         let (caller, request) = open(request)?;
-        let (place, states) = (caller.place(Role::Read, request.state)?, &self.parts.states);
+        let place = caller.place(Role::Read, request.state)?;
+        let states = &self.parts.states;
         tracing::info!(target: "audit", by = caller.name(), state = %place.state, "state read");
         let state = match request.serial {
             Some(serial) => states.read_version(&place, serial).await,
@@ -179,13 +181,15 @@ impl Coordinator for Api {
     async fn lock_state(&self, request: Request<wire::LockRequest>) -> Reply<Replies<LockRef>> {
         let (caller, request) = open(request)?;
         let place = caller.place(Role::Apply, request.state)?;
-        let (state, id) = (place.state.clone(), format!("{:032x}", rand::random::<u128>()));
+        let state = place.state.clone();
+        let id = format!("{:032x}", rand::random::<u128>());
         let store = self.parts.states.store(place, Holder::StateCommand);
         let operation = request.operation.chars().filter(|c| !c.is_control()).take(40).collect();
         let timeout = Duration::from_millis(request.timeout_milliseconds);
         store.lock(&LockRequest { operation, who: caller.signature(&request.user), timeout }).await.map_err(status)?;
 
-        let (returned, recall) = (CancellationToken::new(), ReleaseOnDrop(self.clone(), id.clone()));
+        let returned = CancellationToken::new();
+        let recall = ReleaseOnDrop(self.clone(), id.clone());
         let held = CommandLock { store, state: state.clone(), token: caller, _returned: returned.clone().drop_guard() };
         lock(&self.locks).insert(id.clone(), held);
         let held = async move {

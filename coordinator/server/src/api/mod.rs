@@ -55,7 +55,8 @@ pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Lea
         .accept_http1(true)
         .http2_keepalive_interval(Some(Duration::from_secs(10)))
         .http2_keepalive_timeout(Some(Duration::from_secs(50)));
-    let (router, incoming) = (server.add_routes(routes.into()), incoming.with_nodelay(Some(true)));
+    let router = server.add_routes(routes.into());
+    let incoming = incoming.with_nodelay(Some(true));
     Ok(match tls {
         Some(tls) => router.serve_with_incoming(tls::secure(incoming, tls)).await,
         None => router.serve_with_incoming(incoming).await,

@@ -57,7 +57,8 @@ impl Dispatch for Api {
         let mut late = Vec::new();
         let runs_to_settle = busy_runs.len() + bundles.len();
         for bundle in bundles {
-            let (run, place) = (bundle.run.clone(), caller.place(Role::Worker, bundle.state.clone())?);
+            let run = bundle.run.clone();
+            let place = caller.place(Role::Worker, bundle.state.clone())?;
             let shown = handover_report(&incarnation, bundle)?;
             let unwanted = previous_workers.takeover().offer(&run, &place.state.name, shown);
             late.extend(unwanted.map(|handover_report| (run, place, handover_report)));

@@ -185,8 +185,9 @@ impl RunFiles {
         if let Some(contents) = lock(&self.cache).contents.get(&chunks) {
             return Ok(contents.clone());
         }
-        let (chunk_store, wanted, (sender, receiver)) =
-            (chunk_store.clone(), chunks.clone(), std::sync::mpsc::channel());
+        let chunk_store = chunk_store.clone();
+        let wanted = chunks.clone();
+        let (sender, receiver) = std::sync::mpsc::channel();
         self.runtime.spawn(async move { sender.send(chunk_store.load(&wanted).await) });
         let contents = receiver.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
         let mut cache = lock(&self.cache);

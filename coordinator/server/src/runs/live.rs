@@ -74,7 +74,8 @@ impl LiveRun {
     pub fn of(info: RunInfo) -> LiveRun {
         let cancellations = info.cancelled_by.is_some().into();
         let decisions = watch::Sender::new(Decisions { is_approved: info.approved_by.is_some(), cancellations });
-        let (id, state) = (info.id.clone(), info.state.clone().unwrap_or_default());
+        let id = info.id.clone();
+        let state = info.state.clone().unwrap_or_default();
         LiveRun {
             id,
             state,

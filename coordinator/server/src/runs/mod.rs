@@ -206,7 +206,8 @@ impl Runs {
     }
 
     fn admit(&self, spec: &RunSpec) -> Result<Arc<LiveRun>, Status> {
-        let (mut runs, limit) = (lock(&self.live), usize::from(self.limits.max_queued_runs));
+        let mut runs = lock(&self.live);
+        let limit = usize::from(self.limits.max_queued_runs);
         if self.is_closed.load(Ordering::Relaxed) {
             return Err(Status::unavailable("the coordinator is shutting down"));
         }
@@ -228,7 +229,8 @@ impl Runs {
         live: &Arc<LiveRun>,
         resume_context: Option<ResumeContext>,
     ) -> Result<(), Status> {
-        let (runs, live) = (self.clone(), live.clone());
+        let runs = self.clone();
+        let live = live.clone();
         let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
         let carry_out = move || {
             let span = Span::continuing(&spec.submission.trace_context, || ("run".into(), attributes(&live.info())));

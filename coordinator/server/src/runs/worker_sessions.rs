@@ -144,7 +144,8 @@ impl WorkerSessions {
 impl Subscriber for WorkerSessions {
     /// A run never learns of a worker that its token, or the worker's, keeps from it.
     fn offer(self: Arc<Self>, worker: &Arc<Worker>, load: WorkerLoad) {
-        let (id, hello) = (worker.id, &worker.hello);
+        let id = worker.id;
+        let hello = &worker.hello;
         if !self.submitter.covers_pool(&hello.pool) || !worker.token.covers_state(&self.checkpoint.live.state.name) {
             return;
         }
@@ -183,8 +184,8 @@ impl Subscriber for WorkerSessions {
     }
 
     fn lose(&self, id: WorkerId) -> Option<BoxFuture<'static, Stored<()>>> {
-        let (side_effects, checkpoint) =
-            (lock(&self.sessions).remove(&id.0)?.tracker.side_effects, self.checkpoint.clone());
+        let side_effects = lock(&self.sessions).remove(&id.0)?.tracker.side_effects;
+        let checkpoint = self.checkpoint.clone();
         self.run.worker_lost(id);
         (!side_effects.is_empty()).then(|| async move { checkpoint.note(&side_effects).await }.boxed())
     }

@@ -57,8 +57,8 @@ impl EtcdFingerprintStore {
 
     async fn save(&self, fingerprints: Vec<u8>, revision: i64) -> Stored<()> {
         self.states.check_room(2 * fingerprints.len() as u64).await?;
-        let (etcd, record) =
-            (&self.states.storage.etcd, Fingerprints { chunks: self.chunks().save(fingerprints.into()).await? });
+        let etcd = &self.states.storage.etcd;
+        let record = Fingerprints { chunks: self.chunks().save(fingerprints.into()).await? };
         etcd.commit(Write::default().if_unchanged(etcd, &self.key(), revision).put(etcd, &self.key(), &record)).await?;
         self.chunks().keep_only(&record.chunks.into_iter().collect()).await
     }

@@ -93,7 +93,8 @@ impl Locks {
     }
 
     pub async fn acquire(&self, place: &Place, mut record: Lock, patience: Duration) -> Stored<Held> {
-        let (key, etcd) = (place.lock(), &self.etcd);
+        let key = place.lock();
+        let etcd = &self.etcd;
         let queue = self.queue(&key);
         let Ok(turn) = tokio::time::timeout(patience, queue.turn.clone().lock_owned()).await else {
             let holder = self.holder(place).unwrap_or_else(|| "another command".into());
@@ -157,7 +158,9 @@ impl Held {
 
     /// If the key cannot be deleted, the next holder writes over it.
     fn removal(&mut self) -> impl Future<Output = ()> + use<> {
-        let (etcd, queue, turn) = (self.etcd.clone(), self.queue.clone(), self.turn.take());
+        let etcd = self.etcd.clone();
+        let queue = self.queue.clone();
+        let turn = self.turn.take();
         let deletion = self.fence().delete(&etcd, &self.key);
         async move {
             if let Err(error) = etcd.commit(deletion).await {

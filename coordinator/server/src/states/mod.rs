@@ -194,7 +194,8 @@ impl States {
 
     /// Drops the oldest snapshots. The caller holds the lock, and the journal is fresh but for `journal_chunks`.
     async fn prune(&self, place: &Place, journal_chunks: &[bytes::Bytes]) -> Stored<()> {
-        let (etcd, manifests) = (&self.storage.etcd, self.manifests(place).await?);
+        let etcd = &self.storage.etcd;
+        let manifests = self.manifests(place).await?;
         let (used, quota) = etcd.usage().await?;
         // History gives way to the present. One earlier snapshot stays, for whoever is reading it.
         let kept = if used > quota / 2 { 2 } else { self.history };

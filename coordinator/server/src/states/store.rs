@@ -78,8 +78,10 @@ impl Store for EtcdStore {
     }
 
     async fn append(&self, records: Vec<Record>) -> Stored<()> {
-        let (etcd, mut locked) = (self.etcd(), self.locked().await?);
-        let (head, entry) = (self.head(&mut locked).await?, self.entry(&records).await?);
+        let etcd = self.etcd();
+        let mut locked = self.locked().await?;
+        let head = self.head(&mut locked).await?;
+        let entry = self.entry(&records).await?;
         // Every attempt has its own key, so one that arrives late cannot replace a later one.
         locked.appends += 1;
         let key = format!("{}{:020}-{:012}", self.place.journal(head.generation), locked.lock.revision, locked.appends);
@@ -129,7 +131,8 @@ impl EtcdStore {
 
     /// Makes the workspace exist, with no state yet. Needs the lock.
     pub async fn create(&self) -> Stored<()> {
-        let (etcd, mut locked) = (self.etcd(), self.locked().await?);
+        let etcd = self.etcd();
+        let mut locked = self.locked().await?;
         if self.head(&mut locked).await?.revision != 0 {
             return Ok(());
         }
@@ -139,7 +142,9 @@ impl EtcdStore {
 
     /// Removes the workspace with its history and its origin. Needs the lock.
     pub async fn delete(&self) -> Stored<()> {
-        let (etcd, place, mut locked) = (self.etcd(), &self.place, self.locked().await?);
+        let etcd = self.etcd();
+        let place = &self.place;
+        let mut locked = self.locked().await?;
         locked.head = None;
         let folders = [place.history(), place.journals(), place.chunks(), place.fingerprints()];
         let write = folders.iter().fold(locked.lock.fence(), |write, folder| write.delete_all(etcd, folder));
@@ -217,7 +222,9 @@ impl EtcdStore {
         mut manifest: Manifest,
         intents: Option<&JournalEntry>,
     ) -> Stored<()> {
-        let (etcd, place, old) = (self.etcd(), &self.place, self.head(locked).await?);
+        let etcd = self.etcd();
+        let place = &self.place;
+        let old = self.head(locked).await?;
         manifest.generation = old.generation + 1;
         let journal = place.journal(manifest.generation);
         let mut write = (locked.lock.fence().if_unchanged(etcd, &place.head(), old.revision))
@@ -287,6 +294,7 @@ pub(super) async fn read_snapshot(chunks: &ChunkStore, place: &Place, manifest: 
     if manifest.chunks.is_empty() {
         return Ok(None);
     }
-    let (file, name) = (chunks.load(&manifest.chunks).await?, format!("the state {}", place.state));
+    let file = chunks.load(&manifest.chunks).await?;
+    let name = format!("the state {}", place.state);
     compute(move || statefile::read(&file).map(Some).map_err(|error| unreadable(&name, error))).await
 }

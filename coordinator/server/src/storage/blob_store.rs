@@ -66,7 +66,8 @@ impl Folder {
         keys: &[String],
         work: fn(PathBuf) -> io::Result<T>,
     ) -> Stored<Vec<Option<T>>> {
-        let (keys, absent) = (keys.to_vec(), |error: &io::Error| error.kind() == io::ErrorKind::NotFound);
+        let keys = keys.to_vec();
+        let absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
         let attempt =
             move |path| work(path).map(Some).or_else(|error| if absent(&error) { Ok(None) } else { Err(error) });
         self.with(move |base| keys.iter().map(|key| attempt(base.join(key))).collect()).await

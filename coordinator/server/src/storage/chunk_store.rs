@@ -75,7 +75,8 @@ impl ChunkStore {
     }
 
     pub async fn get(&self, hashes: &[Bytes]) -> Stored<Vec<Bytes>> {
-        let (keys, keyring) = (self.keys(hashes), self.keyring.clone());
+        let keys = self.keys(hashes);
+        let keyring = self.keyring.clone();
         let found = self.blob_store.fetch(&keys).await?;
         let open = move |(key, sealed): (String, Option<Vec<u8>>)| {
             let compressed = keyring.open(&key, &sealed.ok_or_else(|| unreadable(&key, "it is missing"))?)?;

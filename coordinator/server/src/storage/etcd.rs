@@ -124,7 +124,8 @@ impl Etcd {
     }
 
     async fn range(&self, prefix: &str, options: GetOptions) -> Stored<Vec<KeyValue>> {
-        let (mut start, mut all) = (self.full(prefix).into_bytes(), Vec::new());
+        let mut start = self.full(prefix).into_bytes();
+        let mut all = Vec::new();
         let options = options.with_range(after(&start));
         loop {
             let mut page =
@@ -200,7 +201,8 @@ impl Write {
 #[async_trait]
 impl BlobStore for Etcd {
     async fn put(&self, values: Vec<(String, Vec<u8>)>) -> Stored<()> {
-        let (mut write, mut bytes) = (Write::default(), 0);
+        let mut write = Write::default();
+        let mut bytes = 0;
         for (key, value) in values {
             if write.operations.len() == MOST_OPERATIONS || bytes + value.len() > MOST_BYTES {
                 self.commit(std::mem::take(&mut write)).await?;
@@ -238,7 +240,8 @@ pub(super) async fn persist<T, F: Future<Output = Result<T, etcd_client::Error>>
     patience: Duration,
     call: impl Fn() -> F,
 ) -> Stored<T> {
-    let (mut cause, start) = (String::new(), Instant::now());
+    let mut cause = String::new();
+    let start = Instant::now();
     let pauses = FIRST_PAUSES_MS.into_iter().chain(std::iter::repeat(PAUSE_MS));
     for pause in pauses.take_while(|_| start.elapsed() < patience) {
         if pause > 0 {

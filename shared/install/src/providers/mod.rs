@@ -102,7 +102,8 @@ impl Installer {
                 .and_then(|wanted| work(provider, &wanted));
             outcome.map_err(|error| error.while_doing(format!("install {provider}")))
         };
-        let (mut done, mut problems) = (Vec::new(), Vec::new());
+        let mut done = Vec::new();
+        let mut problems = Vec::new();
         for group in required.chunks(PARALLEL_INSTALLS) {
             thread::scope(|scope| {
                 for task in group.iter().map(|each| scope.spawn(|| run(each))).collect::<Vec<_>>() {

@@ -27,7 +27,8 @@ impl Installer {
 
     /// Adds the hashes of `platforms`, by default this machine's, to the lock file.
     pub fn lock(&self, project: &Project, required: &Requirements, platforms: &[String]) -> Result<()> {
-        let (lock, platforms) = (LockFile::read(project)?, checked_platforms(platforms)?);
+        let lock = LockFile::read(project)?;
+        let platforms = checked_platforms(platforms)?;
         let entries = self.for_each_provider(required, |provider, wanted| {
             let mut locked = self.choose(project, provider, wanted, lock.get(provider), Mode::Init)?;
             for platform in &platforms {
@@ -48,7 +49,8 @@ impl Installer {
         platforms: &[String],
         folder: &Path,
     ) -> Result<()> {
-        let (lock, platforms) = (LockFile::read(project)?, checked_platforms(platforms)?);
+        let lock = LockFile::read(project)?;
+        let platforms = checked_platforms(platforms)?;
         let copy = |provider: &_, wanted: &PackageConstraints| {
             let chosen = self.choose(project, provider, wanted, lock.get(provider), Mode::Init)?;
             platforms.iter().try_for_each(|platform| {
@@ -62,7 +64,8 @@ impl Installer {
         let target = Target { provider: &chosen.provider, version: &chosen.version, platform };
         let missing = || InstallError::new(format!("its registry has no version {} for {platform}", chosen.version));
         let offer = Offer::Download(registry::download(&self.http, &target)?.ok_or_else(missing)?);
-        let (archive, version) = (folder.join(target.archive_name()), chosen.version.to_string());
+        let archive = folder.join(target.archive_name());
+        let version = chosen.version.to_string();
         let scratch = parent_of(&archive).and_then(tempfile::TempDir::new_in).map_err(at(folder))?;
         let download = scratch.path().join("package.zip");
         let mut hashes = self.take(&offer, &target, &[], || Ok((download.clone(), ())))?.hashes;

@@ -75,7 +75,8 @@ impl Target<'_> {
 impl Installer {
     /// Those of all sources together; never none.
     pub(super) fn versions(&self, root: &Path, provider: &Provider) -> Result<Vec<Version>> {
-        let (sources, mut texts) = (self.sources(root, provider), Vec::new());
+        let sources = self.sources(root, provider);
+        let mut texts = Vec::new();
         for source in &sources {
             for name in names_at(source, provider) {
                 texts.extend(match source {
@@ -101,7 +102,8 @@ impl Installer {
                 return Ok(Package { folder, hashes: Vec::new() });
             }
         }
-        let (sources, mut mismatch) = (self.sources(root, target.provider), None);
+        let sources = self.sources(root, target.provider);
+        let mut mismatch = None;
         for source in &sources {
             for name in names_at(source, target.provider) {
                 let Some(offer) = self.offer(source, &Target { provider: &name, ..*target })? else { continue };
@@ -173,8 +175,8 @@ impl Installer {
         match source {
             Source::Registry => Ok(registry::download(&self.http, target)?.map(Offer::Download)),
             Source::Folder(mirror) => {
-                let (folder, archive) =
-                    (target.unpacked_in(mirror), mirror.join(target.provider.to_string()).join(target.archive_name()));
+                let folder = target.unpacked_in(mirror);
+                let archive = mirror.join(target.provider.to_string()).join(target.archive_name());
                 Ok(if folder.is_dir() {
                     Some(Offer::Folder(folder))
                 } else {
@@ -222,7 +224,8 @@ fn names_at(source: &Source, provider: &Provider) -> Vec<Provider> {
 }
 
 fn versions_in_folder(mirror: &Path, provider: &Provider) -> Result<Vec<String>> {
-    let (folder, prefix) = (mirror.join(provider.to_string()), format!("terraform-provider-{}_", provider.name()));
+    let folder = mirror.join(provider.to_string());
+    let prefix = format!("terraform-provider-{}_", provider.name());
     let of_archive = |name: &str| Some(name.strip_prefix(&prefix)?.strip_suffix(".zip")?.split_once('_')?.0.to_owned());
     Ok(names_in(&folder)?.into_iter().map(|name| of_archive(&name).unwrap_or(name)).collect())
 }

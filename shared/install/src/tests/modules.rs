@@ -87,7 +87,8 @@ fn a_registry_module_is_fetched_once_and_kept_while_its_version_fits() {
 
 #[test]
 fn a_page_can_name_an_archive_but_no_local_folder() {
-    let (server, machine) = (Server::start(), Machine::new(""));
+    let server = Server::start();
+    let machine = Machine::new("");
     let mut archive = tar::Builder::new(flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast()));
     machine.write("main.tf", "from tar");
     archive.append_path_with_name(machine.path("main.tf"), "main.tf").unwrap();

@@ -170,7 +170,8 @@ fn overrides_and_patterns_choose_the_source() {
 fn a_mirror_made_from_a_registry_serves_from_a_folder_and_over_the_network() {
     let origin = registry("ed25519", "ed25519");
     let maker = Machine::new(&origin.as_registry());
-    let (required, platforms) = (requiring(DEMO, &["~> 1.0"]), [current_platform(), "other_arm64".into()]);
+    let required = requiring(DEMO, &["~> 1.0"]);
+    let platforms = [current_platform(), "other_arm64".into()];
     maker.installer().mirror(&maker.project(), &required, &platforms, &maker.path("mirror")).unwrap();
     maker.installer().lock(&maker.project(), &required, &platforms).unwrap();
     assert_eq!(maker.read(LOCK_FILE).matches("h1:").count(), 2);

@@ -30,7 +30,8 @@ impl Evaluator<'_> {
         let mut marks = Marks::NONE;
         let mut entries = Vec::with_capacity(pairs.len());
         for (key, value) in pairs {
-            let (name, value) = (self.constructor_key(key, &mut marks), self.value(value));
+            let name = self.constructor_key(key, &mut marks);
+            let value = self.value(value);
             entries.extend(name.map(|name| (name, value)));
         }
         if entries.len() < pairs.len() {

@@ -47,7 +47,8 @@ impl Evaluator<'_> {
     }
 
     fn inconsistent(&mut self, yes: &Expr, no: &Expr, first: &Value, second: &Value) -> Value {
-        let (first_type, second_type) = (first.type_ref(), second.type_ref());
+        let first_type = first.type_ref();
+        let second_type = second.type_ref();
         let how = match self.may_show(first) && self.may_show(second) {
             true => difference(first_type, second_type),
             false => format!("they are {} and {}", first_type.kind_name(), second_type.kind_name()),
@@ -74,7 +75,8 @@ fn either(first: &Value, second: &Value, ty: Type) -> Value {
     if first.is_null() && second.is_null() {
         return Value::Null(ty);
     }
-    let (a, b) = (first.range(), second.range());
+    let a = first.range();
+    let b = second.range();
     let mut promises = Refinements { not_null: a.not_null && b.not_null, ..Refinements::default() };
     if first.type_ref() == second.type_ref() && !first.is_null() && !second.is_null() {
         promises.min = a.min.zip(b.min).map(|(a, b)| looser(a, b, std::cmp::Ordering::Less));

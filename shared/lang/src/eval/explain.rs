@@ -76,8 +76,8 @@ fn describe(value: &Value) -> String {
         }
         Value::String(text) => format!("is {}", quote(text)),
         _ => {
-            let (count, part) =
-                (value.children().len(), if matches!(value, Value::Object(_)) { "attribute" } else { "element" });
+            let count = value.children().len();
+            let part = if matches!(value, Value::Object(_)) { "attribute" } else { "element" };
             format!("is {} with {count} {part}{}", value.type_ref().friendly_name(), if count == 1 { "" } else { "s" })
         }
     }

@@ -35,7 +35,8 @@ impl Evaluator<'_> {
             self.errors.extend_from_slice(&entry.errors);
             return entry.value.clone();
         }
-        let (known, impure_calls) = (self.errors.len(), self.budget.impure_calls);
+        let known = self.errors.len();
+        let impure_calls = self.budget.impure_calls;
         self.remembering = true;
         let value = self.compute(expr);
         self.remembering = false;

@@ -91,8 +91,16 @@ struct Budget {
 
 impl<'a> Evaluator<'a> {
     pub fn new(scope: Option<&'a dyn Scope>) -> Self {
-        let (bindings, errors, own_memo, remembering, speculating, concealing, budget) = Default::default();
-        Evaluator { scope, bindings, errors, own_memo, remembering, speculating, concealing, budget }
+        Evaluator {
+            scope,
+            bindings: Default::default(),
+            errors: Default::default(),
+            own_memo: Default::default(),
+            remembering: Default::default(),
+            speculating: Default::default(),
+            concealing: Default::default(),
+            budget: Default::default(),
+        }
     }
 
     pub fn finish(self, value: Value) -> Result<Value, Diagnostics> {

@@ -56,11 +56,13 @@ impl Evaluator<'_> {
 
     /// Either operand can settle the result alone; the errors of the other are then dropped.
     fn logic(&mut self, operator: Operator, left: &Operand, right: &Operand) -> Result<Value, Diagnostic> {
-        let (a, b) = (left.converted(&Type::Bool)?, right.converted(&Type::Bool)?);
+        let a = left.converted(&Type::Bool)?;
+        let b = right.converted(&Type::Bool)?;
         let decisive = operator == Operator::Or;
         // The peers take null for false until they find that both operands are needed.
         let flag = |value: &Value| value.is_known().then(|| value.as_bool() == Some(true));
-        let (left_errors, right_errors) = (left.errors_from..right.errors_from, right.errors_from..self.errors.len());
+        let left_errors = left.errors_from..right.errors_from;
+        let right_errors = right.errors_from..self.errors.len();
         let (result, dropped) = match (flag(&a), flag(&b)) {
             (Some(a), _) if a == decisive => (Some(decisive), right_errors),
             (_, Some(b)) if b == decisive => (Some(decisive), left_errors),
@@ -110,7 +112,8 @@ fn equality(operator: Operator, left: &Value, right: &Value) -> Value {
 }
 
 fn numeric(operator: Operator, left: &Operand, right: &Operand) -> Result<Value, Diagnostic> {
-    let (a, b) = (left.converted(&Type::Number)?, right.converted(&Type::Number)?);
+    let a = left.converted(&Type::Number)?;
+    let b = right.converted(&Type::Number)?;
     if a.is_null() || b.is_null() {
         return Err(null_operand(left, right));
     }
@@ -134,7 +137,8 @@ fn compare(operator: Operator, a: &Value, b: &Value) -> Option<bool> {
     // Like the peers, decide only when the ranges do not even touch.
     let is_below =
         |max: Option<Bound>, min: Option<Bound>| max.zip(min).is_some_and(|(max, min)| max.number < min.number);
-    let (low, high) = (low.range(), high.range());
+    let low = low.range();
+    let high = high.range();
     if is_below(low.max, high.min) { Some(true) } else { is_below(high.max, low.min).then_some(false) }
 }
 

@@ -96,7 +96,8 @@ impl Function {
     }
 
     fn check_arity(&self, given: usize) -> Result<(), CallError> {
-        let (name, wanted) = (self.name, self.params.len());
+        let name = self.name;
+        let wanted = self.params.len();
         match self.params.get(given) {
             Some(missing) => Err(CallError::new(format!(
                 "not enough arguments: \"{name}\" expects {wanted}, and there is no value for \"{}\"",

@@ -56,7 +56,8 @@ pub(super) fn utf8(bytes: Vec<u8>, what: &str) -> FunctionResult {
 }
 
 fn base64gunzip(call: &Call<'_>) -> FunctionResult {
-    let (compressed, mut bytes) = (base64_argument(call)?, Vec::new());
+    let compressed = base64_argument(call)?;
+    let mut bytes = Vec::new();
     let mut reader = flate2::read::MultiGzDecoder::new(&compressed[..]).take(MAX_STRING_BYTES as u64 + 1);
     reader.read_to_end(&mut bytes).map_err(|error| CallError::at(0, format!("failed to gunzip: {error}")))?;
     check_string_size(bytes.len())?;
@@ -165,7 +166,8 @@ fn csvdecode(call: &Call<'_>) -> FunctionResult {
 
 /// Strict RFC 4180, as in the peers; the csv crate accepts any misplaced quote.
 fn csv_records(text: &str) -> Result<Vec<Vec<Str>>, CallError> {
-    let (mut rest, mut records) = (text.trim_start_matches('\n'), Vec::<Vec<Str>>::new());
+    let mut rest = text.trim_start_matches('\n');
+    let mut records = Vec::<Vec<Str>>::new();
     let error = |rest: &str, problem| {
         let line = text[..text.len() - rest.len()].matches('\n').count() + 1;
         CallError::at(0, format!("CSV parse error on line {line}: {problem}"))

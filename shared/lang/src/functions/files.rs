@@ -24,7 +24,8 @@ pub(super) fn functions() -> Vec<Function> {
 
 /// The shortest path that names the same place, judging by the text alone.
 pub fn clean_path(path: &str) -> String {
-    let (is_absolute, mut parts) = (path.starts_with('/'), Vec::new());
+    let is_absolute = path.starts_with('/');
+    let mut parts = Vec::new();
     for part in path.split('/') {
         match part {
             "" | "." => {}

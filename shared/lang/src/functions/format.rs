@@ -46,7 +46,8 @@ fn formatlist(call: &Call<'_>) -> FunctionResult {
     if args.iter().any(|arg| !has_known_length(arg) && may_be_list(arg)) {
         return Ok(call.unknown());
     }
-    let (mut results, mut bytes) = (Vec::with_capacity(rows), 0);
+    let mut results = Vec::with_capacity(rows);
+    let mut bytes = 0;
     for row in 0..rows {
         let row: Vec<&Value> = args.iter().map(|arg| arg.as_seq().map_or(arg, |list| &list[row])).collect();
         if row.iter().all(|arg| arg.is_wholly_known()) {
@@ -62,8 +63,10 @@ fn formatlist(call: &Call<'_>) -> FunctionResult {
 }
 
 fn render(call: &Call<'_>, template: &str, args: &[&Value]) -> Result<String, CallError> {
-    let (mut out, mut rest) = (String::new(), template);
-    let (mut position, mut used) = (0, 0);
+    let mut out = String::new();
+    let mut rest = template;
+    let mut position = 0;
+    let mut used = 0;
     while let Some((literal, after)) = rest.split_once('%') {
         out.push_str(literal);
         if let Some(after) = after.strip_prefix('%') {

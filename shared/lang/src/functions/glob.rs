@@ -40,10 +40,13 @@ impl Pattern {
 
 /// Unlike globset's, this `?` and these classes match a character, not a byte.
 fn glob_matcher(glob: &str) -> Option<Regex> {
-    let (mut out, mut chars, mut open_braces) = (String::from("(?s)^"), glob.chars(), 0);
+    let mut out = String::from("(?s)^");
+    let mut chars = glob.chars();
+    let mut open_braces = 0;
     let literal = |c: char| format!("\\x{{{:x}}}", c as u32);
     while let Some(c) = chars.next() {
-        let (before, after) = (&glob[..glob.len() - chars.as_str().len() - c.len_utf8()], chars.as_str());
+        let before = &glob[..glob.len() - chars.as_str().len() - c.len_utf8()];
+        let after = chars.as_str();
         let starts_part = before.is_empty() || before.ends_with(['/', '{', ',']);
         match c {
             '*' if starts_part && after.starts_with("*/") => out += chars.nth(1).map(|_| "(?:.*/)?")?,

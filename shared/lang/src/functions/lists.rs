@@ -82,7 +82,8 @@ fn anytrue(call: &Call<'_>) -> FunctionResult {
 }
 
 fn chunklist(call: &Call<'_>) -> FunctionResult {
-    let (list, ty) = (call.seq(0)?, call.args[0].ty());
+    let list = call.seq(0)?;
+    let ty = call.args[0].ty();
     let size = usize::try_from(call.int(1)?).map_err(|_| CallError::at(1, "the size argument must be positive"))?;
     let chunks = list.chunks(if size == 0 { usize::MAX } else { size }).map(|chunk| sequence(&ty, chunk.to_vec()));
     Ok(Value::list(ty.clone(), chunks.collect()).with_marks(call.args[0].marks() | call.args[1].marks()))
@@ -137,7 +138,8 @@ fn concat(call: &Call<'_>) -> FunctionResult {
         return Ok(Value::unknown(list_type.unwrap_or_else(|| concatenated_tuple_type(&call.args))));
     }
     check_element_count(call.args.iter().map(|list| list.length_bounds().0).sum())?;
-    let (ty, mut elements) = (list_type.unwrap_or(Type::Dynamic), Vec::new());
+    let ty = list_type.unwrap_or(Type::Dynamic);
+    let mut elements = Vec::new();
     for index in 0..call.args.len() {
         let converted = convert(call.bare(index), &ty).map_err(|error| CallError::at(index, error.to_string()))?;
         elements.extend_from_slice(converted.children());
@@ -158,7 +160,8 @@ fn concatenated_tuple_type(lists: &[Value]) -> Type {
 }
 
 fn contains(call: &Call<'_>) -> FunctionResult {
-    let (elements, wanted) = (call.seq(0)?, &call.args[1]);
+    let elements = call.seq(0)?;
+    let wanted = &call.args[1];
     if matches!(call.args[0], Value::Set(_)) && call.args.iter().all(Value::is_wholly_known) {
         return Ok(elements.set_contains(wanted).into());
     }
@@ -200,7 +203,8 @@ fn element(call: &Call<'_>) -> FunctionResult {
 
 fn flatten(call: &Call<'_>) -> FunctionResult {
     call.seq(0).map_err(|_| CallError::at(0, "can only flatten lists, sets and tuples"))?;
-    let (mut flat, mut marks) = (Vec::new(), Marks::NONE);
+    let mut flat = Vec::new();
+    let mut marks = Marks::NONE;
     let is_known = flatten_into(&call.args[0], &mut flat, &mut marks)?;
     Ok(if is_known { Value::tuple(flat) } else { Value::dynamic() }.with_marks(marks))
 }
@@ -255,7 +259,9 @@ fn matchkeys(call: &Call<'_>) -> FunctionResult {
     let mismatch = || CallError::new("keys and searchset must be of the same type");
     let common = unify(&[call.args[1].ty(), call.args[2].ty()]).ok_or_else(mismatch)?;
     let [keys, wanted] = [1, 2].map(|index| convert(&call.args[index], &common).map_err(|_| mismatch()));
-    let (values, keys, wanted) = (call.seq(0)?, keys?, wanted?);
+    let values = call.seq(0)?;
+    let keys = keys?;
+    let wanted = wanted?;
     if values.len() != keys.children().len() {
         return Err(CallError::new("length of keys and values should be equal"));
     }
@@ -307,7 +313,8 @@ fn slice_bounds(call: &Call<'_>, length: usize) -> Result<std::ops::Range<usize>
         Ok(_) => Err(CallError::at(index, format!("{name} index must not be greater than the length of the list"))),
         Err(_) => Err(CallError::at(index, format!("{name} index must not be less than zero"))),
     };
-    let (start, end) = (bound(1, "start")?, bound(2, "end")?);
+    let start = bound(1, "start")?;
+    let end = bound(2, "end")?;
     if start <= end { Ok(start..end) } else { Err(CallError::at(1, "start index must not be greater than end index")) }
 }
 

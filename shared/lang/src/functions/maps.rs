@@ -61,7 +61,8 @@ fn lookup(call: &Call<'_>) -> FunctionResult {
     if call.args.len() > 3 {
         return Err(CallError::at(3, format!("lookup() takes two or three arguments, got {}", call.args.len())));
     }
-    let (map, key) = (call.bare(0), call.args[1].as_str());
+    let map = call.bare(0);
+    let key = call.args[1].as_str();
     let element = match map {
         Value::Object(_) => &Type::Dynamic,
         _ if map.type_ref().as_object().is_some() => &Type::Dynamic,
@@ -179,7 +180,8 @@ fn zipped_keys(call: &Call<'_>, values: usize) -> Result<Vec<Str>, CallError> {
 }
 
 fn zipmap(call: &Call<'_>) -> FunctionResult {
-    let (values, marks) = (call.seq(1)?, call.args[1].marks());
+    let values = call.seq(1)?;
+    let marks = call.args[1].marks();
     if !call.args[0].is_wholly_known() {
         return Ok(call.unknown().with_marks(marks));
     }

@@ -75,7 +75,8 @@ impl Prefix {
         let bits = call.int(index)?;
         let length = u32::try_from(bits.saturating_add(self.length.into())).ok().filter(|length| *length <= self.width);
         length.map(|length| Prefix { length, ..self }).ok_or_else(|| {
-            let (length, bits) = (call.show(self.length), call.show(bits));
+            let length = call.show(self.length);
+            let bits = call.show(bits);
             CallError::at(index, format!("insufficient address space to extend prefix of {length} by {bits}"))
         })
     }
@@ -111,10 +112,12 @@ fn whole_number(call: &Call<'_>, index: usize) -> Result<IBig, CallError> {
 }
 
 fn cidrhost(call: &Call<'_>) -> FunctionResult {
-    let (prefix, number) = (Prefix::of_argument(call, 0)?, whole_number(call, 1)?);
+    let prefix = Prefix::of_argument(call, 0)?;
+    let number = whole_number(call, 1)?;
     let from_start = if number < IBig::ZERO { &number + IBig::from(prefix.host_mask()) + 1 } else { number.clone() };
     let host = u128::try_from(from_start).ok().filter(|host| *host <= prefix.host_mask()).ok_or_else(|| {
-        let (length, number) = (call.show(prefix.length), call.show(number));
+        let length = call.show(prefix.length);
+        let number = call.show(number);
         CallError::at(1, format!("prefix of {length} does not accommodate a host numbered {number}"))
     })?;
     Ok(Prefix { first: prefix.first | host, ..prefix }.address().into())
@@ -129,10 +132,12 @@ fn cidrnetmask(call: &Call<'_>) -> FunctionResult {
 
 fn cidrsubnet(call: &Call<'_>) -> FunctionResult {
     let parent = Prefix::of_argument(call, 0)?;
-    let (subnet, number) = (parent.extended(call, 1)?, whole_number(call, 2)?);
+    let subnet = parent.extended(call, 1)?;
+    let number = whole_number(call, 2)?;
     let offset = u128::try_from(&number << (subnet.width - subnet.length) as usize).ok();
     let offset = offset.filter(|offset| *offset <= parent.host_mask()).ok_or_else(|| {
-        let (bits, number) = (call.show(i64::from(subnet.length) - i64::from(parent.length)), call.show(number));
+        let bits = call.show(i64::from(subnet.length) - i64::from(parent.length));
+        let number = call.show(number);
         CallError::at(2, format!("prefix extension of {bits} does not accommodate a subnet numbered {number}"))
     })?;
     Ok(Prefix { first: parent.first | offset, ..subnet }.to_value())

@@ -44,7 +44,8 @@ fn parseint_type(call: &Call<'_>) -> Result<Type, CallError> {
 }
 
 fn parseint(call: &Call<'_>) -> FunctionResult {
-    let (text, base) = (call.str(0)?, call.int(1)?);
+    let text = call.str(0)?;
+    let base = call.int(1)?;
     if !(2..=62).contains(&base) {
         return Err(CallError::at(1, "base must be a whole number between 2 and 62 inclusive"));
     }
@@ -74,7 +75,8 @@ fn range(call: &Call<'_>) -> FunctionResult {
         let (side, sign) = if step.is_negative() { ("less", "negative") } else { ("greater", "positive") };
         return Err(CallError::at(1, format!("end must be {side} than start when step is {sign}")));
     }
-    let (mut next, mut values) = (start, Vec::new());
+    let mut next = start;
+    let mut values = Vec::new();
     while end.cmp(&next) == onward {
         if values.len() == LONGEST_RANGE {
             return Err(CallError::new(format!("more than the limit of {LONGEST_RANGE} values were generated")));
@@ -121,8 +123,11 @@ fn ln(x: f64) -> f64 {
     } else {
         (fraction - 1.0, exponent)
     };
-    let (s, k) = (f / (2.0 + f), f64::from(k));
-    let (s2, s4, half_square) = (s * s, (s * s) * (s * s), 0.5 * f * f);
+    let s = f / (2.0 + f);
+    let k = f64::from(k);
+    let s2 = s * s;
+    let s4 = (s * s) * (s * s);
+    let half_square = 0.5 * f * f;
     let series = |terms: &[f64]| terms.iter().rev().fold(0.0, |sum, term| term + s4 * sum);
     let rest = s2 * series(&ODD) + s4 * series(&EVEN);
     k * LN2_HIGH - ((half_square - (s * (half_square + rest) + k * LN2_LOW)) - f)
@@ -138,7 +143,8 @@ fn pow(x: f64, y: f64) -> f64 {
     }
     let whole = if y.abs().fract() > 0.5 { y.abs().ceil() } else { y.abs().floor() };
     let mut result = if whole == y.abs() { 1.0 } else { exp((y.abs() - whole) * ln(x)) };
-    let (mut scale, (mut square, mut square_scale)) = (0, split_exponent(x));
+    let mut scale = 0;
+    let (mut square, mut square_scale) = split_exponent(x);
     for bit in 0..u32::BITS - (whole as u32).leading_zeros() {
         if (whole as u32) >> bit & 1 == 1 {
             result *= square;

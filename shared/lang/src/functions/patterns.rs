@@ -86,7 +86,8 @@ fn regex(call: &Call<'_>) -> FunctionResult {
 }
 
 fn regexall(call: &Call<'_>) -> FunctionResult {
-    let (pattern, mut matches) = (compile(call, 0, call.str(0)?)?, Vec::new());
+    let pattern = compile(call, 0, call.str(0)?)?;
+    let mut matches = Vec::new();
     for captures in pattern.regex.captures_iter(call.str(1)?) {
         matches.push(match_value(&pattern, &captures));
         check_element_count(matches.len() * captures.len())?;
@@ -95,13 +96,16 @@ fn regexall(call: &Call<'_>) -> FunctionResult {
 }
 
 fn replace(call: &Call<'_>) -> FunctionResult {
-    let (text, wanted, replacement) = (call.str(0)?, call.str(1)?, call.str(2)?);
+    let text = call.str(0)?;
+    let wanted = call.str(1)?;
+    let replacement = call.str(2)?;
     let Some(source) = wanted.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) else {
         check_string_size(text.matches(wanted).count().saturating_mul(replacement.len()))?;
         return Ok(text.replace(wanted, replacement).into());
     };
     let pattern = compile(call, 1, source)?;
-    let (mut out, mut copied) = (String::new(), 0);
+    let mut out = String::new();
+    let mut copied = 0;
     for captures in pattern.regex.captures_iter(text) {
         out.push_str(&text[copied..captures.get_match().start()]);
         copied = captures.get_match().end();

@@ -81,7 +81,8 @@ fn trim(call: &Call<'_>) -> FunctionResult {
 }
 
 fn startswith(call: &Call<'_>) -> FunctionResult {
-    let (known, prefix) = (call.args[0].range().prefix, call.str(1)?);
+    let known = call.args[0].range().prefix;
+    let prefix = call.str(1)?;
     let decided = call.args[0].is_known() || known.len() >= prefix.len();
     Ok(if decided { known.starts_with(prefix).into() } else { call.unknown() })
 }
@@ -95,7 +96,9 @@ fn indent(call: &Call<'_>) -> FunctionResult {
 }
 
 fn substr(call: &Call<'_>) -> FunctionResult {
-    let (text, offset, length) = (call.str(0)?, call.int(1)?, call.int(2)?);
+    let text = call.str(0)?;
+    let offset = call.int(1)?;
+    let length = call.int(2)?;
     if offset >= 0 && length == 0 {
         return Ok("".into());
     }
@@ -106,7 +109,8 @@ fn substr(call: &Call<'_>) -> FunctionResult {
 }
 
 fn split(call: &Call<'_>) -> FunctionResult {
-    let (separator, text) = (call.str(0)?, call.str(1)?);
+    let separator = call.str(0)?;
+    let text = call.str(1)?;
     let parts = || text.split(separator).filter(|part| !separator.is_empty() || !part.is_empty());
     check_element_count(parts().count())?;
     Ok(Value::list(Type::String, parts().map(Value::string).collect()))

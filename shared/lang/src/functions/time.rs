@@ -65,12 +65,14 @@ impl Moment {
     }
 
     pub fn to_value(&self) -> Value {
-        let (era, year) = (if self.local.year() < 0 { "-" } else { "" }, self.local.year().abs());
+        let era = if self.local.year() < 0 { "-" } else { "" };
+        let year = self.local.year().abs();
         format!("{era}{year:04}{}{}", self.local.strftime("-%m-%dT%H:%M:%S"), self.offset_or("Z", ":")).into()
     }
 
     fn offset(&self, separator: &str) -> String {
-        let (sign, size) = (if self.offset_minutes < 0 { '-' } else { '+' }, self.offset_minutes.abs());
+        let sign = if self.offset_minutes < 0 { '-' } else { '+' };
+        let size = self.offset_minutes.abs();
         format!("{sign}{:02}{separator}{:02}", size / 60, size % 60)
     }
 
@@ -116,7 +118,9 @@ fn in_utc(time: SystemTime) -> FunctionResult {
 }
 
 fn formatdate(call: &Call<'_>) -> FunctionResult {
-    let (mut rest, moment, mut out) = (call.str(0)?, Moment::of_argument(call, 1, &RFC_3339)?, String::new());
+    let mut rest = call.str(0)?;
+    let moment = Moment::of_argument(call, 1, &RFC_3339)?;
+    let mut out = String::new();
     while let Some(first) = rest.chars().next() {
         if let Some(after) = rest.strip_prefix("''") {
             out.push('\'');
@@ -150,7 +154,8 @@ fn quoted_literal<'a>(mut rest: &'a str, out: &mut String) -> Option<&'a str> {
 }
 
 fn timeadd(call: &Call<'_>) -> FunctionResult {
-    let (moment, text) = (Moment::of_argument(call, 0, &RFC_3339)?, call.str(1)?);
+    let moment = Moment::of_argument(call, 0, &RFC_3339)?;
+    let text = call.str(1)?;
     let nanoseconds = parse_duration(text).ok_or_else(|| {
         CallError::at(1, format!("invalid duration {}: write it like \"1h30m\", within 292 years", call.quote(text)))
     })?;
@@ -186,7 +191,8 @@ fn parse_duration(text: &str) -> Option<i64> {
 }
 
 fn timecmp(call: &Call<'_>) -> FunctionResult {
-    let (a, b) = (Moment::of_argument(call, 0, &NEARLY_RFC_3339)?, Moment::of_argument(call, 1, &NEARLY_RFC_3339)?);
+    let a = Moment::of_argument(call, 0, &NEARLY_RFC_3339)?;
+    let b = Moment::of_argument(call, 1, &NEARLY_RFC_3339)?;
     let zones_apart = SignedDuration::from_mins((a.offset_minutes - b.offset_minutes).into());
     Ok(Value::int(a.local.duration_since(b.local).cmp(&zones_apart) as i64))
 }

@@ -19,7 +19,8 @@ impl BodyPlan {
     }
 
     fn of(body: &Body, schema: &Arc<schema::Block>, diagnostics: &mut Diagnostics) -> BodyPlan {
-        let (attributes, blocks) = (BTreeMap::new(), BTreeMap::new());
+        let attributes = BTreeMap::new();
+        let blocks = BTreeMap::new();
         let mut plan = BodyPlan { schema: schema.clone(), span: body.span(), attributes, blocks };
         body.items.iter().for_each(|item| plan.add(item, diagnostics));
         for attribute in plan.attributes.values().filter(|attribute| plan.blocks.contains_key(&attribute.name)) {

@@ -50,7 +50,8 @@ impl Evaluator<'_> {
     }
 
     fn argument(&mut self, given: &Attribute, attribute: &schema::Attribute) -> Value {
-        let (name, value) = (&given.name, self.value(&given.expr));
+        let name = &given.name;
+        let value = self.value(&given.expr);
         if attribute.computed && !attribute.optional && !value.is_null() {
             let detail = format!("The provider decides the value of {name:?}, so it cannot be set.");
             self.report(Diagnostic::error("Value for unconfigurable attribute", detail).at(given.expr.span()));

@@ -114,7 +114,8 @@ impl Parser<'_> {
     /// Moves past the broken item that began at `start`: to the first line break outside its brackets.
     fn skip_item(&mut self, start: usize, end: Tok) {
         let failed_at = self.at;
-        let (mut braces, mut others) = (0, 0);
+        let mut braces = 0;
+        let mut others = 0;
         for (index, token) in self.tokens.iter().enumerate().skip(start) {
             self.at = index;
             match token.kind {

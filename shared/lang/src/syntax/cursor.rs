@@ -32,7 +32,8 @@ pub(super) enum LineBreaks {
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, origin: Origin, start: Start) -> Self {
-        let (tokens, diagnostics) = (tokenize(text, start), Diagnostics::default());
+        let tokens = tokenize(text, start);
+        let diagnostics = Diagnostics::default();
         Parser { text, origin, tokens, at: 0, line_breaks: LineBreaks::Count, depth: 0, diagnostics }
     }
 

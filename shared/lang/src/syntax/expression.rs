@@ -143,7 +143,8 @@ impl Parser<'_> {
 
     /// A key with its `=` or `:`.
     fn object_key(&mut self) -> Parsed<Expr> {
-        let (start, first) = (self.at, self.advance());
+        let start = self.at;
+        let first = self.advance();
         let key = if first.kind == Tok::Name && matches!(self.peek().kind, Tok::Assign | Tok::Colon) {
             Expr::new(Kind::Name(Str::new(self.text(first))), self.span(first))
         } else {
@@ -161,8 +162,10 @@ impl Parser<'_> {
         self.advance();
         let (key_name, value_name, collection) = self.for_clause()?;
         self.expect(Tok::Colon, INVALID, "`:` after the collection")?;
-        let (mut key, mut value) = (None, self.expression()?);
-        let (mut grouped, mut close) = (false, Tok::CloseBracket);
+        let mut key = None;
+        let mut value = self.expression()?;
+        let mut grouped = false;
+        let mut close = Tok::CloseBracket;
         if open.kind == Tok::OpenBrace {
             self.expect(Tok::Arrow, INVALID, "`=>`: in braces, the result is `key => value`")?;
             key = Some(std::mem::replace(&mut value, self.expression()?));
@@ -176,7 +179,8 @@ impl Parser<'_> {
     /// `key, value in collection`, after the word `for`.
     pub fn for_clause(&mut self) -> Parsed<(Option<Str>, Str, Expr)> {
         const INVALID: &str = "Invalid 'for' expression";
-        let (mut key, mut value) = (None, self.expect(Tok::Name, INVALID, "a name after `for`")?);
+        let mut key = None;
+        let mut value = self.expect(Tok::Name, INVALID, "a name after `for`")?;
         if self.eat(Tok::Comma).is_some() {
             key = Some(Str::new(self.text(value)));
             value = self.expect(Tok::Name, INVALID, "a second name after the comma")?;
@@ -266,7 +270,8 @@ impl Parser<'_> {
 fn with_accesses(mut term: Expr, accesses: Vec<Access>) -> Expr {
     let mut accesses = accesses.into_iter().peekable();
     if let Kind::Reference(root, _) = term.kind() {
-        let (mut traversal, mut places) = (root.clone(), Vec::new());
+        let mut traversal = root.clone();
+        let mut places = Vec::new();
         while let Some(step) = accesses.peek().and_then(static_step) {
             traversal.steps.push(step);
             places.extend(accesses.next().map(|access| access.span()));

@@ -85,7 +85,8 @@ impl Reader<'_> {
     }
 
     fn string(&mut self) -> Parsed<Expr> {
-        let (start, bytes) = (self.at, self.text.as_bytes());
+        let start = self.at;
+        let bytes = self.text.as_bytes();
         let mut end = start + 1;
         while let Some(&byte) = bytes.get(end).filter(|byte| !matches!(byte, b'"' | b'\n')) {
             end += if byte == b'\\' { 2 } else { 1 };

@@ -234,7 +234,8 @@ pub(super) fn identifier_length(text: &str) -> usize {
 
 /// Digits, dots and exponents, but never a final dot: that begins an attribute or an ellipsis.
 fn number_length(bytes: &[u8]) -> usize {
-    let (mut at, mut end) = (0, 0);
+    let mut at = 0;
+    let mut end = 0;
     loop {
         at += match &bytes[at..] {
             [b'0'..=b'9' | b'.', ..] => 1,

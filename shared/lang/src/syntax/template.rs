@@ -62,7 +62,8 @@ impl<'a> Parser<'a> {
     fn pieces(&mut self) -> Parsed<Pieces<'a>> {
         let mut pieces = Vec::new();
         loop {
-            let (token, before) = (self.tokens[self.at], self.tokens[self.at.saturating_sub(1)]);
+            let token = self.tokens[self.at];
+            let before = self.tokens[self.at.saturating_sub(1)];
             let piece = match token.kind {
                 Tok::QuotedText | Tok::RawText => {
                     self.at += 1;

@@ -7,7 +7,8 @@ use crate::{World, run, with_main_stack};
 
 /// The values for two instances, and how often `list` was looked up.
 fn for_two_instances(text: &str) -> ([Value; 2], usize) {
-    let (world, expr) = (World::default(), parse_expression(text, FileId(0)).unwrap());
+    let world = World::default();
+    let expr = parse_expression(text, FileId(0)).unwrap();
     let values = [0, 1].map(|index| {
         world.index.set(index);
         evaluate(&expr, &world).unwrap()

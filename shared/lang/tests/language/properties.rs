@@ -102,7 +102,8 @@ fn any_text_is_parsed_or_refused_at_a_place_within_it() {
         "\\", "é", "1", ".", "*", ",", ":", "?", "for ", " in ", "if ", "/*", "*/", "#", "...", "::", "a = ", "\"a\":",
     ];
     check(prop::collection::vec(select(PIECES), 0..24), |pieces| {
-        let (text, file) = (pieces.concat(), FileId(0));
+        let text = pieces.concat();
+        let file = FileId(0);
         let template = parse_template(&text, file).err().unwrap_or_default();
         for mistake in
             format(&text, file).err().into_iter().flatten().chain(parse_json_file(&text, file).1).chain(template)

@@ -53,8 +53,8 @@ fn observe(source: &str) -> Option<Value> {
     // The engine refuses an undeclared name even where it would not be evaluated.
     let mut all_declared = true;
     expr.traversals(&mut |traversal| all_declared &= planning.resolve(traversal).is_ok());
-    let (planned, applied) =
-        (evaluate(&expr, &planning).ok().filter(|_| all_declared)?, evaluate(&expr, &applying).ok()?);
+    let planned = evaluate(&expr, &planning).ok().filter(|_| all_declared)?;
+    let applied = evaluate(&expr, &applying).ok()?;
     let stored = json::encode(&applied.unmark_deep(), &Type::Dynamic).ok()?;
     let reread = |text: String| json::decode_implied(text.as_bytes()).unwrap();
     Some(Value::object([

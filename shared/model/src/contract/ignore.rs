@@ -51,7 +51,8 @@ fn restore(prior: &Value, value: &Value, steps: &[PathStep]) -> Option<Value> {
         [] | [PathStep::Key(_)] => return Some(prior.clone()),
         [step, rest @ ..] => (step, rest),
     };
-    let ((before, inherited), (bare, marks)) = (prior.unmark(), value.unmark());
+    let (before, inherited) = prior.unmark();
+    let (bare, marks) = value.unmark();
     let (position, old) = (position(bare, step)?, &before.children()[position(before, step)?]);
     let mut children = bare.children().to_vec();
     let restored = restore(&old.with_marks(inherited.without(marks)), &children[position], rest)?;
@@ -70,7 +71,8 @@ fn position(value: &Value, step: &PathStep) -> Option<usize> {
 }
 
 fn restore_key(prior: &Value, map: &Value, key: &Str) -> Option<Value> {
-    let ((before, inherited), (bare, marks)) = (prior.unmark(), map.unmark());
+    let (before, inherited) = prior.unmark();
+    let (bare, marks) = map.unmark();
     let element = bare.type_ref().element()?;
     let old = match before.get(key) {
         Some(old) => Some((key.clone(), convert(old, element).ok()?.with_marks(inherited.without(marks)))),

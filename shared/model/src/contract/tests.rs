@@ -67,7 +67,8 @@ fn a_postponed_read_is_unknown_where_computed_and_keeps_marks() {
 
 #[test]
 fn a_plan_must_follow_the_configuration() {
-    let (prior, config) = (value(r#"{"key":"A"}"#), value(r#"{"key":"a","secret":"s","list":[{"key":"b"}]}"#));
+    let prior = value(r#"{"key":"A"}"#);
+    let config = value(r#"{"key":"a","secret":"s","list":[{"key":"b"}]}"#);
     let check = |planned| places(check_plan(&schema(), &prior, &config, &value(planned)));
     assert_eq!(check(r#"{"key":"a","id":"?","list":[{"key":"b","id":"1"}]}"#), [""; 0]);
     assert_eq!(check(r#"{"key":"A","list":[{"key":"b"}]}"#), [""; 0]);
@@ -85,7 +86,8 @@ fn a_result_may_only_fill_in_unknowns() {
 
 #[test]
 fn only_changing_and_write_only_paths_force_replacement() {
-    let (prior, planned) = (value(r#"{"key":"a","id":"1"}"#), value(r#"{"key":"a","id":"?"}"#));
+    let prior = value(r#"{"key":"a","id":"1"}"#);
+    let planned = value(r#"{"key":"a","id":"?"}"#);
     let filter = |paths| replace_paths(&schema(), &prior, &planned, paths);
     assert_eq!(filter(vec![attr("secret"), attr("key"), attr("id")]), Ok(vec![attr("id"), attr("secret")]));
     assert_eq!(filter(vec![attr("nowhere")]).unwrap_err().path, attr("nowhere"));

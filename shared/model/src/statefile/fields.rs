@@ -136,7 +136,9 @@ pub fn instance_key(raw: &RawValue) -> Option<Key> {
 pub fn compact(raw: &RawValue) -> Cow<'_, str> {
     let text = raw.get();
     let bytes = text.as_bytes();
-    let (mut kept, mut copied, mut at) = (String::new(), 0, 0);
+    let mut kept = String::new();
+    let mut copied = 0;
+    let mut at = 0;
     while let Some(&byte) = bytes.get(at) {
         if byte == b'"' {
             at += 1;

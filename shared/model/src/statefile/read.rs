@@ -70,7 +70,9 @@ impl<'de> Visitor<'de> for File {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut version, mut state, mut interner) = (None, State::default(), Interner::default());
+        let mut version = None;
+        let mut state = State::default();
+        let mut interner = Interner::default();
         while let Some(Text(name)) = map.next_key()? {
             match &*name {
                 "version" => version = Some(map.next_value()?),
@@ -178,8 +180,13 @@ impl<'de> Absorb<'de> for Resources<'_, 'de> {
 
     fn absorb<A: MapAccess<'de>>(&mut self, mut map: A) -> Result<(), A::Error> {
         let Resources(interner, resources) = self;
-        let (mut module, mut mode, mut type_name, mut name) = (ModuleInstance::default(), None, None, None);
-        let (mut provider, mut instances, mut unknown_fields) = (None, BTreeMap::new(), Vec::new());
+        let mut module = ModuleInstance::default();
+        let mut mode = None;
+        let mut type_name = None;
+        let mut name = None;
+        let mut provider = None;
+        let mut instances = BTreeMap::new();
+        let mut unknown_fields = Vec::new();
         while let Some(Text(field)) = map.next_key()? {
             match &*field {
                 "module" => module = interner.module(map.next_value()?).map_err(A::Error::custom)?,
@@ -236,7 +243,9 @@ impl<'de> Absorb<'de> for Instances<'_, 'de> {
             let raw = map.next_value()?;
             fields.set(&name, raw, self.interner).map_err(|cause| A::Error::custom(format!("{name:?} {cause}")))?;
         }
-        let (key, deposed, provider) = (fields.key.clone(), fields.deposed.take(), fields.provider.take());
+        let key = fields.key.clone();
+        let deposed = fields.deposed.take();
+        let provider = fields.provider.take();
         let object = fields.into_object().ok_or_else(|| A::Error::missing_field("attributes"))?;
         let instance = self.found.entry(key).or_default();
         if instance.object(deposed.as_ref()).is_some() {

@@ -23,7 +23,8 @@ pub fn in_order<T: Hash + Eq>(before: &[T], after: &[T]) -> Vec<Link> {
     let small = before.len().saturating_mul(after.len()) <= LARGEST_TABLE;
     let common = if small { longest_common(before, after) } else { long_common(before, after) };
     let mut links = Vec::with_capacity(before.len().max(after.len()));
-    let (mut old, mut new) = (0, 0);
+    let mut old = 0;
+    let mut new = 0;
     for kept in common.into_iter().map(Some).chain([None]) {
         while old < before.len() && kept != Some(&before[old]) {
             links.push((Some(old), None));
@@ -69,7 +70,9 @@ fn longest_common<'a, T: Eq>(before: &'a [T], after: &[T]) -> Vec<&'a T> {
                 if old == new { lengths[corner] + 1 } else { lengths[corner + 1].max(lengths[corner + width]) };
         }
     }
-    let (mut row, mut column, mut common) = (before.len(), after.len(), Vec::new());
+    let mut row = before.len();
+    let mut column = after.len();
+    let mut common = Vec::new();
     while row > 0 && column > 0 {
         if before[row - 1] == after[column - 1] {
             common.push(&before[row - 1]);
@@ -87,7 +90,8 @@ fn longest_common<'a, T: Eq>(before: &'a [T], after: &[T]) -> Vec<&'a T> {
 /// The longest rising run among the links of equal elements: the best there is, unless elements repeat.
 fn long_common<'a, T: Hash + Eq>(before: &'a [T], after: &[T]) -> Vec<&'a T> {
     let pairs: Vec<_> = in_any_order(before, after).into_iter().filter_map(|(old, new)| old.zip(new)).collect();
-    let (mut run_ends, mut previous) = (Vec::<usize>::new(), Vec::with_capacity(pairs.len()));
+    let mut run_ends = Vec::<usize>::new();
+    let mut previous = Vec::with_capacity(pairs.len());
     for (at, &(_, new)) in pairs.iter().enumerate() {
         let length = run_ends.partition_point(|&end| pairs[end].1 < new);
         previous.push(length.checked_sub(1).map(|shorter| run_ends[shorter]));

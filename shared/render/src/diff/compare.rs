@@ -22,7 +22,8 @@ pub fn of_untyped<'a>(before: Option<&'a Value>, after: Option<&'a Value>) -> Di
 
 /// `before` with only those differences from `after` that lie on one of `paths`.
 pub fn restrict(before: &Value, after: &Value, paths: &[&[PathStep]]) -> Value {
-    let ((old, old_marks), new) = (before.unmark(), after.unmark().0);
+    let (old, old_marks) = before.unmark();
+    let new = after.unmark().0;
     let same_keys = new.is_null() || old.as_entries().map(|old| old.keys()) == new.as_entries().map(|new| new.keys());
     let same_size = new.is_null() || old.children().len() == new.children().len();
     let below = |wanted: &dyn Fn(&PathStep) -> bool| -> Vec<&[PathStep]> {
@@ -296,7 +297,8 @@ impl<'a> Pair<'a> {
     }
 
     fn as_lists(&self) -> Vec<Link> {
-        let (old, new) = (self.before.children(), self.after.children());
+        let old = self.before.children();
+        let new = self.after.children();
         if old.is_empty() || new.is_empty() || old == new {
             return self.by_position();
         }
@@ -309,7 +311,8 @@ impl<'a> Pair<'a> {
         let mut known = HashMap::new();
         [self.before, self.after].map(|side| {
             let number = |element| {
-                let (mut text, next) = (String::new(), known.len());
+                let mut text = String::new();
+                let next = known.len();
                 describe(element, &mut text);
                 *known.entry(text).or_insert(next)
             };
@@ -340,7 +343,8 @@ impl<'a> Pair<'a> {
     }
 
     fn secrecy(&self) -> Option<Secrecy> {
-        let (before, after) = (self.before.sensitive, self.after.sensitive);
+        let before = self.before.sensitive;
+        let after = self.after.sensitive;
         (before || after).then(|| {
             let text = |side: Side| side.value.map(described);
             let same_value =

@@ -57,7 +57,8 @@ impl Printer {
 
     pub fn symbol(&mut self, symbol: Symbol) {
         let colour = self.colour;
-        let (plus, minus) = (colour.paint(GREEN, '+'), colour.paint(RED, '-'));
+        let plus = colour.paint(GREEN, '+');
+        let minus = colour.paint(RED, '-');
         match symbol {
             _ if !self.has_symbols => {}
             Symbol::Edit(Edit::Keep) => self.text.push_str("    "),

@@ -23,7 +23,8 @@ fn value(schema: &Block, x: &str) -> Value {
 }
 
 fn printed(schema: &Block, before: &Value, after: &Value, colour: Colour) -> String {
-    let (mut printer, replace) = (Printer::for_changes(colour), [Path(vec![PathStep::Attr("x".into())])]);
+    let mut printer = Printer::for_changes(colour);
+    let replace = [Path(vec![PathStep::Attr("x".into())])];
     printer.changed_parts(&of_block(schema, before, after, &replace), 0);
     printer.text
 }
@@ -158,7 +159,8 @@ fn lists_too_long_for_a_table_still_show_only_what_changed() {
 #[test]
 fn drift_is_cut_down_to_the_relevant_paths() {
     let document = |text: &str| json::decode_implied(text.as_bytes()).unwrap();
-    let (before, after) = (r#"{"a": 1, "b": {"c": 1, "d": 1}}"#, r#"{"a": 2, "b": {"c": 2, "d": 2}}"#);
+    let before = r#"{"a": 1, "b": {"c": 1, "d": 1}}"#;
+    let after = r#"{"a": 2, "b": {"c": 2, "d": 2}}"#;
     let path = [PathStep::Attr("b".into()), PathStep::Key("c".into())];
     let expected = document(r#"{"a": 1, "b": {"c": 2, "d": 1}}"#);
     assert_eq!(restrict(&document(before), &document(after), &[&path]), expected);

@@ -56,7 +56,8 @@ pub fn summary(tally: &Tally) -> String {
 
 /// What `-refresh=changed` left unread.
 pub fn trust_note(plan: &Plan) -> Option<String> {
-    let (count, objects) = (plan.trusted, if plan.trusted == 1 { "object" } else { "objects" });
+    let count = plan.trusted;
+    let objects = if plan.trusted == 1 { "object" } else { "objects" };
     (plan.inputs.options.refresh == Refresh::Changed)
         .then(|| format!("Took {count} {objects} on trust: -refresh=changed does not look for drift in them."))
 }
@@ -138,7 +139,8 @@ impl Page<'_> {
                 "\nEither no objects were created yet, or they were already deleted outside of Hectare.\n",
             ),
         };
-        let (start, headline) = (self.colour.paint(style.bold(), start), self.colour.paint(BOLD, headline));
+        let start = self.colour.paint(style.bold(), start);
+        let headline = self.colour.paint(BOLD, headline);
         put!(self.printer.text, "\n{start} {headline}\n{detail}");
     }
 
@@ -162,7 +164,8 @@ impl Page<'_> {
                 continue;
             }
             if !std::mem::replace(&mut shown, true) {
-                let (note, text) = (self.colour.paint(CYAN.bold(), "Note:"), "Objects have changed outside of Hectare");
+                let note = self.colour.paint(CYAN.bold(), "Note:");
+                let text = "Objects have changed outside of Hectare";
                 put!(self.printer.text, "\n{note} {}\n\n", self.colour.paint(BOLD, text));
                 self.say("These changes were made since the last apply, and may have affected this plan:\n");
             }
@@ -347,7 +350,8 @@ impl Page<'_> {
         if let Some(schema) = self.plan.schemas.resource(&invocation.provider.provider, &invocation.addr.resource)
             && !invocation.config.is_null()
         {
-            let (mut plain, nothing) = (Printer::for_state(self.colour), Value::null());
+            let mut plain = Printer::for_state(self.colour);
+            let nothing = Value::null();
             plain.all_parts(&diff::of_block(&schema.block, &nothing, &invocation.config, &[]), 2);
             put!(self.printer.text, "        config {}\n", plain.text);
         }
@@ -363,7 +367,8 @@ impl Page<'_> {
         for output in changed {
             let marks = (output.before.marks() | output.after.marks()) & Marks::SENSITIVE;
             let side = |value: &Value| (!value.is_null()).then(|| value.with_marks(marks));
-            let (before, after) = (side(&output.before), side(&output.after));
+            let before = side(&output.before);
+            let after = side(&output.after);
             let diff = diff::of_untyped(before.as_ref(), after.as_ref());
             if diff.edit != Edit::Keep {
                 self.printer.symbol(Symbol::Edit(diff.edit));

@@ -93,7 +93,9 @@ pub fn parts(plan: &Plan) -> Vec<Part> {
 impl Part {
     /// As the terminal has it, so it hides the same values. `plan` is the one that the part came from.
     pub fn text(&self, plan: &Plan) -> String {
-        let (mut text, colour, at) = (Vec::new(), Colour::Off, self.position);
+        let mut text = Vec::new();
+        let colour = Colour::Off;
+        let at = self.position;
         let mut page =
             Page { plan, colour, triggered: HashMap::new(), printer: Printer::for_changes(colour), out: &mut text };
         // A vector takes every write.

@@ -42,12 +42,15 @@ impl Timeline {
             steps.map(|(at, bar)| (self.address(at), bar.action, bar.worker, bar.start, bar.end, !bar.succeeded));
         let more = skip.saturating_add(limit) < self.bars.len();
         let running = self.running.values().filter(|_| !more).filter_map(|step| {
-            let (worker, start) = (*self.worker_positions.get(&step.worker)?, self.place(step.started_at));
+            let worker = *self.worker_positions.get(&step.worker)?;
+            let start = self.place(step.started_at);
             Some((step.addr.to_string(), action(&step.activity), worker, start, now?.max(start), false))
         });
         let mut path = if more { Default::default() } else { self.critical_path() };
         path.legs.truncate(MOST_LEGS);
-        let (stages, steps, running) = (stages.collect(), steps.collect(), running.collect());
+        let stages = stages.collect();
+        let steps = steps.collect();
+        let running = running.collect();
         Chart { stages, workers: &self.workers, steps, more, running, critical: path.bars, legs: path.legs }
     }
 }

@@ -41,7 +41,8 @@ impl Timeline {
         let heading = colour.paint(BOLD, "Where the time went:");
         let planned = if planning.is_zero() { String::new() } else { format!("{} planning, ", Lapse(planning)) };
         let mut text = format!("\n{heading} {planned}{} applying. On the critical path:\n", Lapse(applying));
-        let (whole, lapse) = (micros(planning + applying).max(1), |time| Lapse(Duration::from_micros(time)));
+        let whole = micros(planning + applying).max(1);
+        let lapse = |time| Lapse(Duration::from_micros(time));
         for Leg { block, action, steps, time, waiting } in self.critical_path().legs.iter().take(LEGS_IN_A_TERMINAL) {
             let mut remark = String::from(*action);
             if *steps > 1 {
@@ -50,14 +51,16 @@ impl Timeline {
             if *waiting > time / 10 {
                 put!(remark, ", {} of it waiting for a turn", lapse(*waiting));
             }
-            let (share, remark) = (time * 100 / whole, colour.paint(GREY, remark));
+            let share = time * 100 / whole;
+            let remark = colour.paint(GREY, remark);
             put!(text, "  {:>7} {share:>3}%  {block}  {remark}\n", lapse(*time));
         }
         text
     }
 
     pub(super) fn critical_path(&self) -> CriticalPath {
-        let (mut bars, mut sums) = (Vec::new(), BTreeMap::<_, [u64; 3]>::new());
+        let mut bars = Vec::new();
+        let mut sums = BTreeMap::<_, [u64; 3]>::new();
         let ends = self.stages.iter().skip(1).map(|stage| stage.first_bar).chain([self.bars.len()]);
         for (stage, end) in self.stages.iter().zip(ends) {
             let mut reached = stage.start;
@@ -104,7 +107,8 @@ mod tests {
 
     /// Steps are an address, a start, an end, and the position of the step that it came after.
     fn applied(steps: &[(&str, u64, u64, Option<u64>)]) -> Timeline {
-        let (mut timeline, seconds) = (Timeline::default(), Duration::from_secs);
+        let mut timeline = Timeline::default();
+        let seconds = Duration::from_secs;
         let elapsed = seconds(steps.last().unwrap().2);
         let headway =
             Headway { stage: Stage::Apply, started_at: seconds(0), elapsed, done: 0, total: None, is_over: true };

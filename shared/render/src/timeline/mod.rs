@@ -61,9 +61,11 @@ impl Timeline {
     fn finish(&mut self, step: &Step, elapsed: Duration, succeeded: bool) {
         self.running.remove(&step.task);
         crate::put!(self.addresses, "{}", step.addr);
-        let (start, worker) = (self.place(step.started_at), self.worker(&step.worker));
+        let start = self.place(step.started_at);
+        let worker = self.worker(&step.worker);
         let after = step.after.and_then(|task| self.bar_positions.get(&task).copied());
-        let (end, address_end) = (start.saturating_add(micros(elapsed)), self.addresses.len());
+        let end = start.saturating_add(micros(elapsed));
+        let address_end = self.addresses.len();
         self.bar_positions.insert(step.task, self.bars.len() as u32);
         self.bars.push(Bar { start, end, address_end, action: action(&step.activity), worker, after, succeeded });
     }

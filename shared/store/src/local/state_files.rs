@@ -62,7 +62,8 @@ impl StateFiles {
         let unusable =
             |problem| StoreError::Unreadable(format!("Cannot use {}: {problem}.", self.journal_path().display()));
         let journal = journal.map(|bytes| Journal::parse(&bytes)).transpose().map_err(unusable)?.unwrap_or_default();
-        let (snapshot, journal_length) = (SnapshotId::of(state.as_ref()), journal.length);
+        let snapshot = SnapshotId::of(state.as_ref());
+        let journal_length = journal.length;
         journal.replay(&snapshot, &mut state).map_err(unusable)?;
         self.position = Some(Position { snapshot, journal_length });
         if let Some(state) = &mut state {

@@ -80,7 +80,8 @@ fn created(name: &str) -> Record {
 async fn a_finished_run_leaves_a_plain_state_in_the_same_file_and_a_backup() {
     let folder = Folder::new();
     commit(&folder.store(), State::default()).await.unwrap();
-    let (before, inode) = (fs::read(folder.file("")).unwrap(), fs::metadata(folder.file("")).unwrap().ino());
+    let before = fs::read(folder.file("")).unwrap();
+    let inode = fs::metadata(folder.file("")).unwrap().ino();
 
     let store = folder.store();
     store.lock(&request(Duration::ZERO)).await.unwrap();
@@ -100,7 +101,8 @@ async fn a_finished_run_leaves_a_plain_state_in_the_same_file_and_a_backup() {
 #[tokio::test]
 async fn a_lock_names_its_holder_can_be_waited_for_and_leaves_nothing_behind() {
     let folder = Folder::new();
-    let (first, second) = (folder.store(), folder.store());
+    let first = folder.store();
+    let second = folder.store();
     first.lock(&request(Duration::ZERO)).await.unwrap();
     assert_eq!(first.read().await.unwrap(), None);
     assert!(second.lock(&request(Duration::ZERO)).await.unwrap_err().to_string().contains("tester@here"));
@@ -181,7 +183,8 @@ async fn doubts_outlive_a_snapshot_and_a_crash_while_it_is_written() {
 
 #[tokio::test]
 async fn a_state_that_is_a_link_stays_one() {
-    let (folder, elsewhere) = (Folder::new(), Folder::new());
+    let folder = Folder::new();
+    let elsewhere = Folder::new();
     let first = commit(&elsewhere.store(), State::default()).await.unwrap();
     std::os::unix::fs::symlink(elsewhere.file(""), folder.file("")).unwrap();
     commit(&folder.store(), State::clone(&first)).await.unwrap();

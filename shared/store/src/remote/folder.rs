@@ -27,7 +27,8 @@ impl Objects for Folder {
     }
 
     async fn put(&self, name: &str, content: Bytes) -> Result<()> {
-        let (folder, path) = (self.0.clone(), self.0.join(name));
+        let folder = self.0.clone();
+        let path = self.0.join(name);
         let write = move || {
             let is_new = !folder.exists();
             fs::create_dir_all(&folder)?;

@@ -101,7 +101,8 @@ impl Service for Http {
     }
 
     async fn read(&self, workspace: &str) -> Result<Option<Bytes>> {
-        let (purpose, url) = (self.purpose("read", workspace)?, self.update.url.clone());
+        let purpose = self.purpose("read", workspace)?;
+        let url = self.update.url.clone();
         let answer = self.send(purpose.clone(), &self.update, &Method::GET, url, Bytes::new()).await?;
         if answer.status == StatusCode::NOT_FOUND {
             return Ok(None);

@@ -71,7 +71,8 @@ impl Store for RemoteStore {
         let started = Instant::now();
         loop {
             // A task of its own ends the attempt even if the caller stops waiting, so that `unlock` can undo it.
-            let (mut open, attempt) = (self.open.clone().lock_owned().await, request.clone());
+            let mut open = self.open.clone().lock_owned().await;
+            let attempt = request.clone();
             let outcome = tokio::spawn(async move { open.lock(&attempt).await }).await;
             match outcome.map_err(|error| StoreError::Unavailable(format!("Locking stopped: {error}")))? {
                 Err(StoreError::Locked(_)) if started.elapsed() < request.timeout => {
@@ -104,7 +105,8 @@ impl Store for RemoteStore {
     async fn force_unlock(&self, id: &str) -> Result<()> {
         let open = self.open.lock().await;
         let request = LockRequest { operation: "force-unlock".into(), who: String::new(), timeout: Duration::ZERO };
-        let (mut note, address) = (LockInfo::new(&request, open.address()), open.address());
+        let mut note = LockInfo::new(&request, open.address());
+        let address = open.address();
         note.id = id.into();
         match open.service.unlock(&open.workspace, &note).await? {
             Unlocking::Released => Ok(()),

@@ -34,7 +34,8 @@ impl Transport {
     /// An error holds no part of the request.
     pub async fn send(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, String> {
         let patience = SILENCE + Duration::from_secs(request.body().len() as u64 / SLOWEST_UPLOAD);
-        let (client, request) = (self.0.clone(), reqwest::Request::try_from(request).map_err(describe)?);
+        let client = self.0.clone();
+        let request = reqwest::Request::try_from(request).map_err(describe)?;
         let silent = |_| "the server did not answer in time".to_owned();
         let exchange = async move {
             let mut answer = timeout(patience, client.execute(request)).await.map_err(silent)?.map_err(describe)?;

@@ -68,7 +68,8 @@ impl Settings {
         let (name, object, remark) = match self.kind {
             BackendKind::Local => return None,
             BackendKind::S3 => {
-                let (bucket, key) = (given("bucket")?, given("key")?);
+                let bucket = given("bucket")?;
+                let key = given("key")?;
                 let prefix = self.given("workspace_key_prefix").and_then(|it| it.as_str()).unwrap_or("env:");
                 let folder = match prefix {
                     _ if is_default => String::new(),
@@ -85,7 +86,8 @@ impl Settings {
                 (folder.trim_end_matches('/').into(), format!("{folder}{workspace}.tfstate{service}"), service)
             }
             BackendKind::Azurerm => {
-                let (account, container) = (given("storage_account_name")?, given("container_name")?);
+                let account = given("storage_account_name")?;
+                let container = given("container_name")?;
                 let name = format!("azurerm/{account}/{container}/{}", given("key")?);
                 let cloud = given("environment").filter(|it| *it != "public");
                 let cloud = cloud.map(|it| format!(" in {it}")).unwrap_or_default();

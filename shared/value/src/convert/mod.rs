@@ -50,7 +50,8 @@ pub fn can_convert(from: &Type, to: &Type) -> bool {
 
 /// The type that the members of a tuple or object take in the collection `to`, which may leave it open.
 fn element_type_for(from: &Type, to: &Type) -> Option<Type> {
-    let (wanted, members) = (to.element()?, from.children());
+    let wanted = to.element()?;
+    let members = from.children();
     if !wanted.is_dynamic() || members.is_empty() {
         return Some(wanted.clone());
     }
@@ -154,7 +155,8 @@ pub(crate) fn is_uniform(elements: &[Value]) -> bool {
 }
 
 fn retype_unknown(unknown: &Unknown, want: &Type) -> Value {
-    let (from, promised) = (unknown.ty(), unknown.refinements());
+    let from = unknown.ty();
+    let promised = unknown.refinements();
     let (min_length, max_length) = match from {
         Type::Tuple(_) | Type::Object(_) => (from.children().len(), Some(from.children().len())),
         _ => (promised.min_length, promised.max_length),

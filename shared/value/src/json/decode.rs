@@ -71,7 +71,8 @@ fn read_typed(reader: &mut Reader<'_>, ty: &Type) -> Decoded {
 }
 
 fn read_wrapped(reader: &mut Reader<'_>) -> Decoded {
-    let (mut value, mut ty) = (None, None);
+    let mut value = None;
+    let mut ty = None;
     reader.properties(|reader, name| match &*name {
         "type" => read_type(reader).map(|read| ty = Some(read)),
         "value" => {

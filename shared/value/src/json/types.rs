@@ -65,7 +65,8 @@ pub(super) fn read_type(reader: &mut Reader<'_>) -> Result<Type, ValueError> {
 }
 
 fn read_compound(reader: &mut Reader<'_>) -> Result<Type, ValueError> {
-    let (mut kind, mut ty) = (None, None);
+    let mut kind = None;
+    let mut ty = None;
     reader.elements(|reader| {
         match (kind.as_deref(), &ty) {
             (None, _) => kind = Some(read_name(reader)?),

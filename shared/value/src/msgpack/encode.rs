@@ -52,7 +52,8 @@ fn push_value(out: &mut ByteBuf, value: &Value, ty: &Type) -> Result<(), ValueEr
 }
 
 fn push_collection(out: &mut ByteBuf, value: &Value, ty: &Type) -> Result<(), ValueError> {
-    let (children, entries) = (value.children(), value.as_entries());
+    let children = value.children();
+    let entries = value.as_entries();
     match entries {
         Some(_) => _ = write::write_map_len(out, children.len() as u32),
         None => _ = write::write_array_len(out, children.len() as u32),

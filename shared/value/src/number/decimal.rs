@@ -61,7 +61,8 @@ pub(super) fn print(float: &Float, notation: Notation, precision: Option<usize>)
             Notation::General => precision.max(1),
         });
     }
-    let (length, exponent) = (decimal.digits.len() as i64, decimal.exponent());
+    let length = decimal.digits.len() as i64;
+    let exponent = decimal.exponent();
     let body = match notation {
         Notation::Fixed => decimal.fixed(precision.unwrap_or(length - decimal.point)),
         Notation::Exponent => decimal.scientific(precision.unwrap_or(length - 1)),
@@ -80,13 +81,16 @@ fn shortest(float: &Float) -> Decimal {
         return decimal;
     }
     let shift = usize::from(float.bits + 1 - float.significant_bits());
-    let (halves, exponent) = (&float.mantissa << shift, float.exponent - shift as i64);
-    let (low, high) = (Decimal::exact(&(&halves - 1u8), exponent), Decimal::exact(&(halves + 1u8), exponent));
+    let halves = &float.mantissa << shift;
+    let exponent = float.exponent - shift as i64;
+    let low = Decimal::exact(&(&halves - 1u8), exponent);
+    let high = Decimal::exact(&(halves + 1u8), exponent);
     // A bound itself reads back as this number only if the tie goes its way, which is to an even mantissa.
     let bounds_count = shift > 1;
     let shared = low.digits.iter().zip(&high.digits).take_while(|(low, high)| low == high).count();
     for length in shared.max(1)..decimal.digits.len() {
-        let (down, up) = (decimal.cut(length), decimal.cut(length).incremented(length));
+        let down = decimal.cut(length);
+        let up = decimal.cut(length).incremented(length);
         match (down > low || bounds_count && down == low, up < high || bounds_count && up == high) {
             (true, true) => decimal.round(length as i64),
             (true, false) => decimal = down,

@@ -47,7 +47,8 @@ impl Float {
     }
 
     pub fn from_f64(value: f64) -> Float {
-        let (biased, fraction) = ((value.to_bits() >> 52) as i64 & 0x7ff, value.to_bits() & ((1 << 52) - 1));
+        let biased = (value.to_bits() >> 52) as i64 & 0x7ff;
+        let fraction = value.to_bits() & ((1 << 52) - 1);
         let mantissa = if biased == 0 { fraction } else { fraction | 1 << 52 };
         Float::rounded(mantissa.into(), biased.max(1) - 1075, DOUBLE_BITS).with_minus_sign(value.is_sign_negative())
     }

@@ -31,14 +31,16 @@ fn no_object_is_lost_or_made_twice() {
         let mut is_calm = true;
         for (number, fault) in series(&mut chance).take(faults).collect::<Vec<_>>().into_iter().enumerate() {
             std::thread::sleep(Duration::from_millis(chance.gen_range(0..1500)));
-            let (since, failures) = (Instant::now(), operator.failed_applies);
+            let since = Instant::now();
+            let failures = operator.failed_applies;
             machines.suffer(fault, &mut chance);
             // Some faults come while the cluster is still recovering from the last.
             let was_calm = std::mem::replace(&mut is_calm, chance.gen_bool(0.8));
             if is_calm {
                 operator.await_progress();
             }
-            let (seconds, failed) = (since.elapsed().as_secs_f32(), operator.failed_applies - failures);
+            let seconds = since.elapsed().as_secs_f32();
+            let failed = operator.failed_applies - failures;
             let after = if was_calm && is_calm { format!("moving after {seconds:.1} s") } else { "overlaps".into() };
             eprintln!("fault {number}: {fault:?}, {after}, {failed} failed applies");
         }

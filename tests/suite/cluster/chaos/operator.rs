@@ -30,16 +30,25 @@ pub struct Operator {
 
 impl Operator {
     pub fn new(machines: &Machines, objects: usize) -> Operator {
-        let (mut folder, logs) = (Folder::with_main(""), machines.folder.path().to_owned());
+        let mut folder = Folder::with_main("");
+        let logs = machines.folder.path().to_owned();
         folder.environment = vec![
             ("HECTARE_COORDINATOR", machines.coordinators()),
             ("HECTARE_TOKEN", ADMIN_TOKEN.into()),
             ("HECTARE_STATE", "chaos".into()),
         ];
-        let (cloud, (generation, submitter, applies, failed_applies, doubts)) =
-            (Cloud(logs.join("cloud")), Default::default());
-        let operator =
-            Operator { folder, cloud, logs, objects, generation, submitter, applies, failed_applies, doubts };
+        let cloud = Cloud(logs.join("cloud"));
+        let operator = Operator {
+            folder,
+            cloud,
+            logs,
+            objects,
+            generation: Default::default(),
+            submitter: Default::default(),
+            applies: Default::default(),
+            failed_applies: Default::default(),
+            doubts: Default::default(),
+        };
         operator.configure(700);
         operator
     }
@@ -82,8 +91,11 @@ impl Operator {
     fn configure(&self, write_ms: u32) {
         let mut text = String::new();
         for block in 0..2 * ACCOUNTS {
-            let (account, cloud, generation) = (block % ACCOUNTS, &self.cloud.0, self.generation);
-            let (count, needs) = (self.count(block), block.checked_sub(ACCOUNTS).map(|it| format!("fake_thing.b{it}")));
+            let account = block % ACCOUNTS;
+            let cloud = &self.cloud.0;
+            let generation = self.generation;
+            let count = self.count(block);
+            let needs = block.checked_sub(ACCOUNTS).map(|it| format!("fake_thing.b{it}"));
             if needs.is_none() {
                 text += &format!(
                     "provider \"fake\" {{\nalias = \"a{account}\"\ncloud = {cloud:?}\nwrite_ms = {write_ms}\n}}\n"

@@ -59,15 +59,18 @@ impl SessionHandle {
         messages: UnboundedSender<Message>,
         grace: Duration,
     ) -> std::io::Result<SessionHandle> {
-        let ((inbox, bodies), (alive, ended)) = (unbounded_channel(), oneshot::channel());
+        let (inbox, bodies) = unbounded_channel();
+        let (alive, ended) = oneshot::channel();
         let thread = std::thread::Builder::new().name(chunk_client.scope.clone()).stack_size(STACK_BYTES);
         let header = Bundle { run: chunk_client.scope.clone(), state: opening.state.clone(), ..Bundle::default() };
-        let (receipts, stop) = (Arc::new(Receipts::new(&resources.receipts, header)), CancellationToken::new());
+        let receipts = Arc::new(Receipts::new(&resources.receipts, header));
+        let stop = CancellationToken::new();
         let channels = Channels { bodies, messages, receipts: receipts.clone(), stop: stop.clone(), grace };
         thread.spawn(move || {
             let describe = || ("work".into(), vec![KeyValue::new("hectare.run", chunk_client.scope.clone())]);
             let span = Span::continuing(&opening.trace_context, describe);
-            let (_inside, system) = (span.enter(), actix::System::new());
+            let _inside = span.enter();
+            let system = actix::System::new();
             let files = system.block_on(serve(opening, chunk_client, resources, channels));
             drop(span);
             // Dropping the system kills what is left. It may then wait long for a download, which nobody needs.

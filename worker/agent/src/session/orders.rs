@@ -69,7 +69,8 @@ pub(super) async fn serve(
     channels: Channels,
 ) -> Option<Arc<FileCopy>> {
     let Channels { bodies, messages, receipts, stop, grace } = channels;
-    let ((reports, reported), (queue, queued)) = (unbounded_channel(), unbounded_channel());
+    let (reports, reported) = unbounded_channel();
+    let (queue, queued) = unbounded_channel();
     let run = chunk_client.scope.clone();
     let environment =
         RunEnvironment::new(opening, chunk_client, &resources, reports.clone()).map_err(|error| format!("{error:#}"));
@@ -189,7 +190,9 @@ impl SessionLoop {
 
     fn read_remote_state(&self, id: TaskId, question: remote_state::Question) {
         let Ok(environment) = &self.environment else { return };
-        let (command, stopped, reports) = (environment.own_command(), self.stopped.clone(), self.reports.clone());
+        let command = environment.own_command();
+        let stopped = self.stopped.clone();
+        let reports = self.reports.clone();
         actix::spawn(async move {
             let (reply, findings) =
                 match stopped.run_until_cancelled(async { remote_state::ask(command?, question).await }).await {

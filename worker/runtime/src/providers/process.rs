@@ -102,7 +102,8 @@ impl RunningProvider {
     pub async fn configure(&self, configured: &Configured) -> &[Finding] {
         let attempt = || async {
             let mut exchange = Exchange { allow_deferral: configured.allow_deferral, ..Exchange::default() };
-            let (config, ty) = (configured.config.unmark_deep(), self.catalog.config.implied_type());
+            let config = configured.config.unmark_deep();
+            let ty = self.catalog.config.implied_type();
             if self.provider.validate_provider((&config, &ty), &mut exchange).await.is_ok() {
                 let _ = self.provider.configure((&config, &ty), &mut exchange).await;
             }
@@ -249,7 +250,9 @@ impl ProcessActor {
 
     fn renew(&mut self, index: usize, context: &mut Context<Self>) {
         let Some(ephemeral) = self.open.get(index) else { return };
-        let (plugin, kind, handle) = (self.plugin.clone(), ephemeral.kind.clone(), ephemeral.handle.clone());
+        let plugin = self.plugin.clone();
+        let kind = ephemeral.kind.clone();
+        let handle = ephemeral.handle.clone();
         let call = async move {
             let mut exchange = Exchange::default();
             (plugin.renew(&kind, &handle, &mut exchange).await, exchange.findings)
@@ -279,8 +282,9 @@ impl Handler<CloseNewest> for ProcessActor {
     type Result = ResponseFuture<Vec<Finding>>;
 
     fn handle(&mut self, _: CloseNewest, _: &mut Context<Self>) -> Self::Result {
-        let (plugin, ephemeral, mut findings) =
-            (self.plugin.clone(), self.open.pop(), std::mem::take(&mut self.findings));
+        let plugin = self.plugin.clone();
+        let ephemeral = self.open.pop();
+        let mut findings = std::mem::take(&mut self.findings);
         let usage = self.usage.clone();
         usage.enter();
         Box::pin(async move {

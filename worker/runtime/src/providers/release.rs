@@ -34,7 +34,8 @@ struct Installed {
 
 impl Release {
     pub fn new(release: ProviderRelease, settings: Rc<ProcessSettings>) -> Release {
-        let (footprint, unmeasured_starts) = (Cell::new(0), Semaphore::new(MOST_UNMEASURED_STARTS));
+        let footprint = Cell::new(0);
+        let unmeasured_starts = Semaphore::new(MOST_UNMEASURED_STARTS);
         Release {
             release,
             settings,
@@ -105,8 +106,9 @@ impl Release {
     }
 
     async fn install(&self) -> Result<Installed, Finding> {
-        let (release, binaries, folder) =
-            (self.release.clone(), self.settings.binaries.clone(), self.settings.schema_cache.clone());
+        let release = self.release.clone();
+        let binaries = self.settings.binaries.clone();
+        let folder = self.settings.schema_cache.clone();
         let find = move || -> Result<_, String> {
             let given = binaries(&release)?;
             // Absolute, since the process starts in another directory.

@@ -95,7 +95,9 @@ fn suppression(marks: Marks) -> Option<String> {
 
 /// Says each line, and gives the last few.
 async fn relay(output: impl AsyncRead + Unpin, stage: &Stage<'_>) -> io::Result<String> {
-    let (mut output, mut line, mut tail) = (BufReader::new(output), Vec::new(), VecDeque::<u8>::new());
+    let mut output = BufReader::new(output);
+    let mut line = Vec::new();
+    let mut tail = VecDeque::<u8>::new();
     while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
         (stage.say)(String::from_utf8_lossy(&line).trim_end());
         tail.extend(line.drain(..));

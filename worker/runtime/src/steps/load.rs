@@ -47,7 +47,9 @@ impl TaskContext<'_> {
 
     /// A provider may drop an attribute without a new schema version, and some then refuse states that still have it.
     async fn upgrade_attributes(&mut self, data: &ObjectData) -> CallResult<Value> {
-        let (provider, version, known) = (&self.guard.provider, data.schema_version, self.exchange.findings.len());
+        let provider = &self.guard.provider;
+        let version = data.schema_version;
+        let known = self.exchange.findings.len();
         let upgraded = provider.upgrade(&self.kind, version, &data.attributes, self.exchange).await;
         if matches!(upgraded, Err(Failure::Refused))
             && version == self.kind.schema.version

@@ -120,7 +120,8 @@ impl<'a> TaskContext<'a> {
 
     /// Fails if there is a breach.
     fn blame(&mut self, summary: &str, breaches: Vec<Breach>) -> CallResult<()> {
-        let (task, kind) = (self.task, &self.kind);
+        let task = self.task;
+        let kind = &self.kind;
         self.exchange.absorb(breaches.into_iter().map(|Breach { path, problem }| {
             let subject = task.instance().map_or_else(|| kind.name.to_string(), |call| call.addr.to_string());
             let provider = &task.setup.release.provider;

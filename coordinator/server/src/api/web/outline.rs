@@ -47,7 +47,9 @@ impl Outline {
     pub fn search(&self, Search { search, action, module, skip }: &Search) -> Value {
         let search = search.to_lowercase();
         let words: Vec<_> = search.split_whitespace().take(MOST_WORDS).collect();
-        let (mut actions, mut modules, mut found) = (BTreeMap::<_, u64>::new(), HashMap::<_, u64>::new(), Vec::new());
+        let mut actions = BTreeMap::<_, u64>::new();
+        let mut modules = HashMap::<_, u64>::new();
+        let mut found = Vec::new();
         for (at, (part, folded)) in self.parts.iter().enumerate() {
             if !words.iter().all(|word| folded.contains(word)) {
                 continue;

@@ -18,7 +18,8 @@ impl Execution<'_> {
     }
 
     async fn try_restore_files(&self, plan: &Plan) -> anyhow::Result<()> {
-        let (archive, state) = (&self.runs.archive, &self.live.state);
+        let archive = &self.runs.archive;
+        let state = &self.live.state;
         let mut files = PlanFiles::decode(plan.files.clone())?;
         if plan.files.is_empty() {
             files.written = archive.written_for_version_1(state, plan).await?;

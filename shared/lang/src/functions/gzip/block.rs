@@ -35,9 +35,11 @@ impl BitWriter {
 
     pub fn smallest_block(&mut self, tokens: &[Token], original: Option<&[u8]>) {
         let pairs: Vec<_> = tokens.iter().map(symbols_of).chain([(Symbol::plain(END_OF_BLOCK), None)]).collect();
-        let (literals, distances) = (pairs.iter().map(|pair| &pair.0), pairs.iter().flat_map(|pair| &pair.1));
+        let literals = pairs.iter().map(|pair| &pair.0);
+        let distances = pairs.iter().flat_map(|pair| &pair.1);
         let extra_bits: usize = literals.clone().chain(distances.clone()).map(|symbol| symbol.extra_bits).sum();
-        let (literal_counts, mut distance_counts) = (count(literals, 286), count(distances, 30));
+        let literal_counts = count(literals, 286);
+        let mut distance_counts = count(distances, 30);
         if distance_counts.iter().all(|count| *count == 0) {
             distance_counts[0] = 1;
         }
@@ -106,7 +108,8 @@ impl BitWriter {
 
 impl DynamicCodes {
     fn new(literal_counts: &[usize], distance_counts: &[usize]) -> DynamicCodes {
-        let (literals, distances) = (Code::optimal(literal_counts, 15), Code::optimal(distance_counts, 15));
+        let literals = Code::optimal(literal_counts, 15);
+        let distances = Code::optimal(distance_counts, 15);
         let lengths = [literals.used_lengths(), distances.used_lengths()].concat();
         let spelling: Vec<_> =
             lengths.chunk_by(|a, b| a == b).flat_map(|run| spell_run(run[0].into(), run.len())).collect();

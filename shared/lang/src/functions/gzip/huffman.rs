@@ -21,7 +21,8 @@ impl Code {
             level.sort_unstable();
             levels.push(level);
         }
-        let (mut lengths, mut wanted) = (vec![0; counts.len()], 2 * symbols.len().max(2) - 2);
+        let mut lengths = vec![0; counts.len()];
+        let mut wanted = 2 * symbols.len().max(2) - 2;
         for level in levels.iter().rev() {
             let leaves_taken = level.iter().take(wanted).filter(|(_, is_leaf)| *is_leaf).count();
             symbols[..leaves_taken].iter().for_each(|symbol| lengths[*symbol] += 1);
@@ -31,7 +32,8 @@ impl Code {
     }
 
     pub fn canonical(lengths: Vec<u8>) -> Code {
-        let (mut bits, mut next) = (vec![0; lengths.len()], 0u32);
+        let mut bits = vec![0; lengths.len()];
+        let mut next = 0u32;
         for length in 1..=15 {
             for symbol in (0..lengths.len()).filter(|symbol| lengths[*symbol] == length) {
                 bits[symbol] = (next as u16).reverse_bits() >> (16 - length);

@@ -28,8 +28,10 @@ pub(super) struct Match {
 /// Calls `write` with each block's tokens and, if it is still in the buffer, the text that they stand for.
 pub(super) fn for_each_block(data: &[u8], mut write: impl FnMut(&[Token], Option<&[u8]>)) {
     let mut chains = Chains { data, newest: vec![None; 1 << HASH_BITS], older: vec![None; WINDOW], buffer_start: 0 };
-    let (mut tokens, mut block_start) = (Vec::new(), 0);
-    let (mut at, mut found) = (0, chains.search(0));
+    let mut tokens = Vec::new();
+    let mut block_start = 0;
+    let mut at = 0;
+    let mut found = chains.search(0);
     while at < data.len() {
         let next = match found {
             Some(long) if long.length >= NO_LAZY_MATCH => chains.skip(at + 1),

@@ -208,7 +208,8 @@ impl Credentials {
 /// The string at `place` in the answer's JSON.
 async fn ask(context: &Context, wanted: &str, request: Request, place: &str) -> Result<String> {
     let answer = context.http_send(request.to_http()?).await?;
-    let (status, body) = (answer.status(), answer.body());
+    let status = answer.status();
+    let body = answer.body();
     text_at(body, place).filter(|_| status.is_success()).ok_or_else(|| {
         let complaint = json_error(body).unwrap_or_default();
         let is_passing = status.is_server_error() || status == http::StatusCode::TOO_MANY_REQUESTS;

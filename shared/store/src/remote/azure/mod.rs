@@ -66,7 +66,8 @@ struct Blob {
 
 impl Azure {
     pub fn new(settings: &Settings) -> Result<Azure, String> {
-        let (account, key) = (settings.required("storage_account_name")?, settings.required("key")?);
+        let account = settings.required("storage_account_name")?;
+        let key = settings.required("key")?;
         if !account.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit()) {
             return Err("The storage_account_name must hold only small letters and digits.".into());
         }
@@ -235,7 +236,8 @@ impl Objects for Azure {
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {
         let listing =
             || Request::new(Method::GET, &self.container_url).query("restype", "container").query("comp", "list");
-        let (mut names, mut request) = (Vec::new(), listing());
+        let mut names = Vec::new();
+        let mut request = listing();
         loop {
             let page: Page = self.send("list", prefix, request.query("prefix", prefix)).await?.success()?.xml()?;
             names.extend(page.blobs.all.into_iter().map(|blob| blob.name));

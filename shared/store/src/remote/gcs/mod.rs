@@ -200,7 +200,8 @@ impl Objects for Gcs {
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {
         let url = format!("{}/storage/v1/b/{}/o", self.endpoint, escape(&self.bucket));
         let first = || Request::new(Method::GET, &url).query("prefix", prefix).query("delimiter", "/");
-        let (mut names, mut request) = (Vec::new(), first());
+        let mut names = Vec::new();
+        let mut request = first();
         loop {
             let page: Page = self.send("list", prefix, request).await?.success()?.json()?;
             names.extend(page.items.into_iter().map(|object| object.name));

@@ -125,7 +125,8 @@ impl Objects for Bucket {
 
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {
         let first = || self.request(Method::GET, "").query("list-type", "2").query("prefix", prefix);
-        let (mut keys, mut request) = (Vec::new(), first());
+        let mut keys = Vec::new();
+        let mut request = first();
         loop {
             let answer = self.send("list", prefix, request).await?.success()?;
             let page: Page = answer.xml()?;

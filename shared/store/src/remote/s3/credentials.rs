@@ -90,7 +90,8 @@ impl Chain {
             (None, None) => None,
             _ => return Err("Give both an access_key and a secret_key, or neither.".into()),
         };
-        let (web_identity, role) = (web_identity(settings, &sts)?, role(settings)?);
+        let web_identity = web_identity(settings, &sts)?;
+        let role = role(settings)?;
         Ok(Chain { sts, given, names_profile: settings.text("profile").is_some(), web_identity, role })
     }
 

@@ -155,7 +155,8 @@ impl Service for S3 {
 
     /// Everyone takes a state with no digest, and nobody one with a wrong digest: so the old one goes first.
     async fn replace(&self, workspace: &str, state: Bytes, _: Option<&LockInfo>, old: &Version) -> Result<bool> {
-        let (key, path) = (self.key(workspace), self.path(workspace));
+        let key = self.key(workspace);
+        let path = self.path(workspace);
         let Some(table) = &self.table else { return self.bucket.put_json(&key, state, &self.state_tags, old).await };
         let digest = hex::encode(md5(&state));
         table.delete_digest(&path).await?;

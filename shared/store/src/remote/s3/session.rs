@@ -64,7 +64,8 @@ impl AwsConfig {
         let usual = Retries::default();
         let retries = Retries { count: settings.number("max_retries")?.unwrap_or(usual.count), ..usual };
         let connection = Connection { transport, context, credentials, retries };
-        let (allowed, forbidden) = (settings.list("allowed_account_ids"), settings.list("forbidden_account_ids"));
+        let allowed = settings.list("allowed_account_ids");
+        let forbidden = settings.list("forbidden_account_ids");
         let account = (!allowed.is_empty() || !forbidden.is_empty()).then(|| {
             let client = connection.client("sts", &sts.region, xml_error);
             Arc::new(AccountCheck { sts: client, url: sts.url + "/", allowed, forbidden, passed: OnceCell::new() })

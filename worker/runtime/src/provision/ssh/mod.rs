@@ -68,7 +68,8 @@ impl<'a> Client<'a> {
     }
 
     async fn attempt(settings: &'a Settings) -> Result<Client<'a>> {
-        let (target, agent) = (&settings.target, settings.agent.as_ref());
+        let target = &settings.target;
+        let agent = settings.agent.as_ref();
         let Some(bastion) = &settings.bastion else {
             let stream = dial(target, settings.proxy.as_ref()).await?;
             let target = sign_in(stream, target, Guard::of(target).forwarding(agent), agent).await?;

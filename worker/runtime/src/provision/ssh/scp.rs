@@ -112,7 +112,8 @@ impl Sink {
 
     /// The answer to each message is a zero byte, or another and a line that says what is wrong.
     async fn acknowledged(&mut self) -> Result<()> {
-        let (mut answer, mut noise) = (Vec::new(), Vec::new());
+        let mut answer = Vec::new();
+        let mut noise = Vec::new();
         while !answer.contains(&b'\n') && answer.len() + noise.len() < LONGEST_COMPLAINT {
             match self.0.wait().await {
                 Some(ChannelMsg::Data { data }) if answer.is_empty() && *data == [0] => return Ok(()),

@@ -125,7 +125,8 @@ async fn with_agent(session: &mut Handle<Guard>, machine: &Machine, agent: Optio
         keys.sort_by_key(|key| !(key.comment().ends_with(name.as_str()) || is_in_file(key)));
     }
     for key in keys {
-        let (user, hash) = (&machine.user, hash_for(session, &key.public_key().algorithm()).await?);
+        let user = &machine.user;
+        let hash = hash_for(session, &key.public_key().algorithm()).await?;
         let result = match key {
             AgentIdentity::PublicKey { key, .. } => {
                 session.authenticate_publickey_with(user, key, hash, &mut signer).await
