@@ -1,4 +1,4 @@
-//! Cost grows linearly with the estate. Work is counted in instructions, which no other load on the machine changes.
+//! Cost grows linearly with the estate. Work is counted in executed blocks of code, which no other load on the machine changes.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -106,15 +106,18 @@ fn growth(estate: impl Fn(usize) -> Folder) -> Counts {
 }
 
 fn life(folder: &Folder) -> Counts {
-    COMMANDS.map(|command| instructions(folder, &[command, "-auto-approve"]))
+    COMMANDS.map(|command| blocks(folder, &[command, "-auto-approve"]))
 }
 
-fn instructions(folder: &Folder, arguments: &[&str]) -> f64 {
+/// valgrind makes one "event check" for each block that it runs. Counting instructions instead takes twice as long.
+fn blocks(folder: &Folder, arguments: &[&str]) -> f64 {
     let mut valgrind = Command::new("valgrind");
-    valgrind.args(["--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=counts"]);
+    valgrind.args(["--tool=none", "--stats=yes", "--log-file=counts"]);
     // Most code runs only a few times, so valgrind would lose more by optimising it than it gains.
     valgrind.args(["--vex-iropt-level=0", "--vex-guest-chase=no"]);
     valgrind.arg(&*STRIPPED).args(arguments).current_dir(folder.path()).envs(fake::environment());
     Ran::from(valgrind.output().expect("valgrind starts")).succeeded();
-    folder.read("counts").rsplit("summary:").next().and_then(|total| total.trim().parse().ok()).expect("a total")
+    let log = folder.read("counts");
+    let count = log.split_once(" event checks").and_then(|(before, _)| before.rsplit(' ').next());
+    count.and_then(|count| count.replace(',', "").parse().ok()).expect("a count")
 }
