@@ -28,7 +28,13 @@ fn the_next_coordinator_finishes_the_apply_with_no_object_in_doubt() {
     cloud.hold();
     let mut submitter = Process::start(&mut folder.command(&["apply", "-auto-approve"]), cluster.path("submitter.log"));
     eventually("the first objects are made", || cloud.objects().len() == 10);
+    let epoch = |cluster: &Cluster| {
+        let lock = cluster.etcdctl(&["get", "--prefix", "/hectare/v1/locks/", "--write-out=json"]).succeeded();
+        serde_json::from_str::<serde_json::Value>(&lock).unwrap()["kvs"][0]["mod_revision"].as_i64().unwrap()
+    };
+    let first_epoch = epoch(&cluster);
     cluster.restart_coordinator();
+    assert!(epoch(&cluster) > first_epoch);
     assert!(folder.refused(&["state", "rm", "terraform_data.first"]).contains("locked"));
     cloud.release();
 

@@ -101,13 +101,14 @@ impl Locks {
             return Err(StoreError::Locked(format!("the state {} is locked by {holder}", place.state)));
         };
         record.since = crate::now();
+        record.nonce = rand::random();
         let revision = self.put(&key, &record).await?;
         *lock(&queue.holder) = Some(record.clone());
         Ok(Held { record, revision, key, etcd: etcd.clone(), queue, turn: Some(turn), runtime: self.runtime.clone() })
     }
 
     pub fn holder(&self, place: &Place) -> Option<String> {
-        let Lock { id, operation, who, since } = lock(&self.queue(&place.lock()).holder).clone()?;
+        let Lock { id, operation, who, since, .. } = lock(&self.queue(&place.lock()).holder).clone()?;
         Some(format!("{id} ({operation} by {who}, for {} s now)", crate::now() - since))
     }
 
@@ -116,7 +117,8 @@ impl Locks {
     }
 
     /// Gives the key's revision. A transaction may be sent twice, and if the first copy came second, an unguarded put
-    /// would raise the revision that fences its own holder's writes.
+    /// would raise the revision that fences its own holder's writes. Only this very record is taken for that first copy:
+    /// a new leader that kept the last one's revision would write over its journal.
     async fn put(&self, key: &str, record: &Lock) -> Stored<i64> {
         let etcd = &self.etcd;
         let mut expected = 0;

@@ -63,8 +63,12 @@ impl Store for EtcdStore {
     }
 
     async fn lock(&self, request: &LockRequest) -> Stored<()> {
-        let record =
-            Lock { id: self.holder.id(), operation: request.operation.clone(), who: request.who.clone(), since: 0 };
+        let record = Lock {
+            id: self.holder.id(),
+            operation: request.operation.clone(),
+            who: request.who.clone(),
+            ..Lock::default()
+        };
         let lock = self.states.locks.acquire(&self.place, record, request.timeout).await?;
         *self.locked.lock().await = Some(LockedState { lock, head: None, appends: 0 });
         Ok(())
