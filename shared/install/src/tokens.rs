@@ -24,8 +24,8 @@ pub struct Helper {
 }
 
 #[derive(Deserialize)]
-pub struct Credentials {
-    pub token: Option<String>,
+struct Credentials {
+    token: Option<String>,
 }
 
 impl Tokens {

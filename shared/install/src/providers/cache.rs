@@ -96,11 +96,36 @@ pub(super) fn sha256_of(path: &Path) -> Result<String> {
     Ok(hex::encode(hash.finalize()))
 }
 
-/// The hash of a listing in the form that `sha256sum` prints.
+/// The `h1:` hash that the peers give a zip file, if it is not that of its unpacked content. They take it over all
+/// entries as they are named, so it differs where there is one for a folder, or one such as `./name`.
+pub(super) fn hash_of_entries(archive: &Path) -> Result<Option<String>> {
+    let file = File::open(archive).map(io::BufReader::new).map_err(at(archive))?;
+    let mut zip = zip::ZipArchive::new(file).map_err(at(archive))?;
+    let mut names: Vec<_> = zip.file_names().map(String::from).collect();
+    if !names.iter().any(|name| name.split('/').any(|part| matches!(part, "" | "."))) {
+        return Ok(None);
+    }
+    names.sort();
+    let hash_of_entry = |name: &str| {
+        let mut hash = Sha256::new();
+        io::copy(&mut zip.by_name(name).map_err(at(archive))?, &mut hash).map_err(at(archive))?;
+        Ok(hex::encode(hash.finalize()))
+    };
+    hash_listing(names.iter(), hash_of_entry).map(Some)
+}
+
 fn hash_files(package: &Path, files: &[(String, fs::Metadata)]) -> Result<String> {
+    hash_listing(files.iter().map(|(name, _)| name), |name| sha256_of(&package.join(name)))
+}
+
+/// The hash of a listing in the form that `sha256sum` prints.
+fn hash_listing<'a>(
+    names: impl Iterator<Item = &'a String>,
+    mut hash_of: impl FnMut(&str) -> Result<String>,
+) -> Result<String> {
     let mut listing = Sha256::new();
-    for (name, _) in files {
-        listing.update(format!("{}  {name}\n", sha256_of(&package.join(name))?));
+    for name in names {
+        listing.update(format!("{}  {name}\n", hash_of(name)?));
     }
     Ok(format!("h1:{}", BASE64_STANDARD.encode(listing.finalize())))
 }

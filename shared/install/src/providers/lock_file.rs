@@ -6,7 +6,6 @@ use hectare_model::{Provider, ProviderRelease, TERRAFORM_REGISTRY};
 use semver::Version;
 use serde::Deserialize;
 
-use crate::cli_config::parse_hcl;
 use crate::{InstallError, Project, Result, at, read_text, write_atomically};
 
 pub(super) struct LockFile {
@@ -97,6 +96,13 @@ fn parse(text: &str) -> Result<Vec<Locked>> {
         Ok(locked)
     };
     parse_hcl(text)?.into_blocks().filter(|block| block.identifier() == "provider").map(entry).collect()
+}
+
+fn parse_hcl(text: &str) -> Result<hcl::Body> {
+    hcl::parse(&format!("{text}\n")).map_err(|error| match error {
+        hcl::Error::Parse(error) => InstallError::new(format!("line {}: {}", error.location().line(), error.message())),
+        other => InstallError::new(other.to_string()),
+    })
 }
 
 fn render(entries: &[Locked]) -> String {

@@ -125,11 +125,13 @@ impl Installer {
         locked: Option<&Locked>,
         mode: Mode,
     ) -> Result<Locked> {
-        let version = match (locked, mode) {
+        let provider = match (locked, mode) {
+            (Some(locked), _) => locked.provider.clone(),
             (None, Mode::ReadOnly) => return Err(InstallError::new("it is not in the lock file, which is read-only")),
-            (None, _) | (_, Mode::Upgrade) => {
-                self.newest(&project.root, locked.map_or(provider, |locked| &locked.provider), wanted)?
-            }
+            (None, _) => self.at_its_registry(&project.root, provider)?,
+        };
+        let version = match (locked, mode) {
+            (None, _) | (_, Mode::Upgrade) => self.newest(&project.root, &provider, wanted)?,
             (Some(locked), _) if wanted.allow(&locked.version) => locked.version.clone(),
             (Some(Locked { version, .. }), _) => {
                 let hint = "`hectare init -upgrade` chooses again";
@@ -140,7 +142,7 @@ impl Installer {
         };
         let kept = locked.filter(|locked| locked.version == version);
         Ok(Locked {
-            provider: locked.map_or(provider, |locked| &locked.provider).clone(),
+            provider,
             constraints: kept
                 .filter(|_| mode == Mode::Run)
                 .map_or_else(|| wanted.to_string(), |kept| kept.constraints.clone()),

@@ -7,11 +7,11 @@ use std::path::Path;
 use hectare_version::PackageConstraints;
 use serde_json::{Value, json};
 
+use super::cache::hash_of_entries;
 use super::lock_file::{LockFile, Locked};
 use super::sources::{Offer, Target};
 use super::{Requirements, current_platform, registry};
-use crate::cli_config::{Method, Source};
-use crate::http::parse_url;
+use crate::cli_config::{Method, NetworkMirror, Source};
 use crate::{InstallError, Installer, Mode, Project, Result, at, parent_of, read_text, write_atomically};
 
 impl Installer {
@@ -22,7 +22,7 @@ impl Installer {
 
     /// Takes providers from this network mirror alone.
     pub fn with_network_mirror(self, url: &str) -> Result<Installer> {
-        Ok(self.with_source(Source::NetworkMirror(parse_url(&format!("{}/", url.trim_end_matches('/')))?)))
+        Ok(self.with_source(Source::NetworkMirror(NetworkMirror::at(url)?)))
     }
 
     /// Adds the hashes of `platforms`, by default this machine's, to the lock file.
@@ -68,9 +68,10 @@ impl Installer {
         let version = chosen.version.to_string();
         let scratch = parent_of(&archive).and_then(tempfile::TempDir::new_in).map_err(at(folder))?;
         let download = scratch.path().join("package.zip");
-        let mut hashes = self.take(&offer, &target, &[], || Ok((download.clone(), ())))?.hashes;
+        let package = self.take(&offer, &target, &[], || Ok((download.clone(), ())))?;
         fs::rename(download, &archive).map_err(at(&archive))?;
-        hashes.retain(|hash| hash.starts_with("h1:"));
+        let of_content = self.cache.content_hash(&package.folder)?;
+        let hashes: Vec<_> = hash_of_entries(&archive)?.into_iter().chain([of_content]).collect();
         let entry = json!({"url": target.archive_name(), "hashes": hashes});
         add_to_index(&folder.join(format!("{version}.json")), "archives", platform, entry)?;
         add_to_index(&folder.join("index.json"), "versions", &version, json!({}))

@@ -10,11 +10,11 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use url::Url;
 
-use super::cache::sha256_of;
+use super::cache::{hash_of_entries, sha256_of};
 use super::registry;
-use crate::cli_config::Source;
+use crate::cli_config::{NetworkMirror, Source};
 use crate::http::{authority, is_private_channel, resolve, without_secrets};
-use crate::{InstallError, Installer, Result, names_in};
+use crate::{InstallError, Installer, Result, at, names_in};
 
 #[derive(Clone, Copy)]
 pub(super) struct Target<'a> {
@@ -37,6 +37,8 @@ pub(super) struct Download {
     pub promised: Vec<String>,
     /// The hashes for all platforms, as the publisher lists them.
     pub published: Vec<String>,
+    /// In bytes, if the source says.
+    pub size: Option<u64>,
 }
 
 pub(super) struct Package {
@@ -76,22 +78,29 @@ impl Installer {
     /// Those of all sources together; never none.
     pub(super) fn versions(&self, root: &Path, provider: &Provider) -> Result<Vec<Version>> {
         let sources = self.sources(root, provider);
-        let mut texts = Vec::new();
+        let mut versions = Vec::new();
         for source in &sources {
-            for name in names_at(source, provider) {
-                texts.extend(match source {
-                    Source::Registry => registry::versions(&self.http, &name)?,
-                    Source::Folder(mirror) => versions_in_folder(mirror, &name)?,
-                    Source::NetworkMirror(mirror) => {
-                        let index = self.ask_mirror::<MirrorIndex>(mirror, &name, "index")?;
-                        index.into_iter().flat_map(|(_, index)| index.versions.into_keys()).collect()
-                    }
-                    Source::Unsupported(method) => return Err(unsupported(method)),
-                });
+            let listings = under_each_name(source, provider, |name| {
+                Ok(Some(self.versions_at(source, name)?).filter(|texts| !texts.is_empty()))
+            })?;
+            versions.extend(listings.iter().flatten().filter_map(|text| parse_version(text)));
+        }
+        if versions.is_empty() { Err(not_found("it", provider, &sources)) } else { Ok(versions) }
+    }
+
+    /// The provider under the host of the registry that has it, if it is to come from one.
+    pub(super) fn at_its_registry(&self, root: &Path, provider: &Provider) -> Result<Provider> {
+        if !self.sources(root, provider).iter().any(|source| matches!(source, Source::Registry)) {
+            return Ok(provider.clone());
+        }
+        let mut hosts = self.config.registries_for(provider.host(), registry::SERVICE);
+        let last = hosts.pop().unwrap_or(provider.host());
+        for name in hosts.iter().map(|host| provider.with_host(host)) {
+            if !registry::versions(&self.http, &name)?.is_empty() {
+                return Ok(name);
             }
         }
-        let versions: Vec<_> = texts.iter().filter_map(|text| parse_version(text)).collect();
-        if versions.is_empty() { Err(not_found("it", provider, &sources)) } else { Ok(versions) }
+        Ok(provider.with_host(last))
     }
 
     /// An unpacked package with one of the `accepted` hashes, if there are any.
@@ -105,8 +114,8 @@ impl Installer {
         let sources = self.sources(root, target.provider);
         let mut mismatch = None;
         for source in &sources {
-            for name in names_at(source, target.provider) {
-                let Some(offer) = self.offer(source, &Target { provider: &name, ..*target })? else { continue };
+            let offer = |name: &Provider| self.offer(source, &Target { provider: name, ..*target });
+            for offer in under_each_name(source, target.provider, offer)? {
                 let scratch_file = || self.cache.scratch().map(|scratch| (scratch.path().join("package.zip"), scratch));
                 match self.take(&offer, target, accepted, scratch_file) {
                     Ok(package) => return Ok(package),
@@ -141,13 +150,21 @@ impl Installer {
                     target.provider, target.version, target.platform
                 ));
                 self.http.download(&download.url, download.token_of.as_deref(), &path)?;
+                let size = path.metadata().map_err(at(&path))?.len();
+                if download.size.is_some_and(|promised| promised != size) {
+                    return Err(InstallError::new(format!(
+                        "the package has {size} bytes, and its source says otherwise"
+                    )));
+                }
                 (path, Some(guard), &download.promised[..], &download.published[..])
             }
         };
         let archive_hash = format!("zh:{}", sha256_of(&archive)?);
         let (folder, hash) = self.cache.unpack(target, &archive, |hash| {
-            check(&[hash, &archive_hash], promised, "its source")?;
-            check(&[hash, &archive_hash], accepted, LOCKED)
+            let of_entries = hash_of_entries(&archive)?;
+            let own: Vec<_> = [hash, &archive_hash].into_iter().chain(of_entries.as_deref()).collect();
+            check(&own, promised, "its source")?;
+            check(&own, accepted, LOCKED)
         })?;
         Ok(Package { folder, hashes: [published, &[hash]].concat() })
     }
@@ -171,6 +188,18 @@ impl Installer {
         if local.is_empty() { vec![Source::Registry] } else { local }
     }
 
+    fn versions_at(&self, source: &Source, provider: &Provider) -> Result<Vec<String>> {
+        match source {
+            Source::Registry => registry::versions(&self.http, provider),
+            Source::Folder(mirror) => versions_in_folder(mirror, provider),
+            Source::NetworkMirror(mirror) => {
+                let index = self.ask_mirror::<MirrorIndex>(mirror, provider, "index")?;
+                Ok(index.into_iter().flat_map(|(_, index)| index.versions.into_keys()).collect())
+            }
+            Source::Unsupported(method) => Err(unsupported(method)),
+        }
+    }
+
     fn offer(&self, source: &Source, target: &Target<'_>) -> Result<Option<Offer>> {
         match source {
             Source::Registry => Ok(registry::download(&self.http, target)?.map(Offer::Download)),
@@ -183,21 +212,25 @@ impl Installer {
                     archive.is_file().then_some(Offer::Archive(archive))
                 })
             }
-            Source::NetworkMirror(mirror) => {
-                let release = self.ask_mirror::<MirrorRelease>(mirror, target.provider, &target.version.to_string())?;
-                let Some((base, mut release)) = release else { return Ok(None) };
-                let Some(archive) = release.archives.remove(target.platform) else { return Ok(None) };
-                let url = resolve(&base, &archive.url)?;
-                let token_of = (url.origin() == mirror.origin()).then(|| authority(mirror).to_owned());
-                Ok(Some(Offer::Download(Download { url, token_of, promised: archive.hashes, published: Vec::new() })))
-            }
+            Source::NetworkMirror(mirror) => Ok(self.download_from(mirror, target)?.map(Offer::Download)),
             Source::Unsupported(method) => Err(unsupported(method)),
         }
     }
 
+    fn download_from(&self, mirror: &NetworkMirror, target: &Target<'_>) -> Result<Option<Download>> {
+        let release = self.ask_mirror::<MirrorRelease>(mirror, target.provider, &target.version.to_string())?;
+        let Some((base, release)) = release else { return Ok(None) };
+        let Some(archive) = release.archives.get(target.platform) else { return Ok(None) };
+        let url = resolve(&base, &archive.url)?;
+        let token_of = (url.origin() == mirror.url.origin()).then(|| authority(&mirror.url).to_owned());
+        let trusted = release.archives.values().filter(|_| mirror.trusts_all_hashes);
+        let published = trusted.flat_map(|archive| archive.hashes.clone()).collect();
+        Ok(Some(Download { url, token_of, promised: archive.hashes.clone(), published, size: None }))
+    }
+
     fn ask_mirror<T: DeserializeOwned>(
         &self,
-        mirror: &Url,
+        NetworkMirror { url: mirror, .. }: &NetworkMirror,
         provider: &Provider,
         name: &str,
     ) -> Result<Option<(Url, T)>> {
@@ -218,9 +251,20 @@ fn aliases(provider: &Provider) -> Vec<Provider> {
     [provider.clone()].into_iter().chain(others.map(|host| provider.with_host(host))).collect()
 }
 
-/// A mirror may have been filled for either peer, but the registries' own builds differ.
-fn names_at(source: &Source, provider: &Provider) -> Vec<Provider> {
-    if matches!(source, Source::Registry) { vec![provider.clone()] } else { aliases(provider) }
+/// What `source` has of the provider. A mirror may have been filled for either peer, but the registries' own builds differ.
+///
+/// A mirror in a bucket answers 403 for the name that it lacks. So an error counts only if it is for the provider's own
+/// name, and the other has nothing either.
+fn under_each_name<T>(
+    source: &Source,
+    provider: &Provider,
+    ask: impl Fn(&Provider) -> Result<Option<T>>,
+) -> Result<Vec<T>> {
+    let own = ask(provider);
+    let others = aliases(provider).into_iter().skip(1).filter(|_| !matches!(source, Source::Registry));
+    let others: Vec<_> = others.filter_map(|name| ask(&name).ok().flatten()).collect();
+    let own = if others.is_empty() { own? } else { own.ok().flatten() };
+    Ok(own.into_iter().chain(others).collect())
 }
 
 fn versions_in_folder(mirror: &Path, provider: &Provider) -> Result<Vec<String>> {
@@ -245,7 +289,7 @@ fn not_found(what: &str, provider: &Provider, sources: &[Source]) -> InstallErro
     let place = |source: &Source| match source {
         Source::Registry => provider.host().to_owned(),
         Source::Folder(folder) => folder.display().to_string(),
-        Source::NetworkMirror(url) => without_secrets(url),
+        Source::NetworkMirror(mirror) => without_secrets(&mirror.url),
         Source::Unsupported(method) => method.clone(),
     };
     match sources.iter().map(place).collect::<Vec<_>>().join(", ") {

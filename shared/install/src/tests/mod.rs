@@ -75,8 +75,12 @@ impl Server {
 
     /// CLI configuration that makes this server `registry.example.com`.
     fn as_registry(&self) -> String {
+        self.as_host("registry.example.com")
+    }
+
+    fn as_host(&self, host: &str) -> String {
         let services = format!("\"providers.v1\" = \"{0}/providers\"\n\"modules.v1\" = \"{0}/modules/\"", self.url);
-        format!("host \"registry.example.com\" {{\nservices = {{\n{services}\n}}\n}}")
+        format!("host \"{host}\" {{\nservices = {{\n{services}\n}}\n}}\n")
     }
 
     fn serve(&self, path: &str, body: impl Into<Vec<u8>>) {
@@ -135,4 +139,17 @@ fn tokens_come_from_files_and_variables_and_stay_out_of_errors() {
             Installer::new(&Environment { variables: [].into(), home: machine.path("") }).err().unwrap().to_string();
         assert!(error.contains(".tofurc") && !error.contains("s3cret"), "{error}");
     }
+}
+
+#[test]
+fn the_cli_configuration_is_hcl_1() {
+    let machine = Machine::new(
+        r#"plugin_cache_dir = "${TF_TOKEN_registry_example_com}/cache", disable_checkpoint = true
+           credentials "a.test" { token = "old" } credentials = { "A.test:443" = { token = "new" } }
+           host "a.test" { services { "modules.v1" = "https://a.test/m/" "login.v1" { client = "c" } } }"#,
+    );
+    let config = machine.installer().config;
+    assert_eq!(config.plugin_cache, Some("t0ken/cache".into()));
+    assert_eq!(config.tokens["a.test"], "new");
+    assert_eq!(config.services["a.test"], [("modules.v1".into(), "https://a.test/m/".into())].into());
 }

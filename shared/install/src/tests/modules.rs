@@ -138,3 +138,40 @@ fn git_checks_out_the_ref_and_takes_no_option_from_a_source() {
     assert_refused(machine.module(&source("?ref=--orphan=x"), None, Mode::Init), "cannot start with a dash");
     assert_refused(machine.module(&source(""), Some("1.0"), Mode::Init), "only a module from a registry");
 }
+
+#[test]
+fn a_registry_says_whether_its_token_goes_to_the_package() {
+    let server = Server::start();
+    let elsewhere = Server::start();
+    server.serve("/modules/acme/network/aws/versions", r#"{"modules":[{"versions":[{"version":"1.0.0"}]}]}"#);
+    elsewhere.serve("/blob?archive=7", zip_of(&[("inner/main.tf", "direct")]));
+    let install = |location: &str, choice: &str| {
+        let answer = format!(r#"{{"location": "{location}", "use_registry_credentials": {choice}}}"#);
+        server.serve("/modules/acme/network/aws/1.0.0/download", answer);
+        Machine::new(&server.as_registry()).module(NETWORK, None, Mode::Init)
+    };
+    let location = format!("{}/blob//inner?archive=7", elsewhere.url);
+    for sends_token in [true, false] {
+        assert_eq!(install(&location, &sends_token.to_string()).unwrap(), "direct");
+        assert_eq!(elsewhere.requests()[0].contains("Bearer t0ken"), sends_token);
+    }
+    assert_refused(install(&location, "\"true\""), "no boolean");
+    assert_refused(install("git::https://example.test/a.git", "false"), "not HTTP");
+    assert_refused(install("http://example.test/a.zip", "true"), "plain HTTP");
+}
+
+#[test]
+fn a_host_block_for_terraforms_registry_serves_a_source_without_a_host() {
+    let proxy = Server::start();
+    let other = Server::start();
+    for (server, name) in [(&proxy, "network"), (&other, "network"), (&other, "disk")] {
+        let base = format!("/modules/acme/{name}/aws");
+        server.serve(&format!("{base}/versions"), r#"{"modules":[{"versions":[{"version":"1.0.0"}]}]}"#);
+        server.serve(&format!("{base}/1.0.0/download"), r#"{"location":"/m.zip"}"#);
+        server.serve("/m.zip", zip_of(&[("main.tf", &server.url)]));
+    }
+    let machine = Machine::new(&(proxy.as_host("registry.terraform.io") + &other.as_host("registry.opentofu.org")));
+    assert_eq!(machine.module("acme/network/aws", None, Mode::Init).unwrap(), proxy.url);
+    assert_eq!(other.requests(), [""; 0]);
+    assert_eq!(machine.module("acme/disk/aws", None, Mode::Init).unwrap(), other.url);
+}

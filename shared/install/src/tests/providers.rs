@@ -33,6 +33,10 @@ impl Machine {
 
 /// Has the fixture's Linux package for this machine, signed with one key and vouching for another.
 fn registry(signed_with: &str, vouching_for: &str) -> Server {
+    registry_with(signed_with, vouching_for, serde_json::Value::Null)
+}
+
+fn registry_with(signed_with: &str, vouching_for: &str, packages: serde_json::Value) -> Server {
     let server = Server::start();
     let versions = ["1.1.0", "1.2.0", "1.3.0-beta", "2.0.0"].map(|version| json!({"version": version}));
     server.serve("/providers/acme/demo/versions", json!({"versions": versions}).to_string());
@@ -45,6 +49,7 @@ fn registry(signed_with: &str, vouching_for: &str) -> Server {
         let package = json!({
             "protocols": ["5.0"], "filename": name, "download_url": format!("/{name}"), "shasum": sum, "shasums_url": "/sums",
             "shasums_signature_url": "/sums.sig", "signing_keys": {"gpg_public_keys": [{"ascii_armor": key}]},
+            "packages": packages,
         });
         server.serve(&format!("/providers/acme/demo/1.2.0/download/{platform}"), package.to_string());
         server.serve(&format!("/{name}"), fixture(name));
@@ -196,4 +201,88 @@ fn runs_share_the_cache_and_a_project_at_the_same_time() {
             scope.spawn(|| assert!(machine.install(DEMO, &["~> 1.0"], Mode::Run).unwrap().binary.is_file()));
         }
     });
+}
+
+#[test]
+fn a_host_block_for_terraforms_registry_serves_a_provider_without_a_host() {
+    let proxy = registry("ed25519", "ed25519");
+    let other = Server::start();
+    let machine = Machine::new(&(proxy.as_host("registry.terraform.io") + &other.as_host("registry.opentofu.org")));
+    machine.install("acme/demo", &["~> 1.0"], Mode::Init).unwrap();
+    assert!(machine.read(LOCK_FILE).contains("\"registry.terraform.io/acme/demo\""));
+    assert_eq!(other.requests(), [""; 0]);
+}
+
+#[test]
+fn a_registrys_packages_lock_every_platform_that_the_publisher_lists() {
+    let sums = String::from_utf8(fixture("SHA256SUMS")).unwrap();
+    let [other, own] = [0, 1].map(|line| format!("zh:{}", &sums.lines().nth(line).unwrap()[..64]));
+    let install = |size: usize| {
+        let packages = json!({
+            current_platform(): {"hashes": [own], "package_size": size},
+            "other_arm64": {"hashes": [other, "h1:listed="], "package_size": 1},
+            "third_arm64": {"hashes": ["zh:unsigned", "h1:unsigned="], "package_size": 1},
+        });
+        let server = registry_with("ed25519", "ed25519", packages);
+        let machine = Machine::new(&server.as_registry());
+        machine.install(DEMO, &["~> 1.0"], Mode::Init).map(|_| machine.read(LOCK_FILE))
+    };
+    let locked = install(fixture(ARCHIVE).len()).unwrap();
+    assert!(locked.contains("h1:listed=") && !locked.contains("unsigned"), "{locked}");
+    assert_refused(install(1), "its source says otherwise");
+}
+
+/// Has `archive` with `hash` under Terraform's host, and refuses to say what it has under OpenTofu's.
+fn bucket_mirror(archive: Vec<u8>, hash: &str) -> Server {
+    let server = Server::start();
+    let archives = json!({current_platform(): {"url": "/p.zip", "hashes": [hash]}, "other_arm64": {"url": "/o.zip", "hashes": ["h1:other="]}});
+    for (name, document) in [("index", json!({"versions": {"1.2.0": {}}})), ("1.2.0", json!({"archives": archives}))] {
+        server.serve(&format!("/registry.terraform.io/acme/demo/{name}.json"), document.to_string());
+        let refusal = vec![("403 Forbidden".into(), Vec::new())];
+        server.serve_in_turn(&format!("/registry.opentofu.org/acme/demo/{name}.json"), refusal);
+    }
+    server.serve("/p.zip", archive);
+    server
+}
+
+fn mirrored_by(server: &Server, more: &str) -> Machine {
+    Machine::new(&format!("provider_installation {{ \"network_mirror\" {{ url = \"{}\" {more} }} }}", server.url))
+}
+
+#[test]
+fn a_mirror_may_refuse_the_name_that_it_lacks_and_is_trusted_for_other_platforms_only_if_told() {
+    let server = bucket_mirror(fixture(ARCHIVE), "h1:FzPhs+phfYATFZRC0yWLmj4QRNUfRlMIVk2cwoqCphM=");
+    for (provider, is_trusted) in [("acme/demo", false), ("registry.terraform.io/acme/demo", true)] {
+        let machine = mirrored_by(&server, &format!("trust_all_hashes = {is_trusted}"));
+        machine.install(provider, &[], Mode::Init).unwrap();
+        assert_eq!(machine.read(LOCK_FILE).contains("h1:other="), is_trusted);
+    }
+    server.serve("/registry.terraform.io/acme/demo/index.json", r#"{"versions": {}}"#);
+    assert_refused(mirrored_by(&server, "").install("acme/demo", &[], Mode::Init), "403 Forbidden");
+}
+
+#[test]
+fn a_zip_with_entries_for_folders_fits_the_hash_that_the_peers_give_it() {
+    let archive = |text| zip_of(&[("docs/", ""), ("docs/a.md", text), ("terraform-provider-demo", "program")]);
+    let hash = "h1:GKoK1cdEbyY6lcJLzlw4DNv+7oJAczAsGloqDQTbKEU=";
+    let install = |text| mirrored_by(&bucket_mirror(archive(text), hash), "").install("acme/demo", &[], Mode::Init);
+    // The peers lock the hash of the unpacked files.
+    assert_ne!(install("a").unwrap().release.hashes, [hash]);
+    assert_refused(install("changed"), "matches no checksum in its source");
+}
+
+#[test]
+fn an_override_leaves_the_providers_entry_in_the_lock_file() {
+    let machine = Machine::new(FOLDER_MIRROR);
+    machine.mirror_unpacked(DEMO, "1.0.0", "program");
+    machine.install(DEMO, &[], Mode::Init).unwrap();
+    let locked = machine.read(LOCK_FILE);
+    machine.write("build/terraform-provider-demo", "program");
+    let installation =
+        json!({"provider_installation": [{"dev_overrides": {DEMO: machine.path("build")}}, {"direct": {}}]});
+    machine.write(".tofurc", installation.to_string());
+    for mode in [Mode::Init, Mode::Upgrade] {
+        assert_eq!(machine.install(DEMO, &[], mode).unwrap().release.version, "");
+        assert_eq!(machine.read(LOCK_FILE), locked);
+    }
 }

@@ -1,14 +1,16 @@
 //! The peers' CLI configuration (`.tofurc`, `.terraformrc`): where providers come from, and tokens for hosts.
 
+mod hcl1;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use hcl::{Block, Body, Expression, Structure};
-use hectare_model::{OPENTOFU_REGISTRY, Provider};
-use serde::Deserialize;
+use hectare_model::{OPENTOFU_REGISTRY, Provider, TERRAFORM_REGISTRY};
 use url::Url;
 
-use crate::tokens::{Credentials, Helper};
+use self::hcl1::Node;
+use crate::http::parse_url;
+use crate::tokens::Helper;
 use crate::{InstallError, Result, at, current_platform, names_in, read_text};
 
 pub struct Environment {
@@ -42,40 +44,24 @@ pub struct Method {
 pub enum Source {
     Registry,
     Folder(PathBuf),
-    NetworkMirror(Url),
+    NetworkMirror(NetworkMirror),
     /// A method that hectare lacks. It is an error only for the providers that it covers.
     Unsupported(String),
 }
 
-/// What a file can say in either syntax.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Settings {
-    plugin_cache_dir: Option<String>,
-    credentials: BTreeMap<String, Credentials>,
-    credentials_helper: BTreeMap<String, HelperArguments>,
-    host: BTreeMap<String, Host>,
+#[derive(Clone)]
+pub struct NetworkMirror {
+    /// Ends with a slash.
+    pub url: Url,
+    /// The hashes that it reports for other platforms are locked too, unchecked.
+    pub trusts_all_hashes: bool,
 }
 
-#[derive(Deserialize)]
-struct HelperArguments {
-    #[serde(default)]
-    args: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct Host {
-    #[serde(default)]
-    services: BTreeMap<String, String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct MethodArguments {
-    path: Option<PathBuf>,
-    url: Option<String>,
-    include: Vec<String>,
-    exclude: Vec<String>,
+/// The body of a block, with the name that errors give it.
+#[derive(Clone, Copy)]
+struct Body<'a> {
+    name: &'a str,
+    entries: &'a [(String, Node)],
 }
 
 impl CliConfig {
@@ -96,64 +82,101 @@ impl CliConfig {
         Ok(config)
     }
 
-    /// Errors give a place but quote nothing, since the file holds tokens.
+    /// The registries to ask, in turn, for something that names `host`. A name without a host gets OpenTofu's, but a
+    /// `host` block for Terraform's shows that this machine is meant to use that one, or a proxy in its place.
+    pub fn registries_for<'a>(&self, host: &'a str, service: &str) -> Vec<&'a str> {
+        let is_set_up = |host: &&str| self.services.get(*host).is_some_and(|services| services.contains_key(service));
+        let set_up: Vec<_> = [TERRAFORM_REGISTRY, OPENTOFU_REGISTRY].into_iter().filter(is_set_up).collect();
+        if host == OPENTOFU_REGISTRY && !set_up.is_empty() { set_up } else { vec![host] }
+    }
+
+    /// Errors quote no value, since the file holds tokens.
     fn read(&mut self, text: &str, environment: &Environment) -> Result<()> {
-        let misshapen = "plugin_cache_dir, credentials, credentials_helper or host is not written as it should be";
-        let settings: Settings = if text.trim_start().starts_with('{') {
-            if text.contains("\"provider_installation\"") {
-                return Err(InstallError::new("provider_installation is not supported in a JSON file"));
-            }
-            serde_json::from_str(text)
-                .map_err(|error| InstallError::new(format!("invalid JSON on line {}", error.line())))?
-        } else {
-            let body = parse_hcl(&overrides_as_object(text))?;
-            let installation = body.blocks().filter(|block| block.identifier() == "provider_installation");
-            installation.flat_map(|block| block.body.blocks()).try_for_each(|method| self.read_method(method))?;
-            let is_setting =
-                |item: &Structure| item.as_block().is_none_or(|block| block.identifier() != "provider_installation");
-            hcl::from_body(body.into_iter().filter(is_setting).collect()).map_err(|_| InstallError::new(misshapen))?
-        };
-        let cache = settings.plugin_cache_dir.filter(|folder| !folder.is_empty());
-        self.plugin_cache = self.plugin_cache.take().or(cache.map(|folder| environment.expand(&folder).into()));
-        self.tokens.extend(
-            settings.credentials.into_iter().filter_map(|(host, given)| Some((host.to_lowercase(), given.token?))),
-        );
-        for (name, HelperArguments { args }) in settings.credentials_helper {
-            if self.helper.replace(Helper { name, args, folders: environment.helper_folders() }).is_some() {
-                return Err(InstallError::new("there can be only one credentials_helper"));
+        for (name, node) in hcl1::parse(text)?.entries().unwrap_or_default() {
+            let entries = || node.entries().ok_or_else(|| misshapen(name));
+            match name.to_lowercase().as_str() {
+                "plugin_cache_dir" => {
+                    let folder = Some(node.as_text().ok_or_else(|| misshapen(name))?).filter(|it| !it.is_empty());
+                    self.plugin_cache = self.plugin_cache.take().or(folder.map(|it| environment.expand(it).into()));
+                }
+                "provider_installation" => for_each_block(name, entries()?, |kind, body| self.read_method(kind, body))?,
+                "credentials" => for_each_block(name, entries()?, |host, body| {
+                    self.tokens.extend(body.text("token")?.map(|token| (host_name(host), token.to_owned())));
+                    Ok(())
+                })?,
+                "credentials_helper" => for_each_block(name, entries()?, |helper, body| {
+                    let folders = environment.helper_folders();
+                    match self.helper.replace(Helper { name: helper.into(), args: body.texts("args")?, folders }) {
+                        Some(_) => Err(InstallError::new("there can be only one credentials_helper")),
+                        None => Ok(()),
+                    }
+                })?,
+                "host" => for_each_block(name, entries()?, |host, body| self.read_host(host, body))?,
+                _ => {}
             }
         }
-        self.services.extend(settings.host.into_iter().map(|(name, host)| (name.to_lowercase(), host.services)));
         Ok(())
     }
 
-    fn read_method(&mut self, block: &Block) -> Result<()> {
-        let kind = block.identifier();
-        let methods = self.methods.get_or_insert_default();
-        let invalid = |problem: &dyn std::fmt::Display| InstallError::new(format!("in {kind}: {problem}"));
-        if kind == "dev_overrides" {
-            let folders = block.body.attributes().map(|attribute| Expression::clone(attribute.expr()));
-            for folders in folders.map(hcl::Value::from).map(hcl::from_value::<BTreeMap<String, PathBuf>>) {
-                for (provider, folder) in folders.map_err(|error| invalid(&error))? {
-                    self.dev_overrides.insert(provider.parse().map_err(|error| invalid(&error))?, folder);
-                }
-            }
-            return Ok(());
+    fn read_host(&mut self, host: &str, body: Body<'_>) -> Result<()> {
+        let services = self.services.entry(host_name(host)).or_default();
+        for (_, node) in body.entries.iter().filter(|(name, _)| name.eq_ignore_ascii_case("services")) {
+            // A service that we have no use for, such as `login.v1`, can be an object.
+            let entries = node.entries().ok_or_else(|| misshapen("services"))?.into_iter();
+            services.extend(entries.filter_map(|(name, address)| Some((name.clone(), address.as_text()?.to_owned()))));
         }
-        let arguments: MethodArguments = hcl::from_body(block.body.clone()).map_err(|error| invalid(&error))?;
+        Ok(())
+    }
+
+    fn read_method(&mut self, kind: &str, body: Body<'_>) -> Result<()> {
+        let methods = self.methods.get_or_insert_default();
+        let body = Body { name: kind, ..body };
+        let invalid = |problem: &dyn std::fmt::Display| InstallError::new(format!("in {kind}: {problem}"));
+        let required = |name| body.text(name)?.ok_or_else(|| invalid(&format!("{name} is required")));
         let source = match kind {
-            "direct" => Source::Registry,
-            "filesystem_mirror" => Source::Folder(arguments.path.ok_or_else(|| invalid(&"path is required"))?),
-            "network_mirror" => {
-                let url = arguments.url.ok_or_else(|| invalid(&"url is required"))?;
-                Source::NetworkMirror(
-                    format!("{}/", url.trim_end_matches('/')).parse().map_err(|error| invalid(&error))?,
-                )
+            "dev_overrides" => {
+                for (provider, folder) in body.entries {
+                    let folder = folder.as_text().ok_or_else(|| misshapen(kind))?;
+                    self.dev_overrides.insert(provider.parse().map_err(|error| invalid(&error))?, folder.into());
+                }
+                return Ok(());
             }
+            "direct" => Source::Registry,
+            "filesystem_mirror" => Source::Folder(required("path")?.into()),
+            "network_mirror" => Source::NetworkMirror(NetworkMirror {
+                trusts_all_hashes: body.is_on("trust_all_hashes")?,
+                ..NetworkMirror::at(required("url")?).map_err(|error| invalid(&error))?
+            }),
             other => Source::Unsupported(other.to_owned()),
         };
-        methods.push(Method { source, include: arguments.include, exclude: arguments.exclude });
+        methods.push(Method { source, include: body.texts("include")?, exclude: body.texts("exclude")? });
         Ok(())
+    }
+}
+
+impl<'a> Body<'a> {
+    fn text(&self, name: &str) -> Result<Option<&'a str>> {
+        self.get(name, Node::as_text)
+    }
+
+    fn texts(&self, name: &str) -> Result<Vec<String>> {
+        Ok(self.get(name, Node::as_texts)?.unwrap_or_default())
+    }
+
+    fn is_on(&self, name: &str) -> Result<bool> {
+        Ok(self.get(name, |node| node.as_text()?.parse().ok())?.unwrap_or(false))
+    }
+
+    /// The last argument of this name.
+    fn get<T>(&self, name: &str, convert: impl Fn(&'a Node) -> Option<T>) -> Result<Option<T>> {
+        let found = self.entries.iter().rfind(|(key, node)| key.eq_ignore_ascii_case(name) && *node != Node::Null);
+        found.map(|(_, node)| convert(node).ok_or_else(|| misshapen(&format!("{name} in {}", self.name)))).transpose()
+    }
+}
+
+impl NetworkMirror {
+    pub fn at(url: &str) -> Result<NetworkMirror> {
+        Ok(NetworkMirror { url: parse_url(&format!("{}/", url.trim_end_matches('/')))?, trusts_all_hashes: false })
     }
 }
 
@@ -230,27 +253,24 @@ impl Environment {
     }
 }
 
-pub fn parse_hcl(text: &str) -> Result<Body> {
-    hcl::parse(&format!("{text}\n")).map_err(|error| match error {
-        hcl::Error::Parse(error) => InstallError::new(format!("line {}: {}", error.location().line(), error.message())),
-        other => InstallError::new(other.to_string()),
-    })
-}
-
-/// The file is in HCL 1, where `dev_overrides` has quoted attribute names. HCL 2 takes those only as an object's
-/// keys, so the entries are wrapped in an object.
-fn overrides_as_object(text: &str) -> String {
-    let mut out = String::new();
-    let mut rest = text;
-    while let Some((before, after)) = rest.split_once("dev_overrides") {
-        let line = before.rsplit('\n').next().unwrap_or_default().trim_start();
-        let block = after.trim_start().strip_prefix('{').and_then(|inside| inside.split_once('}'));
-        match block.filter(|_| !line.starts_with(['#', '/'])) {
-            Some((entries, after)) => {
-                (out, rest) = (format!("{out}{before}dev_overrides {{ all = {{{entries}}} }}"), after)
-            }
-            None => (out, rest) = (format!("{out}{before}dev_overrides"), after),
+/// Gives `read` the label and the body of each block among the `entries` of `name`.
+fn for_each_block(
+    name: &str,
+    entries: Vec<&(String, Node)>,
+    mut read: impl FnMut(&str, Body<'_>) -> Result<()>,
+) -> Result<()> {
+    for (label, node) in entries {
+        for entries in node.blocks().ok_or_else(|| misshapen(name))? {
+            read(label, Body { name, entries })?;
         }
     }
-    out + rest
+    Ok(())
+}
+
+fn host_name(written: &str) -> String {
+    written.trim_end_matches(":443").to_lowercase()
+}
+
+fn misshapen(name: &str) -> InstallError {
+    InstallError::new(format!("{name} is not written as it should be"))
 }
