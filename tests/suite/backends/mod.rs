@@ -1,6 +1,7 @@
 //! Remote backends, and taking over from the peers: the servers on loopback, and a folder that can reach no others.
 
 mod adopting;
+mod aws_profiles;
 mod cluster;
 mod disposable;
 mod formats;

@@ -58,6 +58,14 @@ impl Server {
         )
     }
 
+    /// By the bucket's policy, for every user.
+    fn deny(&self, action: &str, bucket: &str, keys: &str) {
+        let resource = format!("arn:aws:s3:::{bucket}/{keys}");
+        let statement = json!({"Effect": "Deny", "Principal": "*", "Action": action, "Resource": resource});
+        let policy = json!({"Version": "2012-10-17", "Statement": [statement]});
+        text(self.aws("s3", "PUT", &format!("/{bucket}?policy")).body(policy.to_string()));
+    }
+
     fn dynamodb(&self, operation: &str, arguments: serde_json::Value) -> String {
         let request =
             self.aws("dynamodb", "POST", "/").header("x-amz-target", format!("DynamoDB_20120810.{operation}"));
@@ -158,7 +166,8 @@ fn profiles_and_roles_choose_the_account() {
     let role = "arn:aws:iam::111111111111:role/deploy";
     runner.folder.write(".aws/credentials", "[base]\naws_access_key_id = testing\naws_secret_access_key = testing\n");
     let profiles = format!(
-        "[profile deploy]\nrole_arn = {role}\nsource_profile = base\n[profile loop]\nrole_arn = {role}\nsource_profile = loop\n"
+        "[profile deploy]\nrole_arn = {role}\nsource_profile = base\n[profile loop]\nrole_arn = {role}\nsource_profile = back\n\
+         [profile back]\nrole_arn = {role}\nsource_profile = loop\n"
     );
     runner.folder.write(".aws/config", &profiles);
     for way in [
@@ -188,7 +197,7 @@ fn credentials_come_from_a_container_an_instance_a_process_or_sso() {
     let backend = MOTO.bucket("machines", r#"allowed_account_ids = ["222222222222"]"#);
     let backend = backend.replace("skip_metadata_api_check     = true", "");
     let container = format!("{}/aws/container", issuer.url);
-    let sso = format!("{}/aws/sso", issuer.url);
+    let sso = format!("{}/aws", issuer.url);
     let runner = |variables: &[(&str, &str)]| {
         let runner = Runner::new(&MOTO, &backend, COUNTED);
         let profiles = "[profile process]\ncredential_process = cat keys.json\n[profile sso]\nsso_start_url = start\n\
@@ -199,7 +208,7 @@ fn credentials_come_from_a_container_an_instance_a_process_or_sso() {
         runner.folder.write(".aws/sso/cache/2b020927d3c6eb407223a1baa3d6ce3597a3f88d.json", &token.to_string());
         runner.folder.write("keys.json", &keys.to_string());
         let no_keys = [("AWS_ACCESS_KEY_ID", ""), ("AWS_SECRET_ACCESS_KEY", "")];
-        let endpoints = [("AWS_EC2_METADATA_SERVICE_ENDPOINT", &*issuer.url), ("AWS_SSO_ENDPOINT", &sso)];
+        let endpoints = [("AWS_EC2_METADATA_SERVICE_ENDPOINT", &*issuer.url), ("AWS_ENDPOINT_URL_SSO", &sso)];
         runner.with(&no_keys).with(&endpoints).with(variables)
     };
     let of_container =
@@ -220,28 +229,49 @@ fn credentials_come_from_a_container_an_instance_a_process_or_sso() {
 }
 
 #[test]
-fn requests_are_signed_and_a_narrow_policy_is_explained() {
+fn requests_are_signed() {
     let moto = Server::moto();
-    let backend = moto.bucket("narrow", "use_lockfile = true\ndynamodb_table = \"narrow\"");
+    let backend = moto.bucket("signed", "use_lockfile = true\ndynamodb_table = \"signed\"");
     let iam = |action, more: &[(&str, &str)]| {
         let form = [&[("Action", action), ("UserName", "ci"), ("Version", "2010-05-08")], more].concat();
         text(moto.aws("iam", "POST", "/").form(&form))
     };
     iam("CreateUser", &[]);
-    let policy = json!({"Version": "2012-10-17", "Statement": [
-        {"Effect": "Allow", "Action": "*", "Resource": "*"},
-        {"Effect": "Deny", "Action": "s3:PutObject", "Resource": "arn:aws:s3:::narrow/team/main.tfstate.journal/*"},
-    ]});
+    let policy = json!({"Version": "2012-10-17", "Statement": [{"Effect": "Allow", "Action": "*", "Resource": "*"}]});
     iam("PutUserPolicy", &[("PolicyName", "state"), ("PolicyDocument", &policy.to_string())]);
     let keys = iam("CreateAccessKey", &[]);
     text(moto.request("POST", "/moto-api/reset-auth").body("0"));
 
-    let main = "resource \"fake_thing\" \"a\" { name = \"a\" }";
-    let runner = Runner::new(&moto, &backend, main).with(&[("AWS_ACCESS_KEY_ID", &elements(&keys, "AccessKeyId")[0])]);
+    // moto refuses the signature of any listing whose prefix has a slash, even boto3's. So the journal stays here.
+    let runner = Runner::new(&moto, &backend, COUNTED).with(&[("HECTARE_JOURNAL", "local")]);
+    let runner = runner.with(&[("AWS_ACCESS_KEY_ID", &elements(&keys, "AccessKeyId")[0])]);
     assert_says(&runner.refused(HECTARE, "plan"), "403 Forbidden");
     let runner = runner.with(&[("AWS_SECRET_ACCESS_KEY", &elements(&keys, "SecretAccessKey")[0])]);
+    assert_says(&runner.ok(HECTARE, "apply -auto-approve -var=n=1"), "1 added");
+}
+
+#[test]
+fn a_policy_that_leaves_no_room_for_the_journal_is_explained() {
+    let backend = MOTO.bucket("narrow", "use_lockfile = true");
+    MOTO.deny("s3:PutObject", "narrow", "team/main.tfstate.journal/*");
+    let runner = Runner::new(&MOTO, &backend, "resource \"fake_thing\" \"a\" { name = \"a\" }");
     assert_says(&runner.refused(HECTARE, "apply -auto-approve"), "HECTARE_JOURNAL=local");
     assert_says(&runner.with(&[("HECTARE_JOURNAL", "local")]).ok(HECTARE, "apply -auto-approve"), "1 added");
+}
+
+#[test]
+fn a_journal_that_may_not_be_deleted_is_emptied_and_leaves_the_state_usable_with_peer() {
+    let backend = MOTO.bucket("no-delete", "dynamodb_table = \"no-delete\"");
+    MOTO.deny("s3:DeleteObject", "no-delete", "*");
+    let (runner, cloud) = kill_an_apply(&MOTO, &backend);
+    recover(&runner, &cloud);
+
+    let listing = text(MOTO.aws("s3", "GET", "/no-delete?list-type=2&prefix=team/main.tfstate.journal/"));
+    let sizes = elements(&listing, "Size");
+    assert!(!sizes.is_empty() && sizes.iter().all(|size| size == "0"), "{listing}");
+    runner.ok("tofu", "init");
+    runner.ok("tofu", "state rm fake_thing.d");
+    assert_eq!(runner.ok(HECTARE, "state list"), "fake_thing.a\nfake_thing.b\nfake_thing.c\n");
 }
 
 #[test]

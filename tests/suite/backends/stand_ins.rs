@@ -126,6 +126,8 @@ fn azure_takes_each_kind_of_credential() {
         &format!("use_azuread_auth=true use_msi=true msi_endpoint={url}/azure/identity"),
         &format!("use_azuread_auth=true use_oidc=true oidc_request_url={url}/azure/oidc oidc_request_token=s3cret"),
         "use_azuread_auth=true use_cli=true",
+        // With no token to be had, as on a laptop.
+        "use_azuread_auth=true use_cli=true use_oidc=true use_aks_workload_identity=true",
         "sas_token=?sv=2022-11-02&sig=s3cret",
         "use_azuread_auth=true client_secret=s3cret",
         "use_azuread_auth=true use_oidc=true oidc_token=s3cret",
@@ -161,6 +163,24 @@ fn google_takes_the_machines_account_or_a_federated_one() {
     runner.ok(HECTARE, "plan -detailed-exitcode");
     runner.folder.write("subject", "wr0ng");
     assert!(!runner.refused(HECTARE, "plan").contains("wr0ng"));
+}
+
+#[test]
+fn a_gcloud_login_that_does_not_work_never_gives_way_to_the_machines_account() {
+    let server = Server::stand_in(&[]);
+    let variables = [("GOOGLE_OAUTH_ACCESS_TOKEN", ""), ("XDG_CONFIG_HOME", "/not-for-gcloud")];
+    let runner = Runner::new(&server, &gcs("b"), COUNTED).with(&variables);
+    let login = |token| {
+        let uri = format!("{}/google/token", server.url);
+        json!({"type": "authorized_user", "client_id": "c", "client_secret": "c", "refresh_token": token, "token_uri": uri})
+    };
+    let file = ".config/gcloud/application_default_credentials.json";
+    runner.folder.write(file, &login(SECRET).to_string());
+    runner.ok(HECTARE, "plan");
+    for content in [login("expired").to_string(), "{".into()] {
+        runner.folder.write(file, &content);
+        assert_says(&runner.refused(HECTARE, "plan"), "application_default_credentials.json do not work");
+    }
 }
 
 #[test]

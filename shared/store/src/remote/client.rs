@@ -99,6 +99,11 @@ impl Request {
         self
     }
 
+    pub fn query_unless_given(self, name: &str, value: &str) -> Request {
+        let is_given = Url::parse(&self.url).is_ok_and(|url| url.query_pairs().any(|(key, _)| key == name));
+        if is_given { self } else { self.query(name, value) }
+    }
+
     pub fn header(mut self, name: &str, value: impl Into<String>) -> Request {
         self.headers.push((name.into(), value.into()));
         self

@@ -6,6 +6,7 @@ mod client;
 mod folder;
 mod gcs;
 mod http;
+mod issuer;
 mod s3;
 mod segments;
 mod signing;
@@ -22,7 +23,7 @@ use hectare_model::State;
 
 pub use self::adopted::{CopyState, RemotePlace};
 use self::folder::Folder;
-pub(crate) use self::gcs::folder as gcs_folder;
+pub(crate) use self::gcs::{USUAL_UNIVERSE, folder as gcs_folder};
 pub(crate) use self::http::without_query;
 pub use self::s3::s3_bucket;
 use self::segments::Segments;
@@ -108,6 +109,10 @@ pub trait Objects: Send + Sync {
     async fn delete(&self, name: &str) -> Result<()>;
     /// The whole names of those that start with `prefix`. Those with a further slash may be left out.
     async fn list(&self, prefix: &str) -> Result<Vec<String>>;
+    /// Like `list`, but it may leave out empty objects too.
+    async fn list_with_content(&self, prefix: &str) -> Result<Vec<String>> {
+        self.list(prefix).await
+    }
 }
 
 impl RemoteBackend {

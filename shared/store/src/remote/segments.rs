@@ -1,7 +1,12 @@
 //! A journal as numbered objects. An object cannot be appended to, so each batch is a small journal of its own.
+//!
+//! The peers need no right to delete. Where that is missing, an object is emptied instead, which counts the same.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use hectare_model::State;
 
@@ -15,15 +20,23 @@ pub struct Segments {
     objects: Arc<dyn Objects>,
     prefix: String,
     is_beside_state: bool,
+    is_deleting_forbidden: AtomicBool,
+}
+
+pub struct Replayed {
+    /// The numbers of the segments that have content, ascending.
+    pub numbers: Vec<u64>,
+    /// Whether any of them follows the snapshot.
+    pub is_begun: bool,
 }
 
 impl Segments {
     pub fn beside_state(objects: Arc<dyn Objects>, prefix: String) -> Segments {
-        Segments { objects, prefix, is_beside_state: true }
+        Segments { objects, prefix, is_beside_state: true, is_deleting_forbidden: false.into() }
     }
 
     pub fn apart(objects: Arc<dyn Objects>) -> Segments {
-        Segments { objects, prefix: String::new(), is_beside_state: false }
+        Segments { objects, prefix: String::new(), is_beside_state: false, is_deleting_forbidden: false.into() }
     }
 
     pub fn is_apart(&self) -> bool {
@@ -36,19 +49,20 @@ impl Segments {
         if self.is_beside_state { SnapshotId::of(state).with_content(bytes) } else { SnapshotId::of(state) }
     }
 
-    /// Ascending.
+    /// Ascending. Some may be of emptied objects.
     pub async fn numbers(&self) -> Result<Vec<u64>> {
-        let names = self.objects.list(&self.prefix).await.map_err(|error| self.explain(error))?;
+        let names = self.objects.list_with_content(&self.prefix).await.map_err(|error| self.explain(error))?;
         let number = |name: &String| name.strip_prefix(&self.prefix)?.parse().ok().filter(|it| self.name(*it) == *name);
         let mut numbers: Vec<u64> = names.iter().filter_map(number).collect();
         numbers.sort_unstable();
         Ok(numbers)
     }
 
-    /// Brings `state`, which is `snapshot`, up to date. Returns whether any segment follows it.
-    pub async fn replay(&self, numbers: &[u64], snapshot: &SnapshotId, state: &mut Option<State>) -> Result<bool> {
-        let reads = stream::iter(numbers.to_vec()).map(|number| self.get(number)).buffered(REQUESTS_AT_ONCE);
-        let batches: Vec<Batch> = reads.try_collect().await?;
+    /// Brings `state`, which is `snapshot`, up to date.
+    pub async fn replay(&self, snapshot: &SnapshotId, state: &mut Option<State>) -> Result<Replayed> {
+        let reads = stream::iter(self.numbers().await?).map(|number| self.get(number)).buffered(REQUESTS_AT_ONCE);
+        let found: Vec<_> = reads.try_collect().await?;
+        let (numbers, batches): (Vec<u64>, Vec<Batch>) = found.into_iter().flatten().unzip();
         let is_begun = batches.iter().any(|batch| batch.follows == *snapshot);
         let start = batches.iter().rposition(|batch| batch.follows == *snapshot && batch.starts_afresh);
         let is_whole = start.is_some_and(|start| numbers[start..].windows(2).all(|pair| pair[0] + 1 == pair[1]));
@@ -60,7 +74,7 @@ impl Segments {
             state.doubts.clear();
         }
         Journal { batches, length: 0 }.replay(snapshot, state).map_err(|why| self.unusable(&self.prefix, why))?;
-        Ok(is_begun)
+        Ok(Replayed { numbers, is_begun })
     }
 
     pub async fn put(&self, number: u64, batch: &Batch) -> Result<()> {
@@ -69,18 +83,32 @@ impl Segments {
     }
 
     pub async fn delete(&self, numbers: &[u64]) -> Result<()> {
-        let delete = |number| async move { self.objects.delete(&self.name(number)).await };
-        let deletions = stream::iter(numbers.to_vec()).map(delete).buffer_unordered(REQUESTS_AT_ONCE);
+        let deletions =
+            stream::iter(numbers.to_vec()).map(|number| self.remove(number)).buffer_unordered(REQUESTS_AT_ONCE);
         deletions.try_collect().await.map_err(|error| self.explain(error))
     }
 
+    async fn remove(&self, number: u64) -> Result<()> {
+        let name = self.name(number);
+        if !self.is_deleting_forbidden.load(Relaxed) {
+            match self.objects.delete(&name).await {
+                Err(StoreError::Forbidden { .. }) => self.is_deleting_forbidden.store(true, Relaxed),
+                outcome => return outcome,
+            }
+        }
+        self.objects.put(&name, Bytes::new()).await
+    }
+
     /// An object is written whole or not at all, so unlike a file it is never torn, only damaged.
-    async fn get(&self, number: u64) -> Result<Batch> {
+    async fn get(&self, number: u64) -> Result<Option<(u64, Batch)>> {
         let name = self.name(number);
         let bytes = self.objects.get(&name).await?.ok_or_else(|| self.unusable(&name, "it has gone".into()))?;
+        if bytes.is_empty() {
+            return Ok(None);
+        }
         let journal = Journal::parse(&bytes).map_err(|why| self.unusable(&name, why))?;
         match <[Batch; 1]>::try_from(journal.batches) {
-            Ok([batch]) if journal.length == bytes.len() as u64 => Ok(batch),
+            Ok([batch]) if journal.length == bytes.len() as u64 => Ok(Some((number, batch))),
             _ => Err(self.unusable(&name, "it is damaged".into())),
         }
     }
@@ -98,8 +126,8 @@ impl Segments {
         match error {
             StoreError::Forbidden { code, message } if self.is_beside_state => {
                 let message = format!(
-                    "{message}\nhectare keeps the journal of an apply under {}. Allow listing, reading, writing and \
-                     deleting there, or set HECTARE_JOURNAL=local to keep it in the working directory.",
+                    "{message}\nhectare keeps the journal of an apply under {}. Allow listing, reading and writing \
+                     there, or set HECTARE_JOURNAL=local to keep it in the working directory.",
                     self.objects.describe(&self.prefix)
                 );
                 StoreError::Forbidden { code, message }

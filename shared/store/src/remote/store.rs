@@ -8,7 +8,7 @@ use hectare_model::statefile::{self, StateFileError};
 use hectare_model::{InstanceAddr, Intent, Record, State};
 use tokio::sync::Mutex;
 
-use super::segments::Segments;
+use super::segments::{Replayed, Segments};
 use super::{Locking, Result, Service, Unlocking};
 use crate::adoption::to_file;
 use crate::journal::{Batch, SnapshotId};
@@ -161,13 +161,13 @@ impl OpenState {
             let bytes = self.service.read(&self.workspace).await?.unwrap_or_default();
             let mut state = parse(&bytes, &self.address())?;
             let snapshot = self.segments.identify(state.as_ref(), &bytes);
-            let numbers = self.segments.numbers().await?;
             attempts -= 1;
-            match self.segments.replay(&numbers, &snapshot, &mut state).await {
+            match self.segments.replay(&snapshot, &mut state).await {
                 Err(StoreError::Unreadable(_)) if attempts > 0 => {}
                 replayed => {
+                    let Replayed { numbers, is_begun } = replayed?;
                     let next = numbers.last().map_or(0, |last| last.saturating_add(1));
-                    let opening = (!replayed?).then(|| state.iter().flat_map(State::opening_records).collect());
+                    let opening = (!is_begun).then(|| state.iter().flat_map(State::opening_records).collect());
                     return Ok((state, Position { snapshot, numbers, next, opening, unanswered: None }));
                 }
             }

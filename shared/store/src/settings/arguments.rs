@@ -139,6 +139,7 @@ const GCS: &[Argument] = &[
     plain("kms_encryption_key", Text).or(&["GOOGLE_KMS_ENCRYPTION_KEY"]),
     plain("storage_custom_endpoint", Text)
         .or(&["GOOGLE_BACKEND_STORAGE_CUSTOM_ENDPOINT", "GOOGLE_STORAGE_CUSTOM_ENDPOINT"]),
+    plain("universe_domain", Text).or(&["GOOGLE_BACKEND_UNIVERSE_DOMAIN", "GOOGLE_CLOUD_UNIVERSE_DOMAIN"]),
 ];
 
 const AZURERM: &[Argument] = &[
@@ -163,8 +164,23 @@ const AZURERM: &[Argument] = &[
     plain("use_oidc", Switch).or(&["ARM_USE_OIDC"]),
     secret("oidc_token", Text).or(&["ARM_OIDC_TOKEN"]),
     plain("oidc_token_file_path", Text).or(&["ARM_OIDC_TOKEN_FILE_PATH", "AZURE_FEDERATED_TOKEN_FILE"]),
-    plain("oidc_request_url", Text).or(&["ARM_OIDC_REQUEST_URL", "ACTIONS_ID_TOKEN_REQUEST_URL"]),
-    secret("oidc_request_token", Text).or(&["ARM_OIDC_REQUEST_TOKEN", "ACTIONS_ID_TOKEN_REQUEST_TOKEN"]),
+    plain("oidc_request_url", Text).or(&[
+        "ARM_OIDC_REQUEST_URL",
+        "ACTIONS_ID_TOKEN_REQUEST_URL",
+        "SYSTEM_OIDCREQUESTURI",
+    ]),
+    secret("oidc_request_token", Text).or(&[
+        "ARM_OIDC_REQUEST_TOKEN",
+        "ACTIONS_ID_TOKEN_REQUEST_TOKEN",
+        "SYSTEM_ACCESSTOKEN",
+    ]),
+    // OpenTofu's name, and Terraform's.
+    plain("ado_service_connection_id", Text).or(&[
+        "ARM_ADO_PIPELINE_SERVICE_CONNECTION_ID",
+        "ARM_OIDC_AZURE_SERVICE_CONNECTION_ID",
+        "AZURESUBSCRIPTION_SERVICE_CONNECTION_ID",
+    ]),
+    plain("ado_pipeline_service_connection_id", Text),
     plain("use_aks_workload_identity", Switch).or(&["ARM_USE_AKS_WORKLOAD_IDENTITY"]),
     plain("use_msi", Switch).or(&["ARM_USE_MSI"]),
     plain("msi_endpoint", Text).or(&["ARM_MSI_ENDPOINT"]),

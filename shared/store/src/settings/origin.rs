@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{BackendKind, Settings, variable};
 use crate::DEFAULT_WORKSPACE;
-use crate::remote::{gcs_folder, without_query};
+use crate::remote::{USUAL_UNIVERSE, gcs_folder, without_query};
 
 /// A state's name has no blanks.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -25,6 +25,7 @@ const PINNED: &[&str] = &[
     "unlock_address",
     "unlock_method",
     "environment",
+    "universe_domain",
     "snapshot",
     "kms_encryption_key",
     "encryption_scope",
@@ -82,7 +83,9 @@ impl Settings {
             }
             BackendKind::Gcs => {
                 let folder = format!("gcs/{}/{}", given("bucket")?, gcs_folder(given("prefix").unwrap_or_default()));
-                let service = service(&["storage_custom_endpoint"]);
+                let universe = given("universe_domain").filter(|it| *it != USUAL_UNIVERSE);
+                let universe = universe.map(|it| format!(" in {it}")).unwrap_or_default();
+                let service = service(&["storage_custom_endpoint"]) + &universe;
                 (folder.trim_end_matches('/').into(), format!("{folder}{workspace}.tfstate{service}"), service)
             }
             BackendKind::Azurerm => {

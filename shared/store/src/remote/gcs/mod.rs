@@ -11,7 +11,8 @@ use reqsign_core::Signer;
 use reqsign_google::RequestSigner;
 use serde::Deserialize;
 
-use self::credentials::{credentials, file_or_text};
+pub(crate) use self::credentials::USUAL_UNIVERSE;
+use self::credentials::{Credentials, file_or_text};
 use super::client::{
     Client, Headers, HttpResponse, Request, Retries, base64, decode_key, endpoint, escape, headers, json_error, md5,
 };
@@ -55,8 +56,13 @@ impl Gcs {
         let bucket = settings.required("bucket")?;
         let transport = Transport::new(reqwest::Client::builder())?;
         let context = signing::context(&transport, Vec::new());
-        let signer = Signer::new(context.clone(), credentials(settings, &context)?, RequestSigner::new("storage"));
-        let custom = settings.text("storage_custom_endpoint").unwrap_or(USUAL_ENDPOINT.into());
+        let universe = settings.text("universe_domain").unwrap_or(USUAL_UNIVERSE.into());
+        if !universe.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c)) {
+            return Err("The universe_domain must be a domain name.".into());
+        }
+        let custom = settings.text("storage_custom_endpoint").unwrap_or(format!("storage.{universe}"));
+        let credentials = Credentials::new(settings, universe, &context)?;
+        let signer = Signer::new(context.clone(), credentials, RequestSigner::new("storage"));
         let custom = endpoint(&custom, "storage_custom_endpoint")?;
         let kms_key = settings.text("kms_encryption_key");
         let customer_key = match settings.text("encryption_key") {

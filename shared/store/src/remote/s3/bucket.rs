@@ -36,12 +36,13 @@ struct Page {
 #[serde(rename_all = "PascalCase")]
 struct Entry {
     key: String,
+    size: Option<u64>,
 }
 
 impl Bucket {
     pub fn new(settings: &Settings, session: &AwsConfig) -> Result<Bucket, String> {
         let name = settings.required("bucket")?;
-        let custom_endpoint = session.custom_endpoint(settings, &["endpoints.s3", "endpoint"])?;
+        let custom_endpoint = session.custom_endpoint(settings, "s3", &["endpoints.s3", "endpoint"])?;
         let endpoint = custom_endpoint.clone().unwrap_or_else(|| session.usual_endpoint("s3"));
         let url = match endpoint.split_once("://") {
             Some((scheme, host)) if !needs_path_style(settings, &name, &endpoint) => {
@@ -89,6 +90,22 @@ impl Bucket {
         }
     }
 
+    async fn entries(&self, prefix: &str) -> Result<Vec<Entry>> {
+        let first = || self.request(Method::GET, "").query("list-type", "2").query("prefix", prefix);
+        let mut entries = Vec::new();
+        let mut request = first();
+        loop {
+            let answer = self.send("list", prefix, request).await?.success()?;
+            let page: Page = answer.xml()?;
+            entries.extend(page.contents);
+            if !page.is_truncated {
+                return Ok(entries);
+            }
+            let token = page.next_continuation_token.ok_or_else(|| answer.unexpected())?;
+            request = first().query("continuation-token", &token);
+        }
+    }
+
     fn writing(&self, key: &str, content_type: &str, content: Bytes) -> Request {
         self.request(Method::PUT, key).headers(&self.on_write).body(content_type, content).with_md5()
     }
@@ -124,19 +141,12 @@ impl Objects for Bucket {
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let first = || self.request(Method::GET, "").query("list-type", "2").query("prefix", prefix);
-        let mut keys = Vec::new();
-        let mut request = first();
-        loop {
-            let answer = self.send("list", prefix, request).await?.success()?;
-            let page: Page = answer.xml()?;
-            keys.extend(page.contents.into_iter().map(|entry| entry.key));
-            if !page.is_truncated {
-                return Ok(keys);
-            }
-            let token = page.next_continuation_token.ok_or_else(|| answer.unexpected())?;
-            request = first().query("continuation-token", &token);
-        }
+        Ok(self.entries(prefix).await?.into_iter().map(|entry| entry.key).collect())
+    }
+
+    async fn list_with_content(&self, prefix: &str) -> Result<Vec<String>> {
+        let entries = self.entries(prefix).await?.into_iter();
+        Ok(entries.filter(|entry| entry.size != Some(0)).map(|entry| entry.key).collect())
     }
 }
 

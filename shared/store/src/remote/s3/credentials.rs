@@ -1,17 +1,20 @@
 //! AWS's credential chain. A source that is set up and fails is an error: the next one would be another identity.
+//!
+//! `aws-config` is not used, since it takes the instance's role when a shared file is unreadable or lacks the profile.
 
 use std::sync::Arc;
 
 use reqsign_aws_v4::{
     AssumeRoleCredentialProvider, AssumeRoleWithWebIdentityCredentialProvider, Credential, ECSCredentialProvider,
-    EnvCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider, Profile, RequestSigner,
-    SSOCredentialProvider, SharedConfig, StaticCredentialProvider,
+    RequestSigner, StaticCredentialProvider,
 };
 use reqsign_core::{Context, Error, ProvideCredential, Signer, SigningCredential};
 use tokio::sync::Mutex;
 
+use super::login;
+use super::shared_files::{DEFAULT_PROFILE, Section, SharedFiles};
+use super::sources::{self, invalid, required};
 use crate::Settings;
-use crate::remote::signing::explain;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -23,13 +26,22 @@ const PROFILES_IN_A_CHAIN: usize = 20;
 pub struct Shared(Arc<(Chain, Mutex<Option<Credential>>)>);
 
 pub struct Chain {
-    sts: Sts,
+    files: Arc<SharedFiles>,
+    issuers: Issuers,
     /// `access_key` and `secret_key`.
     given: Option<Credential>,
     /// The backend's own `profile` comes before the environment's keys.
     names_profile: bool,
     web_identity: Option<AssumeRoleWithWebIdentityCredentialProvider>,
     role: Option<Role>,
+}
+
+/// The services that hand out credentials.
+pub struct Issuers {
+    pub sts: Sts,
+    /// The SSO portal's URL, if it is not the usual one.
+    pub sso_url: Option<String>,
+    pub sign_in_url: String,
 }
 
 #[derive(Clone)]
@@ -70,7 +82,7 @@ impl ProvideCredential for Shared {
         if !last.is_valid() {
             let source = chain.source(context).await?;
             *last = Some(match &chain.role {
-                Some(role) => chain.sts.assume(context, role.clone(), source).await?,
+                Some(role) => chain.issuers.sts.assume(context, role.clone(), source).await?,
                 None => source,
             });
         }
@@ -79,7 +91,7 @@ impl ProvideCredential for Shared {
 }
 
 impl Chain {
-    pub fn new(settings: &Settings, sts: Sts) -> Result<Chain, String> {
+    pub fn new(settings: &Settings, files: Arc<SharedFiles>, issuers: Issuers) -> Result<Chain, String> {
         let given = match (settings.text("access_key"), settings.text("secret_key")) {
             (Some(access_key_id), Some(secret_access_key)) => Some(Credential {
                 access_key_id,
@@ -90,9 +102,9 @@ impl Chain {
             (None, None) => None,
             _ => return Err("Give both an access_key and a secret_key, or neither.".into()),
         };
-        let web_identity = web_identity(settings, &sts)?;
+        let web_identity = web_identity(settings, &issuers.sts)?;
         let role = role(settings)?;
-        Ok(Chain { sts, given, names_profile: settings.text("profile").is_some(), web_identity, role })
+        Ok(Chain { files, issuers, given, names_profile: settings.text("profile").is_some(), web_identity, role })
     }
 
     async fn source(&self, context: &Context) -> Result<Credential> {
@@ -103,53 +115,80 @@ impl Chain {
             return Ok(given.clone());
         }
         if !self.names_profile {
-            if let Some(found) = EnvCredentialProvider::new().provide_credential(context).await? {
+            if let Some(found) = sources::of_environment(context) {
                 return Ok(found);
             }
-            if let Some(found) = self.sts.web_identity().provide_credential(context).await? {
-                return Ok(found);
+            if context.env_var("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() {
+                return required(&self.issuers.sts.web_identity(), context, "AWS_WEB_IDENTITY_TOKEN_FILE").await;
             }
         }
-        let profile = SharedConfig::new().load(context).await?;
-        match self.of_profile(context, profile.clone()).await? {
-            Some(found) => Ok(found),
-            None if profile.name() != "default" && profile.get("region").is_none() => Err(empty_profile(&profile)),
-            None => of_machine(context).await,
+        if let Some(problem) = &self.files.unreadable {
+            return Err(Error::config_invalid(problem.clone()));
+        }
+        let profile = self.files.chosen_profile();
+        match (self.of_profile(context, profile).await?, &self.files.skipped_line) {
+            (Some(found), _) => Ok(found),
+            (None, Some(line)) => Err(invalid(profile, &format!("has no credentials, and {line} is not understood"))),
+            (None, None) if profile.name != DEFAULT_PROFILE && profile.get("region").is_none() => Err(empty(profile)),
+            (None, None) => sources::of_machine(context).await,
         }
     }
 
     /// Follows `source_profile` to a profile with credentials of its own, then assumes each role on the way back.
-    async fn of_profile(&self, context: &Context, mut profile: Profile) -> Result<Option<Credential>> {
+    async fn of_profile<'a>(&'a self, context: &Context, mut profile: Section<'a>) -> Result<Option<Credential>> {
+        let sts = &self.issuers.sts;
         let mut roles = Vec::new();
         let mut credential = loop {
-            let has_keys = profile.get("aws_access_key_id").is_some();
-            let Some(role) = role_of(&profile)?.filter(|_| roles.is_empty() || !has_keys) else {
-                match own_credentials(context, &profile).await? {
+            if let Some(keys) = sources::keys_of(profile)?.filter(|_| !roles.is_empty()) {
+                break keys;
+            }
+            let Some(role) = role_of(profile)? else {
+                match self.own_credentials(context, profile).await? {
                     Some(found) => break found,
                     None if roles.is_empty() => return Ok(None),
-                    None => return Err(empty_profile(&profile)),
+                    None => return Err(empty(profile)),
                 }
             };
             if let Some(file) = profile.get("web_identity_token_file") {
-                let provider = self.sts.web_identity().with_role_arn(role.arn).with_web_identity_token_file(file);
+                let provider = sts.web_identity().with_role_arn(role.arn).with_web_identity_token_file(file);
                 let provider = provider.with_role_session_name(role.session_name.unwrap_or(SESSION_NAME.into()));
                 break required(&provider, context, "web_identity_token_file").await?;
             }
             roles.push(role);
-            match (profile.get("source_profile"), profile.get("credential_source")) {
-                _ if roles.len() > PROFILES_IN_A_CHAIN => return Err(invalid(&profile, "is part of a cycle")),
-                (Some(source), None) => profile = SharedConfig::new().with_profile(source).load(context).await?,
-                (None, Some(source @ "Environment")) => {
-                    break required(&EnvCredentialProvider::new(), context, source).await?;
+            match profile.get("source_profile").filter(|source| *source != profile.name) {
+                _ if roles.len() > PROFILES_IN_A_CHAIN => return Err(invalid(profile, "is part of a cycle")),
+                Some(_) if profile.get("credential_source").is_some() => {
+                    return Err(invalid(profile, "has both a source_profile and a credential_source"));
                 }
-                (None, Some("EcsContainer" | "Ec2InstanceMetadata")) => break of_machine(context).await?,
-                _ => return Err(invalid(&profile, "needs one source_profile or credential_source for its role_arn")),
+                Some(source) => profile = self.files.section("profile", source),
+                None => {
+                    let own = self.own_credentials(context, profile).await?;
+                    break own.ok_or_else(|| invalid(profile, "has no credentials to assume its role_arn with"))?;
+                }
             }
         };
         for role in roles.into_iter().rev() {
-            credential = self.sts.assume(context, role, credential).await?;
+            credential = sts.assume(context, role, credential).await?;
         }
         Ok(Some(credential))
+    }
+
+    async fn own_credentials(&self, context: &Context, profile: Section<'_>) -> Result<Option<Credential>> {
+        let sso_keys = ["sso_session", "sso_start_url", "sso_account_id", "sso_role_name"];
+        let found = if let Some(keys) = sources::keys_of(profile)? {
+            keys
+        } else if let Some(source) = profile.get("credential_source") {
+            of_credential_source(context, profile, source).await?
+        } else if sso_keys.iter().any(|key| profile.get(key).is_some()) {
+            sources::of_sso(context, &self.files, profile, self.issuers.sso_url.as_deref()).await?
+        } else if let Some(session) = profile.get("login_session") {
+            login::credentials(context, session, &self.issuers.sign_in_url).await?
+        } else if let Some(command) = profile.get("credential_process") {
+            sources::of_process(command).await?
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(found))
     }
 }
 
@@ -178,48 +217,13 @@ impl Sts {
     }
 }
 
-async fn own_credentials(context: &Context, profile: &Profile) -> Result<Option<Credential>> {
-    if let (Some(id), Some(secret)) = (profile.get("aws_access_key_id"), profile.get("aws_secret_access_key")) {
-        let session_token = profile.get("aws_session_token").map(String::from);
-        return Ok(Some(Credential {
-            access_key_id: id.into(),
-            secret_access_key: secret.into(),
-            session_token,
-            expires_in: None,
-        }));
+async fn of_credential_source(context: &Context, profile: Section<'_>, source: &str) -> Result<Credential> {
+    match source {
+        "Environment" => sources::of_environment(context).ok_or_else(|| invalid(profile, "needs AWS_ACCESS_KEY_ID")),
+        "EcsContainer" => required(&ECSCredentialProvider::new(), context, source).await,
+        "Ec2InstanceMetadata" => sources::of_instance(context).await,
+        _ => Err(invalid(profile, "has an unknown credential_source")),
     }
-    if profile.get("sso_session").or(profile.get("sso_start_url")).is_some() {
-        return required(&SSOCredentialProvider::new().with_profile(profile.name()), context, "SSO").await.map(Some);
-    }
-    let Some(command) = profile.get("credential_process") else { return Ok(None) };
-    required(&ProcessCredentialProvider::new().with_command(command), context, "credential_process").await.map(Some)
-}
-
-/// The container's role, or else the instance's.
-async fn of_machine(context: &Context) -> Result<Credential> {
-    if let Some(found) = ECSCredentialProvider::new().provide_credential(context).await? {
-        return Ok(found);
-    }
-    let cause = match IMDSv2CredentialProvider::new().provide_credential(context).await {
-        Ok(Some(found)) => return Ok(found),
-        Ok(None) => "instance metadata is switched off".into(),
-        Err(error) => explain(&error),
-    };
-    Err(Error::credential_invalid(format!(
-        "there are no AWS credentials in the backend's arguments, the environment, the shared files, or a \
-         container's or instance's role ({cause})"
-    )))
-}
-
-async fn required(
-    provider: &impl ProvideCredential<Credential = Credential>,
-    context: &Context,
-    source: &str,
-) -> Result<Credential> {
-    let failed = |why: String| Error::credential_invalid(format!("{source} gave no credentials: {why}"));
-    let found = provider.provide_credential(context).await;
-    let found = found.map_err(|error| failed(explain(&error)).set_retryable(error.is_retryable()))?;
-    found.ok_or_else(|| failed("its settings are incomplete".into()))
 }
 
 fn role(settings: &Settings) -> Result<Option<Role>, String> {
@@ -246,8 +250,12 @@ fn role(settings: &Settings) -> Result<Option<Role>, String> {
     }))
 }
 
-fn role_of(profile: &Profile) -> Result<Option<Role>> {
-    let Some(arn) = profile.get("role_arn") else { return Ok(None) };
+fn role_of(profile: Section<'_>) -> Result<Option<Role>> {
+    let Some(arn) = profile.get("role_arn") else {
+        let needs_role = ["source_profile", "credential_source", "web_identity_token_file"];
+        let stray = needs_role.into_iter().find(|key| profile.get(key).is_some());
+        return stray.map_or(Ok(None), |key| Err(invalid(profile, &format!("has a {key} but no role_arn"))));
+    };
     if profile.get("mfa_serial").is_some() {
         return Err(invalid(profile, "has an mfa_serial, and hectare asks for no code"));
     }
@@ -288,10 +296,6 @@ fn non_empty<T>(list: Vec<T>) -> impl Iterator<Item = Vec<T>> {
     (!list.is_empty()).then_some(list).into_iter()
 }
 
-fn empty_profile(profile: &Profile) -> Error {
-    invalid(profile, "does not exist, or has no credentials")
-}
-
-fn invalid(profile: &Profile, problem: &str) -> Error {
-    Error::config_invalid(format!("the AWS profile {:?} {problem}", profile.name()))
+fn empty(profile: Section<'_>) -> Error {
+    invalid(profile, if profile.exists() { "has no credentials" } else { "does not exist" })
 }

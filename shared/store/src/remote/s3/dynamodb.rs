@@ -19,7 +19,7 @@ pub struct Table {
 
 impl Table {
     pub fn new(name: String, settings: &Settings, session: &AwsConfig) -> Result<Table, String> {
-        let custom = session.custom_endpoint(settings, &["endpoints.dynamodb", "dynamodb_endpoint"])?;
+        let custom = session.custom_endpoint(settings, "dynamodb", &["endpoints.dynamodb", "dynamodb_endpoint"])?;
         let url = custom.unwrap_or_else(|| session.usual_endpoint("dynamodb")) + "/";
         Ok(Table { name, client: session.client("dynamodb", json_error), url })
     }

@@ -3,7 +3,10 @@
 mod bucket;
 mod credentials;
 mod dynamodb;
+mod login;
 mod session;
+mod shared_files;
+mod sources;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -210,7 +213,7 @@ pub fn s3_bucket(name: &str) -> Result<Arc<dyn Objects>, String> {
     let mut settings = Settings::new(BackendKind::S3);
     settings.set("bucket", name.into())?;
     let session = AwsConfig::new(&settings)?;
-    settings.set("use_path_style", session.custom_endpoint(&settings, &["endpoints.s3"])?.is_some().into())?;
+    settings.set("use_path_style", session.custom_endpoint(&settings, "s3", &["endpoints.s3"])?.is_some().into())?;
     Ok(Arc::new(Bucket::new(&settings, &session)?))
 }
 

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 
 use http::Method;
-use reqsign_aws_v4::{Credential, RequestSigner, SharedConfig};
+use reqsign_aws_v4::{Credential, RequestSigner};
 use reqsign_core::{Context, Signer};
 use reqwest::{NoProxy, Proxy};
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 
-use super::credentials::{Chain, Shared, Sts};
+use super::credentials::{Chain, Issuers, Shared, Sts};
+use super::login;
+use super::shared_files::{Section, SharedFiles};
 use crate::remote::Result;
 use crate::remote::client::{Client, HttpResponse, Request, Retries, endpoint, xml_error};
-use crate::remote::signing::{self, explain, sha256};
+use crate::remote::signing::{self, sha256};
 use crate::remote::transport::{Transport, trusting};
 use crate::settings::variable;
 use crate::{Settings, StoreError};
@@ -37,8 +39,7 @@ struct Connection {
 
 struct Endpoints {
     region: String,
-    /// `AWS_ENDPOINT_URL`, or the profile's `endpoint_url`.
-    for_all: Option<String>,
+    files: Arc<SharedFiles>,
     is_fips: bool,
     is_dual_stack: bool,
 }
@@ -54,13 +55,14 @@ struct AccountCheck {
 
 impl AwsConfig {
     pub fn new(settings: &Settings) -> Result<AwsConfig, String> {
-        let transport = transport(settings)?;
-        let context = signing::context(&transport, overrides(settings)?);
-        let endpoints = Endpoints::new(settings, &context)?;
+        let files = Arc::new(SharedFiles::load(settings));
+        let transport = transport(settings, files.chosen_profile())?;
+        let context = signing::context(&transport, overrides(settings, files.chosen_profile()));
+        let endpoints = Endpoints::new(settings, files.clone())?;
         let region = settings.text("sts_region").unwrap_or(endpoints.region.clone());
-        let custom = endpoints.custom(settings, &["endpoints.sts", "sts_endpoint"])?;
+        let custom = endpoints.custom(settings, "sts", &["endpoints.sts", "sts_endpoint"])?;
         let sts = Sts { url: custom.unwrap_or_else(|| endpoints.usual("sts", &region)), region };
-        let credentials = Shared::new(Chain::new(settings, sts.clone())?);
+        let credentials = Shared::new(Chain::new(settings, files, endpoints.issuers(sts.clone())?)?);
         let usual = Retries::default();
         let retries = Retries { count: settings.number("max_retries")?.unwrap_or(usual.count), ..usual };
         let connection = Connection { transport, context, credentials, retries };
@@ -78,8 +80,13 @@ impl AwsConfig {
         SignedClient { client, account: self.account.clone() }
     }
 
-    pub fn custom_endpoint(&self, settings: &Settings, arguments: &[&str]) -> Result<Option<String>, String> {
-        self.endpoints.custom(settings, arguments)
+    pub fn custom_endpoint(
+        &self,
+        settings: &Settings,
+        service: &str,
+        arguments: &[&str],
+    ) -> Result<Option<String>, String> {
+        self.endpoints.custom(settings, service, arguments)
     }
 
     pub fn usual_endpoint(&self, service: &str) -> String {
@@ -105,33 +112,46 @@ impl Connection {
 }
 
 impl Endpoints {
-    fn new(settings: &Settings, context: &Context) -> Result<Endpoints, String> {
-        // It only reads files, and so never waits.
-        let profile = futures::executor::block_on(SharedConfig::new().load(context));
-        let profile = profile.map_err(|error| format!("Cannot read AWS's shared files: {}.", explain(&error)))?;
-        let region = settings.text("region").or(profile.region().map(String::from));
-        let region = region.map_or_else(|| settings.required("region"), Ok)?;
-        if !region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-            return Err("The region must hold only letters, digits and dashes.".into());
-        }
-        let ignores_endpoints = variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS").is_some_and(|it| it == "true");
-        if profile.get("services").is_some() && !ignores_endpoints {
-            return Err(format!(
-                "hectare does not read the `services` of the AWS profile {:?}. Give the backend `endpoints`, and set \
-                 AWS_IGNORE_CONFIGURED_ENDPOINT_URLS=true.",
-                profile.name()
-            ));
-        }
-        Ok(Endpoints {
-            region,
-            for_all: profile.endpoint_url().filter(|_| !ignores_endpoints).map(String::from),
-            is_fips: settings.is_on("use_fips_endpoint"),
-            is_dual_stack: settings.is_on("use_dualstack_endpoint"),
-        })
+    fn new(settings: &Settings, files: Arc<SharedFiles>) -> Result<Endpoints, String> {
+        let profile = files.chosen_profile();
+        let region = match (settings.text("region").or(profile.get("region").map(String::from)), &files.unreadable) {
+            (Some(region), _) => region,
+            (None, Some(problem)) => return Err(format!("The s3 backend needs a region, and {problem}.")),
+            (None, None) => settings.required("region")?,
+        };
+        check_region(&region)?;
+        let is_on = |name| if settings.text(name).is_some() { settings.is_on(name) } else { profile.is_on(name) };
+        let is_fips = is_on("use_fips_endpoint");
+        let is_dual_stack = is_on("use_dualstack_endpoint");
+        Ok(Endpoints { region, files, is_fips, is_dual_stack })
     }
 
-    fn custom(&self, settings: &Settings, arguments: &[&str]) -> Result<Option<String>, String> {
-        settings.any_text(arguments).or(self.for_all.clone()).map(|url| endpoint(&url, arguments[0])).transpose()
+    fn issuers(&self, sts: Sts) -> Result<Issuers, String> {
+        let configured = |service| self.configured(service).map(|url| endpoint(&url, "endpoint_url")).transpose();
+        // `aws login` signs in at the profile's region, wherever the bucket is.
+        let region = self.files.chosen_profile().get("region").unwrap_or(&self.region);
+        check_region(region)?;
+        let sign_in_url = configured("signin")?.unwrap_or_else(|| login::usual_endpoint(region));
+        Ok(Issuers { sts, sso_url: configured("sso")?, sign_in_url })
+    }
+
+    fn custom(&self, settings: &Settings, service: &str, arguments: &[&str]) -> Result<Option<String>, String> {
+        let url = settings.any_text(arguments).or_else(|| self.configured(service));
+        url.map(|url| endpoint(&url, arguments[0])).transpose()
+    }
+
+    /// The endpoint that the environment or the profile gives to every program.
+    fn configured(&self, service: &str) -> Option<String> {
+        let profile = self.files.chosen_profile();
+        let is_ignored = variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS").map(|it| it.eq_ignore_ascii_case("true"));
+        if is_ignored.unwrap_or(profile.is_on("ignore_configured_endpoint_urls")) {
+            return None;
+        }
+        let services = profile.get("services").map(|name| self.files.section("services", name));
+        let of_service = services.and_then(|services| services.get(&format!("{service}.endpoint_url")));
+        variable(&format!("AWS_ENDPOINT_URL_{}", service.to_uppercase()))
+            .or(variable("AWS_ENDPOINT_URL"))
+            .or(of_service.or(profile.get("endpoint_url")).map(String::from))
     }
 
     fn usual(&self, service: &str, region: &str) -> String {
@@ -183,26 +203,29 @@ fn with_payload_hash(request: Request) -> Request {
     request.header("x-amz-content-sha256", hash)
 }
 
-/// The arguments that reqsign knows only as variables.
-fn overrides(settings: &Settings) -> Result<Vec<(&'static str, String)>, String> {
-    let only = |argument| match &settings.list(argument)[..] {
-        [_, _, ..] => Err(format!("hectare reads only one of the {argument}.")),
-        files => Ok(files.first().cloned()),
-    };
-    let all = [
-        ("AWS_PROFILE", settings.text("profile")),
-        ("AWS_CONFIG_FILE", only("shared_config_files")?),
-        ("AWS_SHARED_CREDENTIALS_FILE", only("shared_credentials_files")?.or(settings.text("shared_credentials_file"))),
-        ("AWS_EC2_METADATA_DISABLED", settings.is_on("skip_metadata_api_check").then(|| "true".into())),
-        ("AWS_EC2_METADATA_SERVICE_ENDPOINT", settings.text("ec2_metadata_service_endpoint")),
-        ("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", settings.text("ec2_metadata_service_endpoint_mode")),
-    ];
-    Ok(all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+/// It becomes part of a host's name.
+fn check_region(region: &str) -> Result<(), String> {
+    match region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+        true => Ok(()),
+        false => Err("The region must hold only letters, digits and dashes.".into()),
+    }
 }
 
-fn transport(settings: &Settings) -> Result<Transport, String> {
+/// The settings of instance metadata, which reqsign knows only as variables.
+fn overrides(settings: &Settings, profile: Section<'_>) -> Vec<(&'static str, String)> {
+    let names = [
+        ("AWS_EC2_METADATA_SERVICE_ENDPOINT", "ec2_metadata_service_endpoint"),
+        ("AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE", "ec2_metadata_service_endpoint_mode"),
+        ("AWS_EC2_METADATA_V1_DISABLED", "ec2_metadata_v1_disabled"),
+    ];
+    let value = |name, key| settings.text(key).or(variable(name)).or(profile.get(key).map(String::from));
+    let switched_off = settings.is_on("skip_metadata_api_check").then(|| ("AWS_EC2_METADATA_DISABLED", "true".into()));
+    names.into_iter().filter_map(|(name, key)| Some((name, value(name, key)?))).chain(switched_off).collect()
+}
+
+fn transport(settings: &Settings, profile: Section<'_>) -> Result<Transport, String> {
     let mut builder = reqwest::Client::builder().danger_accept_invalid_certs(settings.is_on("insecure"));
-    if let Some(path) = settings.text("custom_ca_bundle") {
+    if let Some(path) = settings.text("custom_ca_bundle").or(profile.get("ca_bundle").map(String::from)) {
         let pem = std::fs::read(&path).map_err(|error| format!("Cannot read the custom_ca_bundle {path}: {error}."))?;
         builder = trusting(builder, &pem, "custom_ca_bundle")?;
     }
