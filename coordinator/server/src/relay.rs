@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::storage::Candidate;
@@ -17,9 +17,9 @@ const MOST_CONNECTIONS: usize = 4096;
 
 /// Returns only if it cannot start. Dropping it frees the address, and ends its connections.
 pub async fn relay(candidate: &Candidate, listen: SocketAddr) -> anyhow::Error {
-    let listener = match TcpListener::bind(listen).await {
+    let listener = match hectare_telemetry::listen(listen).await {
         Ok(listener) => listener,
-        Err(error) => return anyhow::Error::from(error).context(format!("cannot listen on {listen}")),
+        Err(error) => return error,
     };
     let mut connections = FuturesUnordered::new();
     loop {

@@ -26,9 +26,9 @@ spec:
         - {{- include "hectare.container" $part | nindent 10 }}
           args:
             - hectare-coordinator
-            - --listen=0.0.0.0:7420
+            - "--listen=[::]:7420"
             - --advertise=$(POD_IP)
-            - --metrics-listen=0.0.0.0:7421
+            - "--metrics-listen=[::]:7421"
             - --log-format={{ .Values.logFormat }}
             - --tls-cert=/etc/hectare/tls/tls.crt
             - --tls-key=/etc/hectare/tls/tls.key

@@ -35,7 +35,7 @@ spec:
             {{- with $values.memory }}
             - --memory={{ . }}
             {{- end }}
-            - --metrics-listen=0.0.0.0:7421
+            - "--metrics-listen=[::]:7421"
             - --log-format={{ $.Values.logFormat }}
             {{- with $values.args }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:

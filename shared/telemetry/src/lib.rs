@@ -1,6 +1,7 @@
 //! What operators use of hectare's programs: logs, metrics, health, traces, and the signals that stop them.
 
 mod export;
+mod listen;
 pub mod metrics;
 mod monitor;
 mod provider_call;
@@ -11,6 +12,7 @@ use std::net::SocketAddr;
 
 use clap::{Args, ValueEnum};
 pub use export::{finish_tracing, start_tracing};
+pub use listen::listen;
 pub use monitor::Monitored;
 pub use provider_call::ProviderCall;
 pub use signals::termination_signals;

@@ -4,14 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use anyhow::Context;
 use axum::Router;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use tokio::net::TcpListener;
 
 use crate::metrics::{ARE_SERVED, Scrape};
 
@@ -23,7 +21,7 @@ pub trait Monitored: Send + Sync + 'static {
 }
 
 pub(crate) async fn serve<M: Monitored>(address: SocketAddr, program: M) -> anyhow::Result<()> {
-    let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+    let listener = crate::listen(address).await?;
     tracing::info!("serving metrics and health on {}", listener.local_addr()?);
     ARE_SERVED.store(true, Ordering::Relaxed);
     let routes = Router::new().route("/metrics", get(metrics::<M>)).route("/health/{check}", get(health::<M>));

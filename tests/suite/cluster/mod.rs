@@ -2,6 +2,7 @@
 
 mod backup;
 mod chaos;
+mod etcd_users;
 mod failover;
 mod faults;
 mod files;

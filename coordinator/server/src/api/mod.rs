@@ -12,7 +12,6 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::Context;
 use futures::stream::BoxStream;
 use hectare_proto::cluster::LARGEST_MESSAGE;
 use hectare_proto::cluster::coordinator_server::CoordinatorServer;
@@ -41,7 +40,7 @@ struct Api {
 }
 
 pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Leader>) -> anyhow::Result<()> {
-    let incoming = TcpIncoming::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    let incoming = TcpIncoming::from(hectare_telemetry::listen(address).await?);
     tracing::info!("leading, and listening on {}", incoming.local_addr()?);
     let api = Api { parts: parts.clone(), locks: Arc::default() };
     let services = Routes::new(CoordinatorServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))

@@ -1,38 +1,36 @@
 //! etcd as the leader uses it: values are sealed, and every write is conditional on still leading.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Once};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use etcd_client::{
-    Client, Compare, CompareOp, DeleteOptions, GetOptions, KeyValue, KvClient, Txn, TxnOp, TxnOpResponse,
+    Client, Compare, CompareOp, DeleteOptions, GetOptions, GetResponse, KeyValue, KvClient, Txn, TxnOp, TxnOpResponse,
+    TxnResponse,
 };
-use hectare_retry::jittered;
 use hectare_store::StoreError;
 use prost::Message;
 use tonic::Code;
 
 use super::blob_store::BlobStore;
+use super::connection::{Connection, is_forbidden};
+use super::usage::Metrics;
 use super::{Keyring, Stored, unreadable};
 
 /// etcd's default limits are 128 operations and 1.5 MiB for a request.
 const MOST_OPERATIONS: usize = 120;
 const MOST_BYTES: usize = 1200 << 10;
 const PAGE: i64 = 256;
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// The client picks a member at random for each call, so with one down the first few attempts follow at once.
-const FIRST_PAUSES_MS: [u64; 10] = [0, 0, 0, 0, 0, 10, 20, 50, 100, 200];
-const PAUSE_MS: u64 = 300;
 
 pub struct Etcd {
-    client: Client,
-    kv: KvClient,
+    connection: Arc<Connection>,
+    metrics: Arc<Metrics>,
     prefix: String,
     still_leading: Compare,
     pub keyring: Arc<Keyring>,
     quota: u64,
-    /// For how long a call is repeated while etcd is unavailable.
-    patience: Duration,
+    /// Newer releases of etcd let only root compact, and the log says so once.
+    compaction_refused: Once,
 }
 
 pub struct Found<T> {
@@ -51,20 +49,19 @@ pub struct Write {
 
 impl Etcd {
     pub(super) fn new(
-        client: Client,
+        connection: Arc<Connection>,
+        metrics: Arc<Metrics>,
         prefix: String,
         still_leading: Compare,
         keyring: Arc<Keyring>,
         quota: u64,
-        patience: Duration,
     ) -> Etcd {
-        let kv = client.kv_client().max_decoding_message_size(512 << 20);
-        Etcd { client, kv, prefix, still_leading, keyring, quota, patience }
+        Etcd { connection, metrics, prefix, still_leading, keyring, quota, compaction_refused: Once::new() }
     }
 
     /// Also gives the revision of the whole store, at which more can be read.
     pub async fn get<T: Message + Default>(&self, key: &str) -> Stored<(Option<Found<T>>, i64)> {
-        let answer = persist(self.patience, || async { self.kv.clone().get(self.full(key), None).await }).await?;
+        let answer = self.read(self.full(key).as_bytes(), &GetOptions::new()).await?;
         let found = answer.kvs().first().map(|found| self.decode(found)).transpose()?;
         Ok((found, answer.header().map_or(0, |header| header.revision())))
     }
@@ -80,7 +77,7 @@ impl Etcd {
         let Write { mut guards, operations } = write;
         guards.push(self.still_leading.clone());
         let txn = Txn::new().when(guards).and_then(operations);
-        let answer = persist(self.patience, || async { self.kv.clone().txn(txn.clone()).await }).await?;
+        let answer = self.transact(&txn).await?;
         match answer.header() {
             Some(header) if answer.succeeded() => Ok(header.revision()),
             _ => {
@@ -107,20 +104,42 @@ impl Etcd {
     }
 
     pub async fn compact(&self, revision: i64) -> Stored<()> {
-        persist(self.patience, || async {
-            match self.kv.clone().compact(revision, None).await {
+        let compact = |mut client: Client| async move {
+            match client.compact(revision, None).await {
                 // Someone else has compacted further.
                 Err(etcd_client::Error::GRpcStatus(status)) if status.code() == Code::OutOfRange => Ok(()),
+                Err(error) if is_forbidden(&error) => {
+                    let advice = "this user may not compact etcd, which therefore needs --auto-compaction-retention";
+                    self.compaction_refused.call_once(|| tracing::warn!("{advice}"));
+                    Ok(())
+                }
                 other => other.map(drop),
             }
-        })
-        .await
+        };
+        self.connection.persist(compact).await
     }
 
     /// The bytes in use, and the quota.
     pub async fn usage(&self) -> Stored<(u64, u64)> {
-        let status = persist(self.patience, || async { self.client.clone().status().await }).await?;
-        Ok((status.raft_used_db_size() as u64, self.quota))
+        let status = |mut client: Client| async move {
+            match client.status().await {
+                Err(error) if is_forbidden(&error) => Ok(None),
+                other => other.map(Some),
+            }
+        };
+        let used = match self.connection.persist(status).await? {
+            Some(status) => status.raft_used_db_size() as u64,
+            None => self.metrics.used().await?,
+        };
+        Ok((used, self.quota))
+    }
+
+    async fn read(&self, key: &[u8], options: &GetOptions) -> Stored<GetResponse> {
+        self.connection.persist(|client| async move { kv(&client).get(key, Some(options.clone())).await }).await
+    }
+
+    async fn transact(&self, txn: &Txn) -> Stored<TxnResponse> {
+        self.connection.persist(|client| async move { kv(&client).txn(txn.clone()).await }).await
     }
 
     async fn range(&self, prefix: &str, options: GetOptions) -> Stored<Vec<KeyValue>> {
@@ -128,9 +147,7 @@ impl Etcd {
         let mut all = Vec::new();
         let options = options.with_range(after(&start));
         loop {
-            let mut page =
-                persist(self.patience, || async { self.kv.clone().get(start.clone(), Some(options.clone())).await })
-                    .await?;
+            let mut page = self.read(&start, &options).await?;
             all.extend(page.take_kvs());
             match all.last().filter(|_| page.more()) {
                 Some(last) => start = [last.key(), &[0]].concat(),
@@ -143,9 +160,7 @@ impl Etcd {
         let mut values = Vec::with_capacity(keys.len());
         for keys in keys.chunks(MOST_OPERATIONS) {
             let gets: Vec<_> = keys.iter().map(|key| TxnOp::get(self.full(key), Some(options.clone()))).collect();
-            let answer =
-                persist(self.patience, || async { self.kv.clone().txn(Txn::new().and_then(gets.clone())).await })
-                    .await?;
+            let answer = self.transact(&Txn::new().and_then(gets)).await?;
             values.extend(answer.op_responses().into_iter().map(|response| match response {
                 TxnOpResponse::Get(mut found) => found.take_kvs().pop().map(|found| found.into_key_value().1),
                 _ => None,
@@ -235,43 +250,8 @@ impl BlobStore for Etcd {
     }
 }
 
-/// Tries again if a member is down or the cluster is electing: the client goes on to another.
-pub(super) async fn persist<T, F: Future<Output = Result<T, etcd_client::Error>>>(
-    patience: Duration,
-    call: impl Fn() -> F,
-) -> Stored<T> {
-    let mut cause = String::new();
-    let start = Instant::now();
-    let pauses = FIRST_PAUSES_MS.into_iter().chain(std::iter::repeat(PAUSE_MS));
-    for pause in pauses.take_while(|_| start.elapsed() < patience) {
-        if pause > 0 {
-            tokio::time::sleep(jittered(Duration::from_millis(pause))).await;
-        }
-        match tokio::time::timeout(CALL_TIMEOUT, call()).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(error)) if is_transient(&error) => cause = describe(&error),
-            Ok(Err(error)) => return Err(StoreError::Unavailable(format!("etcd refused: {}", describe(&error)))),
-            Err(_) => cause = format!("no answer in {} seconds", CALL_TIMEOUT.as_secs()),
-        }
-    }
-    Err(StoreError::Unavailable(format!("etcd is unavailable: {cause}")))
-}
-
-pub(super) fn is_transient(error: &etcd_client::Error) -> bool {
-    match error {
-        etcd_client::Error::GRpcStatus(status) => {
-            // etcd gives no code to a dropped proposal, nor to any error of an election.
-            hectare_client::is_transient(status) || matches!(status.code(), Code::DeadlineExceeded | Code::Unknown)
-        }
-        other => matches!(other, etcd_client::Error::TransportError(_) | etcd_client::Error::IoError(_)),
-    }
-}
-
-pub(super) fn describe(error: &etcd_client::Error) -> String {
-    match error {
-        etcd_client::Error::GRpcStatus(status) => status.message().to_owned(),
-        other => other.to_string(),
-    }
+fn kv(client: &Client) -> KvClient {
+    client.kv_client().max_decoding_message_size(512 << 20)
 }
 
 /// The first key that does not start with a prefix, which ends in a slash.

@@ -3,16 +3,19 @@
 mod blob_store;
 mod bucket;
 mod chunk_store;
+mod connection;
 mod election;
 mod etcd;
 mod keyring;
+mod usage;
 
 use std::sync::Arc;
 
 use anyhow::Context;
 pub use blob_store::BlobStore;
 pub use chunk_store::ChunkStore;
-pub use election::{Candidate, EtcdOptions};
+pub use connection::EtcdOptions;
+pub use election::Candidate;
 pub use etcd::{Etcd, Found, Write};
 use futures::future::OptionFuture;
 use hectare_store::StoreError;
