@@ -11,7 +11,7 @@ struct Terminal<'a>(&'a Folder);
 impl<'a> Terminal<'a> {
     fn running(folder: &'a Folder, arguments: &str) -> Terminal<'a> {
         let terminal = Terminal(folder);
-        let command = format!("'{}' {arguments}; echo \"exit $?\"; read line", binary("hectare").display());
+        let command = format!("trap : INT; '{}' {arguments}; echo \"exit $?\"; read line", binary("hectare").display());
         // `drawn` gets all that is ever drawn, since a busy machine may not look at the screen in time.
         let window = ["new-session", "-d", "-x", "80", "-y", "40", "sh", "-c", &command];
         terminal.tmux(&[&window[..], &[";", "pipe-pane", "cat > drawn"]].concat()).succeeded();
@@ -138,4 +138,38 @@ fn a_restore_asks_on_a_terminal() {
     terminal.tmux(&["send-keys", "no", "Enter"]).succeeded();
     terminal.await_text("exit 1");
     assert_eq!(folder.addresses(), [""; 0]);
+}
+
+#[test]
+fn programs_of_providers_and_provisioners_can_ask_on_the_terminal_and_outlive_an_interrupt() {
+    let folder = Folder::with_main(
+        r#"data "external" "first" { program = ["sh", "ask", "provider"] }
+           resource "terraform_data" "second" {
+             input = data.external.first.result.answer
+             provisioner "local-exec" { command = "sh ask provisioner > answer" }
+           }"#,
+    );
+    folder.write("ask", r#"echo "Code for the $1:" >/dev/tty; read code </dev/tty; echo "{\"answer\": \"$code\"}""#);
+    let terminal = Terminal::running(&folder, "apply -auto-approve </dev/null");
+    terminal.await_text("Code for the provider:");
+    terminal.tmux(&["send-keys", "one", "Enter"]).succeeded();
+    terminal.await_text("Code for the provisioner:");
+    terminal.tmux(&["send-keys", "two", "Enter"]).succeeded();
+    terminal.await_text("exit 0");
+    assert_eq!(folder.read("answer"), "{\"answer\": \"two\"}\n");
+    assert!(folder.read("terraform.tfstate").contains("\"one\""));
+
+    let folder = Folder::with_main(
+        r#"resource "null_resource" "a" {
+             provisioner "local-exec" { command = "echo Ready? >/dev/tty; read word </dev/tty; echo $word > answer" }
+           }"#,
+    );
+    let terminal = Terminal::running(&folder, "apply -auto-approve");
+    terminal.await_text("Ready?\n");
+    terminal.tmux(&["send-keys", "C-c"]).succeeded();
+    terminal.await_text("Interrupt");
+    terminal.tmux(&["send-keys", "yes", "Enter"]).succeeded();
+    terminal.await_text("exit ");
+    assert_eq!(folder.read("answer"), "yes\n");
+    assert!(!folder.read("terraform.tfstate").contains("tainted"));
 }

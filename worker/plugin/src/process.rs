@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
@@ -14,6 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use crate::log::{Log, Tail};
+use crate::terminal::{kill_with_descendants, shield_from_interrupts};
 
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -143,9 +143,8 @@ fn command(launch: &Launch, sockets: &Path, log: &Log) -> Command {
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
-        // Out of reach of the terminal's Ctrl-C, which must let running calls finish.
-        .process_group(0)
         .kill_on_drop(true);
+    shield_from_interrupts(&mut command);
     die_with_parent(&mut command);
     command
 }
@@ -156,7 +155,7 @@ fn die_with_parent(command: &mut Command) {
     // SAFETY: between fork and exec this makes two system calls and allocates nothing.
     unsafe {
         command.pre_exec(move || {
-            rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
+            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
             let orphaned = rustix::process::getppid() != Some(parent);
             if orphaned { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
         });
@@ -173,10 +172,7 @@ async fn supervise(mut child: Child, mut killed: mpsc::Receiver<()>, log: Log) -
     let status = tokio::select! {
         status = child.wait() => status,
         _ = killed.recv() => {
-            if let Some(group) = child.id().and_then(|pid| Pid::from_raw(pid as i32)) {
-                let _ = rustix::process::kill_process_group(group, Signal::KILL);
-            }
-            let _ = child.start_kill();
+            child.id().into_iter().for_each(kill_with_descendants);
             child.wait().await
         }
     };

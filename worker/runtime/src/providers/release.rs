@@ -109,12 +109,13 @@ impl Release {
         let release = self.release.clone();
         let binaries = self.settings.binaries.clone();
         let folder = self.settings.schema_cache.clone();
+        let environment = self.settings.environment.clone();
         let find = move || -> Result<_, String> {
             let given = binaries(&release)?;
             // Absolute, since the process starts in another directory.
             let located = std::path::absolute(&given).and_then(|binary| Ok((binary.metadata()?.len(), binary)));
             let (size, binary) = located.map_err(|error| format!("{}: {error}", given.display()))?;
-            let cache = folder.and_then(|folder| SchemaCache::new(&folder, &release, &binary).ok());
+            let cache = folder.and_then(|folder| SchemaCache::new(&folder, &release, &binary, &environment).ok());
             Ok((cache.as_ref().and_then(SchemaCache::load), Installed { binary, size, cache }))
         };
         let found = spawn_blocking(find).await.unwrap_or_else(|error| Err(error.to_string()));

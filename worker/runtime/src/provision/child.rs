@@ -1,9 +1,9 @@
 //! Runs one program for a provisioner, passing on its output line by line.
 
-use std::io::{self, IsTerminal};
+use std::io;
 use std::process::{ExitStatus, Stdio};
 
-use rustix::process::{Pid, Signal};
+use hectare_plugin::{kill_with_descendants, shield_from_interrupts};
 use tokio::net::unix::pipe;
 use tokio::process::Command;
 
@@ -24,10 +24,7 @@ pub(super) fn command(program: &str, stage: &Stage) -> Command {
         .env_clear()
         .envs(process_settings.environment.iter().map(|(name, value)| (name, value)));
     command.stdin(Stdio::null()).kill_on_drop(true);
-    // In a group of its own, all that it starts can be stopped with it; but then it could not ask for a password.
-    if !io::stdin().is_terminal() {
-        command.process_group(0);
-    }
+    shield_from_interrupts(&mut command);
     command
 }
 
@@ -36,7 +33,6 @@ pub(super) async fn run(mut command: Command, stage: &Stage<'_>) -> io::Result<E
     let (reader, writer) = io::pipe()?;
     let mut child = command.stdout(writer.try_clone()?).stderr(writer).spawn()?;
     drop(command);
-    let group = child.id().and_then(|id| Pid::from_raw(id as i32));
     let finished = async {
         let tail = relay(pipe::Receiver::from_owned_fd(reader.into())?, stage).await?;
         Ok(Ended { status: child.wait().await?, tail })
@@ -44,8 +40,7 @@ pub(super) async fn run(mut command: Command, stage: &Stage<'_>) -> io::Result<E
     if let Some(ended) = stage.job.stop.run_until_cancelled(finished).await {
         return ended;
     }
-    // It has not been waited for, so its id names no other process's group.
-    group.into_iter().for_each(|group| _ = rustix::process::kill_process_group(group, Signal::KILL));
-    child.kill().await?;
+    child.id().into_iter().for_each(kill_with_descendants);
+    child.wait().await?;
     Err(io::Error::other("the run was stopped"))
 }
