@@ -1,6 +1,6 @@
 //! Creates whose outcome nobody knows, and what settles them: a worker's receipt, or an object that someone found.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use hectare_value::{Str, Value};
 use serde::{Deserialize, Serialize};
@@ -121,9 +121,12 @@ impl State {
         if self.doubts.is_empty() {
             return;
         }
-        let blocks: BTreeSet<_> = moves.iter().map(|(from, to)| (from.config(), to.config())).collect();
+        let mut destinations = BTreeMap::<_, BTreeSet<_>>::new();
+        for (from, to) in moves {
+            destinations.entry(from.config()).or_default().insert(to.config());
+        }
         for Intent { ticket, .. } in self.doubts.values_mut() {
-            let moved = blocks.iter().filter(|(from, _)| ticket.dependencies.contains(from)).map(|(_, to)| to);
+            let moved = ticket.dependencies.iter().filter_map(|block| destinations.get(block)).flatten();
             let all: BTreeSet<_> = ticket.dependencies.iter().chain(moved).cloned().collect();
             ticket.dependencies = all.into_iter().collect();
         }

@@ -58,7 +58,8 @@ impl Graph {
         let slot = members.nodes.len();
         members.nodes.push(id);
         members.names.extend(name.map(|name| (name, id)));
-        self.nodes.push(Node { module, slot, kind, needs: Vec::new(), watched: Vec::new(), urgency: 0 });
+        let wrong_references = BTreeMap::new();
+        self.nodes.push(Node { module, slot, kind, needs: Vec::new(), watched: Vec::new(), urgency: 0, wrong_references });
         id
     }
 

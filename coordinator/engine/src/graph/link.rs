@@ -1,5 +1,6 @@
 //! Turns each reference into an edge, and refuses those that can never be right.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hectare_config::{Condition, InstanceRef, ModuleId, Repetition};
@@ -16,9 +17,9 @@ pub fn link(graph: &mut Graph, reports: &Reports) -> Vec<NodeId> {
     add_call_outputs(graph);
     let mut broken = Vec::new();
     for id in 0..graph.nodes.len() {
-        let mut linker = Linker { graph, id, needs: Vec::new(), mistakes: Diagnostics::default() };
+        let mut linker = Linker { graph, id, needs: Vec::new(), mistakes: Diagnostics::default(), wrong_references: BTreeMap::new() };
         linker.link_node();
-        let Linker { mut needs, mistakes, .. } = linker;
+        let Linker { mut needs, mistakes, wrong_references, .. } = linker;
         needs.sort_by(|a, b| (a.node, &a.key, a.via).cmp(&(b.node, &b.key, b.via)));
         needs.dedup_by(|b, a| a.node == b.node && a.key == b.key);
         if mistakes.has_errors() {
@@ -29,6 +30,7 @@ pub fn link(graph: &mut Graph, reports: &Reports) -> Vec<NodeId> {
             graph.nodes[need.node].watched.extend(need.key.clone());
         }
         graph.nodes[id].needs = needs;
+        graph.nodes[id].wrong_references = wrong_references;
     }
     link_imports(graph);
     for node in &mut graph.nodes {
@@ -67,6 +69,7 @@ struct Linker<'a> {
     id: NodeId,
     needs: Vec<Need>,
     mistakes: Diagnostics,
+    wrong_references: BTreeMap<Span, Vec<Diagnostic>>,
 }
 
 /// Where an expression stands, which decides what it may refer to.
@@ -197,7 +200,14 @@ impl<'a> Linker<'a> {
     }
 
     fn body(&mut self, body: &BodyPlan, place: Place) {
-        body.traversals(&mut |traversal| self.traversal(traversal, place));
+        body.placed_traversals(&mut |traversal, dynamic| {
+            let known = self.mistakes.len();
+            self.traversal(traversal, place);
+            if let Some(header) = dynamic.filter(|_| self.mistakes.len() > known) {
+                let errors = self.mistakes.0.extract_if(known.., |mistake| mistake.is_error());
+                self.wrong_references.entry(header).or_default().extend(errors);
+            }
+        });
     }
 
     fn conditions(&mut self, conditions: &[Condition], place: Place) {
@@ -313,6 +323,10 @@ impl<'a> Linker<'a> {
         let Some((id, resource)) = self.declared(place.module, name)? else { return Ok(()) };
         self.check_visible(resource)?;
         let (index, rest) = reference.split_index();
+        if id != self.id {
+            let key = index.and_then(Key::from_value).filter(|_| matches!(name.mode, Mode::Managed | Mode::Data));
+            self.needs.push(Need { node: id, key, via: place.via, span: Some(span) });
+        }
         let rest = match (&resource.block.repetition, index) {
             (Repetition::Count(_) | Repetition::ForEach(_), None) if !rest.is_empty() => {
                 let example =
@@ -331,12 +345,7 @@ impl<'a> Linker<'a> {
         if name.mode != Mode::List {
             self.mistakes.extend(check_steps(&resource.schema.block, rest).map(|mistake| mistake.at(span)));
         }
-        if id == self.id {
-            return if place.has_self { Ok(()) } else { Err(self_reference(name)) };
-        }
-        let key = index.and_then(Key::from_value).filter(|_| matches!(name.mode, Mode::Managed | Mode::Data));
-        self.needs.push(Need { node: id, key, via: place.via, span: Some(span) });
-        Ok(())
+        if id == self.id && !place.has_self { Err(self_reference(name)) } else { Ok(()) }
     }
 
     /// None if its block is there but could not be compiled, which is reported already.

@@ -14,7 +14,7 @@ use hectare_config::{
     Check, Config, ImportBlock, Local, ModuleCall, ModuleId, Output, ProviderBlock, Provisioner, Removed, Resource,
     Variable,
 };
-use hectare_lang::{BodyPlan, Diagnostics, Expr, Span};
+use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Span};
 use hectare_model::{Address, ConfigResource, Key, Provider, ProviderConfig, ResourceName, ResourceSchema, Schemas};
 use hectare_value::Str;
 use rustc_hash::FxHashMap;
@@ -69,6 +69,8 @@ pub struct Node {
     pub watched: Vec<Key>,
     /// The length of the longest chain of resources that waits for it.
     pub urgency: u32,
+    /// The wrong references in the content of each `dynamic` block, by its header.
+    pub wrong_references: BTreeMap<Span, Vec<Diagnostic>>,
 }
 
 pub enum Kind {

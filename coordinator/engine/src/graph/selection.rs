@@ -45,7 +45,7 @@ impl Selection {
         let mut named: Vec<bool> = (0..graph.nodes.len())
             .map(|id| graph.resource(id).is_some_and(|node| filter.touches(&node.addr)))
             .collect();
-        let chosen = if filter.excludes { not_excluded(graph, &filter) } else { targeted(graph, &filter, &named) };
+        let chosen = if filter.excludes { not_excluded(graph, &filter) } else { targeted(graph, &named) };
         for (id, node) in graph.nodes.iter().enumerate().filter(|_| !filter.excludes) {
             named[id] |= chosen.nodes[id] && matches!(node.kind, Kind::Close { .. });
         }
@@ -136,16 +136,12 @@ fn stands_alone(kind: &Kind) -> bool {
     !matches!(kind, Kind::Provider(_) | Kind::CallOutput { .. } | Kind::Close { .. })
 }
 
-fn targeted(graph: &Graph, filter: &Filter, named: &[bool]) -> Selection {
-    let in_named_module = |id: NodeId| {
-        let node = &graph.nodes[id];
-        stands_alone(&node.kind) && filter.about_module(&graph.config.modules[node.module].path.0).next().is_some()
-    };
-    let mut selection = Selection::needed_by(graph, (0..named.len()).filter(|id| named[*id] || in_named_module(*id)));
+/// A module as a target means its resources: its variables, outputs and checks come only if those need them.
+fn targeted(graph: &Graph, named: &[bool]) -> Selection {
+    let mut selection = Selection::needed_by(graph, (0..named.len()).filter(|id| named[*id]));
     let triggers =
         (0..named.len()).filter(|id| matches!(graph.nodes[*id].kind, Kind::Triggers(of) if selection.nodes[of]));
     selection.include(graph, triggers.collect::<Vec<_>>());
-
     selection
 }
 

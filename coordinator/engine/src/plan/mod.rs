@@ -334,14 +334,16 @@ impl<'a> Planner<'a> {
     fn defer_deletions_that_must_wait(&self) {
         let blocks: FxHashSet<_> =
             self.deferred.borrow().iter().map(|deferred| deferred.change.addr.config()).collect();
-        if blocks.is_empty() && self.needed_by_doubts.is_empty() {
+        // An import in this plan may have settled a doubt by now.
+        let needed_by_doubts = doubts::blocks_needed(self.job.graph, &self.stored_dependencies, &self.prior.borrow());
+        if blocks.is_empty() && needed_by_doubts.is_empty() {
             return;
         }
         let waiting = self.start.resources.iter().filter(|(addr, _)| blocks.contains(&addr.config()));
         let objects =
             waiting.flat_map(|(_, resource)| resource.instances.values()).flat_map(|instance| instance.objects());
         let needed: FxHashSet<_> =
-            objects.flat_map(|(_, object)| object.dependencies.iter()).chain(&self.needed_by_doubts).collect();
+            objects.flat_map(|(_, object)| object.dependencies.iter()).chain(&needed_by_doubts).collect();
         let must_wait = |change: &mut Change| change.action == Action::Delete && needed.contains(&change.addr.config());
         for change in self.changes.borrow_mut().extract_if(.., must_wait) {
             self.decide_later(DeferralReason::DeferredPrereq, change);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use hectare_config::Repetition;
 use hectare_lang::functions::{CallError, Host};
-use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Memo, Traversal};
+use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Memo, Span, Traversal};
 use hectare_model::Key;
 use hectare_value::{Marks, Str, Type, Value};
 
@@ -181,6 +181,10 @@ impl hectare_lang::Scope for Scope<'_> {
 
     fn stand_in_for_unknown_text(&self) -> Option<char> {
         self.stand_in_for_unknown_text
+    }
+
+    fn wrong_references_in(&self, dynamic: Span) -> &[Diagnostic] {
+        self.site.node().and_then(|node| node.wrong_references.get(&dynamic)).map_or(&[], Vec::as_slice)
     }
 
     fn memo(&self) -> Option<&Memo> {

@@ -44,6 +44,12 @@ pub trait Scope {
         None
     }
 
+    /// The wrong references in the content of the `dynamic` block with this header. They are errors only if it makes a
+    /// block.
+    fn wrong_references_in(&self, _dynamic: Span) -> &[Diagnostic] {
+        &[]
+    }
+
     /// Shared by the scopes that differ only in `count`, `each` and `self`.
     fn memo(&self) -> Option<&Memo> {
         None
@@ -137,6 +143,10 @@ impl<'a> Evaluator<'a> {
 
     pub fn report(&mut self, error: Diagnostic) {
         self.errors.push(error);
+    }
+
+    pub fn wrong_references_in(&self, dynamic: Span) -> &'a [Diagnostic] {
+        self.scope.map_or(&[], |scope| scope.wrong_references_in(dynamic))
     }
 
     fn compute(&mut self, expr: &Expr) -> Value {

@@ -91,8 +91,9 @@ impl Evaluator<'_> {
             self.report_mistakes(block);
             return None;
         }
-        if !dynamic.mistakes.is_empty() && !collection.unmark().0.children().is_empty() {
-            dynamic.mistakes.iter().for_each(|mistake| self.report(mistake.clone()));
+        let mistakes = [&dynamic.mistakes[..], self.wrong_references_in(block.header)].concat();
+        if !mistakes.is_empty() && !collection.unmark().0.children().is_empty() {
+            mistakes.into_iter().for_each(|mistake| self.report(mistake));
             return None;
         }
         let marks = collection.marks();

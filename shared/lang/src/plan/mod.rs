@@ -61,11 +61,18 @@ impl BodyPlan {
 
     /// Visits every reference, but those to the iterators of `dynamic` blocks.
     pub fn traversals(&self, visit: &mut impl FnMut(&Traversal)) {
-        self.expressions(&mut Vec::new(), &mut |expr, iterators| expr.free_traversals(iterators, visit));
+        self.placed_traversals(&mut |traversal, _| visit(traversal));
+    }
+
+    /// Like `traversals`, and gives the header of the innermost `dynamic` block whose content holds the reference.
+    pub fn placed_traversals(&self, visit: &mut impl FnMut(&Traversal, Option<Span>)) {
+        self.expressions(&mut Vec::new(), None, &mut |expr, iterators, dynamic| {
+            expr.free_traversals(iterators, &mut |traversal| visit(traversal, dynamic));
+        });
     }
 
     pub fn provider_functions(&self, visit: &mut impl FnMut(&ProviderFunction)) {
-        self.expressions(&mut Vec::new(), &mut |expr, _| expr.provider_functions(visit));
+        self.expressions(&mut Vec::new(), None, &mut |expr, _, _| expr.provider_functions(visit));
     }
 
     /// The place that sets the value at `path`, or the nearest one around it. None if its first step is not written
@@ -95,16 +102,22 @@ impl BodyPlan {
         block.and_then(|block| block.body.find(rest)).or(block.or(blocks.first()).map(|block| block.header))
     }
 
-    fn expressions(&self, iterators: &mut Vec<Str>, visit: &mut dyn FnMut(&Expr, &mut Vec<Str>)) {
-        self.attributes.values().for_each(|attribute| visit(&attribute.expr, iterators));
+    fn expressions(
+        &self,
+        iterators: &mut Vec<Str>,
+        within: Option<Span>,
+        visit: &mut impl FnMut(&Expr, &mut Vec<Str>, Option<Span>),
+    ) {
+        self.attributes.values().for_each(|attribute| visit(&attribute.expr, iterators, within));
         for block in self.blocks.values().flat_map(|nested| &nested.blocks) {
             let outer = iterators.len();
             if let Some(dynamic) = &block.dynamic {
-                visit(&dynamic.for_each, iterators);
+                visit(&dynamic.for_each, iterators, within);
                 iterators.push(dynamic.iterator.clone());
             }
-            block.label.iter().for_each(|label| visit(label, iterators));
-            block.body.expressions(iterators, visit);
+            let within = if block.dynamic.is_some() { Some(block.header) } else { within };
+            block.label.iter().for_each(|label| visit(label, iterators, within));
+            block.body.expressions(iterators, within, visit);
             iterators.truncate(outer);
         }
     }
