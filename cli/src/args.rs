@@ -4,7 +4,7 @@ use hectare_lang::Diagnostic;
 
 use crate::commands::{self, COMMANDS, Command};
 use crate::failure::{Failure, Result, failed};
-use crate::flags::{Args, Syntax};
+use crate::flags::{Args, Syntax, why_refused};
 use crate::process::Environment;
 use crate::render::put;
 
@@ -76,6 +76,12 @@ fn check_operands(command: &Command, args: &Args) -> Result {
 }
 
 fn unknown_flag(command: &Command, name: &str) -> Failure {
+    if let Some(reason) = why_refused(command.name, name) {
+        return failed(
+            "Unsupported option",
+            format!("hectare does not implement `{} -{name}`. {reason}", command.name),
+        );
+    }
     let error = Diagnostic::error("Unsupported option", format!("`hectare {}` has no option -{name}.", command.name));
     let error = error.hint(format!("`hectare {} -help` lists them", command.name));
     error.suggest(&format!("-{name}"), command.all_flags().map(ToString::to_string)).into()
@@ -174,6 +180,8 @@ mod tests {
             ("state", "Missing subcommand"),
             ("state lsit", "no command `state lsit`"),
             ("login", "does not implement `login`"),
+            ("plan -policies=p", "does not implement `plan -policies`"),
+            ("state migrate", "does not implement `state migrate`"),
             ("state rm -help", "Usage: hectare state rm"),
         ] {
             let found = parsed(line).unwrap_err();

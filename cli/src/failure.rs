@@ -1,7 +1,9 @@
 //! How a command fails.
 
 use std::fmt::Display;
+use std::fs::{File, OpenOptions, Permissions};
 use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use hectare_lang::{Diagnostic, Diagnostics};
@@ -33,6 +35,17 @@ pub fn sentence(text: impl Display) -> String {
 
 pub fn read_file(path: impl AsRef<Path>) -> Result<Vec<u8>> {
     std::fs::read(&path).map_err(|error| cannot("read", path, error))
+}
+
+/// For a file that holds sensitive values in the clear. Only its owner may read it, also if it replaces a file.
+pub fn create_privately(path: &str) -> io::Result<File> {
+    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    let metadata = file.metadata()?;
+    // A device, such as /dev/null, keeps its mode.
+    if metadata.is_file() && metadata.permissions().mode() & 0o077 != 0 {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+    }
+    Ok(file)
 }
 
 impl Failure {

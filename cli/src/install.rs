@@ -1,5 +1,6 @@
 //! Installing what a command needs, as its flags ask, and finding the providers' programs afterwards.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -7,6 +8,7 @@ use hectare_config::Config;
 use hectare_install::{InstallError, Installer, Mode, Project, Requirements};
 use hectare_lang::Diagnostic;
 use hectare_model::{Event, ProviderRelease, State};
+use hectare_runtime::{Attachments, parse_attachments};
 
 use crate::context::Context;
 use crate::failure::{Failure, Result, failed, sentence};
@@ -68,12 +70,20 @@ pub fn providers(context: Context, config: Option<&Config>, state: &State) -> Re
 }
 
 pub fn install(context: Context, required: &Requirements, mode: Mode) -> Result<Vec<ProviderRelease>> {
-    let installer = installer(context)?;
+    let running: BTreeSet<_> = attached(context)?.into_keys().filter(|it| required.contains_key(it)).collect();
+    let installer = installer(context)?.leaving_out(running.clone());
     warn_of_overrides(context, &installer, required);
     let installed = installer.providers(&project(context), required, mode)?;
     let mut binaries = context.installed.binaries.lock().unwrap_or_else(PoisonError::into_inner);
     binaries.extend(installed.iter().map(|it| (it.release.provider.clone(), it.binary.clone())));
-    Ok(installed.into_iter().map(|it| it.release).collect())
+    let unreleased = |provider| ProviderRelease { provider, version: String::new(), hashes: Vec::new() };
+    Ok(installed.into_iter().map(|it| it.release).chain(running.into_iter().map(unreleased)).collect())
+}
+
+/// The providers that run already.
+pub fn attached(context: Context) -> Result<Attachments> {
+    let Some(text) = context.environment.setting("TF_REATTACH_PROVIDERS") else { return Ok(Attachments::new()) };
+    parse_attachments(&text).map_err(|cause| failed("Invalid TF_REATTACH_PROVIDERS", sentence(cause)))
 }
 
 /// A saved plan is applied with the releases that made it. Those of the lock file are at hand; any other is

@@ -92,6 +92,7 @@ fn run_command(words: Vec<String>, environment: &Environment, mode: &Mode, ui: &
         Invocation::Command { command, args, directory } => {
             ui.configure(command.json, &args)?;
             let workdir = Workdir::enter(directory.as_deref(), environment)?;
+            ui.open_json_file(&args)?;
             let is_program = matches!(mode, Mode::Program { .. });
             let installed = &Default::default();
             let context = Context {

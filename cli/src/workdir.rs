@@ -18,9 +18,12 @@ const SELECTION_FILE: &str = "environment";
 
 #[derive(Clone)]
 pub struct Workdir {
-    /// Where the command was started, before `-chdir`.
+    /// Where the command was started, before `-chdir`, with the links that led there.
     pub original: String,
+    /// It has no links.
     pub root: String,
+    /// The root as the shell names it, which is where `abspath` starts.
+    pub root_as_entered: String,
     pub home: Option<String>,
     /// `.terraform`, or `TF_DATA_DIR`.
     pub data: PathBuf,
@@ -30,7 +33,7 @@ pub struct Workdir {
 impl Workdir {
     /// Makes `directory` the process's current directory too, so that all relative paths start there.
     pub fn enter(directory: Option<&str>, environment: &Environment) -> Result<Workdir> {
-        let original = current_directory()?;
+        let original = as_entered(current_directory()?, environment);
         if let Some(directory) = directory {
             env::set_current_dir(directory).map_err(|error| cannot("enter", directory, error))?;
         }
@@ -45,12 +48,14 @@ impl Workdir {
             _ => DEFAULT_WORKSPACE.to_string(),
         };
         check_workspace_name(&workspace)?;
-        Ok(Workdir { original, root: current_directory()?, home: environment.setting("HOME"), data, workspace })
+        let root = current_directory()?;
+        let root_as_entered = as_entered(root.clone(), environment);
+        Ok(Workdir { original, root, root_as_entered, home: environment.setting("HOME"), data, workspace })
     }
 
     pub fn host(&self, phase: Phase) -> EarlyHost<'_> {
         let files = Arc::new(DiskFiles { root: self.root.clone().into() });
-        EarlyHost { files, root: &self.root, home: self.home.as_deref(), phase }
+        EarlyHost { files, root: &self.root_as_entered, home: self.home.as_deref(), phase }
     }
 
     pub fn forced_workspace(environment: &Environment) -> Option<String> {
@@ -81,4 +86,10 @@ pub fn check_workspace_name(name: &str) -> Result {
 fn current_directory() -> Result<String> {
     let path = env::current_dir().map_err(|error| cannot("find", "the working directory", error))?;
     path.into_os_string().into_string().map_err(|path| cannot("work in", path, "its name is not UTF-8 text"))
+}
+
+/// As in the peers, `PWD` names the current directory if it is an absolute path that leads there.
+fn as_entered(directory: String, environment: &Environment) -> String {
+    let leads_there = |path: &String| fs::canonicalize(path).is_ok_and(|real| real.to_str() == Some(&directory));
+    environment.setting("PWD").filter(|path| path.starts_with('/') && leads_there(path)).unwrap_or(directory)
 }

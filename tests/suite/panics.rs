@@ -81,6 +81,7 @@ fn start(folder: &std::path::Path, events: fn(Vec<Event>)) -> Run {
         environment: Vec::new(),
         relocation: Default::default(),
         binaries: Arc::new(|_| Ok(hectare_tests::binary("terraform-provider-fake"))),
+        attached: Default::default(),
         schema_cache: None,
         reports: Box::new(move |report| listener.report(id, report)),
     });

@@ -69,6 +69,7 @@ pub fn choice(Context { args, workdir, .. }: Context, project: &Project) -> Resu
     };
     Ok(Choice {
         root: workdir.root.clone(),
+        started_in: clean_path(&workdir.original),
         modules: modules.map(text).collect::<Result<_>>()?,
         data: data_folder(workdir),
         home: workdir.home.clone(),

@@ -277,11 +277,11 @@ impl Executor for Cluster<'_> {
     async fn detach(&self, project: &Project, request: RunRequest) -> Result {
         let (id, ..) = submit::submit(self, project, request).await?;
         let ui = self.context.ui;
+        let StateRef { name, workspace } = self.state();
+        let fields = serde_json::json!({"id": id, "state": name, "workspace": workspace});
+        ui.write_json(|out| crate::json::events::event("run", format_args!("Started the run {id}"), fields, out))?;
         if ui.format == Format::Events {
-            let StateRef { name, workspace } = self.state();
-            let fields = serde_json::json!({"id": id, "state": name, "workspace": workspace});
-            return ui
-                .write(|out| crate::json::events::event("run", format_args!("Started the run {id}"), fields, out));
+            return Ok(());
         }
         ui.remark(&format!("Started the run. To follow it: hectare runs logs -f {id}"));
         ui.print(&format!("{id}\n"))

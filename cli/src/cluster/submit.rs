@@ -27,6 +27,10 @@ use crate::project::Project;
 /// Gives the run's id, and what following it takes.
 pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunRequest) -> Result<(String, Files, Secrets)> {
     let Context { args, workdir, .. } = cluster.context;
+    if !install::attached(cluster.context)?.is_empty() {
+        let detail = "The cluster's workers start providers of their own, and cannot use those that run here.";
+        return Err(failed("TF_REATTACH_PROVIDERS needs an embedded run", detail));
+    }
     let mut submission = Submission {
         origin: cluster.origin_for_run().await?,
         lock_timeout_milliseconds: cluster.lock_timeout()?,

@@ -21,6 +21,7 @@ pub async fn version(context: Context<'_>) -> Result {
     if context.args.is_on(flags::JSON) {
         let selections: BTreeMap<_, _> = locked.iter().map(|it| (it.provider.to_string(), &it.version)).collect();
         return context.ui.print_indented_json(&json!({
+            "format_version": "1.0",
             "hectare_version": VERSION,
             "terraform_version": TERRAFORM_VERSION,
             "platform": platform,

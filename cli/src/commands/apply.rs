@@ -1,6 +1,7 @@
 //! `apply`, `destroy` and `refresh`.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
@@ -8,19 +9,19 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_config::Purpose;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{DeferralReason, Plan, PlanMode, PlanOptions, State, Tally, statefile};
+use hectare_model::{DeferralReason, Plan, PlanMode, PlanOptions, Reason, State, Tally, statefile};
 use hectare_run::{Applied, Saved};
 
-use super::{plan, report};
+use super::{plan, report, show};
 use crate::context::Context;
 use crate::dispatch;
 use crate::executor::{Reviewer, RunRequest};
 use crate::failure::{Failure, Result, failed};
-use crate::flags::{self, Flag};
+use crate::flags::{self, Args};
 use crate::json;
 use crate::project::Project;
-use crate::render::{self, counted};
-use crate::ui::{Format, Ui};
+use crate::render::counted;
+use crate::ui::Ui;
 use crate::workdir::DEFAULT_WORKSPACE;
 
 pub async fn apply(context: Context<'_>) -> Result {
@@ -50,28 +51,22 @@ pub async fn refresh(context: Context<'_>) -> Result {
     let applied =
         dispatch::open(context, &project).await?.plan_and_apply(&project, options, &Silent(context.ui)).await?;
     let (state, _) = settle(applied, context.ui)?;
-    show_outputs(&state, context.ui)
+    show_outputs(&state, context)
 }
 
 async fn apply_saved(context: Context<'_>, path: &str) -> Result {
     let Context { args, ui, .. } = context;
-    let fixed: [&Flag; 6] =
-        [&flags::REPLACE, &flags::INVOKE, &flags::TARGET, &flags::TARGET_FILE, &flags::EXCLUDE, &flags::EXCLUDE_FILE];
-    if let Some(flag) = fixed.into_iter().find(|flag| args.has(flag)) {
-        return Err(failed("Incompatible options", format!("{flag} cannot change a saved plan; give it to `plan`.")));
-    }
     let plan = Arc::new(plan::read(path)?);
     check_applicable(&plan, context)?;
+    check_selection(&plan.inputs.options, args)?;
     let project = Project::of_plan_to_apply(context, &plan).await?;
     let executor = dispatch::open_for_plan(context, &plan).await?;
     if args.is_on(flags::DETACH) {
         return executor.detach(&project, RunRequest::Apply(plan)).await;
     }
-    if ui.format == Format::Events {
-        ui.write(|out| json::events::planned_changes(&plan, out))?;
-    }
+    ui.write_json(|out| json::events::planned_changes(&plan, out))?;
     let (state, tally) = settle(executor.apply(&project, plan.clone()).await?, ui)?;
-    conclude(&plan, &state, tally, ui)?;
+    conclude(&plan, &state, tally, context)?;
     context.discard((plan, project, state));
     Ok(())
 }
@@ -88,6 +83,24 @@ fn check_applicable(plan: &Plan, Context { args, workdir, .. }: Context) -> Resu
         None => return Ok(()),
     };
     Err(failed("Cannot apply this plan", problem))
+}
+
+/// Tools give `apply` the addresses that they gave `plan`. Any other would not have the effect that its user expects.
+fn check_selection(planned: &PlanOptions, args: &Args) -> Result {
+    fn differs<T: ToString>(given: &[T], planned: &[T]) -> bool {
+        let texts = |addresses: &[T]| addresses.iter().map(T::to_string).collect::<BTreeSet<_>>();
+        !given.is_empty() && texts(given) != texts(planned)
+    }
+    let given = plan::options(args)?;
+    let flag = match () {
+        () if differs(&given.targets, &planned.targets) => flags::TARGET,
+        () if differs(&given.excludes, &planned.excludes) => flags::EXCLUDE,
+        () if differs(&given.replace, &planned.replace) => flags::REPLACE,
+        () if differs(given.invoke.as_slice(), planned.invoke.as_slice()) => flags::INVOKE,
+        () => return Ok(()),
+    };
+    let detail = format!("{} cannot change a saved plan, and this one was not made with these addresses.", *flag);
+    Err(failed("Incompatible options", detail).hint("give them to `plan`"))
 }
 
 /// Under `-allow-deferral` this goes on in rounds, until nothing is deferred.
@@ -110,7 +123,7 @@ async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Resul
         let applied = executor.plan_and_apply(&project, options.clone(), &approver).await?;
         let plan = approver.reviewed.take();
         let (state, tally) = settle(applied, context.ui)?;
-        conclude(&plan, &state, tally, context.ui)?;
+        conclude(&plan, &state, tally, context)?;
         let left = waiting_for_a_round(&plan);
         if left.is_empty() || !options.allow_deferral {
             context.discard((plan, state));
@@ -139,7 +152,7 @@ impl Reviewer for Approver<'_> {
     async fn review(&self, plan: &Arc<Plan>, diagnostics: Diagnostics) -> Result {
         let Context { args, ui, workdir, .. } = self.context;
         self.reviewed.replace(plan.clone());
-        plan::show(plan, ui)?;
+        plan::show(plan, self.context)?;
         ui.check(diagnostics)?;
         if args.is_on(flags::AUTO_APPROVE) || !plan.has_changes() {
             return Ok(());
@@ -226,7 +239,8 @@ fn rescue(state: &State, saved: Saved, ui: &Ui) -> Diagnostic {
     }
 }
 
-fn conclude(plan: &Plan, state: &State, tally: Tally, ui: &Ui) -> Result {
+fn conclude(plan: &Plan, state: &State, tally: Tally, context: Context) -> Result {
+    let Context { args, ui, .. } = context;
     let Tally { added, changed, destroyed, imported, forgotten, invoked } = tally;
     let [imports, forgets, actions] =
         [(imported, "", " imported, "), (forgotten, ", ", " forgotten"), (invoked, " Actions: ", " invoked.")]
@@ -238,17 +252,28 @@ fn conclude(plan: &Plan, state: &State, tally: Tally, ui: &Ui) -> Result {
             ("apply", format!("Apply complete! Resources: {counts}"))
         }
     };
-    match ui.format {
-        Format::Events => ui.write(|out| json::events::change_summary(operation, &message, &tally, out))?,
-        _ => ui.say_success(&format!("\n{message}"))?,
-    }
-    show_outputs(state, ui)
+    ui.write_json(|out| json::events::change_summary(operation, &message, &tally, out))?;
+    ui.print_success(&format!("\n{message}"))?;
+    show_outputs(state, context)?;
+    if args.is_on(flags::SUPPRESS_FORGET_ERRORS) { Ok(()) } else { check_nothing_is_kept(plan) }
 }
 
-fn show_outputs(state: &State, ui: &Ui) -> Result {
-    match ui.format {
-        Format::Events => ui.write(|out| json::events::outputs(state, out)),
-        _ if state.outputs.is_empty() => Ok(()),
-        _ => ui.say_success("\nOutputs:\n").and_then(|()| ui.print(&render::value::outputs(&state.outputs))),
+/// As in OpenTofu, a destroy does not pass for complete if `destroy = false` has left objects in the world.
+fn check_nothing_is_kept(plan: &Plan) -> Result {
+    let reasons = plan.changes.iter().filter_map(|change| change.reason);
+    let kept = reasons.filter(|it| matches!(it, Reason::ForgotBecauseOfConfig | Reason::ForgotBecauseOfState)).count();
+    if kept == 0 || plan.inputs.options.mode != PlanMode::Destroy {
+        return Ok(());
     }
+    let detail = format!("Because of `destroy = false`, {} left the state and still exist.", counted(kept, "object"));
+    Err(failed("Not everything was destroyed", detail).hint("with -suppress-forget-errors, this is no error"))
+}
+
+fn show_outputs(state: &State, context: Context) -> Result {
+    context.ui.write_json(|out| json::events::outputs(state, out))?;
+    if state.outputs.is_empty() {
+        return Ok(());
+    }
+    context.ui.print_success("\nOutputs:\n")?;
+    show::outputs_as_text(state, context)
 }

@@ -8,6 +8,7 @@ mod graph;
 mod history;
 mod import;
 mod init;
+mod modules;
 mod plan;
 mod providers;
 mod query;
@@ -18,6 +19,7 @@ mod state;
 mod table;
 mod test;
 mod tokens;
+mod tree;
 mod unlock;
 mod validate;
 mod workers;
@@ -29,7 +31,7 @@ use crate::context::CommandKind::{self, Other, Run, State, StatePush, Workspace}
 use crate::context::Context;
 use crate::failure::Result;
 use crate::flags::*;
-use crate::ui::JsonOutput::{self, Document, Stream};
+use crate::ui::JsonOutput::{self, Document, Listing, Stream};
 
 pub struct Command {
     pub name: &'static str,
@@ -45,7 +47,7 @@ pub struct Command {
 type Running<'a> = Pin<Box<dyn Future<Output = Result<u8>> + 'a>>;
 
 /// The peers have these, and hectare does not.
-pub const NOT_BUILT: &[&str] = &["env", "login", "logout", "modules", "push", "stacks", "state identities"];
+pub const NOT_BUILT: &[&str] = &["env", "login", "logout", "push", "stacks", "state identities", "state migrate"];
 
 macro_rules! commands {
     ($($name:literal $operands:literal, $kind:ident, $json:ident, $run:path, [$($flags:ident),*], $summary:literal;)*) => {
@@ -62,73 +64,81 @@ macro_rules! commands {
 }
 
 commands! {
-    "init" "", Other, Stream, init::init, [INIT, MIGRATION, POOL, UPGRADE, VARIABLES, LOCKING, INPUT, JSON],
+    "init" "", Other, Stream, init::init, [INIT, MIGRATION, POOL, UPGRADE, VARIABLES, LOCKING, INPUT, JSON_OUTPUT],
         "Install modules and providers, and settle where the state lives";
-    "validate" "", Other, Document, validate::validate, [VALIDATE, VARIABLES, JSON],
+    "validate" "", Other, Document, validate::validate, [VALIDATE, VARIABLES, JSON_OUTPUT],
         "Check the configuration, without a state or variable values";
-    "plan" "", Run, Stream, plan::plan, [DETACH, POOL, PLAN, MODES, SELECTION, VARIABLES, STATE, LOCKING, INPUT, JSON],
+    "plan" "", Run, Stream, plan::plan,
+        [DETACH, POOL, PLAN, MODES, SELECTION, VARIABLES, STATE, LOCKING, INPUT, RUN_OUTPUT],
         "Show what an apply would change";
     "apply" "[PLAN]", Run, Stream, apply::apply,
-        [REPORT, DETACH, POOL, AUTO_APPROVE, MODES, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, JSON],
+        [APPLY, MODES, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
         "Make the changes of a saved plan, or of a new one";
     "destroy" "", Run, Stream, apply::destroy,
-        [REPORT, DETACH, POOL, AUTO_APPROVE, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, JSON],
+        [APPLY, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
         "Destroy all that the state holds";
-    "refresh" "", Run, Stream, apply::refresh, [POOL, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, JSON],
+    "refresh" "", Run, Stream, apply::refresh,
+        [POOL, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
         "Bring the state up to date with the remote objects";
     "import" "ADDRESS ID", Other, Stream, import::import,
-        [POOL, PARALLELISM, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT],
+        [CONFIG, POOL, PARALLELISM, STATE, STATE_WRITING, STATE_EDIT, INPUT],
         "Put an existing object in the state";
     "recover" "[ADDRESS]", Other, Document, import::recover, [POOL, RECOVER, VARIABLES, STATE, LOCKING, INPUT, JSON],
         "List or settle the creates that were sent and never answered";
-    "query" "", Other, Stream, query::query, [POOL, QUERY_CONFIG_OUT, VARIABLES, INPUT, JSON],
+    "query" "", Other, Stream, query::query, [POOL, QUERY_CONFIG_OUT, VARIABLES, INPUT, JSON_OUTPUT],
         "Run the list blocks of .tfquery.hcl files";
     "test" "", Other, Stream, test::test, [TEST, PARALLELISM, VARIABLES, JSON],
         "Run the .tftest.hcl files, and destroy what they made";
-    "show" "[PATH]", Other, Document, show::show, [SHOW, VARIABLES, JSON],
+    "show" "[PATH]", Other, Document, show::show, [SHOW, VARIABLES, JSON_OUTPUT],
         "Show the state, a state file or a saved plan";
-    "output" "[NAME]", State, Document, show::output, [OUTPUT, STATE, VARIABLES, JSON],
+    "output" "[NAME]", State, Document, show::output, [OUTPUT, STATE, VARIABLES, JSON_OUTPUT],
         "Show the root module's outputs";
-    "console" "", Other, Document, console::console, [VARIABLES, STATE, LOCKING, INPUT],
+    "console" "", Other, Document, console::console, [CONSOLE, VARIABLES, STATE, LOCKING, INPUT],
         "Evaluate expressions against the state";
     "fmt" "[PATH...]", Other, Document, fmt::fmt, [FMT], "Rewrite files in the standard style";
-    "get" "", Other, Stream, init::get, [UPDATE, VARIABLES, JSON], "Install modules";
-    "graph" "", Other, Document, graph::graph, [VARIABLES], "Print the dependencies between resources, for Graphviz";
-    "taint" "ADDRESS", Other, Stream, state::taint, [ALLOW_MISSING, STATE, STATE_WRITING, VARIABLES, LOCKING],
+    "get" "", Other, Stream, init::get, [UPDATE, VARIABLES, JSON_OUTPUT], "Install modules";
+    "modules" "", Other, Document, modules::list, [VARIABLES, JSON_OUTPUT],
+        "List the modules that the configuration calls";
+    "graph" "", Other, Document, graph::graph, [GRAPH, VARIABLES],
+        "Print the dependencies between resources, for Graphviz";
+    "taint" "ADDRESS", Other, Stream, state::taint, [ALLOW_MISSING, STATE, STATE_WRITING, STATE_EDIT],
         "Mark an instance for replacement";
-    "untaint" "ADDRESS", Other, Stream, state::untaint, [ALLOW_MISSING, STATE, STATE_WRITING, VARIABLES, LOCKING],
+    "untaint" "ADDRESS", Other, Stream, state::untaint, [ALLOW_MISSING, STATE, STATE_WRITING, STATE_EDIT],
         "Clear an instance's mark for replacement";
-    "force-unlock" "LOCK_ID", Other, Stream, unlock::force_unlock, [FORCE, VARIABLES],
+    "force-unlock" "LOCK_ID", Other, Stream, unlock::force_unlock, [FORCE, VARIABLES, JSON_OUTPUT],
         "Remove the lock that a killed run left on a remote state";
-    "state list" "[ADDRESS...]", State, Document, state::list, [ID, STATE, VARIABLES],
+    "state list" "[ADDRESS...]", State, Listing, state::list, [ID, STATE, VARIABLES, JSON_OUTPUT],
         "List the instances in the state";
-    "state show" "ADDRESS", State, Document, show::instance, [STATE, VARIABLES], "Show one instance";
+    "state show" "ADDRESS", State, Document, show::instance, [STATE, SHOW_SENSITIVE, VARIABLES, JSON_OUTPUT],
+        "Show one instance";
     "state pull" "[SERIAL]", State, Document, state::pull, [VARIABLES],
         "Print the state file or, on a cluster, an earlier snapshot";
-    "state push" "PATH", StatePush, Stream, state::push, [FORCE, VARIABLES, LOCKING],
+    "state push" "PATH", StatePush, Stream, state::push, [FORCE, STATE_EDIT],
         "Replace the state by a file, or by stdin for -";
-    "state mv" "SOURCE DESTINATION", State, Stream, state::mv, [DRY_RUN, STATE, STATE_WRITING, VARIABLES, LOCKING],
+    "state mv" "SOURCE DESTINATION", State, Stream, state::mv, [DRY_RUN, STATE, STATE_WRITING, STATE_EDIT],
         "Give instances another address";
-    "state rm" "ADDRESS...", State, Stream, state::rm, [DRY_RUN, STATE, BACKUP, VARIABLES, LOCKING],
+    "state rm" "ADDRESS...", State, Stream, state::rm, [DRY_RUN, STATE, BACKUP, STATE_EDIT],
         "Forget instances without destroying them";
     "state replace-provider" "FROM TO", State, Stream, state::replace_provider,
-        [AUTO_APPROVE, STATE, BACKUP, VARIABLES, LOCKING],
+        [AUTO_APPROVE, STATE, BACKUP, STATE_EDIT],
         "Change the provider of resources in the state";
     "state history" "", State, Document, history::list, [VARIABLES, JSON], "On a cluster, list the state's snapshots";
     "state restore" "SERIAL", State, Stream, history::restore, [AUTO_APPROVE, DRY_RUN, VARIABLES, LOCKING],
         "Make an earlier snapshot the state again";
-    "workspace list" "", Workspace, Document, workspace::list, [VARIABLES], "List the workspaces";
-    "workspace show" "", Workspace, Document, workspace::show, [], "Print the selected workspace";
-    "workspace new" "NAME", Workspace, Stream, workspace::new, [SEED_STATE, VARIABLES, LOCKING],
+    "workspace list" "", Workspace, Document, workspace::list, [VARIABLES, JSON_OUTPUT], "List the workspaces";
+    "workspace show" "", Workspace, Listing, workspace::show, [JSON_OUTPUT], "Print the selected workspace";
+    "workspace new" "NAME", Workspace, Stream, workspace::new, [SEED_STATE, VARIABLES, LOCKING, JSON_OUTPUT],
         "Make a workspace and select it";
-    "workspace select" "NAME", Workspace, Stream, workspace::select, [OR_CREATE, VARIABLES], "Select a workspace";
-    "workspace delete" "NAME", Workspace, Stream, workspace::delete, [FORCE, VARIABLES, LOCKING], "Delete a workspace";
+    "workspace select" "NAME", Workspace, Stream, workspace::select, [OR_CREATE, VARIABLES, JSON_OUTPUT],
+        "Select a workspace";
+    "workspace delete" "NAME", Workspace, Stream, workspace::delete, [FORCE, VARIABLES, LOCKING, JSON_OUTPUT],
+        "Delete a workspace";
     "providers" "", Other, Document, providers::tree, [VARIABLES],
         "Show the providers that each module and the state need";
     "providers schema" "", Other, Document, providers::schema, [VARIABLES, JSON], "Print the providers' schemas";
-    "providers lock" "[PROVIDER...]", Other, Stream, providers::lock, [PLATFORM, MIRRORS, VARIABLES],
+    "providers lock" "[PROVIDER...]", Other, Stream, providers::lock, [PLATFORM, MIRRORS, VARIABLES, JSON_OUTPUT],
         "Write the lock file's checksums for other platforms";
-    "providers mirror" "FOLDER", Other, Stream, providers::mirror, [PLATFORM, VARIABLES],
+    "providers mirror" "FOLDER", Other, Stream, providers::mirror, [PLATFORM, VARIABLES, JSON_OUTPUT],
         "Save the providers as a mirror";
     "workers" "", Other, Document, workers::list, [JSON], "List the cluster's workers";
     "runs list" "", Other, Document, runs::list, [RUN_FILTERS, JSON], "List the cluster's runs";

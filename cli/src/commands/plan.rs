@@ -1,20 +1,19 @@
 //! `plan`, and the options and the display that `apply` shares with it.
 
-use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::fs::{self, OpenOptions};
+use std::io::Write;
 use std::str::FromStr;
 
 use hectare_config::Purpose;
-use hectare_model::{Address, AddressError, Mode, Plan, PlanMode, PlanOptions, Refresh};
+use hectare_model::{Address, AddressError, Exposed, Mode, Plan, PlanMode, PlanOptions, Refresh};
 use hectare_proto::planfile;
 
 use crate::context::Context;
 use crate::executor::RunRequest;
-use crate::failure::{Result, cannot, failed, read_file, sentence};
+use crate::failure::{Result, cannot, create_privately, failed, read_file, sentence};
 use crate::flags::{self, Args, List};
 use crate::project::Project;
-use crate::ui::{Format, Ui};
+use crate::ui::Format;
 use crate::{dispatch, json, render};
 
 /// The mark that the peers put on generated blocks.
@@ -37,7 +36,7 @@ pub async fn plan(context: Context<'_>) -> Result<u8> {
     }
     let (plan, diagnostics) = executor.plan(&project, options).await?;
     let kept = keep(&plan, args);
-    show(&plan, ui)?;
+    show(&plan, context)?;
     let checked = ui.check(diagnostics);
     kept.and(checked)?;
     if ui.format == Format::Text && !ui.is_automated && plan.has_changes() {
@@ -54,10 +53,16 @@ pub fn options(args: &Args) -> Result<PlanOptions> {
     args.at_most_one(&[&flags::DESTROY, &flags::REFRESH_ONLY, &flags::REPLACE, &flags::INVOKE])?;
     args.at_most_one(&[&flags::DESTROY, &flags::REFRESH_ONLY, &flags::INVOKE, &flags::GENERATE_CONFIG_OUT])?;
     for excluding in [flags::EXCLUDE, flags::EXCLUDE_FILE] {
-        args.at_most_one(&[&flags::TARGET, &flags::INVOKE, &excluding])?;
-        args.at_most_one(&[&flags::TARGET_FILE, &flags::INVOKE, &excluding])?;
+        for including in [flags::TARGET, flags::TARGET_FILE, flags::INVOKE] {
+            args.at_most_one(&[&including, &excluding])?;
+        }
     }
-    let refresh = args.refresh(flags::REFRESH);
+    args.at_most_one(&[&flags::REFRESH_ONLY, &flags::MINIMAL_REFRESH])?;
+    let refresh = match args.refresh(flags::REFRESH) {
+        given if !args.is_on(flags::MINIMAL_REFRESH) => given,
+        Refresh::All => Refresh::Minimal,
+        _ => return Err(failed("Incompatible options", "-minimal-refresh cannot be used with a value of -refresh.")),
+    };
     if args.is_on(flags::REFRESH_ONLY) && refresh != Refresh::All {
         let given = if refresh == Refresh::Skip { "false" } else { "changed" };
         return Err(failed(
@@ -84,11 +89,15 @@ pub fn options(args: &Args) -> Result<PlanOptions> {
 }
 
 /// A plan that failed before it came to any change has only its errors to show.
-pub fn show(plan: &Plan, ui: &Ui) -> Result {
-    ui.write(|out| match ui.format {
-        Format::Events => json::events::plan(plan, out),
-        _ if plan.errored && !plan.has_changes() => Ok(()),
-        _ => render::plan::write(plan, ui.colour, out),
+pub fn show(plan: &Plan, context: Context) -> Result {
+    context.ui.write_json(|out| json::events::plan(plan, out))?;
+    if plan.errored && !plan.has_changes() { Ok(()) } else { show_text(plan, context) }
+}
+
+pub fn show_text(plan: &Plan, Context { args, ui, .. }: Context) -> Result {
+    ui.write_text(|out| match args.is_on(flags::SHOW_SENSITIVE) {
+        true => render::plan::write(&render::secrets::revealed_plan(plan), ui.colour, out),
+        false => render::plan::write(plan, ui.colour, out),
     })
 }
 
@@ -137,28 +146,18 @@ pub fn write_generated(path: &str, parts: &[(Option<&str>, String)]) -> Result {
 /// mending, and tools look into failed plans.
 fn keep(plan: &Plan, args: &Args) -> Result {
     if let Some(path) = args.value(flags::GENERATE_CONFIG_OUT) {
+        let exposed = Exposed::new(plan.exposed_secrets.clone());
         let generated = plan.changes.iter().filter_map(|change| {
             let import = change.import.as_ref()?;
             let id = if let hectare_model::ImportSource::Id(id) = &import.source { Some(id.as_str()) } else { None };
-            Some((id, import.generated_config.as_ref()?.trim_end().to_owned()))
+            Some((id.filter(|id| !exposed.is_in(id)), import.generated_config.as_ref()?.trim_end().to_owned()))
         });
         write_generated(path, &generated.collect::<Vec<_>>())?;
     }
     let Some(path) = args.value(flags::OUT) else { return Ok(()) };
     planfile::write(plan)
-        .and_then(|bytes| open_privately(path)?.write_all(&bytes))
+        .and_then(|bytes| create_privately(path)?.write_all(&bytes))
         .map_err(|error| cannot("write", path, error))
-}
-
-/// A plan holds sensitive values in the clear, so only its owner may read it, also if it replaces a file.
-fn open_privately(path: &str) -> io::Result<File> {
-    let file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-    let metadata = file.metadata()?;
-    // A device, such as /dev/null, keeps its mode.
-    if metadata.is_file() && metadata.permissions().mode() & 0o077 != 0 {
-        file.set_permissions(Permissions::from_mode(0o600))?;
-    }
-    Ok(file)
 }
 
 fn next_step(args: &Args) -> String {

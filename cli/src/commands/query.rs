@@ -17,7 +17,6 @@ use crate::json::events::{self, Under};
 use crate::json::value::Plain;
 use crate::project::Project;
 use crate::render::put;
-use crate::ui::Format;
 
 pub async fn query(context: Context<'_>) -> Result {
     let Context { args, ui, .. } = context;
@@ -33,10 +32,8 @@ pub async fn query(context: Context<'_>) -> Result {
         for (instance, (addr, found)) in instances.iter().enumerate() {
             let wanted = found.iter().enumerate().filter(|_| output.is_some());
             let made: Vec<_> = wanted.map(|(at, it)| blocks(&project.config, addr, [instance, at], it)).collect();
-            ui.write(|out| match ui.format {
-                Format::Events => list_events(addr, found, &made, out),
-                _ => list_lines(addr, found, out),
-            })?;
+            ui.write_json(|out| list_events(addr, found, &made, out))?;
+            ui.write_text(|out| list_lines(addr, found, out))?;
             if !made.is_empty() {
                 parts.push((None, made.iter().flatten().map(|block| format!("{block}\n\n")).collect()));
             }

@@ -45,7 +45,7 @@ pub async fn show(context: Context<'_>) -> Result {
     let fields = described.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     ui.print(&fields.map(|(name, value)| format!("{name:<13} {}\n", cell(value))).collect::<String>())?;
     match Follower::new(ui, client, info.id).until_now().without_events().next().await? {
-        Some(Kind::Planned(planned)) => plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, ui),
+        Some(Kind::Planned(planned)) => plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, context),
         _ => Ok(()),
     }
 }
@@ -62,7 +62,7 @@ pub async fn logs(context: Context<'_>) -> Result {
     while let Some(update) = run.next().await? {
         match update {
             Kind::Planned(planned) => {
-                plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, ui)?;
+                plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, context)?;
                 ui.report(without_sources(planned.diagnostics));
             }
             Kind::Finished(finished) => {

@@ -1,7 +1,8 @@
 //! `show`, `state show` and `output`.
 
+use hectare_config::Purpose;
 use hectare_lang::Diagnostic;
-use hectare_model::{InstanceAddr, InstanceState, OutputState, Plan, State, statefile};
+use hectare_model::{Exposed, InstanceAddr, InstanceState, OutputState, Plan, State, statefile};
 use hectare_proto::planfile::{self, PlanFileError};
 use hectare_value::{Type, Value, convert};
 
@@ -13,11 +14,16 @@ use crate::failure::{Result, cannot, failed, read_file};
 use crate::flags;
 use crate::json::value::Plain;
 use crate::project::Project;
-use crate::{json, render};
+use crate::render::secrets::{revealed_object, revealed_schemas, revealed_state};
+use crate::render::state::Stored;
+use crate::{install, json, render};
 
 pub async fn show(context: Context<'_>) -> Result {
     let args = context.args;
-    args.at_most_one(&[&flags::SHOW_PLAN, &flags::SHOW_STATE])?;
+    args.at_most_one(&[&flags::SHOW_PLAN, &flags::SHOW_STATE, &flags::SHOW_CONFIG])?;
+    if args.is_on(flags::SHOW_CONFIG) {
+        return show_config(context).await;
+    }
     if let Some(path) = args.value(flags::SHOW_PLAN) {
         return show_plan(context, plan::read(path)?);
     }
@@ -43,8 +49,17 @@ pub async fn instance(context: Context<'_>) -> Result {
     let mut alone = State::default();
     alone.insert(&addr, &resource.provider, InstanceState { current: Some(object.clone()), ..Default::default() });
     let schemas = Runner::schemas(context, &alone).await?;
-    let schema = schemas.resource(&resource.provider.provider, &addr.resource).map(|schema| &**schema);
-    context.ui.print(&render::state::object(&addr, None, &object, schema, context.ui.colour))
+    let stored = Stored { addr: &addr, provider: &resource.provider.provider, deposed: None, object: &object };
+    context.ui.print_json(&json::state::instance(&stored, &schemas))?;
+    if context.args.is_on(flags::SHOW_SENSITIVE) {
+        let object = &revealed_object(&object);
+        let schemas = revealed_schemas(&schemas);
+        let text =
+            render::state::object(&Stored { object, ..stored }, &schemas, &Exposed::default(), context.ui.colour);
+        return context.ui.print_text(&text);
+    }
+    let exposed = Exposed::new(state.exposed_secrets());
+    context.ui.print_text(&render::state::object(&stored, &schemas, &exposed, context.ui.colour))
 }
 
 pub async fn output(context: Context<'_>) -> Result {
@@ -53,45 +68,65 @@ pub async fn output(context: Context<'_>) -> Result {
     if args.is_on(flags::RAW) && args.operands.is_empty() {
         return Err(failed("Output name required", "-raw prints one output."));
     }
-    let mut state = dispatch::store(context).await?.read().await?.unwrap_or_default();
+    let state = dispatch::store(context).await?.read().await?.unwrap_or_default();
+    match args.operand(0).filter(|_| ui.wants_json()) {
+        Some(name) => ui.print_json(&Plain(named(&state, name)?.value.clone()))?,
+        None => ui.print_indented_json(&json::state::outputs(&state))?,
+    }
     match args.operand(0) {
-        Some(name) if args.is_on(flags::JSON) => ui.print_json(&Plain(named(&state, name)?.value.clone())),
-        None if args.is_on(flags::JSON) => ui.print_indented_json(&json::state::outputs(&state)),
+        _ if args.is_on(flags::JSON) => Ok(()),
         _ if state.outputs.is_empty() => {
             let warning = Diagnostic::warning("No outputs found", "The state has no outputs, or all of them are null.");
             ui.check(warning.hint("outputs are stored by `hectare apply`").into())
         }
         Some(name) if args.is_on(flags::RAW) => ui.print(&raw(name, &named(&state, name)?.value)?),
         Some(name) => ui.say(&render::value::expression(&named(&state, name)?.value)),
-        None => {
-            state.outputs.values_mut().for_each(|output| output.sensitive &= !args.is_on(flags::SHOW_SENSITIVE));
-            ui.print(&render::value::outputs(&state.outputs))
-        }
+        None => outputs_as_text(&state, context),
     }
 }
 
+pub fn outputs_as_text(state: &State, Context { args, ui, .. }: Context) -> Result {
+    ui.write_text(|out| match args.is_on(flags::SHOW_SENSITIVE) {
+        true => out.write_all(render::value::outputs(&revealed_state(state)).as_bytes()),
+        false => out.write_all(render::value::outputs(state).as_bytes()),
+    })
+}
+
 fn show_plan(context: Context, plan: Plan) -> Result {
-    let ui = context.ui;
-    if context.args.is_on(flags::JSON) {
-        ui.print_json(&json::plan::Document { plan: &plan, config: &Project::of_plan(context, &plan)?.config })?;
-    } else {
-        ui.write(|out| render::plan::write(&plan, ui.colour, out))?;
+    if context.ui.wants_json() {
+        let project = Project::of_plan(context, &plan)?;
+        context.ui.print_json(&json::plan::Document { plan: &plan, config: &project.config })?;
     }
+    plan::show_text(&plan, context)?;
     context.discard(plan);
     Ok(())
 }
 
 async fn show_state(context: Context<'_>, state: Option<State>) -> Result {
     let Context { args, ui, .. } = context;
-    if state.is_none() && !args.is_on(flags::JSON) {
-        return ui.say("No state.");
-    }
-    let state = state.unwrap_or_default();
+    let Some(state) = state else {
+        ui.print_json(&json::state::document(&State::default(), &Default::default()))?;
+        return ui.print_text("No state.\n");
+    };
     let schemas = Runner::schemas(context, &state).await?;
-    match args.is_on(flags::JSON) {
-        true => ui.print_json(&json::state::document(&state, &schemas)),
-        false => ui.write(|out| render::state::write(&state, &schemas, ui.colour, out)),
+    if ui.wants_json() {
+        ui.print_json(&json::state::document(&state, &schemas))?;
     }
+    ui.write_text(|out| match args.is_on(flags::SHOW_SENSITIVE) {
+        true => render::state::write(&revealed_state(&state), &revealed_schemas(&schemas), ui.colour, out),
+        false => render::state::write(&state, &schemas, ui.colour, out),
+    })
+}
+
+async fn show_config(context: Context<'_>) -> Result {
+    super::about::require_json(context)?;
+    let config = Project::load(context, Purpose::Validate)?.config;
+    let state = State::default();
+    let releases = install::providers(context, Some(&config), &state)?;
+    let runner = Runner::start(context)?;
+    let (schemas, diagnostics) = runner.wait(runner.run.schemas(Some(config.clone()), &state, releases.clone())).await;
+    context.ui.check(diagnostics)?;
+    context.ui.print_json(&json::configuration::document(&config, &schemas, &releases))
 }
 
 fn named<'a>(state: &'a State, name: &str) -> Result<&'a OutputState> {

@@ -1,9 +1,12 @@
 //! The commands that read or edit the state without a provider.
 
+use std::io::Write;
+
 use hectare_edit::{self as edit, MoveError, Moves};
 use hectare_lang::Diagnostic;
 use hectare_model::{Address, Attributes, InstanceAddr, Provider, State, statefile};
 use hectare_store::{LocalStore, Marker, Store, commit};
+use serde_json::json;
 
 use super::history;
 use super::plan::{address, managed_instance};
@@ -11,8 +14,9 @@ use crate::backend::{Location, locked};
 use crate::context::Context;
 use crate::dispatch;
 use crate::failure::{Failure, Result, cannot, failed, read_file};
-use crate::flags;
+use crate::project::Project;
 use crate::render::{counted, put};
+use crate::{flags, json};
 
 pub async fn list(context: Context<'_>) -> Result {
     let Context { args, ui, .. } = context;
@@ -24,10 +28,13 @@ pub async fn list(context: Context<'_>) -> Result {
     if let Some(wanted) = args.value(flags::ID) {
         found.retain(|addr| id_of(&state, addr).as_deref() == Some(wanted));
     }
-    ui.write(|out| found.iter().try_for_each(|addr| writeln!(out, "{addr}")))
+    let event = |addr, out: &mut dyn Write| json::events::event("resource_address", addr, json!({}), out);
+    ui.write_json(|out| found.iter().try_for_each(|addr| event(addr, out)))?;
+    ui.write_text(|out| found.iter().try_for_each(|addr| writeln!(out, "{addr}")))
 }
 
 pub async fn pull(context: Context<'_>) -> Result {
+    Project::check_version(context)?;
     let mut state = match context.args.operand(0) {
         Some(serial) => Some(history::snapshot(context, serial).await?),
         None => dispatch::store(context).await?.read().await?,
@@ -44,6 +51,7 @@ pub async fn pull(context: Context<'_>) -> Result {
 }
 
 pub async fn push(context: Context<'_>) -> Result {
+    Project::check_version(context)?;
     let mut pushed = read_state(context, &context.args.operands[0]).await?;
     let store = dispatch::store(context).await?;
     let push = async |present: Option<State>| {
@@ -64,6 +72,7 @@ pub async fn push(context: Context<'_>) -> Result {
 }
 
 pub async fn mv(context: Context<'_>) -> Result {
+    Project::check_version(context)?;
     let args = context.args;
     let from: Address = address(&args.operands[0], "state mv")?;
     let to: Address = address(&args.operands[1], "state mv")?;
@@ -94,11 +103,12 @@ pub async fn mv(context: Context<'_>) -> Result {
     };
     let moves = locked(context, &*store, "state-mv", work).await?;
     let verb = if args.is_on(flags::DRY_RUN) { "Would move" } else { "Move" };
-    context.ui.write(|out| moves.iter().try_for_each(|(from, to)| writeln!(out, "{verb} {from} to {to}")))?;
+    context.ui.say_each(moves.iter().map(|(from, to)| format!("{verb} {from} to {to}")))?;
     say_unless_dry(context, &format!("Successfully moved {} object(s).", moves.len()))
 }
 
 pub async fn rm(context: Context<'_>) -> Result {
+    Project::check_version(context)?;
     let store = dispatch::store(context).await?;
     let remove = async |state: Option<State>| {
         let mut state = existing(state)?;
@@ -109,11 +119,12 @@ pub async fn rm(context: Context<'_>) -> Result {
     };
     let removed = locked(context, &*store, "state-rm", remove).await?;
     let verb = if context.args.is_on(flags::DRY_RUN) { "Would remove" } else { "Removed" };
-    context.ui.write(|out| removed.iter().try_for_each(|addr| writeln!(out, "{verb} {addr}")))?;
+    context.ui.say_each(removed.iter().map(|addr| format!("{verb} {addr}")))?;
     say_unless_dry(context, &format!("Successfully removed {} resource instance(s).", removed.len()))
 }
 
 pub async fn replace_provider(context: Context<'_>) -> Result {
+    Project::check_version(context)?;
     let Context { args, ui, .. } = context;
     let from: Provider = address(&args.operands[0], "the old provider")?;
     let to: Provider = address(&args.operands[1], "the new provider")?;
@@ -126,7 +137,7 @@ pub async fn replace_provider(context: Context<'_>) -> Result {
         }
         let mut text = format!("These resources will have the provider {to} in place of {from}:\n\n");
         changed.iter().for_each(|addr| put!(text, "  {addr}\n"));
-        ui.print(&text)?;
+        ui.say(text.trim_end())?;
         if !args.is_on(flags::AUTO_APPROVE)
             && !ui.confirm("Do you want to make these changes?", "", flags::AUTO_APPROVE).await?
         {
@@ -139,6 +150,7 @@ pub async fn replace_provider(context: Context<'_>) -> Result {
 }
 
 pub async fn taint(context: Context<'_>) -> Result {
+    Project::check_version(context)?;
     mark(context, "taint", |addr, tainted| {
         *tainted = true;
         Ok(format!("Resource instance {addr} has been marked as tainted."))

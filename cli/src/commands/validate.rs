@@ -13,9 +13,9 @@ use crate::{install, json};
 
 pub async fn validate(context: Context<'_>) -> Result<u8> {
     let ui = context.ui;
-    let diagnostics = findings(context).await.unwrap_or_else(|failure| failure.0);
+    let diagnostics = ui.wanted(findings(context).await.unwrap_or_else(|failure| failure.0));
+    ui.print_indented_json(&json::diagnostic::validation(&diagnostics, &ui.quotable()))?;
     if context.args.is_on(flags::JSON) {
-        ui.print_indented_json(&json::diagnostic::validation(&diagnostics, &ui.quotable()))?;
         return Ok(diagnostics.has_errors().into());
     }
     let message = match diagnostics.is_empty() {

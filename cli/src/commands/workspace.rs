@@ -5,6 +5,7 @@ use std::sync::Arc;
 use hectare_lang::Diagnostic;
 use hectare_model::{Mode, State};
 use hectare_store::Backend;
+use serde_json::json;
 
 use super::state::{read_state, save};
 use crate::backend::locked;
@@ -17,6 +18,9 @@ use crate::workdir::{DEFAULT_WORKSPACE, Workdir, check_workspace_name};
 
 pub async fn list(context: Context<'_>) -> Result {
     let names = dispatch::backend(context).await?.workspaces().await?;
+    let entries: Vec<_> =
+        names.iter().map(|it| json!({"name": it, "is_current": *it == context.workdir.workspace})).collect();
+    context.ui.print_json(&json!({"format_version": "1.0", "workspaces": entries, "diagnostics": []}))?;
     let line = |name: &String| format!("{} {name}\n", if *name == context.workdir.workspace { '*' } else { ' ' });
     context.ui.say(&names.iter().map(line).collect::<String>())
 }

@@ -76,6 +76,7 @@ impl Runner {
             environment: context.environment.all().collect(),
             relocation: Default::default(),
             binaries: install::binaries(context),
+            attached: install::attached(context)?,
             schema_cache: default_schema_cache(),
             reports: Box::new(move |news| {
                 observer.iter().for_each(|mocks| mocks.observe(&news));

@@ -4,9 +4,11 @@
 //! for `runs list`, and code that asks for one never sees the others.
 
 mod given;
+mod refused;
 mod types;
 
 pub use self::given::{Args, invalid_value};
+pub use self::refused::why_refused;
 pub use self::types::{Flag, Group, List, Number, RefreshSwitch, Switch, Syntax, Text, Timeout};
 
 macro_rules! flags {
@@ -25,7 +27,13 @@ flags! {
     // Output and questions
     NO_COLOR: Switch("no-color", "Print no colours");
     COMPACT_WARNINGS: Switch("compact-warnings", "Print one line for each warning");
+    CONSOLIDATE_WARNINGS: Switch("consolidate-warnings", "Print one of the warnings that have the same summary");
+    CONSOLIDATE_ERRORS: Switch("consolidate-errors", "The same for errors");
+    DEPRECATION: Text("deprecation", "module:WHICH", "Warn of what modules deprecate: all, local or none");
+    CONCISE: Switch("concise", "Print no progress");
+    SHOW_SENSITIVE: Switch("show-sensitive", "Do not hide sensitive values");
     JSON: Switch("json", "Print JSON");
+    JSON_INTO: Text("json-into", "PATH", "Print text, and write what -json would print to this file");
     INPUT: Switch("input", "With =false, never ask");
 
     // Variables
@@ -35,6 +43,7 @@ flags! {
     // The state and its lock
     LOCK: Switch("lock", "With =false, do not lock the state");
     LOCK_TIMEOUT: Timeout("lock-timeout", "DURATION", "Wait this long for the lock");
+    IGNORE_REMOTE_VERSION: Switch("ignore-remote-version", "Changes nothing: no backend has a version to compare");
     STATE: Text("state", "PATH", "Use this state file");
     STATE_OUT: Text("state-out", "PATH", "Write the new state to this file");
     BACKUP: Text("backup", "PATH", "Keep the old state in this file; - for none");
@@ -77,6 +86,8 @@ flags! {
         "refresh",
         "With =false, do not read the remote objects first; with =changed, only those whose inputs changed"
     );
+    MINIMAL_REFRESH: Switch("minimal-refresh", "Read only the remote objects that the plan would change");
+    SUPPRESS_FORGET_ERRORS: Switch("suppress-forget-errors", "Succeed though `destroy = false` has kept objects");
     ALLOW_DEFERRAL: Switch("allow-deferral", "Leave what is not yet known for a later round");
     OUT: Text("out", "PATH", "Save the plan");
     DETAILED_EXITCODE: Switch("detailed-exitcode", "Exit with 2 if there are changes");
@@ -109,7 +120,17 @@ flags! {
     SHOW_PLAN: Text("plan", "PATH", "Show this saved plan");
     SHOW_STATE: Switch("state", "Show the state");
     RAW: Switch("raw", "Print a string, number or bool bare");
-    SHOW_SENSITIVE: Switch("show-sensitive", "Do not hide sensitive outputs");
+    SHOW_CONFIG: Switch("config", "Show the configuration; it needs -json");
+
+    // `import`, `console` and `graph`
+    CONFIG: Text("config", "FOLDER", "Take the root module from this folder");
+    CONSOLE_PLAN: Switch("plan", "Plan first, and evaluate against the planned values");
+    SCOPE: Text("scope", "ADDRESS", "Evaluate inside this module instance");
+    GRAPH_PLAN: Text("plan", "PATH", "Draw the changes of this saved plan");
+    GRAPH_TYPE: Text("type", "TYPE", "Draw every step of plan, plan-refresh-only, plan-destroy or apply");
+    DRAW_CYCLES: Switch("draw-cycles", "Draw every step of a plan, with its cycles in red");
+    MODULE_DEPTH: Text("module-depth", "N", "Changes nothing, as in Terraform and OpenTofu");
+    GRAPH_FORMAT: Text("format", "FORMAT", "dot or mermaid");
 
     // `fmt`
     LIST: Switch("list", "With =false, do not list the files that differ");
@@ -133,7 +154,13 @@ flags! {
 }
 
 groups! {
-    DISPLAY: NO_COLOR, COMPACT_WARNINGS;
+    DISPLAY: NO_COLOR, COMPACT_WARNINGS, CONSOLIDATE_WARNINGS, CONSOLIDATE_ERRORS, DEPRECATION;
+    JSON_OUTPUT: JSON, JSON_INTO;
+    RUN_OUTPUT: CONCISE, SHOW_SENSITIVE, JSON, JSON_INTO;
+    STATE_EDIT: LOCK, LOCK_TIMEOUT, IGNORE_REMOTE_VERSION, VAR, VAR_FILE, JSON, JSON_INTO;
+    APPLY: REPORT, DETACH, POOL, AUTO_APPROVE, SUPPRESS_FORGET_ERRORS;
+    CONSOLE: CONSOLE_PLAN, SCOPE;
+    GRAPH: GRAPH_PLAN, GRAPH_TYPE, DRAW_CYCLES, MODULE_DEPTH, GRAPH_FORMAT;
     VARIABLES: VAR, VAR_FILE;
     LOCKING: LOCK, LOCK_TIMEOUT;
     STATE_WRITING: STATE_OUT, BACKUP;
@@ -141,13 +168,13 @@ groups! {
     GRANT: ROLE, STATES, POOLS;
     TEST: FILTER, TEST_DIRECTORY, VERBOSE, JUNIT_XML;
     MODES: DESTROY, REFRESH_ONLY, REPLACE, INVOKE;
-    SELECTION: TARGET, TARGET_FILE, EXCLUDE, EXCLUDE_FILE, REFRESH, ALLOW_DEFERRAL, PARALLELISM;
+    SELECTION: TARGET, TARGET_FILE, EXCLUDE, EXCLUDE_FILE, REFRESH, MINIMAL_REFRESH, ALLOW_DEFERRAL, PARALLELISM;
     PLAN: OUT, DETAILED_EXITCODE, GENERATE_CONFIG_OUT;
-    INIT: BACKEND, BACKEND_CONFIG, RECONFIGURE, MIGRATE_STATE, FORCE_COPY, GET, LOCKFILE, PLUGIN_DIR;
+    INIT: BACKEND, BACKEND_CONFIG, RECONFIGURE, MIGRATE_STATE, FORCE_COPY, GET, LOCKFILE, PLUGIN_DIR, IGNORE_REMOTE_VERSION;
     MIGRATION: LEAVE_CLUSTER, REBIND, KEEP;
     VALIDATE: NO_TESTS, QUERY;
     RECOVER: IMPORT, ABSENT;
-    SHOW: SHOW_PLAN, SHOW_STATE;
+    SHOW: SHOW_PLAN, SHOW_STATE, SHOW_CONFIG, SHOW_SENSITIVE;
     OUTPUT: RAW, SHOW_SENSITIVE;
     FMT: LIST, WRITE, DIFF, CHECK, RECURSIVE;
     MIRRORS: FS_MIRROR, NET_MIRROR;

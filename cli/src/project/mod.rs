@@ -1,29 +1,29 @@
 //! The configuration that a command works on, loaded with its variables from the folder or from a saved plan.
 
+mod readers;
 mod settings;
 pub mod sources;
 mod variables;
 
-use std::collections::BTreeMap;
-use std::fs;
 use std::sync::Arc;
 
-use hectare_config::{Config, LoadOptions, ModuleReader, Purpose, SnapshotReader, VariableSource, is_config_file};
-use hectare_install::Modules;
-use hectare_lang::functions::Phase;
-use hectare_lang::{Diagnostics, Expr};
+use hectare_config::{Config, LoadOptions, ModuleReader, Purpose, SnapshotReader, VariableSource};
+use hectare_install::Installer;
+use hectare_lang::functions::{Phase, clean_path};
+use hectare_lang::{DiagnosticKind, Diagnostics, Expr};
 use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, Variables};
 use hectare_run::EarlyHost;
 use hectare_value::Value;
 
+use self::readers::{AtHand, Disk, HelperRoot, RootOnly, read_folder};
 pub use self::variables::{
     automatic as automatic_variables, automatic_names as automatic_variable_files, given as given_variables,
 };
 use crate::context::Context;
 use crate::failure::{Result, failed};
-use crate::install;
 use crate::render::diagnostic::Quotable;
 use crate::workdir::Workdir;
+use crate::{flags, install};
 
 pub struct Project {
     pub config: Arc<Config>,
@@ -54,8 +54,17 @@ impl Project {
 
     pub fn read(context: Context, purpose: Purpose, given: Vec<VariableSource>) -> Result<(Project, Diagnostics)> {
         let installer = install::installer(context)?;
-        let mut disk = Disk(installer.modules(&install::project(context), install::mode(context.args)));
-        Ok(Project::from_reader(context, &mut disk, given, purpose))
+        Ok(Project::from_reader(context, &mut disk(context, &installer), given, purpose))
+    }
+
+    /// For commands that edit the state. It fails only if the root, or a module that is at hand, asks for another version.
+    pub fn check_version(context: Context) -> Result {
+        let installer = install::installer(context)?;
+        let given = variables::given(context).unwrap_or_default();
+        let mut reader = AtHand(disk(context, &installer));
+        let (_, mut diagnostics) = Project::from_reader(context, &mut reader, given, Purpose::Validate);
+        diagnostics.0.retain(|diagnostic| diagnostic.kind == DiagnosticKind::UnsupportedVersion);
+        Ok(diagnostics.into_result(())?)
     }
 
     /// The root module, or a test's helper module by its source and version, for the test to add to.
@@ -65,7 +74,7 @@ impl Project {
         given: Vec<VariableSource>,
     ) -> Result<(Config, Variables)> {
         let installer = install::installer(context)?;
-        let mut disk = Disk(installer.modules(&install::project(context), install::mode(context.args)));
+        let mut disk = disk(context, &installer);
         let key = helper.map(|(source, _)| format!("test-{}", source.replace(|c: char| !c.is_alphanumeric(), "_")));
         let prefix = ModulePath(key.into_iter().map(Into::into).collect());
         let root = match helper {
@@ -140,7 +149,7 @@ impl Project {
             providers,
             workspace: workdir.workspace.clone(),
             original_directory: workdir.original.clone(),
-            root_directory: workdir.root.clone(),
+            root_directory: workdir.root_as_entered.clone(),
             home_directory: workdir.home.clone(),
         }
     }
@@ -177,70 +186,11 @@ impl Project {
     }
 }
 
+fn disk<'a>(context: Context, installer: &'a Installer) -> Disk<'a> {
+    let root = clean_path(context.args.value(flags::CONFIG).unwrap_or("."));
+    Disk { root, modules: installer.modules(&install::project(context), install::mode(context.args)) }
+}
+
 fn options<'a>(workdir: &'a Workdir, host: &'a EarlyHost, purpose: Purpose) -> LoadOptions<'a> {
     LoadOptions { purpose, workspace: &workdir.workspace, original_directory: &workdir.original, host }
-}
-
-type Files = BTreeMap<String, Vec<u8>>;
-
-struct Disk<'a>(Modules<'a>);
-
-impl ModuleReader for Disk<'_> {
-    fn read_folder(&mut self, directory: &str) -> Result<Files, String> {
-        let mut files = read_folder(directory)?;
-        if directory == "." {
-            settings::add_inherited(&mut files)?;
-        }
-        Ok(files)
-    }
-
-    fn locate(&mut self, path: &ModulePath, source: &str, version: Option<&str>) -> Result<String, String> {
-        self.0.locate(&path.0.join("."), source, version).map_err(|error| error.to_string())
-    }
-}
-
-/// A root module in another folder, whose calls are installed apart from the working directory's.
-struct HelperRoot<'a> {
-    disk: Disk<'a>,
-    root: String,
-    prefix: ModulePath,
-}
-
-impl ModuleReader for HelperRoot<'_> {
-    fn root(&self) -> String {
-        self.root.clone()
-    }
-
-    fn read_folder(&mut self, directory: &str) -> Result<Files, String> {
-        read_folder(directory)
-    }
-
-    fn locate(&mut self, path: &ModulePath, source: &str, version: Option<&str>) -> Result<String, String> {
-        self.disk.locate(&ModulePath([&self.prefix.0[..], &path.0].concat().into()), source, version)
-    }
-}
-
-struct RootOnly(Files);
-
-impl ModuleReader for RootOnly {
-    fn read_folder(&mut self, _: &str) -> Result<Files, String> {
-        Ok(std::mem::take(&mut self.0))
-    }
-
-    fn locate(&mut self, _: &ModulePath, _: &str, _: Option<&str>) -> Result<String, String> {
-        Err("only the root module is read".into())
-    }
-}
-
-fn read_folder(directory: &str) -> Result<Files, String> {
-    let mut files = Files::new();
-    for entry in fs::read_dir(directory).map_err(|error| error.to_string())? {
-        let entry = entry.map_err(|error| error.to_string())?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if is_config_file(&name) && !entry.path().is_dir() {
-            let bytes = fs::read(entry.path()).map_err(|error| format!("{name}: {error}"))?;
-            files.insert(name, bytes);
-        }
-    }
-    Ok(files)
 }

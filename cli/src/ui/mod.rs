@@ -1,19 +1,22 @@
 //! The terminal: where output, diagnostics and questions go, as text or as the stream of JSON events.
 
 mod bar;
+mod diagnostics;
 mod progress;
 mod prompt;
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, BufWriter, Write};
+use std::sync::{Arc, Mutex};
 
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::Event;
 use serde::Serialize;
 
+use self::diagnostics::DiagnosticFilter;
 use self::progress::{Extras, Progress};
 pub use self::prompt::Echo;
-use crate::failure::{Failure, Result, cannot, of_output};
+use crate::failure::{Failure, Result, cannot, create_privately, of_output};
 use crate::flags::{self, Args};
 use crate::interrupt::Signals;
 use crate::json;
@@ -37,6 +40,13 @@ pub struct Ui {
     pub is_automated: bool,
     error_colour: Colour,
     compact_warnings: bool,
+    filter: DiagnosticFilter,
+    /// Stdout has JSON, and no text.
+    prints_json: bool,
+    /// The command's JSON is a stream of events.
+    has_events: bool,
+    /// The file of `-json-into`, and what writes a run's progress there.
+    json_file: Option<(Output, Progress)>,
     may_ask: bool,
     asks_on_stderr: bool,
     quotable: RefCell<Quotable>,
@@ -59,6 +69,8 @@ pub enum Format {
 pub enum JsonOutput {
     Stream,
     Document,
+    /// It prints one result as text, and events as JSON.
+    Listing,
 }
 
 impl Ui {
@@ -73,6 +85,10 @@ impl Ui {
             colour: colour(stdout.is_terminal()),
             error_colour: colour(stderr.is_terminal()),
             compact_warnings: false,
+            filter: DiagnosticFilter::default(),
+            prints_json: false,
+            has_events: false,
+            json_file: None,
             may_ask: !matches!(environment.text("TF_INPUT"), Some("0" | "false" | "FALSE" | "False" | "f" | "F")),
             asks_on_stderr: false,
             quotable: RefCell::default(),
@@ -95,16 +111,35 @@ impl Ui {
         self.compact_warnings = args.is_on(flags::COMPACT_WARNINGS);
         self.may_ask &= !args.is_off(flags::INPUT) && !args.is_on(flags::JSON);
         self.asks_on_stderr = args.is_on(flags::DETACH);
+        self.prints_json = args.is_on(flags::JSON);
+        self.has_events = !matches!(json, JsonOutput::Document);
         self.format = match json {
-            JsonOutput::Stream if args.is_on(flags::JSON) => Format::Events,
-            // Stdout is for the run's id.
-            JsonOutput::Stream if args.is_on(flags::DETACH) => Format::Data,
-            JsonOutput::Stream => Format::Text,
-            JsonOutput::Document => Format::Data,
+            _ if self.prints_json && self.has_events => Format::Events,
+            // With -detach, stdout is for the run's id.
+            JsonOutput::Stream if !args.is_on(flags::DETACH) => Format::Text,
+            _ => Format::Data,
         };
-        let bar = self.format == Format::Text && self.is_screen && !self.is_automated;
-        self.extras.set(Extras { bar, timeline: args.value(flags::REPORT).is_some() });
-        if self.format == Format::Events { self.write(json::events::version) } else { Ok(()) }
+        let is_concise = args.is_on(flags::CONCISE) && self.format == Format::Text;
+        let bar = self.format == Format::Text && self.is_screen && !self.is_automated && !is_concise;
+        self.extras.set(Extras { bar, is_concise, timeline: args.value(flags::REPORT).is_some() });
+        self.write_event(json::events::version)?;
+        self.filter = DiagnosticFilter::of(args)?;
+        args.at_most_one(&[&flags::JSON, &flags::JSON_INTO])
+    }
+
+    /// Opens the file of `-json-into`. Its path starts in the working directory, so that must have been entered.
+    pub fn open_json_file(&mut self, args: &Args) -> Result {
+        let Some(path) = args.value(flags::JSON_INTO) else { return Ok(()) };
+        let file = create_privately(path).map_err(|error| cannot("write", path, error))?;
+        let output = Output::Given(Arc::new(Mutex::new(file)));
+        self.json_file =
+            Some((output.clone(), Progress::start(Format::Events, Colour::Off, Extras::default(), output)));
+        self.write_event(json::events::version)
+    }
+
+    /// Whether anything takes what `write_json` writes.
+    pub fn wants_json(&self) -> bool {
+        self.prints_json || self.json_file.is_some()
     }
 
     pub fn read_stdin(&self) -> Result<Vec<u8>> {
@@ -118,16 +153,39 @@ impl Ui {
         of_output(write(&mut out).and_then(|()| out.flush()))
     }
 
+    /// Writes to stdout, unless that is for JSON.
+    pub fn write_text(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
+        if self.prints_json { Ok(()) } else { self.write(write) }
+    }
+
+    /// Writes to stdout under `-json`, to the file of `-json-into`, and else nowhere.
+    pub fn write_json(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
+        let Some((file, progress)) = &self.json_file else {
+            return if self.prints_json { self.write(write) } else { Ok(()) };
+        };
+        progress.catch_up();
+        let mut out = BufWriter::with_capacity(1 << 16, file.lock());
+        of_output(write(&mut out).and_then(|()| out.flush()))
+    }
+
     pub fn print(&self, text: &str) -> Result {
         self.write(|out| out.write_all(text.as_bytes()))
     }
 
+    pub fn print_text(&self, text: &str) -> Result {
+        self.write_text(|out| out.write_all(text.as_bytes()))
+    }
+
     /// A line for people, which is a `log` event in the stream.
     pub fn say(&self, message: &str) -> Result {
-        self.write(|out| match self.format {
-            Format::Events => json::events::log(message.trim(), out),
-            Format::Text | Format::Data => writeln!(out, "{message}"),
-        })
+        self.say_each([message])
+    }
+
+    pub fn say_each(&self, lines: impl IntoIterator<Item: AsRef<str>> + Clone) -> Result {
+        self.write_event(|out| {
+            lines.clone().into_iter().try_for_each(|it| json::events::log(it.as_ref().trim(), out))
+        })?;
+        self.write_text(|out| lines.into_iter().try_for_each(|line| writeln!(out, "{}", line.as_ref())))
     }
 
     /// A line for people beside the data on stdout.
@@ -137,12 +195,17 @@ impl Ui {
     }
 
     pub fn say_success(&self, message: &str) -> Result {
-        let colour = if self.format == Format::Events { Colour::Off } else { self.colour };
-        self.say(&colour.paint(GREEN.bold(), message).to_string())
+        self.write_event(|out| json::events::log(message.trim(), out))?;
+        self.print_success(message)
+    }
+
+    /// The same, where the stream has an event of its own.
+    pub fn print_success(&self, message: &str) -> Result {
+        self.write_text(|out| writeln!(out, "{}", self.colour.paint(GREEN.bold(), message)))
     }
 
     pub fn print_json(&self, document: &impl Serialize) -> Result {
-        self.write(|out| {
+        self.write_json(|out| {
             // A concrete buffer, as the many small writes are slow through `dyn`.
             let mut out = BufWriter::with_capacity(1 << 16, out);
             serde_json::to_writer(&mut out, document)?;
@@ -151,7 +214,7 @@ impl Ui {
     }
 
     pub fn print_indented_json(&self, document: &impl Serialize) -> Result {
-        self.write(|out| {
+        self.write_json(|out| {
             serde_json::to_writer_pretty(&mut *out, document).map_err(Into::into).and_then(|()| writeln!(out))
         })
     }
@@ -159,9 +222,14 @@ impl Ui {
     /// Shows a run's progress. It goes to stderr if stdout is for data.
     pub fn events(&self) -> EventSink {
         let output = if self.format == Format::Data { &self.stderr } else { &self.stdout };
-        self.progress
-            .get_or_init(|| Progress::start(self.format, self.colour, self.extras.get(), output.clone()))
-            .sink()
+        let start = || Progress::start(self.format, self.colour, self.extras.get(), output.clone());
+        let mut shown = self.progress.get_or_init(start).sink();
+        let Some((_, progress)) = self.json_file.as_ref().filter(|_| self.has_events) else { return shown };
+        let mut written = progress.sink();
+        Box::new(move |events| {
+            written(events.clone());
+            shown(events);
+        })
     }
 
     /// Prints a line for each step, and no bar, however large the run is. This must come before `events`.
@@ -191,29 +259,41 @@ impl Ui {
     }
 
     /// Shows the diagnostics with the warnings first, so that the errors end the output.
-    pub fn report(&self, mut diagnostics: Diagnostics) {
+    pub fn report(&self, diagnostics: Diagnostics) {
+        let mut diagnostics = self.wanted(diagnostics);
         diagnostics.sort_by_key(Diagnostic::is_error);
         let quotable = self.quotable.borrow();
         // A failure to report has nowhere to be reported.
-        let _ = self.write(|out| diagnostics.iter().try_for_each(|diagnostic| self.show(diagnostic, &quotable, out)));
+        let _ =
+            self.write_event(|out| diagnostics.iter().try_for_each(|it| json::events::diagnostic(it, &quotable, out)));
+        if self.format != Format::Events {
+            let diagnostics = self.filter.consolidated(diagnostics);
+            let _ = self.write(|out| diagnostics.iter().try_for_each(|it| self.show(it, &quotable, out)));
+        }
+    }
+
+    /// Leaves out the warnings that `-deprecation` silences.
+    pub fn wanted(&self, diagnostics: Diagnostics) -> Diagnostics {
+        self.filter.wanted(diagnostics)
+    }
+
+    fn write_event(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result {
+        if self.has_events { self.write_json(write) } else { Ok(()) }
     }
 
     fn show(&self, diagnostic: &Diagnostic, quotable: &Quotable, out: &mut dyn Write) -> io::Result<()> {
         let text = if self.compact_warnings && !diagnostic.is_error() { diagnostic::brief } else { diagnostic::whole };
-        match self.format {
-            Format::Events => json::events::diagnostic(diagnostic, quotable, out),
-            Format::Text if !diagnostic.is_error() => out.write_all(text(diagnostic, quotable, self.colour).as_bytes()),
-            Format::Text | Format::Data => {
-                let _ = out.flush();
-                self.stderr.lock().write_all(text(diagnostic, quotable, self.error_colour).as_bytes())
-            }
+        if self.format == Format::Text && !diagnostic.is_error() {
+            return out.write_all(text(diagnostic, quotable, self.colour).as_bytes());
         }
+        let _ = out.flush();
+        self.stderr.lock().write_all(text(diagnostic, quotable, self.error_colour).as_bytes())
     }
 }
 
 impl Drop for Ui {
     /// All progress is printed before the command returns.
     fn drop(&mut self) {
-        self.progress.get().inspect(|progress| progress.catch_up());
+        self.progress.get().into_iter().chain(self.json_file.as_ref().map(|(_, it)| it)).for_each(Progress::catch_up);
     }
 }

@@ -33,6 +33,8 @@ enum Message {
 #[derive(Clone, Copy, Default)]
 pub struct Extras {
     pub bar: bool,
+    /// No step is shown.
+    pub is_concise: bool,
     pub timeline: bool,
 }
 
@@ -82,6 +84,7 @@ struct Running {
 
 impl Reporter {
     fn new(format: Format, colour: Colour, extras: Extras) -> Reporter {
+        let format = if extras.is_concise { Format::Data } else { format };
         let bar = extras.bar.then(|| Bar::new(colour));
         let timeline = (extras.bar || extras.timeline).then(Timeline::default);
         Reporter { format, colour, running: BTreeMap::new(), pending: Vec::new(), bar, timeline }

@@ -32,10 +32,6 @@ fn check_arguments(call: &ModuleCall, called: &Module, diagnostics: &mut Diagnos
 }
 
 fn check_called(called: &Module, diagnostics: &mut Diagnostics) {
-    for import in &called.imports {
-        let detail = "Import blocks are allowed only in the root module.";
-        diagnostics.push(Diagnostic::error("Invalid import configuration", detail).at(import.span));
-    }
     if let Some(backend) = &called.backend {
         let detail = "Only the root module chooses where the state is kept.";
         diagnostics.push(Diagnostic::warning("Backend configuration ignored", detail).at(backend.span));

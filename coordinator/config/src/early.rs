@@ -20,13 +20,23 @@ pub fn evaluate_early(
     variables: &Variables,
     options: &LoadOptions,
 ) -> Result<Value, Diagnostics> {
-    Early::new(&config.modules, variables, options).evaluate(0, expr)
+    Early::new(&config.modules, variables, options, Usable::UnlessBarred).evaluate(0, expr)
 }
 
 /// `var.a` or `local.a` in one module.
 type Name = (ModuleId, Str, Str);
 
+/// Which variables an expression may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Usable {
+    /// All but those with `const = false`.
+    UnlessBarred,
+    /// Those with `const = true`.
+    OnlyConst,
+}
+
 pub(crate) struct Early<'a> {
+    usable: Usable,
     modules: &'a [ModuleNode],
     variables: &'a Variables,
     options: &'a LoadOptions<'a>,
@@ -40,8 +50,13 @@ struct EarlyScope<'a> {
 }
 
 impl<'a> Early<'a> {
-    pub fn new(modules: &'a [ModuleNode], variables: &'a Variables, options: &'a LoadOptions<'a>) -> Self {
-        Early { modules, variables, options, known: RefCell::default(), chain: Cell::new(0) }
+    pub fn new(
+        modules: &'a [ModuleNode],
+        variables: &'a Variables,
+        options: &'a LoadOptions<'a>,
+        usable: Usable,
+    ) -> Self {
+        Early { usable, modules, variables, options, known: RefCell::default(), chain: Cell::new(0) }
     }
 
     pub fn evaluate(&self, module: ModuleId, expr: &Expr) -> Result<Value, Diagnostics> {
@@ -79,6 +94,10 @@ impl<'a> Early<'a> {
     }
 
     fn variable(&self, node: &ModuleNode, variable: &Variable) -> Result<Value, Diagnostic> {
+        if !variable.is_const.unwrap_or(self.usable == Usable::UnlessBarred) {
+            let detail = format!("var.{} is needed to load the configuration, but is not const.", variable.name);
+            return Err(Diagnostic::error("Variables not allowed", detail).hint("declare it with `const = true`"));
+        }
         let given = match node.parent.zip(node.path.0.last()) {
             None => self.variables.get(&variable.name).map(|input| input.value.clone()),
             Some((parent, call)) => {

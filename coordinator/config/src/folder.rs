@@ -6,7 +6,7 @@ use hectare_model::{ConfigSnapshot, ModulePath};
 
 /// This crate does no I/O; the caller passes this in.
 pub trait ModuleReader {
-    /// The folder of the root module. Only a test has one that is not the working directory.
+    /// The folder of the root module. It is the working directory, except in a test and under `import -config`.
     fn root(&self) -> String {
         ".".into()
     }
@@ -14,6 +14,12 @@ pub trait ModuleReader {
     /// The files of a folder for which [`is_config_file`] holds, by name. With those of the root module come the
     /// settings of the folders above it, under names such as `../hectare.hcl`.
     fn read_folder(&mut self, directory: &str) -> Result<BTreeMap<String, Vec<u8>>, String>;
+    /// The folder of a module whose source is a local path. As in the peers, it is named without its links, so that
+    /// the module finds the modules beside it.
+    fn follow_links(&mut self, _path: &ModulePath, directory: String) -> String {
+        directory
+    }
+
     /// The folder of a module whose source is not a local path; installs it if need be.
     fn locate(&mut self, path: &ModulePath, source: &str, version: Option<&str>) -> Result<String, String>;
 }
@@ -79,6 +85,14 @@ pub(crate) fn join(directory: &str, relative: &str) -> String {
 }
 
 impl ModuleReader for SnapshotReader<'_> {
+    fn root(&self) -> String {
+        self.0.modules.get(&ModulePath::default()).map_or(".", String::as_str).into()
+    }
+
+    fn follow_links(&mut self, path: &ModulePath, directory: String) -> String {
+        self.0.modules.get(path).cloned().unwrap_or(directory)
+    }
+
     fn read_folder(&mut self, directory: &str) -> Result<BTreeMap<String, Vec<u8>>, String> {
         let files = self.0.folders.get(directory).ok_or("the saved configuration does not hold it")?;
         Ok(files.iter().map(|(name, text)| (name.clone(), text.as_bytes().to_vec())).collect())

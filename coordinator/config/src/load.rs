@@ -8,12 +8,11 @@ use hectare_lang::functions::Host;
 use hectare_lang::{Diagnostic, Diagnostics, Expr, Sources, Span, add_text, load_file};
 use hectare_model::{ConfigSnapshot, ModulePath, Variables};
 use hectare_value::Str;
-use hectare_version::LanguageConstraints;
 
-use crate::early::Early;
+use crate::early::{Early, Usable};
 use crate::folder::{self, Role, SETTINGS_FILE};
-use crate::{Config, Module, ModuleCall, ModuleId, ModuleNode, ModuleReader, Settings, VariableSource};
-use crate::{bindings, calls, decode, inputs};
+use crate::{Config, Module, ModuleCall, ModuleId, ModuleNode, ModuleReader, ModuleSource, Settings, VariableSource};
+use crate::{bindings, calls, decode, inputs, requirements};
 
 const MAX_MODULE_DEPTH: usize = 100;
 const MAX_MODULES: usize = 100_000;
@@ -58,7 +57,7 @@ pub fn load(
     };
     let directory = folder::join(&loader.reader.root(), ".");
     let root = loader.folder(&directory, None).unwrap_or_default();
-    loader.add_node(ModulePath::default(), None, directory, root.clone());
+    loader.add_node(ModulePath::default(), None, (directory, ModuleSource::default()), root.clone());
     let mut values = Variables::new();
     // A module with mistakes may lack declarations, which would make right things look wrong.
     if !loader.diagnostics.has_errors() {
@@ -92,24 +91,32 @@ struct Loader<'a> {
 impl Loader<'_> {
     /// Loads all that a module calls. An error is a passed limit, which ends the whole walk.
     fn descend(&mut self, parent: ModuleId) -> Result<(), Diagnostic> {
+        self.resolve_requirements(parent);
         for call in self.nodes[parent].module.clone().calls.values() {
             let path = self.nodes[parent].path.child(call.name.clone());
             check_limits(&path, self.nodes.len()).map_err(|error| error.at(call.span))?;
-            let directory = self.directory(parent, &path, call);
-            let Some(directory) = self.diagnostics.keep(directory) else { continue };
+            let located = self.locate(parent, &path, call);
+            let Some((directory, source)) = self.diagnostics.keep(located) else { continue };
             let Some(module) = self.folder(&directory, Some(call.span)) else { continue };
-            let child = self.add_node(path, Some(parent), directory, module);
+            let child = self.add_node(path, Some(parent), (directory, source), module);
             self.nodes[parent].children.insert(call.name.clone(), child);
             self.descend(child)?;
         }
         Ok(())
     }
 
+    fn resolve_requirements(&mut self, id: ModuleId) {
+        let resolved = requirements::resolved(&self.nodes[id].module, &|it| self.early_text(id, it, Usable::OnlyConst));
+        if let Some(module) = self.diagnostics.keep(resolved).flatten() {
+            self.nodes[id].module = Arc::new(module);
+        }
+    }
+
     fn add_node(
         &mut self,
         path: ModulePath,
         parent: Option<ModuleId>,
-        directory: String,
+        (directory, source): (String, ModuleSource),
         module: Arc<Module>,
     ) -> ModuleId {
         self.snapshot.modules.insert(path.clone(), directory.clone());
@@ -118,26 +125,38 @@ impl Loader<'_> {
             parent,
             children: Default::default(),
             directory,
+            source,
             module,
             providers: Default::default(),
         });
         self.nodes.len() - 1
     }
 
-    fn directory(&mut self, parent: ModuleId, path: &ModulePath, call: &ModuleCall) -> Result<String, Diagnostics> {
-        let source = self.early_text(parent, &call.source)?.ok_or_else(|| {
+    /// The folder that a call leads to.
+    fn locate(
+        &mut self,
+        parent: ModuleId,
+        path: &ModulePath,
+        call: &ModuleCall,
+    ) -> Result<(String, ModuleSource), Diagnostics> {
+        let text = |expr: &Expr| self.early_text(parent, expr, Usable::UnlessBarred);
+        let source = text(&call.source)?.ok_or_else(|| {
             Diagnostic::error("Invalid module source", "The source must not be null.").at(call.source.span())
         })?;
-        let version = call.version.as_ref().map(|expr| self.version(parent, expr)).transpose()?.flatten();
-        if folder::is_local_source(&source) {
+        let version = call.version.as_ref().map(|expr| requirements::version(expr, &text)).transpose()?.flatten();
+        let is_local = folder::is_local_source(&source);
+        let is_installed = !is_local || self.nodes[parent].source.is_installed;
+        let found = ModuleSource { address: source.clone(), version: version.clone(), is_installed };
+        if is_local {
             if version.is_some() {
                 let detail = "A local module has no versions; remove `version`, or use a registry's address.";
                 return Err(Diagnostic::error("Invalid module source", detail).at(call.source.span()).into());
             }
-            return Ok(folder::join(&self.nodes[parent].directory, &source));
+            let written = folder::join(&self.nodes[parent].directory, &source);
+            return Ok((self.reader.follow_links(path, written), found));
         }
         match self.reader.locate(path, &source, version.as_deref()) {
-            Ok(directory) => Ok(folder::join(&directory, ".")),
+            Ok(directory) => Ok((folder::join(&directory, "."), found)),
             Err(problem) => {
                 let error = Diagnostic::error("Module not available", format!("Cannot get {path}: {problem}"));
                 Err(error.at(call.span).into())
@@ -145,17 +164,7 @@ impl Loader<'_> {
         }
     }
 
-    fn version(&self, parent: ModuleId, expr: &Expr) -> Result<Option<Str>, Diagnostics> {
-        match self.early_text(parent, expr)? {
-            Some(text) if LanguageConstraints::parse(&text).is_err() => {
-                let detail = "A constraint looks like \">= 1.2.0, < 2.0.0\".";
-                Err(Diagnostic::error("Invalid version constraint", detail).at(expr.span()).into())
-            }
-            version => Ok(version),
-        }
-    }
-
-    fn early_text(&self, module: ModuleId, expr: &Expr) -> Result<Option<Str>, Diagnostics> {
+    fn early_text(&self, module: ModuleId, expr: &Expr, usable: Usable) -> Result<Option<Str>, Diagnostics> {
         if let Some(text) = expr.as_string() {
             return Ok(Some(text.into()));
         }
@@ -164,13 +173,13 @@ impl Loader<'_> {
             let mut repeated = Default::default();
             inputs::read(self.variables.clone(), &self.nodes[0].module, &mut sources, &mut repeated)
         });
-        let value = Early::new(&self.nodes, variables, &self.options).evaluate(module, expr)?;
+        let value = Early::new(&self.nodes, variables, &self.options, usable).evaluate(module, expr)?;
         let detail = match hectare_value::convert(&value, &hectare_value::Type::String) {
-            _ if !value.marks().is_empty() => "A sensitive or ephemeral value cannot choose a module.",
+            _ if !value.marks().is_empty() => "A sensitive or ephemeral value cannot choose a module or a provider.",
             Ok(text) if text.is_known() => return Ok(text.as_str().map(Str::new)),
             _ => "A string that is known before the plan is needed here.",
         };
-        Err(Diagnostic::error("Invalid module source or version", detail).at(expr.span()).into())
+        Err(Diagnostic::error("Invalid source or version", detail).at(expr.span()).into())
     }
 
     /// The module in a folder; `call` is none for the root.
@@ -186,7 +195,7 @@ impl Loader<'_> {
         self.snapshot.folders.insert(directory.into(), BTreeMap::new());
         if call.is_none() {
             // By name, the farthest comes first.
-            files.iter().for_each(|(name, bytes)| self.read_settings(name, bytes));
+            files.iter().for_each(|(name, bytes)| self.read_settings(directory, name, bytes));
         }
         let reads_queries = call.is_none() && self.options.purpose == Purpose::Query;
         let mut bodies = Vec::new();
@@ -209,9 +218,9 @@ impl Loader<'_> {
         Some(self.folders.entry(directory.into()).or_insert(Arc::new(module)).clone())
     }
 
-    fn read_settings(&mut self, name: &str, bytes: &[u8]) {
+    fn read_settings(&mut self, root: &str, name: &str, bytes: &[u8]) {
         let Some(folder) = name.strip_suffix(SETTINGS_FILE) else { return };
-        self.keep_in_snapshot(".", name, bytes);
+        self.keep_in_snapshot(root, name, bytes);
         if let Some(file) = self.diagnostics.keep(add_text(&mut self.sources, name, bytes.to_vec())) {
             self.settings.add(self.sources.text(file), file, folder, &mut self.diagnostics);
         }

@@ -29,6 +29,8 @@ pub struct Module {
     pub backend: Option<BackendBlock>,
     /// Each provider whose functions are called, with the place of one call.
     pub function_providers: Vec<ProviderRef>,
+    /// Its version constraints shut out Terraform 1.15 and OpenTofu 1.11.
+    pub needs_later_release: bool,
 }
 
 pub struct Variable {
@@ -42,6 +44,8 @@ pub struct Variable {
     pub nullable: bool,
     pub sensitive: bool,
     pub ephemeral: bool,
+    /// `const`, if it is set: whether the variable may be used before there is a plan.
+    pub is_const: Option<bool>,
     pub deprecated: Option<String>,
     pub validations: Vec<Condition>,
 }
@@ -130,6 +134,14 @@ pub struct ProviderRequirement {
     pub provider: Provider,
     pub version: Option<String>,
     pub configuration_aliases: Vec<Str>,
+    pub computed: ComputedRequirement,
+}
+
+/// The parts of a requirement that refer to variables or locals. Each call of the module may give them other values.
+#[derive(Clone, Default)]
+pub struct ComputedRequirement {
+    pub source: Option<Expr>,
+    pub version: Option<Expr>,
 }
 
 pub struct Check {

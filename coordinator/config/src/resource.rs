@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hectare_lang::{Body, Expr, Span, Traversal};
-use hectare_model::{ResourceName, TriggerEvent};
+use hectare_model::{OnFailure, ResourceName, TriggerEvent};
 use hectare_value::{Path, Str};
 
 use crate::{Condition, ProviderRef, Repetition};
@@ -31,7 +31,10 @@ pub struct Resource {
 #[derive(Default)]
 pub struct Lifecycle {
     pub create_before_destroy: bool,
-    pub prevent_destroy: bool,
+    /// None if it is the constant false.
+    pub prevent_destroy: Option<Expr>,
+    /// `destroy = false`: an object is forgotten where it would be destroyed.
+    pub skip_destroy: bool,
     pub ignore_all_changes: bool,
     pub ignore_changes: Vec<(Path, Span)>,
     pub replace_triggered_by: Vec<InstanceRef>,
@@ -39,6 +42,7 @@ pub struct Lifecycle {
 }
 
 /// A resource or action of the same module, maybe one instance of it, maybe an attribute of that.
+#[derive(Clone)]
 pub struct InstanceRef {
     pub span: Span,
     pub resource: ResourceName,
@@ -52,6 +56,7 @@ pub struct ActionTrigger {
     pub events: Vec<TriggerEvent>,
     pub condition: Option<Expr>,
     pub actions: Vec<InstanceRef>,
+    pub on_failure: OnFailure,
 }
 
 pub struct Provisioner {

@@ -30,9 +30,19 @@ pub struct ModuleNode {
     pub children: BTreeMap<Str, ModuleId>,
     /// `path.module`: relative to the root module, which is `.`.
     pub directory: String,
+    pub source: ModuleSource,
     pub module: Arc<Module>,
     /// What each provider name that this module's resources, imports and functions use stands for.
     pub providers: BTreeMap<ProviderName, ProviderBinding>,
+}
+
+/// The `source` and `version` of a module's call, evaluated. The root module has none.
+#[derive(Default)]
+pub struct ModuleSource {
+    pub address: Str,
+    pub version: Option<Str>,
+    /// This module, or one above it, does not come from a local path.
+    pub is_installed: bool,
 }
 
 #[derive(Clone)]

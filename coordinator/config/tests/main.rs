@@ -67,7 +67,10 @@ fn an_override_cannot_undo_a_lifecycle() {
     let (config, _, errors) = load_from(&mut Files(&[("main.tf", base), ("override.tf", newer)]), vec![]);
     assert_eq!(errors, [""; 0]);
     let merged = &config.root().module.resources.values().next().unwrap().lifecycle;
-    assert_eq!((merged.ignore_changes.len(), merged.replace_triggered_by.len(), merged.prevent_destroy), (1, 1, true));
+    assert_eq!(
+        (merged.ignore_changes.len(), merged.replace_triggered_by.len(), merged.prevent_destroy.is_some()),
+        (1, 1, true)
+    );
 }
 
 #[test]

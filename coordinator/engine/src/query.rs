@@ -26,7 +26,7 @@ pub type Found = Vec<(InstanceAddr, Vec<Listed>)>;
 
 pub async fn query(port: &Port, config: Arc<Config>, inputs: &Inputs) -> (Found, Diagnostics) {
     let reports = Reports::default();
-    let providers = Providers::new(port, &inputs.providers);
+    let providers = Providers::new(port, &inputs.providers, Some(&config), &State::default());
     let query = Query::default();
     if let Some(graph) =
         reports.conclude(valid_graph(port, config, inputs, &providers, &State::default(), &reports).await)

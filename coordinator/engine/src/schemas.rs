@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use hectare_config::Config;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Call, Mode, Provider, ProviderRelease, ProviderSetup, Reply, ResourceName, Schemas, State};
+use hectare_model::{Call, Mode, Plan, Provider, ProviderRelease, ProviderSetup, Reply, ResourceName, Schemas, State};
 use hectare_value::Str;
 
-use crate::Port;
 use crate::failure::{Attempt, Failed, Reports, diagnose};
 use crate::signal::all;
+use crate::{Port, builtin};
 
 /// Each provider of a job, not configured.
 pub struct Providers(BTreeMap<Provider, Arc<ProviderSetup>>);
@@ -24,7 +24,7 @@ pub async fn schemas(
     releases: &[ProviderRelease],
 ) -> (Schemas, Diagnostics) {
     let reports = Reports::default();
-    let schemas = fetch(port, &Providers::new(port, releases), config, state, &reports).await;
+    let schemas = fetch(port, &Providers::new(port, releases, config, state), config, state, &reports).await;
     (reports.conclude(schemas).unwrap_or_default(), reports.take())
 }
 
@@ -48,8 +48,16 @@ pub async fn fetch(
 }
 
 impl Providers {
-    pub fn new(port: &Port, releases: &[ProviderRelease]) -> Providers {
-        let releases = releases.iter().cloned().chain([ProviderRelease::builtin()]);
+    pub fn new(port: &Port, releases: &[ProviderRelease], config: Option<&Config>, state: &State) -> Providers {
+        Providers::with(port, releases, builtin::release_for(config, state))
+    }
+
+    pub fn of_plan(port: &Port, plan: &Plan) -> Providers {
+        Providers::with(port, &plan.inputs.providers, builtin::release_of(&plan.schemas))
+    }
+
+    fn with(port: &Port, releases: &[ProviderRelease], builtin: ProviderRelease) -> Providers {
+        let releases = releases.iter().cloned().chain([builtin]);
         Providers(releases.map(|release| (release.provider.clone(), port.setup(release, None))).collect())
     }
 

@@ -6,8 +6,8 @@ use futures::FutureExt;
 use hectare_config::{Config, ImportBlock, ImportBy};
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_model::provisioner_mistake;
 use hectare_model::{Call, Inputs, Key, Mode, ProviderSetup, Refresh, Reply, State};
-use hectare_model::{connection_mistake, provisioner_mistake};
 use hectare_value::{Marks, Value};
 
 use crate::Port;
@@ -19,7 +19,7 @@ use crate::walk::{Conditions, Configure, Job, Pass, Repeat, Rule, Rules, Sealed,
 
 pub async fn validate(port: &Port, config: Arc<Config>, inputs: &Inputs) -> Diagnostics {
     let reports = Reports::default();
-    let providers = Providers::new(port, &inputs.providers);
+    let providers = Providers::new(port, &inputs.providers, Some(&config), &State::default());
     reports.conclude(valid_graph(port, config, inputs, &providers, &State::default(), &reports).await);
     note_interruption(port, &reports);
     reports.take()
@@ -141,10 +141,7 @@ async fn check_other_expressions(site: &Site<'_>, resource: &ResourceNode, repea
         };
         let config = scope.body(&plan.body).await;
         result = result.and(config.and_then(|it| refuse(provisioner_mistake(&provisioner.kind, &it.unmark_deep()))));
-        let connection = crate::walk::connection(&scope, plan).await;
-        let is_remote = provisioner.kind != "local-exec";
-        let mistake = |it: Option<Value>| connection_mistake(&it.filter(|_| is_remote)?.unmark_deep());
-        result = result.and(connection.and_then(|it| refuse(mistake(it))));
+        result = result.and(crate::walk::connection(&scope, plan).await.map(drop));
     }
     result
 }

@@ -141,6 +141,7 @@ pub fn planned_changes(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
                     "triggering_event": format!("{:?}", trigger.event),
                     "action_trigger_block_index": trigger.block_index,
                     "actions_list_index": trigger.list_index,
+                    "on_failure": trigger.on_failure.as_str(),
                 });
             }
         }
@@ -164,8 +165,12 @@ pub fn change_summary(operation: &str, message: &str, tally: &Tally, out: &mut d
 
 /// The event that lists a state's outputs, without the values of the sensitive ones.
 pub fn outputs(state: &State, out: &mut dyn Write) -> io::Result<()> {
+    let exposed = Exposed::new(state.exposed_secrets());
     let mut outputs = state::outputs(state);
-    outputs.values_mut().filter(|output| output.sensitive).for_each(|output| output.value = None);
+    for output in outputs.values_mut() {
+        output.sensitive |= output.value.as_ref().is_some_and(|Plain(value)| exposed.hide([value])[0].contains_marks());
+        output.value.take_if(|_| output.sensitive);
+    }
     event("outputs", format_args!("Outputs: {}", state.outputs.len()), Under("outputs", outputs), out)
 }
 
@@ -295,7 +300,7 @@ fn action_word(action: Action) -> &'static str {
         Action::Create => "create",
         Action::Read => "read",
         Action::Update => "update",
-        Action::DeleteThenCreate | Action::CreateThenDelete => "replace",
+        Action::DeleteThenCreate | Action::CreateThenDelete | Action::ForgetThenCreate => "replace",
         Action::Delete => "delete",
         Action::Forget => "remove",
     }

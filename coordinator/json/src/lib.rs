@@ -2,7 +2,7 @@
 //! cluster's runs and workers.
 
 pub mod cluster;
-mod configuration;
+pub mod configuration;
 pub mod diagnostic;
 pub mod events;
 pub mod plan;

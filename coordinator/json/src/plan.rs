@@ -92,7 +92,12 @@ fn planned_values(plan: &Plan) -> Values<'_, Planned<'_>> {
         }
     }
     let outputs = plan.outputs.iter().filter(|output| output.action != Action::Delete);
-    let outputs = outputs.map(|output| (&output.name, Output::new(&output.after, is_sensitive(output))));
+    // The peers give the type of a null only where it takes the place of a value.
+    let value = |output: &OutputChange| match output.action {
+        Action::NoOp if output.after.is_null() => Value::null(),
+        _ => output.after.clone(),
+    };
+    let outputs = outputs.map(|output| (&output.name, Output::new(&value(output), is_sensitive(output))));
     Values { outputs: outputs.collect(), root_module }
 }
 
@@ -209,6 +214,7 @@ impl Difference<'_> {
                 Action::CreateThenDelete => &["create", "delete"],
                 Action::Delete => &["delete"],
                 Action::Forget => &["forget"],
+                Action::ForgetThenCreate => &["forget", "create"],
             },
             before: Plain(before.clone()),
             after: after.is_known().then(|| Plain(after.clone())),
@@ -262,7 +268,7 @@ pub fn deferral_word(reason: DeferralReason) -> &'static str {
 }
 
 fn invocation(invocation: &Invocation) -> serde_json::Value {
-    let Invocation { addr, provider, config, trigger } = invocation;
+    let Invocation { addr, provider, config, trigger, .. } = invocation;
     let mut fields = json!({
         "address": Shown(addr),
         "type": addr.resource.type_name,

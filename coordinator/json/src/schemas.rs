@@ -72,7 +72,8 @@ fn block(schema: &Block) -> Value {
     without_blanks(json!({
         "attributes": attributes(schema),
         "block_types": object(schema.blocks.iter().map(|(kind, it)| (kind, nested_block(it)))),
-        "deprecated": schema.deprecated,
+        "deprecated": schema.traits.deprecated,
+        "computed": schema.traits.computed,
     }))
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hectare_model::statefile::TERRAFORM_VERSION;
 use hectare_model::*;
 use hectare_render as render;
-use hectare_value::{Str, Type, Value, json};
+use hectare_value::{Str, Value, json};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -56,8 +56,7 @@ pub struct Output {
 impl Output {
     pub fn new(value: &Value, sensitive: bool) -> Output {
         let known = value.is_wholly_known().then_some(value);
-        let ty = |value: &Value| Typed(if value.is_null() { Type::Dynamic } else { value.ty() });
-        Output { sensitive, ty: known.map(ty), value: known.cloned().map(Plain) }
+        Output { sensitive, ty: known.map(|value| Typed(value.ty())), value: known.cloned().map(Plain) }
     }
 }
 
@@ -192,6 +191,19 @@ impl Serialize for Stored<'_> {
         };
         resource.serialize(out)
     }
+}
+
+/// `state show -json`.
+pub fn instance<'a>(stored: &render::state::Stored<'a>, schemas: &'a Schemas) -> impl Serialize + use<'a> {
+    #[derive(Serialize)]
+    struct Document<'a> {
+        format_version: &'static str,
+        resource: Stored<'a>,
+        diagnostics: [(); 0],
+    }
+    let render::state::Stored { addr, provider, deposed, object } = *stored;
+    let resource = Stored { addr: addr.clone(), provider, deposed, object, schemas };
+    Document { format_version: "1.0", resource, diagnostics: [] }
 }
 
 fn modules<'a>(state: &'a State, schemas: &'a Schemas) -> Module<Stored<'a>> {

@@ -156,6 +156,7 @@ fn undeclared_variable(name: &Str, value: &Value) -> Variable {
         nullable: true,
         sensitive: false,
         ephemeral: false,
+        is_const: None,
         deprecated: None,
         validations: Vec::new(),
     }

@@ -3,7 +3,7 @@
 use hectare_lang::{Diagnostic, DiagnosticKind, Diagnostics, FileId, Severity, Sources, Span};
 
 use super as wire;
-use super::diagnostic::{Involved, Place};
+use super::diagnostic::{Deprecation, Involved, Place};
 
 pub fn diagnostics_to_wire(diagnostics: Diagnostics, sources: &Sources) -> Vec<wire::Diagnostic> {
     let place = |span: Span| Place {
@@ -14,6 +14,11 @@ pub fn diagnostics_to_wire(diagnostics: Diagnostics, sources: &Sources) -> Vec<w
         line: sources.line(span),
     };
     let convert = |found: Diagnostic| wire::Diagnostic {
+        deprecation: match found.kind {
+            DiagnosticKind::Deprecated => Deprecation::OfLocalModule,
+            DiagnosticKind::DeprecatedInInstalledModule => Deprecation::OfInstalledModule,
+            _ => Deprecation::NotADeprecation,
+        } as i32,
         is_warning: !found.is_error(),
         summary: found.summary,
         detail: found.detail,
@@ -29,6 +34,11 @@ pub fn diagnostics_to_wire(diagnostics: Diagnostics, sources: &Sources) -> Vec<w
 
 pub fn diagnostics_from_wire(diagnostics: Vec<wire::Diagnostic>) -> Diagnostics {
     let convert = |found: wire::Diagnostic| Diagnostic {
+        kind: match found.deprecation() {
+            Deprecation::NotADeprecation => DiagnosticKind::Other,
+            Deprecation::OfLocalModule => DiagnosticKind::Deprecated,
+            Deprecation::OfInstalledModule => DiagnosticKind::DeprecatedInInstalledModule,
+        },
         severity: if found.is_warning { Severity::Warning } else { Severity::Error },
         summary: found.summary,
         detail: found.detail,
@@ -37,7 +47,6 @@ pub fn diagnostics_from_wire(diagnostics: Vec<wire::Diagnostic>) -> Diagnostics 
         address: found.address,
         context: found.context,
         values: found.values.into_iter().map(|involved| (involved.reference, involved.statement)).collect(),
-        kind: DiagnosticKind::Other,
         count: found.count,
     };
     diagnostics.into_iter().map(convert).collect()

@@ -37,6 +37,11 @@ pub fn plan(mut plan: wire::Plan) -> Read<Plan> {
         changes: each(plan.changes, |change| tables.change(change))?,
         drift: each(plan.drift, |change| tables.change(change))?,
         outputs: each(plan.outputs, output_change)?,
+        module_outputs: each(plan.module_outputs, |output| {
+            let module = at(&tables.modules, output.module)?;
+            Ok(ModuleOutput { module, name: output.name.into(), value: decoded(output.value)? })
+        })?,
+        exposed_secrets: plan.exposed_secrets.into_iter().map(Into::into).collect(),
         relevant_attributes: each(plan.relevant_attributes, |attribute| {
             Ok((tables.instance(attribute.instance)?, decoded(attribute.path)?))
         })?,
@@ -110,6 +115,7 @@ impl Tables {
                 event: Numbered::from_number(trigger.event)?,
                 block_index: trigger.block_index as usize,
                 list_index: trigger.list_index as usize,
+                on_failure: Numbered::from_number(trigger.on_failure)?,
             })
         };
         Ok(Invocation {
@@ -117,6 +123,7 @@ impl Tables {
             provider: at(&self.provider_configs, invocation.provider_config)?,
             config: decoded(invocation.config)?,
             trigger: invocation.trigger.map(trigger).transpose()?,
+            caller: invocation.caller.map(|addr| self.instance(Some(addr))).transpose()?,
         })
     }
 

@@ -65,6 +65,10 @@ impl Encoder {
             prior: Some(self.state_without_resources(&plan.prior)?),
             drift: each(&plan.drift, |change| self.change(change))?,
             outputs: each(&plan.outputs, output_change)?,
+            module_outputs: each(&plan.module_outputs, |ModuleOutput { module, name, value }| {
+                Ok(wire::ModuleOutput { module: self.module(module), name: name.to_string(), value: encoded(value)? })
+            })?,
+            exposed_secrets: texts(&plan.exposed_secrets),
             relevant_attributes: each(&plan.relevant_attributes, |(addr, path)| {
                 Ok(wire::RelevantAttribute { instance: self.instance(addr), path: encoded(path)? })
             })?,
@@ -111,7 +115,9 @@ impl Encoder {
                 event: trigger.event.number(),
                 block_index: trigger.block_index as u32,
                 list_index: trigger.list_index as u32,
+                on_failure: trigger.on_failure.number(),
             }),
+            caller: invocation.caller.as_ref().and_then(|addr| self.instance(addr)),
         })
     }
 

@@ -1,6 +1,6 @@
 //! The model's plain enums and the numbers that stand for them in a plan file.
 
-use hectare_model::{Action, CheckStatus, DeferralReason, Mode, PlanMode, Reason, Refresh, TriggerEvent};
+use hectare_model::{Action, CheckStatus, DeferralReason, Mode, OnFailure, PlanMode, Reason, Refresh, TriggerEvent};
 
 use super::{PlanFileError, damaged, wire};
 
@@ -31,9 +31,12 @@ macro_rules! numbered {
 
 numbered!(Mode, wire::resource_name::Mode: Managed, Data, Ephemeral, Action, List);
 numbered!(PlanMode, wire::inputs::Mode: Normal, Destroy, RefreshOnly);
-numbered!(Refresh, wire::inputs::Refresh: All, Skip, Changed);
+numbered!(Refresh, wire::inputs::Refresh: All, Skip, Changed, Minimal);
 numbered!(CheckStatus, wire::check_result::Status: Pass, Unknown, Fail, Error);
-numbered!(Action, wire::Action: NoOp, Create, Read, Update, DeleteThenCreate, CreateThenDelete, Delete, Forget);
+numbered!(Action, wire::Action:
+    NoOp, Create, Read, Update, DeleteThenCreate, CreateThenDelete, Delete, Forget, ForgetThenCreate
+);
+numbered!(OnFailure, wire::invocation::OnFailure: Halt, Continue, Taint);
 numbered!(TriggerEvent, wire::invocation::Event:
     BeforeCreate, AfterCreate, BeforeUpdate, AfterUpdate, BeforeDestroy, AfterDestroy
 );
@@ -45,5 +48,6 @@ numbered!(Reason, wire::change::Reason:
     ReplaceBecauseTainted, ReplaceBecauseCannotUpdate, ReplaceByRequest, ReplaceByTriggers,
     DeleteBecauseNoResourceConfig, DeleteBecauseWrongRepetition, DeleteBecauseCountIndex, DeleteBecauseEachKey,
     DeleteBecauseEnabledFalse, DeleteBecauseNoModule, DeleteBecauseNoMoveTarget,
-    ReadBecauseConfigUnknown, ReadBecauseDependencyPending, ReadBecauseCheckNested
+    ReadBecauseConfigUnknown, ReadBecauseDependencyPending, ReadBecauseCheckNested,
+    ForgotBecauseOfConfig, ForgotBecauseOfState
 );

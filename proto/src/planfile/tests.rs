@@ -41,6 +41,8 @@ fn sample() -> Plan {
     plan.inputs.options.targets.push("module.m[\"k\"]".parse().unwrap());
     plan.inputs.variables.insert("v".into(), InputValue { value: Value::int(2), span: None });
     plan.deferred.push(DeferredChange { reason: DeferralReason::InDoubt, change });
+    plan.module_outputs.push(ModuleOutput { module: addr.module.clone(), name: "o".into(), value: Value::int(3) });
+    plan.exposed_secrets.insert("hush".into());
     plan.relevant_attributes.push((addr, path));
     plan.order = OperationGraph { nodes: vec![Operation::Destroy(7), Operation::Barrier], edges: vec![(0, 1)] };
     Plan { checks: prior.checks.clone(), prior, ..plan }

@@ -101,7 +101,7 @@ impl Guard<'_> {
         let layout = &self.listing.layout;
         if argument.usage == Usage::Output {
             let content = self.config.unmark().0.get("content").and_then(|content| content.unmark().0.as_str());
-            if content.is_some_and(|content| layout.areas.iter().any(|area| content.contains(area))) {
+            if content.is_some_and(|content| layout.entrances().any(|area| content.contains(area))) {
                 self.files_with_paths.insert(join(&layout.root, argument.text));
             }
         }
@@ -122,7 +122,7 @@ impl Guard<'_> {
     }
 
     fn starts_in_tree(&self, path: &str) -> bool {
-        self.listing.layout.areas.iter().any(|area| is_within(path, area))
+        self.listing.layout.entrances().any(|area| is_within(path, area))
     }
 
     /// For an argument that is known to be a path.

@@ -24,7 +24,7 @@ pub use guard::{Guard, Mounts, Needs};
 use hectare_lang::functions::clean_path;
 pub use hectare_model::paths::is_within;
 use hectare_proto::cluster::entry::Kind;
-use hectare_proto::cluster::{Entry, Tree};
+use hectare_proto::cluster::{Alias, Entry, Tree};
 pub use inventory::{Pages, pages_of, read_page};
 pub use listing::{Listing, Lookup};
 pub use mirror::Mirror;
@@ -41,6 +41,7 @@ pub const MOST_BYTES: u64 = 1 << 30;
 pub struct Layout {
     pub root: String,
     areas: Vec<String>,
+    alias: Option<Alias>,
 }
 
 /// A tree is past a limit.
@@ -58,11 +59,27 @@ impl Layout {
         // In this order, a folder comes directly before all that it holds.
         paths.sort_by(|one, other| one.split('/').cmp(other.split('/')));
         paths.dedup_by(|path, kept| is_within(path, kept));
-        Ok(Layout { root, areas: paths })
+        Ok(Layout { root, areas: paths, alias: None })
     }
 
     pub fn of(tree: &Tree) -> anyhow::Result<Layout> {
-        Layout::new(tree.root.clone(), tree.areas.iter().cloned())
+        let layout = Layout::new(tree.root.clone(), tree.areas.iter().cloned())?;
+        ensure!(tree.alias.iter().all(|alias| layout.allows(alias)), "the other path of the run's folder is not valid");
+        Ok(Layout { alias: tree.alias.clone(), ..layout })
+    }
+
+    pub fn alias(&self) -> Option<&Alias> {
+        self.alias.as_ref()
+    }
+
+    /// The paths at which programs find the run's files: the areas, and the alias.
+    pub fn entrances(&self) -> impl Iterator<Item = &String> {
+        self.areas.iter().chain(self.alias.iter().map(|alias| &alias.path))
+    }
+
+    fn allows(&self, Alias { path, target }: &Alias) -> bool {
+        let is_apart = |area: &String| !is_within(area, path) && !is_within(path, area);
+        is_clean(path) && self.areas.iter().all(is_apart) && self.area_of(target).is_some()
     }
 
     pub fn areas(&self) -> &[String] {

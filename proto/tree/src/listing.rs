@@ -98,6 +98,9 @@ impl Listing {
                 _ => here.extend(["/", name]),
             }
             let goes_on = ahead.iter().any(|name| !matches!(*name, "" | "."));
+            if let Some(alias) = self.layout.alias().filter(|alias| alias.path == here) {
+                here.clone_from(&alias.target);
+            }
             match self.get(&here) {
                 Some(Kind::Link(_)) if links == MOST_LINKS => {
                     return Lookup::Broken(io::Error::other("too many levels of symbolic links"));

@@ -34,6 +34,12 @@ pub enum DiagnosticKind {
     /// An assertion of a `check` block does not hold.
     CheckFailed,
     Interrupted,
+    /// A module's version constraint is not met.
+    UnsupportedVersion,
+    /// A variable or an output of a module is deprecated.
+    Deprecated,
+    /// The same, in a module that does not come from a local path.
+    DeprecatedInInstalledModule,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

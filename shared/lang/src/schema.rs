@@ -11,9 +11,18 @@ use serde::{Deserialize, Serialize};
 pub struct Block {
     pub attributes: BTreeMap<Str, Attribute>,
     pub blocks: BTreeMap<Str, NestedBlock>,
-    pub deprecated: bool,
+    pub traits: BlockTraits,
     #[serde(skip)]
     implied: OnceLock<Type>,
+}
+
+/// Plan files hold these in one byte, of which version 1 uses the lowest bit.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "u8", into = "u8")]
+pub struct BlockTraits {
+    pub deprecated: bool,
+    /// If the configuration has no such nested block, the provider may fill some in.
+    pub computed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,6 +96,14 @@ impl Block {
         }
     }
 
+    /// Whether the provider may choose this attribute or nested block where the configuration has null.
+    pub fn is_computed(&self, name: &str) -> bool {
+        match self.attributes.get(name) {
+            Some(attribute) => attribute.computed,
+            None => self.blocks.get(name).is_some_and(|nested| nested.block.traits.computed),
+        }
+    }
+
     /// Where `value` has an attribute that the schema calls sensitive, null or not.
     pub fn sensitive_paths(&self, value: &Value) -> Vec<Path> {
         let mut found = Vec::new();
@@ -153,6 +170,18 @@ impl Block {
     }
 }
 
+impl From<u8> for BlockTraits {
+    fn from(bits: u8) -> BlockTraits {
+        BlockTraits { deprecated: bits & 1 != 0, computed: bits & 2 != 0 }
+    }
+}
+
+impl From<BlockTraits> for u8 {
+    fn from(traits: BlockTraits) -> u8 {
+        u8::from(traits.deprecated) | u8::from(traits.computed) << 1
+    }
+}
+
 impl Attribute {
     /// With no flag set.
     pub fn new(ty: Type) -> Attribute {
@@ -211,7 +240,7 @@ impl NestedBlock {
     }
 
     pub fn empty_value(&self) -> Value {
-        self.collect(Vec::new())
+        if self.block.traits.computed { Value::Null(self.implied_type()) } else { self.collect(Vec::new()) }
     }
 
     /// The value of these blocks, each with its label if the nesting is `Map`.

@@ -18,7 +18,7 @@ pub struct Inputs {
     pub workspace: String,
     /// `path.cwd`: where the command was started, before `-chdir`.
     pub original_directory: String,
-    /// The absolute path of the root module on the submitter's machine.
+    /// Where `abspath` starts: the root module's folder on the submitter's machine, with the links that led there.
     pub root_directory: String,
     pub home_directory: Option<String>,
 }
@@ -62,6 +62,8 @@ pub enum Refresh {
     Skip,
     /// Only the objects whose inputs differ from when they were last applied or found unchanged.
     Changed,
+    /// Only the objects for which a plan against the stored state shows a change.
+    Minimal,
 }
 
 /// Every source file of a configuration: enough to load it again, with the same spans, without a disk.

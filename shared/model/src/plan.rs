@@ -8,7 +8,8 @@ use hectare_value::{Path, Str, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CheckResult, ConfigSnapshot, DeposedKey, Inputs, InstanceAddr, Key, PlanMode, ProviderConfig, Schemas, State,
+    CheckResult, ConfigSnapshot, DeposedKey, Inputs, InstanceAddr, Key, ModuleInstance, PlanMode, ProviderConfig,
+    Schemas, State,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +31,10 @@ pub struct Plan {
     /// What the refresh found: `Update`, `Delete`, or `NoOp` for an object that only moved.
     pub drift: Vec<Change>,
     pub outputs: Vec<OutputChange>,
+    /// The outputs of modules that are known although they rest on a change. The apply keeps these values.
+    pub module_outputs: Vec<ModuleOutput>,
+    /// Sensitive texts that its values may hold without a mark: see [`State::exposed_secrets`].
+    pub exposed_secrets: BTreeSet<Str>,
     /// The attributes of other objects that the changes are computed from.
     pub relevant_attributes: Vec<(InstanceAddr, Path)>,
     pub checks: Vec<CheckResult>,
@@ -76,6 +81,8 @@ pub enum Action {
     CreateThenDelete,
     Delete,
     Forget,
+    /// A replacement that leaves the old object in the world.
+    ForgetThenCreate,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +101,8 @@ pub enum Reason {
     ReadBecauseConfigUnknown,
     ReadBecauseDependencyPending,
     ReadBecauseCheckNested,
+    ForgotBecauseOfConfig,
+    ForgotBecauseOfState,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -116,6 +125,13 @@ pub struct OutputChange {
     pub action: Action,
     pub before: Value,
     pub after: Value,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ModuleOutput {
+    pub module: ModuleInstance,
+    pub name: Str,
+    pub value: Value,
 }
 
 /// Work that this plan leaves for a later one. Its address may hold unknown keys.
@@ -146,6 +162,8 @@ pub struct Invocation {
     pub config: Value,
     /// None under `-invoke`.
     pub trigger: Option<Trigger>,
+    /// Under `-invoke`, the instance that the action's `caller` stands for, if it uses that.
+    pub caller: Option<InstanceAddr>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -155,6 +173,17 @@ pub struct Trigger {
     /// Which `action_trigger` block of the resource, and which entry of its `actions`.
     pub block_index: usize,
     pub list_index: usize,
+    pub on_failure: OnFailure,
+}
+
+/// What becomes of an apply when a triggered action fails.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OnFailure {
+    #[default]
+    Halt,
+    Continue,
+    /// It halts, and the triggering object is tainted.
+    Taint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -203,7 +232,7 @@ impl Plan {
 
 impl Action {
     pub fn is_replace(self) -> bool {
-        matches!(self, Action::DeleteThenCreate | Action::CreateThenDelete)
+        matches!(self, Action::DeleteThenCreate | Action::CreateThenDelete | Action::ForgetThenCreate)
     }
 
     pub fn writes(self) -> bool {
@@ -211,7 +240,21 @@ impl Action {
     }
 
     pub fn destroys(self) -> bool {
-        self.is_replace() || self == Action::Delete
+        matches!(self, Action::Delete | Action::DeleteThenCreate | Action::CreateThenDelete)
+    }
+
+    pub fn forgets(self) -> bool {
+        matches!(self, Action::Forget | Action::ForgetThenCreate)
+    }
+}
+
+impl OnFailure {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            OnFailure::Halt => "halt",
+            OnFailure::Continue => "continue",
+            OnFailure::Taint => "taint",
+        }
     }
 }
 
@@ -233,6 +276,8 @@ impl Reason {
             Reason::ReadBecauseConfigUnknown => "read_because_config_unknown",
             Reason::ReadBecauseDependencyPending => "read_because_dependency_pending",
             Reason::ReadBecauseCheckNested => "read_because_check_nested",
+            Reason::ForgotBecauseOfConfig => "forgot_because_lifecycle_destroy_in_config",
+            Reason::ForgotBecauseOfState => "forgot_because_lifecycle_destroy_in_state",
         }
     }
 }

@@ -95,6 +95,12 @@ impl Provider {
 }
 
 impl ProviderRelease {
+    /// The built-in provider whose `terraform_data` has a `store` block. That adds a member to every such object, so
+    /// only a run that needs the block uses this release.
+    pub fn builtin_with_store() -> ProviderRelease {
+        ProviderRelease { version: "1.16.0".into(), ..ProviderRelease::builtin() }
+    }
+
     pub fn builtin() -> ProviderRelease {
         ProviderRelease { provider: Provider::builtin(), version: String::new(), hashes: Vec::new() }
     }

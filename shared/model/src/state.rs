@@ -69,8 +69,13 @@ pub struct Object {
 /// All blocks that an object depends on, however indirectly, sorted. Objects with the same set share it.
 pub type Dependencies = Arc<[ConfigResource]>;
 
-/// Fields of a state file that hectare does not know, each with its JSON text. They are written back.
+/// Fields of a state file that have no member here, each with its JSON text. They are written back.
 pub type UnknownFields = Vec<(String, String)>;
+
+/// It stays among an object's unknown fields, which is where the journals and plans of every release have it.
+const SKIP_DESTROY: &str = "skip_destroy";
+/// OpenTofu's list of an object's exact dependencies, which hectare cannot bring up to date.
+const EXACT_DEPENDENCIES: &str = "depends_on";
 
 /// The part of an object that comes from its provider. It can be stored and moved without a schema.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -111,9 +116,9 @@ pub struct OutputState {
 }
 
 impl State {
-    /// What `terraform_remote_state` shows of it.
+    /// What `terraform_remote_state` reads of it. The sensitive outputs are marked.
     pub fn into_outputs(self) -> Value {
-        Value::object(self.outputs.into_iter().map(|(name, output)| (name, output.value)))
+        Value::object(self.outputs.into_iter().map(|(name, output)| (name, output.marked())))
     }
 
     pub fn instance(&self, addr: &InstanceAddr) -> Option<&InstanceState> {
@@ -163,6 +168,12 @@ impl State {
     }
 }
 
+impl OutputState {
+    pub fn marked(&self) -> Value {
+        self.value.with_marks(if self.sensitive { Marks::SENSITIVE } else { Marks::NONE })
+    }
+}
+
 impl InstanceState {
     pub fn is_empty(&self) -> bool {
         self.current.is_none() && self.deposed.is_empty()
@@ -206,6 +217,25 @@ impl Object {
             unknown_fields: Vec::new(),
         }
     }
+
+    /// Whether its block had `lifecycle { destroy = false }` when it was last planned.
+    pub fn skips_destroy(&self) -> bool {
+        self.unknown_fields.iter().any(|(name, json)| name == SKIP_DESTROY && json == "true")
+    }
+
+    pub fn set_skip_destroy(&mut self, skip_destroy: bool) {
+        if self.skips_destroy() != skip_destroy {
+            self.unknown_fields.retain(|(name, _)| name != SKIP_DESTROY);
+            self.unknown_fields.extend(skip_destroy.then(|| (SKIP_DESTROY.into(), "true".into())));
+        }
+    }
+
+    pub fn set_dependencies(&mut self, dependencies: Dependencies) {
+        if !self.unknown_fields.is_empty() && self.dependencies != dependencies {
+            self.unknown_fields.retain(|(name, _)| name != EXACT_DEPENDENCIES);
+        }
+        self.dependencies = dependencies;
+    }
 }
 
 impl Decoded {
@@ -231,7 +261,7 @@ impl ObjectData {
     }
 
     /// The attributes with the types that their JSON implies, and without marks.
-    pub(crate) fn untyped(&self) -> Option<Value> {
+    pub fn untyped(&self) -> Option<Value> {
         match &self.attributes {
             Attributes::Json(text) => json::decode_implied(text.as_bytes()).ok(),
             Attributes::Flat(flat) => {

@@ -217,6 +217,8 @@ pub struct WriteWork {
     pub ignore: IgnoreChanges,
     /// The `after` of the saved plan.
     pub planned: Value,
+    /// The private bytes of the saved plan, with which a provider can plan the same again.
+    pub planned_private: Bytes,
     /// The token of a create's intent, for its receipt.
     pub token: Option<u64>,
 }

@@ -6,6 +6,7 @@ pub mod numbers;
 pub mod page;
 pub mod plan;
 pub mod progress;
+pub mod secrets;
 pub mod state;
 pub mod timeline;
 pub mod value;

@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use hectare_model::{Attributes, DeposedKey, InstanceAddr, Object, ObjectData, ResourceSchema, Schemas, State};
+use hectare_model::{
+    Attributes, DeposedKey, Exposed, InstanceAddr, Object, ObjectData, Provider, ResourceSchema, Schemas, State,
+};
 use hectare_value::{Marks, Value, json};
 
 use super::diff::{self, Printer};
@@ -13,11 +15,16 @@ pub fn write(state: &State, schemas: &Schemas, colour: Colour, out: &mut dyn Wri
     if state.resources.is_empty() && state.outputs.is_empty() {
         return writeln!(out, "The state file is empty. No resources are represented.");
     }
+    let exposed = Exposed::new(state.exposed_secrets());
     let mut separator = "";
     for (addr, resource, instance) in state.instances() {
-        let schema = schemas.resource(&resource.provider.provider, &addr.resource).map(|schema| &**schema);
+        let provider = &resource.provider.provider;
         for (deposed, stored) in instance.objects() {
-            write!(out, "{separator}{}", object(&addr, deposed, stored, schema, colour))?;
+            write!(
+                out,
+                "{separator}{}",
+                object(&Stored { addr: &addr, provider, deposed, object: stored }, schemas, &exposed, colour)
+            )?;
             separator = "\n";
         }
     }
@@ -25,7 +32,7 @@ pub fn write(state: &State, schemas: &Schemas, colour: Colour, out: &mut dyn Wri
         write!(out, "{separator}{separator}Outputs:\n\n")?;
     }
     for (name, output) in &state.outputs {
-        let value = output.value.with_marks(if output.sensitive { Marks::SENSITIVE } else { Marks::NONE });
+        let [value] = exposed.hide([&output.marked()]);
         let mut printer = Printer::for_state(colour);
         printer.all_parts(&diff::of_untyped(Some(&value), Some(&value)), 0);
         writeln!(out, "{name} = {}", printer.text)?;
@@ -33,13 +40,17 @@ pub fn write(state: &State, schemas: &Schemas, colour: Colour, out: &mut dyn Wri
     Ok(())
 }
 
-pub fn object(
-    addr: &InstanceAddr,
-    deposed: Option<&DeposedKey>,
-    object: &Object,
-    schema: Option<&ResourceSchema>,
-    colour: Colour,
-) -> String {
+/// One object of a state.
+pub struct Stored<'a> {
+    pub addr: &'a InstanceAddr,
+    pub provider: &'a Provider,
+    pub deposed: Option<&'a DeposedKey>,
+    pub object: &'a Object,
+}
+
+pub fn object(stored: &Stored, schemas: &Schemas, exposed: &Exposed, colour: Colour) -> String {
+    let Stored { addr, provider, deposed, object } = *stored;
+    let schema = schemas.resource(provider, &addr.resource).map(|schema| &**schema);
     let mut printer = Printer::for_state(colour);
     put!(printer.text, "# {addr}:");
     match deposed {
@@ -48,7 +59,7 @@ pub fn object(
         None => {}
     }
     put!(printer.text, "\n{}", opening(&addr.resource));
-    let value = attributes(&object.data, schema);
+    let [value] = exposed.hide_in_objects(provider, [&attributes(&object.data, schema)]);
     match schema {
         Some(schema) => printer.all_parts(&diff::of_block(&schema.block, &value, &value, &[]), 0),
         None => printer.all_parts(&diff::of_untyped(Some(&value), Some(&value)), 0),

@@ -1,9 +1,7 @@
 //! A value as an expression that would give it, for `output` and `console`.
 
-use std::collections::BTreeMap;
-
-use hectare_model::OutputState;
-use hectare_value::{Marks, Str, Type, Value, quote};
+use hectare_model::{Exposed, OutputState, State};
+use hectare_value::{Marks, Type, Value, quote};
 
 use super::put;
 
@@ -14,12 +12,13 @@ pub fn expression(value: &Value) -> String {
 }
 
 /// A line for each output, with the sensitive ones hidden.
-pub fn outputs(outputs: &BTreeMap<Str, OutputState>) -> String {
+pub fn outputs(state: &State) -> String {
+    let exposed = Exposed::new(state.exposed_secrets());
     let line = |(name, output): (_, &OutputState)| match output.sensitive {
         true => format!("{name} = <sensitive>\n"),
-        false => format!("{name} = {}\n", expression(&output.value)),
+        false => format!("{name} = {}\n", expression(&exposed.hide([&output.value])[0])),
     };
-    outputs.iter().map(line).collect()
+    state.outputs.iter().map(line).collect()
 }
 
 /// `list(string)`; an object or a tuple has a line for each part.

@@ -83,6 +83,16 @@ const LOOK: &str = r#"#!/bin/sh
 path=$(cut -d '"' -f 4)
 stat -c '{"path": "%n", "time": "%.9Y"}' "$path""#;
 
+/// The worker finds `folder` empty. `setup` is a shell's command that runs before it, with its `&&`.
+fn start_worker_without(cluster: &mut Cluster, folder: &str, setup: &str) {
+    let worker = cluster.worker_command("w1");
+    let mut apart = Command::new("unshare");
+    apart.args(["-rm", "sh", "-c", &format!("mount -t tmpfs none $0 && {setup} exec \"$@\""), folder]);
+    apart.arg(worker.get_program()).args(worker.get_args());
+    apart.envs(worker.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    cluster.workers.push(Process::start(&mut apart, cluster.path("w1.log")));
+}
+
 /// The worker cannot see the repository.
 fn works_with_absolute_paths(setup: &str) -> (Cluster, Repository) {
     let mut cluster = Cluster::with_workers(0);
@@ -90,12 +100,7 @@ fn works_with_absolute_paths(setup: &str) -> (Cluster, Repository) {
     let repository = Repository::new(&cluster, "absolute", ABSOLUTE_PATHS, &files);
     let top = repository.0.path().display().to_string();
     std::os::unix::fs::symlink(format!("{top}/src/index.js"), format!("{top}/link")).unwrap();
-    let worker = cluster.worker_command("w1");
-    let mut apart = Command::new("unshare");
-    apart.args(["-rm", "sh", "-c", &format!("mount -t tmpfs none $0 && {setup} exec \"$@\""), &top]);
-    apart.arg(worker.get_program()).args(worker.get_args());
-    apart.envs(worker.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    cluster.workers.push(Process::start(&mut apart, cluster.path("w1.log")));
+    start_worker_without(&mut cluster, &top, setup);
 
     repository.ok(&["apply", "-auto-approve"]);
     assert_eq!(repository.0.read("copied"), "shared code");
@@ -315,4 +320,31 @@ fn a_repository_is_stored_once_and_no_token_reaches_what_another_sent() {
     second.0.environment.push(("HECTARE_TOKEN", token));
     assert!(second.ok(&["plan"]).contains("src/7"));
     assert_eq!(stored(), once);
+}
+
+#[test]
+fn a_repository_entered_through_a_link_keeps_that_path_on_any_worker() {
+    let main = r#"
+        module "app" { source = "./app" }
+        resource "local_file" "out" {
+          filename = "${path.cwd}/out"
+          content  = "${basename(abspath("../.."))} ${file(abspath("../../config"))} ${module.app.place}"
+          provisioner "local-exec" { command = "cat ${self.filename} > copied" }
+        }"#;
+    for setup in ["", "echo 0 > /proc/sys/user/max_mnt_namespaces &&"] {
+        let mut cluster = Cluster::with_workers(0);
+        let files = [("config", "shared"), ("lib/app/main.tf", "output \"place\" { value = path.module }")];
+        let repository = Repository::new(&cluster, "linked", main, &files);
+        std::os::unix::fs::symlink("../../lib/app", repository.0.path().join("envs/prod/app")).unwrap();
+        let shortcuts = Folder::with_main("");
+        std::os::unix::fs::symlink(repository.0.path(), shortcuts.path().join("work")).unwrap();
+        start_worker_without(&mut cluster, shortcuts.path().to_str().unwrap(), setup);
+
+        let entered = shortcuts.path().join("work/envs/prod");
+        for arguments in [&["plan", "-out=p"][..], &["apply", "p"], &["plan", "-detailed-exitcode"]] {
+            Ran::from(repository.0.command(arguments).current_dir(&entered).env("PWD", &entered).output().unwrap())
+                .succeeded();
+        }
+        assert_eq!(repository.0.read("envs/prod/copied"), "work shared ../../lib/app");
+    }
 }

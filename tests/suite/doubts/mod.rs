@@ -158,3 +158,13 @@ fn a_state_with_doubts_is_read_alike_with_peer() {
     list.args(["state", "list", "-state=pulled"]).current_dir(estate.folder.path());
     assert_eq!(Ran::from(list.output().unwrap()).succeeded(), "fake_thing.a\n");
 }
+
+#[test]
+fn an_import_block_that_settles_the_last_doubt_frees_what_it_depended_on() {
+    let net = thing("net", "name = \"net\"");
+    let estate = Estate::applied(&net);
+    estate.crash(&(net + &thing("a", "name = \"a\"; value = fake_thing.net.id")), 2);
+    estate.folder.write("main.tf", &(thing("a", "name = \"a\"") + &import_block("a-1")));
+    assert!(estate.folder.apply().contains("1 imported, 0 added, 1 changed, 1 destroyed"));
+    assert_eq!(estate.cloud.objects(), ["a-1"]);
+}

@@ -52,9 +52,7 @@ impl Copies {
             fitting.map(|index| idle.remove(index).1)
         };
         let (mirror, pages, folder) = match kept {
-            Some(kept) if lock(&kept.mirror).enter(layout.root.clone()).is_ok() => {
-                (kept.mirror, kept.pages, kept.folder)
-            }
+            Some(kept) if lock(&kept.mirror).enter(layout.clone()).is_ok() => (kept.mirror, kept.pages, kept.folder),
             _ => {
                 let folder = self.private_folder()?;
                 (Arc::new(Mutex::new(Mirror::new(layout, folder.path())?)), Pages::new(), folder)

@@ -26,6 +26,9 @@ pub struct Mounts {
     pub base: PathBuf,
     #[arg(long = "area")]
     pub areas: Vec<PathBuf>,
+    /// Another path of one of their folders, where the copy has a link
+    #[arg(long)]
+    pub alias: Option<PathBuf>,
     /// Folders that are to look empty
     #[arg(long = "hide")]
     pub hidden: Vec<PathBuf>,
@@ -43,6 +46,7 @@ impl Mounts {
         add("--folder", &self.folder);
         add("--base", &self.base);
         self.areas.iter().for_each(|area| add("--area", area));
+        self.alias.iter().for_each(|alias| add("--alias", alias));
         self.hidden.iter().for_each(|folder| add("--hide", folder));
         words.push("--".into());
         words
@@ -94,8 +98,9 @@ mod platform {
         unshare()?;
         // Mounts made here stay here, and those that the machine makes later still arrive.
         mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-        for area in &mounts.areas {
+        for area in mounts.areas.iter().chain(&mounts.alias) {
             let copy = mounts.base.join(area.strip_prefix("/").unwrap_or(area));
+            let copy = if mounts.alias.as_ref() == Some(area) { fs::read_link(copy)? } else { copy };
             // The copy is filled only for programs that may read it.
             let Ok(found) = copy.symlink_metadata() else { continue };
             if found.is_symlink() {

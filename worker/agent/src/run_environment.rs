@@ -65,7 +65,7 @@ impl WorkerResources {
 
     fn relocation(&self, copy: &FileCopy) -> anyhow::Result<Relocation> {
         let mirror = lock(&copy.mirror);
-        let areas = mirror.layout().areas().to_vec();
+        let areas: Vec<_> = mirror.layout().entrances().cloned().collect();
         // An area that is mounted over one of these would take the providers, their sockets or the credentials away.
         let own = [
             Some(self.copies.folder.clone()),
@@ -76,7 +76,10 @@ impl WorkerResources {
         let mut own = own.into_iter().chain([std::env::current_exe().ok()]).flatten();
         let covers_own = own.any(|folder| areas.iter().any(|area| folder.starts_with(area)));
         let launcher = match self.makes_mount_namespaces && !covers_own {
-            true => self.mounts(copy.folder(), mirror.base(), &areas).launcher(),
+            true => {
+                let alias = mirror.layout().alias().map(|alias| alias.path.clone().into());
+                Mounts { alias, ..self.mounts(copy.folder(), mirror.base(), mirror.layout().areas()) }.launcher()
+            }
             false => Vec::new(),
         };
         let base = mirror.base().to_str().context("the name of the worker's folder is not UTF-8")?.into();
@@ -88,6 +91,7 @@ impl WorkerResources {
             folder: folder.into(),
             base: base.into(),
             areas: areas.iter().map(PathBuf::from).collect(),
+            alias: None,
             hidden: vec![self.copies.folder.clone(), self.receipts.clone()],
             program: Vec::new(),
         }
@@ -116,6 +120,7 @@ impl RunEnvironment {
             relocation: relocation.clone(),
             environment: environment.clone(),
             binaries: resources.binaries.clone(),
+            attached: Default::default(),
             schema_cache: default_schema_cache(),
             reports: Box::new(move |report| drop(reports.send(report))),
         };

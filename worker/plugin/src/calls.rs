@@ -1,6 +1,7 @@
 //! Each call of the provider trait as a request to a provider process.
 
 use async_trait::async_trait;
+use hectare_model::statefile::TERRAFORM_VERSION;
 use hectare_model::{Attributes, Finding, Identity, ImportSource, Mode, TERRAFORM_REGISTRY};
 use hectare_proto::provider::{self as proto, action_event};
 use hectare_value::{Path, PathStep, Type, Value};
@@ -10,9 +11,6 @@ use crate::{
     CallResult, Change, Changed, Exchange, Failure, Foreign, Found, Function, Handle, Kind, Plugin, Progress, Provider,
     Remote, Search, Typed, wire,
 };
-
-/// Providers compare this with the versions that brought the features they use.
-const TERRAFORM_VERSION: &str = "1.15.0";
 
 #[async_trait(?Send)]
 impl Provider for Plugin {
@@ -96,6 +94,7 @@ impl Provider for Plugin {
             provider_meta: exchange.encode_meta()?,
             client_capabilities: exchange.capabilities(),
             prior_identity: exchange.encode_identity(kind, change.next.identity.as_ref())?,
+            planned_private: exchange.planned_private.clone(),
         };
         let answer: proto::PlanResponse = self.unary(method!("PlanResourceChange"), request, exchange).await?;
         exchange.hear(answer.diagnostics)?;

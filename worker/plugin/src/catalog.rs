@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hectare_lang::schema::{Attribute, Block, NestedBlock, Nesting};
+use hectare_lang::schema::{Attribute, Block, BlockTraits, NestedBlock, Nesting};
 use hectare_model::{Finding, FunctionSchema, IdentitySchema, Mode, Parameter, ProviderSchema, ResourceSchema};
 use hectare_proto::provider::{self as proto, Named, StoredSchemas};
 use hectare_value::{Str, Type};
@@ -160,7 +160,7 @@ impl Reader {
             Ok((Str::new(&nested.type_name), NestedBlock { min_items, max_items, ..inner }))
         });
         let mut read = Block::new(self.attributes(&block.attributes)?, blocks.collect::<Read<Vec<_>>>()?);
-        read.deprecated = block.deprecated;
+        read.traits = BlockTraits { deprecated: block.deprecated, computed: block.computed };
         Ok(read)
     }
 

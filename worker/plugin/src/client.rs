@@ -15,7 +15,7 @@ use tonic_prost::ProstCodec;
 
 use crate::log::Log;
 use crate::process::{Process, Protocol};
-use crate::{CallResult, Catalog, Exchange, Failure, Launch, wire};
+use crate::{Attachment, CallResult, Catalog, Exchange, Failure, Launch, wire};
 
 /// The same limit as providers set for themselves.
 const LARGEST_MESSAGE: usize = 256 << 20;
@@ -26,7 +26,8 @@ pub struct Plugin {
     name: String,
     protocol: Protocol,
     grpc: Grpc<Channel>,
-    process: Process,
+    /// None if someone else has started it, and will end it.
+    process: Option<Process>,
 }
 
 /// A method's path in protocol 5 and in protocol 6.
@@ -62,7 +63,17 @@ impl Plugin {
         };
         let grpc = Grpc::new(channel).max_decoding_message_size(LARGEST_MESSAGE);
         tokio::spawn(drain_stdio(grpc.clone(), log));
-        Ok(Plugin { name: launch.name.to_owned(), protocol: handshake.protocol, grpc, process })
+        Ok(Plugin { name: launch.name.to_owned(), protocol: handshake.protocol, grpc, process: Some(process) })
+    }
+
+    pub async fn attach(name: &str, Attachment(handshake): &Attachment) -> Result<Plugin, Finding> {
+        let connecting = async { Endpoint::from_shared(handshake.url.clone())?.connect().await };
+        let channel = connecting.await.map_err(|error| {
+            let detail = format!("TF_REATTACH_PROVIDERS has it at {}: {}.", handshake.url, root_cause(&error));
+            Finding::error(format!("Cannot connect to the provider {name}"), detail)
+        })?;
+        let grpc = Grpc::new(channel).max_decoding_message_size(LARGEST_MESSAGE);
+        Ok(Plugin { name: name.to_owned(), protocol: handshake.protocol, grpc, process: None })
     }
 
     pub async fn catalog(&self, exchange: &mut Exchange) -> CallResult<Catalog> {
@@ -83,21 +94,22 @@ impl Plugin {
 
     /// Returns once the process is gone.
     pub async fn shut_down(&self) {
-        if !self.has_ended() {
+        let Some(process) = &self.process else { return };
+        if !process.has_ended() {
             // It drops the connection rather than answer.
             let asking = unary::<_, proto::Empty>(self.grpc.clone(), SHUTDOWN.0, proto::Empty {});
             let _ = tokio::time::timeout(EXIT_PATIENCE, asking).await;
         }
-        self.process.end(EXIT_PATIENCE).await;
+        process.end(EXIT_PATIENCE).await;
     }
 
     pub fn has_ended(&self) -> bool {
-        self.process.has_ended()
+        self.process.as_ref().is_some_and(Process::has_ended)
     }
 
     /// In bytes; none where the system does not tell.
     pub fn resident_memory(&self) -> Option<u64> {
-        self.process.resident_memory()
+        self.process.as_ref()?.resident_memory()
     }
 
     pub(crate) async fn unary<Q, A>(&self, method: Method, request: Q, exchange: &mut Exchange) -> CallResult<A>
@@ -173,7 +185,10 @@ impl Plugin {
     }
 
     async fn crash(&self) -> Finding {
-        let ending = self.process.end(EXIT_PATIENCE).await;
+        let ending = match &self.process {
+            Some(process) => process.end(EXIT_PATIENCE).await,
+            None => "the connection to it broke.".into(),
+        };
         Finding::error(format!("The provider {} crashed", self.name), format!("It gave no answer, and {ending}"))
     }
 

@@ -36,7 +36,7 @@ pub enum Protocol {
     Six = 6,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Handshake {
     pub protocol: Protocol,
     pub url: String,
@@ -195,7 +195,7 @@ async fn first_line(stdout: Option<ChildStdout>) -> Option<String> {
     Some(String::from_utf8_lossy(&line).trim().to_owned())
 }
 
-fn parse_handshake(line: &str) -> Result<Handshake, String> {
+pub(crate) fn parse_handshake(line: &str) -> Result<Handshake, String> {
     let ["1", version, network, address, ref rest @ ..] = line.split('|').collect::<Vec<_>>()[..] else {
         return Err(format!("It is not a provider plugin: in place of a handshake it printed {line:.200?}."));
     };

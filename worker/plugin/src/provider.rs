@@ -102,6 +102,8 @@ pub struct Exchange {
     /// The module's `provider_meta`, with the type that the schema gives it.
     pub meta: Option<(Value, Type)>,
     pub allow_deferral: bool,
+    /// During an apply, the private bytes of the saved plan.
+    pub planned_private: Bytes,
     pub findings: Vec<Finding>,
     pub deferred: Option<DeferralReason>,
     pub translation: Option<Box<dyn Translation>>,

@@ -65,7 +65,12 @@ impl Exchange {
     }
 
     pub(crate) fn capabilities(&self) -> Option<proto::ClientCapabilities> {
-        Some(proto::ClientCapabilities { deferral_allowed: self.allow_deferral, write_only_attributes_allowed: true })
+        Some(proto::ClientCapabilities {
+            deferral_allowed: self.allow_deferral,
+            write_only_attributes_allowed: true,
+            store_planned_private: true,
+            computed_blocks_allowed: true,
+        })
     }
 
     pub(crate) fn hear(&mut self, diagnostics: Vec<proto::Diagnostic>) -> CallResult<()> {

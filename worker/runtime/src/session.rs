@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
 use hectare_model::{Order, Outcome, ProviderRelease, Report, Task, TaskId};
+use hectare_plugin::Attachments;
 use tokio_util::sync::CancellationToken;
 
 use crate::providers::{MemoryBudget, ProcessSettings, Providers};
@@ -23,6 +24,8 @@ pub struct SessionSetup {
     pub environment: Vec<(OsString, OsString)>,
     pub relocation: Relocation,
     pub binaries: Binaries,
+    /// These providers run already, and need no binary.
+    pub attached: Attachments,
     pub schema_cache: Option<PathBuf>,
     pub reports: Box<dyn Fn(Report) + Send>,
 }
@@ -39,12 +42,13 @@ impl Session {
 
     /// The same, sharing a budget with other sessions.
     pub fn start_within(setup: SessionSetup, memory: Arc<MemoryBudget>) -> Session {
-        let SessionSetup { directory, environment, relocation, binaries, schema_cache, reports } = setup;
+        let SessionSetup { directory, environment, relocation, binaries, attached, schema_cache, reports } = setup;
         let process_settings = Rc::new(ProcessSettings {
             directory,
             environment,
             relocation: Rc::new(relocation),
             binaries,
+            attached,
             schema_cache,
             memory,
         });

@@ -88,7 +88,12 @@ impl Decoder<'_> {
     /// `count`, `for_each`, or the `enabled` that the block's `lifecycle` holds.
     pub(super) fn repetition(&mut self, reader: &mut BodyReader, enabled: Option<Expr>) -> Repetition {
         let count = reader.attribute("count").map(|count| Repetition::Count(count.expr.clone()));
-        let for_each = reader.attribute("for_each").map(|each| Repetition::ForEach(each.expr.clone()));
+        let mut for_each = reader.attribute("for_each").map(|each| Repetition::ForEach(each.expr.clone()));
+        let place = |given: &Option<Repetition>| given.as_ref().and_then(Repetition::expr).map(Expr::span);
+        if let Some((_, ignored)) = place(&count).zip(place(&for_each)).filter(|(one, other)| one.file != other.file) {
+            self.warn(ignored, "for_each has no effect", "With an override file this block has count too, which wins.");
+            for_each = None;
+        }
         let given: Vec<Repetition> =
             [count, for_each, enabled.map(Repetition::Enabled)].into_iter().flatten().collect();
         if given.len() > 1 {

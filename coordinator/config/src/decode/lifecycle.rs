@@ -1,7 +1,7 @@
 //! The `lifecycle` block of a resource.
 
 use hectare_lang::{AddressStep, Attribute, Block, BodyReader, Expr, Span, TraversalStep, evaluate_constant};
-use hectare_model::{Mode, ResourceName, TriggerEvent};
+use hectare_model::{Mode, OnFailure, ResourceName, TriggerEvent};
 use hectare_value::{Path, PathStep, Value};
 
 use super::Decoder;
@@ -35,12 +35,18 @@ impl Decoder<'_> {
         let ignored = reader.attribute("ignore_changes");
         Lifecycle {
             create_before_destroy: self.flag(reader.attribute("create_before_destroy")).unwrap_or(false),
-            prevent_destroy: self.flag(reader.attribute("prevent_destroy")).unwrap_or(false),
+            prevent_destroy: reader.attribute("prevent_destroy").and_then(|given| self.prevent_destroy(given)),
+            skip_destroy: self.flag(reader.attribute("destroy")) == Some(false),
             ignore_all_changes: ignored.is_some_and(is_all),
             ignore_changes: self.list(ignored.filter(|ignored| !is_all(ignored)), Self::ignored_path),
             replace_triggered_by: self.list(reader.attribute("replace_triggered_by"), Self::replace_trigger),
             action_triggers: reader.blocks("action_trigger", &[]).iter().map(|b| self.action_trigger(b)).collect(),
         }
+    }
+
+    fn prevent_destroy(&mut self, given: &Attribute) -> Option<Expr> {
+        let is_constant = evaluate_constant(&given.expr).is_ok() && given.expr.root_names().is_empty();
+        (!is_constant || self.flag(Some(given))?).then(|| given.expr.clone())
     }
 
     fn ignored_path(&mut self, expr: &Expr) -> Option<(Path, Span)> {
@@ -74,7 +80,10 @@ impl Decoder<'_> {
         let mut reader = BodyReader::new(&block.body);
         let events = reader.required("events");
         let actions = reader.required("actions");
+        let choices = [OnFailure::Halt, OnFailure::Continue, OnFailure::Taint].map(|it| (it.as_str(), it));
+        let on_failure = reader.attribute("on_failure").and_then(|given| self.keyword(&given.expr, &choices));
         let trigger = ActionTrigger {
+            on_failure: on_failure.unwrap_or_default(),
             span: block.header,
             events: self.list(events, |decoder, event| decoder.keyword(event, &EVENTS)),
             condition: reader.attribute("condition").map(|condition| condition.expr.clone()),

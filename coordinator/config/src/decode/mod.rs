@@ -2,6 +2,7 @@
 
 mod arguments;
 mod call;
+mod language;
 mod lifecycle;
 mod overrides;
 mod provider;
@@ -24,6 +25,8 @@ use crate::folder::Role;
 
 const MODULE_BLOCKS: &[(&str, &[&str])] = &[
     ("terraform", &[]),
+    ("language", &[]),
+    ("symbols", &["name"]),
     ("provider", &["name"]),
     ("variable", &["name"]),
     ("locals", &[]),
@@ -67,11 +70,15 @@ pub(crate) fn module(files: &[(Role, Body)], sources: &Sources, diagnostics: &mu
         reader.finish(&mut decoder.diagnostics);
     }
     // A module for a newer language may hold anything; its version is then the only mistake worth naming.
-    let unsupported = terraform::check_required_version(&blocks, &overriding);
+    let requirements = language::requirements(&blocks, &overriding);
+    let unsupported = language::unmet(&requirements);
     if unsupported.has_errors() {
         diagnostics.extend(unsupported);
-        return Module::default();
+        // Commands that only read the state still need to find it.
+        decoder.terraform_blocks(&blocks, &overriding);
+        return Module { backend: decoder.module.backend, ..Module::default() };
     }
+    decoder.module.needs_later_release = requirements.iter().any(language::Requirement::needs_later_release);
     decoder.apply_overrides(&mut blocks, &overriding);
     decoder.terraform_blocks(&blocks, &overriding);
     blocks.iter().for_each(|block| decoder.top_level(block));
@@ -98,6 +105,11 @@ impl Decoder<'_> {
     fn top_level(&mut self, block: &Block) {
         let known = self.diagnostics.len();
         match block.kind.as_str() {
+            "language" => self.language(block),
+            "symbols" => {
+                let detail = "Symbol libraries are an experiment of OpenTofu, which hectare does not implement.";
+                self.refuse(block.header, "Unsupported feature", detail)
+            }
             "provider" => self.provider(block),
             "variable" => self.variable(block),
             "locals" => self.locals(block),

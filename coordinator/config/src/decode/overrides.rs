@@ -18,7 +18,9 @@ impl Decoder<'_> {
         for newer in overriding.iter().filter(|block| !matches!(block.kind.as_str(), "locals" | "terraform")) {
             let name = identity(newer);
             match (newer.kind.as_str(), positions.get(&name)) {
-                (kind @ ("moved" | "removed" | "import" | "check"), _) => self.cannot_override(newer.header, kind),
+                (kind @ ("moved" | "removed" | "import" | "check" | "language"), _) => {
+                    self.cannot_override(newer.header, kind)
+                }
                 (kind, Some(&at)) => {
                     blocks[at].body = self.merged(&blocks[at], newer);
                     if kind == "variable" {

@@ -1,35 +1,13 @@
-//! `terraform` blocks: the language version, the providers required and the backend.
+//! `terraform` blocks: the providers required and the backend.
 
-use hectare_lang::{Attribute, Block, BodyReader, Diagnostic, Diagnostics, Expr, Label, Span, evaluate_constant};
+use hectare_lang::{Attribute, Block, BodyReader, Expr, Label, Span, evaluate_constant};
 use hectare_model::Provider;
-use hectare_value::{Str, Type, convert};
-use hectare_version::LanguageConstraints;
+use hectare_value::Str;
 
 use super::Decoder;
-use crate::version::{OPENTOFU_LEVEL, TERRAFORM_LEVEL, allow_our_language};
-use crate::{BackendBlock, ProviderRequirement};
+use crate::{BackendBlock, ComputedRequirement, ProviderRequirement};
 
-/// The constraints of override files, if they have any, replace those of the others.
-pub(super) fn check_required_version(blocks: &[Block], overriding: &[Block]) -> Diagnostics {
-    let constraint = |block: &Block| Some(BodyReader::new(&block.body).attribute("required_version")?.expr.clone());
-    let constraints = match terraform(overriding).filter_map(constraint).last() {
-        Some(last) => vec![last],
-        None => terraform(blocks).filter_map(constraint).collect(),
-    };
-    let unmet = constraints.into_iter().filter_map(|expr| {
-        let value = convert(&evaluate_constant(&expr).ok()?, &Type::String).ok()?;
-        (!allow_our_language(&LanguageConstraints::parse(value.as_str()?).ok()?)).then(|| {
-            let detail = format!(
-                "hectare implements the languages of Terraform {TERRAFORM_LEVEL} and OpenTofu {OPENTOFU_LEVEL}; \
-                 this constraint allows neither."
-            );
-            Diagnostic::error("Unsupported language version", detail).at(expr.span())
-        })
-    });
-    unmet.collect()
-}
-
-fn terraform(blocks: &[Block]) -> impl Iterator<Item = &Block> {
+pub(super) fn terraform(blocks: &[Block]) -> impl Iterator<Item = &Block> {
     blocks.iter().filter(|block| block.kind == "terraform")
 }
 
@@ -52,9 +30,7 @@ impl Decoder<'_> {
         let mut reader = BodyReader::new(&block.body);
         reader.attribute("required_version").and_then(|version| self.version_constraint(&version.expr));
         reader.attribute("language").and_then(|edition| self.keyword(&edition.expr, &[("TF2021", ())]));
-        self.list::<()>(reader.attribute("experiments"), |decoder, experiment| {
-            decoder.refuse(experiment.span(), "Unknown experiment", "hectare has no language experiments.")
-        });
+        self.experiments(&mut reader);
         for block in reader.blocks("required_providers", &[]) {
             self.once(&mut seen.required_providers, &block, "required providers configuration");
             for entry in BodyReader::new(&block.body).all_attributes(&mut self.diagnostics) {
@@ -103,12 +79,20 @@ impl Decoder<'_> {
         let local = self.local_name(&Label { text: entry.name.clone(), span: entry.name_span });
         let span = entry.span();
         let provider = Provider::implied(&local);
-        let mut requirement = ProviderRequirement { span, provider, version: None, configuration_aliases: Vec::new() };
+        let mut requirement = ProviderRequirement {
+            span,
+            provider,
+            version: None,
+            configuration_aliases: Vec::new(),
+            computed: ComputedRequirement::default(),
+        };
         let Some(pairs) = entry.expr.as_pairs() else {
             return ProviderRequirement { version: self.version_constraint(&entry.expr), ..requirement };
         };
         for (key, value) in pairs {
             match self.constant_text(key).as_deref() {
+                Some("version") if has_references(value) => requirement.computed.version = Some(value.clone()),
+                Some("source") if has_references(value) => requirement.computed.source = Some(value.clone()),
                 Some("version") => requirement.version = self.version_constraint(value),
                 Some("source") => requirement.provider = self.provider_source(value).unwrap_or(requirement.provider),
                 Some("configuration_aliases") => {
@@ -144,4 +128,8 @@ impl Decoder<'_> {
         }
         name.alias
     }
+}
+
+fn has_references(expr: &Expr) -> bool {
+    !expr.root_names().is_empty()
 }

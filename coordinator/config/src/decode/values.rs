@@ -29,11 +29,10 @@ impl Decoder<'_> {
             nullable: self.flag(reader.attribute("nullable")).unwrap_or(true),
             sensitive: self.flag(reader.attribute("sensitive")).unwrap_or(false),
             ephemeral: self.flag(reader.attribute("ephemeral")).unwrap_or(false),
+            is_const: self.flag(reader.attribute("const")),
             deprecated: self.deprecation(reader.attribute("deprecated")),
             validations: self.conditions(&mut reader, "validation"),
         };
-        // Terraform asks for `const` on a variable in a module's source; like OpenTofu, we allow any there.
-        self.flag(reader.attribute("const"));
         variable.default = reader.attribute("default").and_then(|default| self.default(default, &variable));
         reader.finish(&mut self.diagnostics);
         for validation in variable.validations.iter().filter(|validation| !mentions_variable(validation, &name)) {

@@ -1,17 +1,20 @@
 //! Invoking the actions that a plan holds.
 
-use hectare_lang::Span;
+use std::sync::Arc;
+
+use hectare_lang::{Diagnostic, Severity, Span};
 use hectare_model::{
-    Action, Call, Change, InstanceAddr, InstanceCall, Invocation, Key, Outcome, Reply, Trigger, TriggerEvent, Work,
+    Action, Call, Change, InstanceAddr, InstanceCall, Invocation, Key, Object, OnFailure, Outcome, Reply, Trigger,
+    TriggerEvent, Work,
 };
-use hectare_value::{PathStep, Str};
+use hectare_value::{PathStep, Str, Value};
 
 use super::Applier;
 use crate::failure::{Attempt, Failed, diagnose};
 use crate::graph::{NodeId, ResourceNode};
-use crate::plan::action_instance;
+use crate::plan::{action_instance, is_before};
 use crate::signal::all;
-use crate::walk::{Detail, Instance, Repeat, Sealed, Site};
+use crate::walk::{Detail, Instance, Repeat, Sealed, Site, stored_value};
 
 impl Applier<'_> {
     pub(super) async fn apply_action(&self, site: &Site<'_>, action: &ResourceNode) -> Attempt<Sealed> {
@@ -21,7 +24,15 @@ impl Applier<'_> {
             if let Some(position) =
                 expansion.position(&addr.key).filter(|_| *addr == site.addr(&action.block.name, &addr.key))
             {
-                self.invoke(invocation, site, action, &expansion.instances[position], action.block.span).await?;
+                let caller = invocation.caller.as_ref().map_or_else(Value::null, |addr| self.current_value(addr));
+                self.invoke(
+                    invocation,
+                    &site.called_by(caller),
+                    action,
+                    &expansion.instances[position],
+                    action.block.span,
+                )
+                .await?;
             }
         }
         Ok(Sealed { detail: Detail::Instances(Box::new(expansion), Vec::new()), ..Sealed::empty() })
@@ -48,7 +59,10 @@ impl Applier<'_> {
             let block = resource.block.lifecycle.action_triggers.get(trigger.block_index);
             let reference = block.and_then(|block| block.actions.get(trigger.list_index)).ok_or(Failed)?;
             let (action_site, action, repeat) = action_instance(site, reference, invocation.addr.key.clone())?;
-            Box::pin(self.invoke(invocation, &action_site, action, &repeat, reference.span)).await?;
+            let planned = self.changes.get(&trigger.resource).filter(|_| is_before(trigger.event));
+            let caller = planned
+                .map_or_else(|| self.current_value(&trigger.resource), |at| self.plan.changes[*at].after.clone());
+            Box::pin(self.invoke(invocation, &action_site.called_by(caller), action, &repeat, reference.span)).await?;
         }
         Ok(())
     }
@@ -90,7 +104,7 @@ impl Applier<'_> {
                     self.job.port.call(&setup, Call::Instance(Box::new(call)), 0).await
                 }
             };
-            self.count_invocation(site, &invocation.addr, None, outcome)?;
+            self.conclude_invocation(site, invocation, None, outcome)?;
         }
         Ok(())
     }
@@ -105,32 +119,58 @@ impl Applier<'_> {
     ) -> Attempt<()> {
         let side_effect = side_effect_of(invocation);
         if let Some(outcome) = self.already_run(&side_effect) {
-            return self.count_invocation(site, &invocation.addr, Some(blamed), outcome);
+            return self.conclude_invocation(site, invocation, Some(blamed), outcome);
         }
         let (instance, _admission) = Instance::admit(site, action, repeat).await?;
-        let call = instance.call(Work::Invoke { side_effect, config: instance.config().await? }).await?;
-        self.count_invocation(
-            site,
-            &instance.addr,
-            Some(blamed),
-            self.job.port.call(&instance.setup, call, site.urgency()).await,
-        )
+        let config = instance.config().await?;
+        if !config.is_wholly_known() {
+            let detail = "It runs before its caller is written, so it can use only what the plan knows of that.";
+            return Err(instance.fail(Diagnostic::error("Configuration not known at apply", detail)));
+        }
+        let call = instance.call(Work::Invoke { side_effect, config }).await?;
+        let outcome = self.job.port.call(&instance.setup, call, site.urgency()).await;
+        self.conclude_invocation(site, invocation, Some(blamed), outcome)
     }
 
-    fn count_invocation(
+    /// Reports how an action ended, and does what its trigger's `on_failure` says.
+    fn conclude_invocation(
         &self,
         site: &Site,
-        addr: &InstanceAddr,
+        invocation: &Invocation,
         blamed: Option<Span>,
         outcome: Outcome,
     ) -> Attempt<()> {
-        let succeeded = matches!(outcome.reply, Reply::Done) && !outcome.has_errors();
-        outcome
-            .findings
-            .into_iter()
-            .for_each(|finding| site.report(&addr.key, diagnose(finding).at(blamed).address(addr)));
-        self.tally.borrow_mut().invoked += u64::from(succeeded);
-        if succeeded { Ok(()) } else { Err(Failed) }
+        let addr = &invocation.addr;
+        let trigger = invocation.trigger.as_ref().filter(|_| !matches!(outcome.reply, Reply::NotStarted));
+        let on_failure = trigger.map_or(OnFailure::Halt, |trigger| trigger.on_failure);
+        let goes_on =
+            on_failure == OnFailure::Continue || matches!(outcome.reply, Reply::Done) && !outcome.has_errors();
+        for finding in outcome.findings {
+            let severity = if goes_on { Severity::Warning } else { finding.severity };
+            site.report(&addr.key, Diagnostic { severity, ..diagnose(finding) }.at(blamed).address(addr));
+        }
+        if goes_on {
+            self.tally.borrow_mut().invoked += 1;
+            return Ok(());
+        }
+        trigger.filter(|_| on_failure == OnFailure::Taint).inspect(|trigger| self.taint_caller(trigger));
+        Err(Failed)
+    }
+
+    /// Before a create, and around a destroy, there is no object that the action was for.
+    fn taint_caller(&self, trigger: &Trigger) {
+        use TriggerEvent::{AfterCreate, AfterUpdate, BeforeUpdate};
+        let Some(change) = self.changes.get(&trigger.resource).map(|index| &self.plan.changes[*index]) else { return };
+        if let (AfterCreate | BeforeUpdate | AfterUpdate, Some(object)) = (trigger.event, self.objects(change).current)
+        {
+            self.put_object(change, None, Some(Arc::new(Object { tainted: true, ..Arc::unwrap_or_clone(object) })));
+        }
+    }
+
+    fn current_value(&self, addr: &InstanceAddr) -> Value {
+        let graph = self.job.graph;
+        let block = graph.find_resource(&addr.config()).and_then(|id| graph.resource(id));
+        block.map_or_else(Value::dynamic, |resource| stored_value(&self.state.borrow(), resource, addr))
     }
 
     /// In the order in which they run.
@@ -145,7 +185,8 @@ impl Applier<'_> {
     }
 }
 
-fn side_effect_of(Invocation { addr, trigger, .. }: &Invocation) -> Str {
+fn side_effect_of(Invocation { addr, trigger, caller, .. }: &Invocation) -> Str {
     let cause = |it: &Trigger| format!(" for {} {}.{} {}", it.resource, it.block_index, it.list_index, it.event as u8);
-    format!("invoke {addr}{}", trigger.as_ref().map(cause).unwrap_or_default()).into()
+    let called = || caller.as_ref().map(|caller| format!(" for {caller}"));
+    format!("invoke {addr}{}", trigger.as_ref().map(cause).or_else(called).unwrap_or_default()).into()
 }

@@ -19,9 +19,10 @@ use hectare_config::Config;
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics, Severity};
 use hectare_model::{
-    Action, ApplyProgress, Change, ConfigResource, DeposedKey, Inputs, InstanceAddr, Mode, OutputState, Plan, PlanMode,
-    Record, SideEffects, State, Tally, Variables,
+    Action, ApplyProgress, Change, ConfigResource, DeposedKey, Exposed, Inputs, InstanceAddr, Mode, ModuleInstance,
+    OutputState, Plan, PlanMode, Record, SideEffects, State, Tally, Variables,
 };
+use hectare_value::{Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Port;
@@ -50,11 +51,12 @@ pub async fn apply(
     reached: Option<Reached>,
 ) -> Applied {
     let reports = Reports::default();
-    let providers = Providers::new(port, &plan.inputs.providers);
+    let providers = Providers::of_plan(port, plan);
     let is_resumed = reached.is_some();
     let Reached { mut state, side_effects } =
         reached.unwrap_or_else(|| Reached { state: plan.prior.clone(), side_effects: SideEffects::default() });
     let earlier = std::mem::take(&mut state.progress);
+    let exposed = RefCell::new(Exposed::new(plan.exposed_secrets.iter().cloned().chain(state.exposed_secrets())));
     let state = RefCell::new(state);
     let tally = RefCell::default();
     let applied = async {
@@ -67,7 +69,7 @@ pub async fn apply(
                 "It is not known which of its actions have run, and none may run twice. What it made is in the state.";
             return Err(reports.fail(Diagnostic::error("Cannot resume this apply", detail).hint("plan again")));
         }
-        Applier { is_resumed, earlier, side_effects, ..Applier::new(job, plan, &state, &tally)? }.run().await;
+        Applier { is_resumed, earlier, side_effects, ..Applier::new(job, plan, &state, &tally, &exposed)? }.run().await;
         Attempt::Ok(())
     };
     reports.conclude(applied.await);
@@ -76,7 +78,7 @@ pub async fn apply(
     if port.is_stopped() && !reports.has_reported_error() {
         reports.add(Diagnostic::interrupted("The apply was stopped. All that it had done is in the state."));
     }
-    Applied { state, tally: tally.into_inner(), diagnostics: reports.take() }
+    Applied { state, tally: tally.into_inner(), diagnostics: exposed.borrow().hide_in_diagnostics(reports.take()) }
 }
 
 struct Applier<'a> {
@@ -94,10 +96,13 @@ struct Applier<'a> {
     deferred: FxHashSet<ConfigResource>,
     /// The blocks with any change. Only actions ask.
     changing: std::cell::OnceCell<FxHashSet<ConfigResource>>,
+    /// The outputs of modules whose values the plan knew.
+    outputs: FxHashMap<(&'a ModuleInstance, &'a Str), &'a Value>,
     operations: Operations,
     state: &'a RefCell<State>,
     tally: &'a RefCell<Tally>,
-    /// Where each create-then-delete replacement has put the old object.
+    exposed: &'a RefCell<Exposed>,
+    /// Where each replacement that creates first has put the old object.
     deposed: RefCell<FxHashMap<usize, DeposedKey>>,
 }
 
@@ -112,10 +117,24 @@ impl Pass for Applier<'_> {
     fn triggers<'a>(&'a self, site: &'a Site<'a>, resource: NodeId) -> Sealing<'a> {
         self.invoke_after_writes(site, resource).boxed_local()
     }
+
+    fn planned_output(&self, module: &ModuleInstance, name: &Str) -> Option<Value> {
+        if !module.is_root() {
+            return self.outputs.get(&(module, name)).copied().cloned();
+        }
+        let change = &self.plan.outputs[self.plan.outputs.binary_search_by(|output| output.name.cmp(name)).ok()?];
+        (self.mode() == PlanMode::Normal && change.after.is_wholly_known()).then(|| change.after.clone())
+    }
 }
 
 impl<'a> Applier<'a> {
-    fn new(job: Job<'a>, plan: &'a Plan, state: &'a RefCell<State>, tally: &'a RefCell<Tally>) -> Attempt<Applier<'a>> {
+    fn new(
+        job: Job<'a>,
+        plan: &'a Plan,
+        state: &'a RefCell<State>,
+        tally: &'a RefCell<Tally>,
+        exposed: &'a RefCell<Exposed>,
+    ) -> Attempt<Applier<'a>> {
         let current = plan.changes.iter().enumerate().filter(|(_, change)| change.deposed.is_none());
 
         let mut written = vec![false; job.graph.nodes.len()];
@@ -138,9 +157,11 @@ impl<'a> Applier<'a> {
             stored_dependencies: StoredDependencies::of(job.graph, &[]),
             changes: current.map(|(index, change)| (&change.addr, index)).collect(),
             deferred: plan.deferred.iter().map(|deferred| deferred.change.addr.config()).collect(),
+            outputs: plan.module_outputs.iter().map(|it| ((&it.module, &it.name), &it.value)).collect(),
             operations: Operations::new(plan).ok_or_else(|| job.reports.fail(unusable()))?,
             state,
             tally,
+            exposed,
             deposed: RefCell::default(),
         })
     }
@@ -206,7 +227,7 @@ impl<'a> Applier<'a> {
         self.job.port.record(record);
     }
 
-    /// Objects that leave the state and nothing else, as a `removed` block asks.
+    /// Objects that leave the state and nothing else, as a `removed` block or `destroy = false` asks.
     fn forget(&self) {
         for change in self.plan.changes.iter().filter(|change| change.action == Action::Forget) {
             self.put_object(change, change.deposed.as_ref(), None);
@@ -263,6 +284,7 @@ impl<'a> Applier<'a> {
                 self.plan.prior.instances().map(|(addr, ..)| addr).filter(|addr| addr.resource.mode == Mode::Data);
             data.filter(|addr| destroy_set.contains(addr)).for_each(|addr| drop(state.remove(&addr)));
         }
+        state.note_sensitive_outputs(walk.sensitive_outputs.take());
         let planned: FxHashSet<_> = self
             .plan
             .checks
@@ -303,10 +325,9 @@ fn with_ephemeral_variables(config: &Config, plan: &Plan, mut given: Variables, 
                 );
             }
             None if variable.default.is_none() => {
-                inputs.variables.insert(
-                    variable.name.clone(),
-                    hectare_model::InputValue { value: hectare_value::Value::null(), span: None },
-                );
+                inputs
+                    .variables
+                    .insert(variable.name.clone(), hectare_model::InputValue { value: Value::null(), span: None });
             }
             None => {}
         }

@@ -32,6 +32,8 @@ impl Applier<'_> {
             let config = scope.body(&plan.body).await?;
             let refusal = job.port.check_paths(Recipient::Provisioner(&provisioner.kind), &config);
             scope.site.report_findings(&addr.key, Some(&plan.body), Vec::from_iter(refusal))?;
+            // The mark keeps the command and its output off the terminal.
+            let [config] = self.exposed.borrow().hide([&config]);
             let work = Work::Provision {
                 side_effect,
                 provisioner: provisioner.kind.clone(),

@@ -124,6 +124,7 @@ impl Applier<'_> {
         let change = &self.plan.changes[index];
         instance.preconditions().await?;
         if let Some(value) = self.already_written(instance, index)? {
+            self.keep_from_destroy(instance, index);
             if self.current(change).is_some_and(|object| object.tainted) {
                 self.provision_created(instance, change, &value).await?;
             }
@@ -136,6 +137,7 @@ impl Applier<'_> {
             prior: prior.as_ref().map(|object| Decoded { value: change.before.clone(), data: object.data.clone() }),
             ignore: ignored_changes(&instance.resource.block),
             planned: change.after.clone(),
+            planned_private: change.private.clone(),
             token: intent.as_ref().map(|intent| intent.ticket.token),
             config: config.clone(),
         };
@@ -147,6 +149,10 @@ impl Applier<'_> {
             Some(prior) => self.store_update(instance, change, &prior, &outcome),
             None => self.store_create(instance, index, intent, &outcome),
         };
+        self.keep_from_destroy(instance, index);
+        if change.provider.provider.is_builtin() {
+            self.exposed.borrow_mut().add(self.current(change).iter().flat_map(|object| object.data.exposed_secrets()));
+        }
         instance.accept(outcome)?;
         let value = value.ok_or(Failed)?;
         if change.action != Action::Update {
@@ -156,6 +162,23 @@ impl Applier<'_> {
             self.job.port.fingerprints.remember(&change.addr, instance.fingerprint(&config, &object.data).await?);
         }
         instance.postconditions(&value).await.map(|()| value)
+    }
+
+    /// For `destroy = false`. The old object of a replacement is forgotten only once the new one is stored, so that a
+    /// create that fails loses nothing. An object that was stored from a worker's receipt lacks the mark.
+    fn keep_from_destroy(&self, instance: &Instance, index: usize) {
+        let change = &self.plan.changes[index];
+        if !instance.resource.block.lifecycle.skip_destroy {
+            return;
+        }
+        if let Some(mut object) = self.current(change).filter(|object| !object.skips_destroy()) {
+            Arc::make_mut(&mut object).set_skip_destroy(true);
+            self.put_object(change, None, Some(object));
+        }
+        if let Some(old) = self.deposed.borrow().get(&index).filter(|_| change.action == Action::ForgetThenCreate) {
+            self.put_object(change, Some(old), None);
+            self.tally.borrow_mut().forgotten += 1;
+        }
     }
 
     fn current(&self, change: &Change) -> Option<Arc<Object>> {
@@ -231,10 +254,12 @@ impl Applier<'_> {
         Some(updated.value.clone())
     }
 
-    fn as_configured(&self, instance: &Instance, object: Object) -> Object {
+    fn as_configured(&self, instance: &Instance, mut object: Object) -> Object {
         let Some(id) = instance.site.id() else { return object };
-        let create_before_destroy = self.eager[id];
-        Object { dependencies: self.stored_dependencies.by_node[id].clone(), create_before_destroy, ..object }
+        object.create_before_destroy = self.eager[id];
+        object.set_dependencies(self.stored_dependencies.by_node[id].clone());
+        object.set_skip_destroy(instance.resource.block.lifecycle.skip_destroy);
+        object
     }
 
     async fn provision_created(&self, instance: &Instance<'_>, change: &Change, value: &Value) -> Attempt<()> {
@@ -260,7 +285,7 @@ impl Applier<'_> {
         let ticket = Ticket {
             token: self.random(),
             tainted: has_provisioners(instance.resource),
-            create_before_destroy: self.eager[id],
+            create_before_destroy: self.eager[id] || change.action == Action::ForgetThenCreate,
             dependencies: self.stored_dependencies.by_node[id].clone(),
             ..Ticket::default()
         };

@@ -25,14 +25,33 @@ impl Graph {
         state: &State,
         reports: &Reports,
     ) -> Attempt<(Graph, Vec<NodeId>)> {
+        let (mut graph, broken) = Graph::unsorted(config, schemas, state, reports);
+        graph.order = cycles::order(&graph).map_err(|cycles| {
+            reports.extend(cycles);
+            Failed
+        })?;
+        graph.measure_urgency();
+        Ok((graph, broken))
+    }
+
+    /// The nodes and their needs, which may form cycles. It cannot be walked.
+    pub fn unsorted(config: Arc<Config>, schemas: Schemas, state: &State, reports: &Reports) -> (Graph, Vec<NodeId>) {
+        let needs_later_release = config.modules.iter().any(|node| node.module.needs_later_release);
         let modules = config.modules.iter().map(|node| {
             // Of two that are about the same, the first counts.
             let removals = node.module.removals.iter().rev().map(|removal| (removal.from.clone(), removal.clone()));
             ModuleGraph { removals: removals.collect(), ..ModuleGraph::default() }
         });
         let modules = modules.collect();
-        let mut graph =
-            Graph { config, schemas, nodes: Vec::new(), modules, providers: BTreeMap::new(), order: Vec::new() };
+        let mut graph = Graph {
+            config,
+            schemas,
+            nodes: Vec::new(),
+            modules,
+            providers: BTreeMap::new(),
+            order: Vec::new(),
+            needs_later_release,
+        };
         let config = graph.config.clone();
         graph.add_providers(&config, state);
         let mut broken = Vec::new();
@@ -44,12 +63,7 @@ impl Graph {
             }
         }
         broken.extend(link::link(&mut graph, reports));
-        graph.order = cycles::order(&graph).map_err(|cycles| {
-            reports.extend(cycles);
-            Failed
-        })?;
-        graph.measure_urgency();
-        Ok((graph, broken))
+        (graph, broken)
     }
 
     pub(super) fn add(&mut self, module: ModuleId, name: Option<Name>, kind: Kind) -> NodeId {
@@ -59,7 +73,15 @@ impl Graph {
         members.nodes.push(id);
         members.names.extend(name.map(|name| (name, id)));
         let wrong_references = BTreeMap::new();
-        self.nodes.push(Node { module, slot, kind, needs: Vec::new(), watched: Vec::new(), urgency: 0, wrong_references });
+        self.nodes.push(Node {
+            module,
+            slot,
+            kind,
+            needs: Vec::new(),
+            watched: Vec::new(),
+            urgency: 0,
+            wrong_references,
+        });
         id
     }
 

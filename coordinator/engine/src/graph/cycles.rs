@@ -14,6 +14,16 @@ const MOST_STEPS: usize = 50;
 
 /// Every node, after all that it needs.
 pub fn order(graph: &Graph) -> Result<Vec<NodeId>, Diagnostics> {
+    let components = components(graph);
+    let needs_itself = |id: NodeId| graph.nodes[id].needs.iter().any(|need| need.node == id);
+    let cyclic = components.iter().filter(|members| members.len() > 1 || needs_itself(members[0]));
+    let cycles: Diagnostics =
+        cyclic.filter_map(|members| describe(graph, &members.iter().copied().collect())).collect();
+    cycles.into_result(components.concat())
+}
+
+/// The groups of nodes that all need each other, each after the groups that it needs.
+pub fn components(graph: &Graph) -> Vec<Vec<NodeId>> {
     let mut edges = DiGraph::<(), ()>::with_capacity(graph.nodes.len(), 0);
     for _ in &graph.nodes {
         edges.add_node(());
@@ -21,11 +31,7 @@ pub fn order(graph: &Graph) -> Result<Vec<NodeId>, Diagnostics> {
     for (id, node) in graph.nodes.iter().enumerate() {
         edges.extend_with_edges(node.needs.iter().map(|need| (NodeIndex::new(id), NodeIndex::new(need.node))));
     }
-    let components = kosaraju_scc(&edges);
-    let cyclic = components.iter().filter(|members| members.len() > 1 || edges.contains_edge(members[0], members[0]));
-    let cycles: Diagnostics =
-        cyclic.filter_map(|members| describe(graph, &members.iter().map(|id| id.index()).collect())).collect();
-    cycles.into_result(components.into_iter().flatten().map(NodeIndex::index).collect())
+    kosaraju_scc(&edges).into_iter().map(|members| members.into_iter().map(NodeIndex::index).collect()).collect()
 }
 
 fn describe(graph: &Graph, members: &FxHashSet<NodeId>) -> Option<Diagnostic> {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use hectare_config::{Condition, InstanceRef, ModuleId, Repetition};
 use hectare_lang::schema::{Block, Nesting};
-use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Span, Traversal, TraversalStep};
+use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Severity, Span, Traversal, TraversalStep};
 use hectare_model::{ConfigResource, Key, Mode, ModulePath, ResourceName, TriggerEvent};
 use hectare_value::{PathStep, Str};
 
-use super::{Graph, Kind, Name, Need, NodeId, Reference, ResourceNode, Subject, Via};
+use super::{CALLER, Graph, Kind, Name, Need, NodeId, Reference, ResourceNode, Subject, Via};
 use crate::failure::Reports;
 
 /// Returns the nodes that hold a wrong reference.
@@ -17,9 +17,18 @@ pub fn link(graph: &mut Graph, reports: &Reports) -> Vec<NodeId> {
     add_call_outputs(graph);
     let mut broken = Vec::new();
     for id in 0..graph.nodes.len() {
-        let mut linker = Linker { graph, id, needs: Vec::new(), mistakes: Diagnostics::default(), wrong_references: BTreeMap::new() };
+        let mut linker = Linker {
+            graph,
+            id,
+            needs: Vec::new(),
+            mistakes: Diagnostics::default(),
+            wrong_references: BTreeMap::new(),
+        };
         linker.link_node();
-        let Linker { mut needs, mistakes, wrong_references, .. } = linker;
+        let Linker { mut needs, mut mistakes, wrong_references, .. } = linker;
+        if let Kind::Provider(provider) = &mut graph.nodes[id].kind {
+            provider.mistakes.extend(std::mem::take(&mut mistakes));
+        }
         needs.sort_by(|a, b| (a.node, &a.key, a.via).cmp(&(b.node, &b.key, b.via)));
         needs.dedup_by(|b, a| a.node == b.node && a.key == b.key);
         if mistakes.has_errors() {
@@ -56,7 +65,8 @@ fn add_call_outputs(graph: &mut Graph) {
 fn link_imports(graph: &mut Graph) {
     for id in 0..graph.nodes.len() {
         let Kind::Import(import) = &graph.nodes[id].kind else { continue };
-        let module = ModulePath(import.to.module.iter().map(|(name, _)| name.clone()).collect());
+        let holder = graph.config.modules[graph.nodes[id].module].path.0.iter();
+        let module = ModulePath(holder.chain(import.to.module.iter().map(|(name, _)| name)).cloned().collect());
         let need = Need { node: id, key: None, via: Via::Structure, span: Some(import.span) };
         if let Some(target) = graph.find_resource(&ConfigResource { module, resource: import.to.resource.clone() }) {
             graph.nodes[target].needs.push(need);
@@ -156,8 +166,12 @@ impl<'a> Linker<'a> {
         let with_self = Place { has_self: true, ..instance };
         self.need(resource.provider, Via::Structure, block.provider.span);
         self.exprs(block.repetition.expr(), plain);
+        self.exprs(&block.lifecycle.prevent_destroy, plain);
         self.depends_on(&block.depends_on, plain);
         self.body(&resource.body, instance);
+        if resource.uses_caller() {
+            self.check_callers(resource);
+        }
         self.exprs(
             block.provider.key.as_deref().into_iter().chain(&block.include_resource).chain(&block.limit),
             instance,
@@ -165,7 +179,7 @@ impl<'a> Linker<'a> {
         self.conditions(&block.preconditions, instance);
         self.conditions(&block.postconditions, with_self);
         for trigger in &block.lifecycle.replace_triggered_by {
-            self.instance_ref(trigger, instance);
+            self.replace_trigger(trigger, instance);
         }
         for plan in &resource.provisioners {
             plan.connections.iter().chain([&plan.body]).for_each(|body| self.body(body, with_self));
@@ -181,6 +195,22 @@ impl<'a> Linker<'a> {
                 }
             }
         }
+    }
+
+    /// What an action reads of `caller` must exist in each resource that triggers it.
+    fn check_callers(&mut self, action: &ResourceNode) {
+        let callers: Vec<_> = self.graph.callers_of(self.id).collect();
+        action.body.traversals(&mut |traversal| {
+            if traversal.root != CALLER {
+                return;
+            }
+            if callers.is_empty() {
+                let detail = format!("No action_trigger names {}, so it has no caller.", action.block.name);
+                self.mistakes.push(Diagnostic::error("Invalid reference to \"caller\"", detail).at(traversal.span));
+            }
+            let mistakes = callers.iter().filter_map(|(caller, _)| check_steps(&caller.schema.block, &traversal.steps));
+            self.mistakes.extend(mistakes.map(|mistake| mistake.at(traversal.span)));
+        });
     }
 
     fn link_triggers(&mut self, id: NodeId, plain: Place<'a>) {
@@ -228,6 +258,19 @@ impl<'a> Linker<'a> {
         }
     }
 
+    /// As in Terraform, a wrong reference fails only a plan that has to follow it.
+    fn replace_trigger(&mut self, trigger: &InstanceRef, place: Place) {
+        self.exprs(&trigger.key, place);
+        let known = self.mistakes.len();
+        self.instance_ref(&InstanceRef { key: None, ..trigger.clone() }, place);
+        if self.graph.resource(self.id).is_some_and(|own| own.block.name != trigger.resource) {
+            for mistake in &mut self.mistakes.0[known..] {
+                self.wrong_references.entry(trigger.span).or_default().push(mistake.clone());
+                mistake.severity = Severity::Warning;
+            }
+        }
+    }
+
     fn instance_ref(&mut self, reference: &InstanceRef, place: Place) {
         self.exprs(&reference.key, place);
         let found = self.declared(place.module, &reference.resource).and_then(|found| {
@@ -242,6 +285,9 @@ impl<'a> Linker<'a> {
     }
 
     fn traversal(&mut self, traversal: &Traversal, place: Place) {
+        if self.graph.is_caller(self.id, traversal) {
+            return;
+        }
         let linked =
             Reference::parse(traversal).and_then(|reference| self.reference(&reference, place, traversal.span));
         self.mistakes.extend(linked.err().map(|mistake| mistake.or_at(traversal.span)));
@@ -304,7 +350,9 @@ impl<'a> Linker<'a> {
         let output = self.graph.output_of(place.module, call, reference);
         let declared = reference.attribute().and_then(|name| self.graph.config.modules[child].module.outputs.get(name));
         if let Some(reason) = declared.filter(|_| output.is_some()).and_then(|output| output.deprecated.as_ref()) {
-            self.mistakes.push(Diagnostic::warning("Deprecated value used", reason).at(span));
+            self.mistakes.push(
+                Diagnostic::warning("Deprecated value used", reason).at(span).of_kind(self.graph.deprecation_in(child)),
+            );
         }
         match output {
             Some(output) => self.need(output, place.via, Some(span)),
@@ -345,7 +393,8 @@ impl<'a> Linker<'a> {
         if name.mode != Mode::List {
             self.mistakes.extend(check_steps(&resource.schema.block, rest).map(|mistake| mistake.at(span)));
         }
-        if id == self.id && !place.has_self { Err(self_reference(name)) } else { Ok(()) }
+        let may_name_itself = place.has_self || place.via == Via::DependsOn;
+        if id == self.id && !may_name_itself { Err(self_reference(name)) } else { Ok(()) }
     }
 
     /// None if its block is there but could not be compiled, which is reported already.

@@ -11,20 +11,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use hectare_config::{
-    Check, Config, ImportBlock, Local, ModuleCall, ModuleId, Output, ProviderBlock, Provisioner, Removed, Resource,
-    Variable,
+    Check, Config, ImportBlock, InstanceRef, Local, ModuleCall, ModuleId, Output, ProviderBlock, Provisioner, Removed,
+    Resource, Variable,
 };
-use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Span};
-use hectare_model::{Address, ConfigResource, Key, Provider, ProviderConfig, ResourceName, ResourceSchema, Schemas};
+use hectare_lang::{BodyPlan, Diagnostic, DiagnosticKind, Diagnostics, Expr, Span, Traversal};
+use hectare_model::{
+    Address, ConfigResource, Key, Mode, Provider, ProviderConfig, ResourceName, ResourceSchema, Schemas,
+};
 use hectare_value::Str;
 use rustc_hash::FxHashMap;
 
 pub use build::compile_provisioners;
+pub use cycles::components;
 pub use dependencies::{StoredDependencies, spread_flag};
 pub use reference::{Reference, Subject};
 pub use selection::{Filter, Selection};
 
 pub type NodeId = usize;
+
+/// In an action, the name of the instance that triggers it.
+const CALLER: &str = "caller";
 
 pub struct Graph {
     pub config: Arc<Config>,
@@ -35,6 +41,8 @@ pub struct Graph {
     pub providers: BTreeMap<ProviderConfig, NodeId>,
     /// Each node comes after all that it needs.
     pub order: Vec<NodeId>,
+    /// A module's version constraints shut out Terraform 1.15 and OpenTofu 1.11.
+    pub needs_later_release: bool,
 }
 
 #[derive(Default)]
@@ -69,7 +77,8 @@ pub struct Node {
     pub watched: Vec<Key>,
     /// The length of the longest chain of resources that waits for it.
     pub urgency: u32,
-    /// The wrong references in the content of each `dynamic` block, by its header.
+    /// The wrong references that are errors only when they are followed: those in the content of each `dynamic` block,
+    /// by its header, and those of `replace_triggered_by`.
     pub wrong_references: BTreeMap<Span, Vec<Diagnostic>>,
 }
 
@@ -171,6 +180,28 @@ impl Graph {
         }
     }
 
+    pub fn is_caller(&self, id: NodeId, traversal: &Traversal) -> bool {
+        traversal.root == CALLER && self.resource(id).is_some_and(|node| node.block.name.mode == Mode::Action)
+    }
+
+    /// Each resource that triggers an action, with the reference that does.
+    pub fn callers_of(&self, action: NodeId) -> impl Iterator<Item = (&ResourceNode, &InstanceRef)> {
+        let name = self.resource(action).map(|node| &node.block.name);
+        let resources = self.modules[self.nodes[action].module].nodes.iter().filter_map(|id| self.resource(*id));
+        resources.flat_map(move |resource| {
+            let references = resource.block.lifecycle.action_triggers.iter().flat_map(|trigger| &trigger.actions);
+            references.filter(move |it| Some(&it.resource) == name).map(move |reference| (resource, reference))
+        })
+    }
+
+    /// The kind of the warning for a deprecated variable or output of this module.
+    pub fn deprecation_in(&self, module: ModuleId) -> DiagnosticKind {
+        match self.config.modules[module].source.is_installed {
+            true => DiagnosticKind::DeprecatedInInstalledModule,
+            false => DiagnosticKind::Deprecated,
+        }
+    }
+
     /// A node as its own module names it.
     pub fn local_name(&self, id: NodeId) -> String {
         match &self.nodes[id].kind {
@@ -255,6 +286,14 @@ impl ProviderNode {
 impl ResourceNode {
     pub fn is_create_before_destroy(&self) -> bool {
         self.block.lifecycle.create_before_destroy
+    }
+
+    pub fn uses_caller(&self) -> bool {
+        let mut is_used = false;
+        if self.block.name.mode == Mode::Action {
+            self.body.traversals(&mut |traversal| is_used |= traversal.root == CALLER);
+        }
+        is_used
     }
 
     pub fn provisioners(&self) -> impl Iterator<Item = (&Provisioner, &ProvisionerPlan)> {

@@ -1,8 +1,10 @@
 //! Planning actions: those that a change triggers, and the one that `-invoke` names.
 
+use std::collections::BTreeMap;
+
 use hectare_config::{ActionTrigger, InstanceRef};
 use hectare_lang::Diagnostic;
-use hectare_model::{Action, InstanceAddr, Invocation, Key, Reply, ResourceAddr, Trigger, TriggerEvent, Work};
+use hectare_model::{Action, Change, InstanceAddr, Invocation, Key, Reply, ResourceAddr, Trigger, TriggerEvent, Work};
 use hectare_value::{Marks, Type, Value};
 
 use super::Planner;
@@ -10,7 +12,14 @@ use super::managed::coerce_key;
 use crate::failure::{Attempt, Failed};
 use crate::graph::{Name, NodeId, ResourceNode};
 use crate::signal::all;
-use crate::walk::{Detail, Instance, Repeat, Scope, Sealed, Site};
+use crate::walk::{Detail, Instance, Repeat, Scope, Sealed, Site, stored_value};
+
+/// Why an action runs.
+enum Cause {
+    Triggered(Trigger),
+    /// `-invoke` names it. It has a caller if it uses one.
+    Invoked(Option<InstanceAddr>),
+}
 
 impl Planner<'_> {
     /// An action's cell only expands it. Its body is evaluated by whatever invokes it.
@@ -20,10 +29,35 @@ impl Planner<'_> {
             for repeat in
                 expansion.instances.iter().filter(|it| invoked.contains(&site.addr(&action.block.name, &it.key)))
             {
-                self.plan_invocation(site, action, repeat, None).await?;
+                self.plan_invoked(site, action, repeat).await?;
             }
         }
         Ok(Sealed { detail: Detail::Instances(Box::new(expansion), Vec::new()), ..Sealed::empty() })
+    }
+
+    /// An action that uses `caller` is invoked once for each instance in the state that triggers it. `-target` chooses
+    /// among those.
+    async fn plan_invoked(&self, site: &Site<'_>, action: &ResourceNode, repeat: &Repeat) -> Attempt<()> {
+        if !action.uses_caller() {
+            return self.plan_invocation(site, action, repeat, Cause::Invoked(None)).await;
+        }
+        let targets = &self.job.inputs.options.targets;
+        let mut callers = BTreeMap::new();
+        for (resource, reference) in site.graph().callers_of(site.id().ok_or(Failed)?) {
+            let addr = ResourceAddr { module: site.frame.addr.clone(), resource: resource.block.name.clone() };
+            for stored in self.stored_objects(&addr, |_, deposed| deposed.is_none()) {
+                let own = Repeat { key: stored.addr.key.clone(), value: Some(Value::dynamic()) };
+                let key = key_of(&site.scope(&own), reference).await?;
+                let is_targeted = targets.is_empty() || targets.iter().any(|target| target.contains(&stored.addr));
+                if is_targeted && key == repeat.key {
+                    callers.insert(stored.addr.clone(), stored_value(self.start, resource, &stored.addr));
+                }
+            }
+        }
+        for (addr, value) in callers {
+            self.plan_invocation(&site.called_by(value), action, repeat, Cause::Invoked(Some(addr))).await?;
+        }
+        Ok(())
     }
 
     pub(super) async fn plan_triggers(&self, site: &Site<'_>, id: NodeId) -> Attempt<Sealed> {
@@ -37,17 +71,10 @@ impl Planner<'_> {
             changed.push((declared.unwrap_or(Repeat { key, value: Some(Value::dynamic()) }), change));
         }
         let plan_one = async |(repeat, change): &(Repeat, usize)| {
-            let action = Some(&self.changes.borrow()[*change])
-                .filter(|it| it.deposed.is_none())
-                .map_or(Action::NoOp, |it| it.action);
-            for (index, trigger) in resource.block.lifecycle.action_triggers.iter().enumerate() {
-                Box::pin(self.plan_trigger(
-                    &site.scope(repeat),
-                    addr.instance(repeat.key.clone()),
-                    action,
-                    (index, trigger),
-                ))
-                .await?;
+            let change = self.changes.borrow()[*change].clone();
+            let triggers = resource.block.lifecycle.action_triggers.iter().filter(|_| change.deposed.is_none());
+            for (index, trigger) in triggers.enumerate() {
+                Box::pin(self.plan_trigger(&site.scope(repeat), &change, (index, trigger))).await?;
             }
             Ok(())
         };
@@ -57,23 +84,27 @@ impl Planner<'_> {
     async fn plan_trigger(
         &self,
         scope: &Scope<'_>,
-        resource: InstanceAddr,
-        action: Action,
+        change: &Change,
         (block_index, trigger): (usize, &ActionTrigger),
     ) -> Attempt<()> {
-        let events: Vec<_> = trigger.events.iter().filter(|event| fires(**event, action)).collect();
+        let events: Vec<_> = trigger.events.iter().filter(|event| fires(**event, change.action)).collect();
+        let resource = &change.addr;
         if events.is_empty() || !holds(scope, trigger).await? {
             return Ok(());
         }
         for (list_index, reference) in trigger.actions.iter().enumerate() {
-            let key = match &reference.key {
-                Some(key) => Key::from_value(&scope.value(key).await?).unwrap_or(Key::Unknown),
-                None => Key::None,
-            };
-            let (site, node, repeat) = action_instance(scope.site, reference, key)?;
+            let (site, node, repeat) = action_instance(scope.site, reference, key_of(scope, reference).await?)?;
             for &&event in &events {
-                let trigger = Trigger { resource: resource.clone(), event, block_index, list_index };
-                self.plan_invocation(&site, node, &repeat, Some(trigger)).await.map_err(|Failed| {
+                let trigger = Trigger {
+                    resource: resource.clone(),
+                    event,
+                    block_index,
+                    list_index,
+                    on_failure: trigger.on_failure,
+                };
+                let site =
+                    site.called_by(if fires(event, Action::Delete) { &change.before } else { &change.after }.clone());
+                self.plan_invocation(&site, node, &repeat, Cause::Triggered(trigger)).await.map_err(|Failed| {
                     let detail = format!("It would be triggered by {resource}.");
                     scope.fail(Diagnostic::error("Cannot plan an action", detail).at(reference.span))
                 })?;
@@ -87,8 +118,12 @@ impl Planner<'_> {
         site: &Site<'_>,
         action: &ResourceNode,
         repeat: &Repeat,
-        trigger: Option<Trigger>,
+        cause: Cause,
     ) -> Attempt<()> {
+        let (trigger, caller) = match cause {
+            Cause::Triggered(trigger) => (Some(trigger), None),
+            Cause::Invoked(caller) => (None, caller),
+        };
         let (instance, _admission) = Instance::admit(site, action, repeat).await?;
         let config = instance.config().await?;
         let at_destroy = trigger
@@ -109,7 +144,13 @@ impl Planner<'_> {
         let config = config
             .transform(&mut |part| if part.marks().contains(Marks::EPHEMERAL) { Value::Null(part.ty()) } else { part });
         let provider = instance.provider()?.0.clone();
-        self.invocations.borrow_mut().push(Invocation { addr: instance.addr.clone(), provider, config, trigger });
+        self.invocations.borrow_mut().push(Invocation {
+            addr: instance.addr.clone(),
+            provider,
+            config,
+            trigger,
+            caller,
+        });
         Ok(())
     }
 }
@@ -132,6 +173,11 @@ pub fn action_instance<'a>(
         ));
     };
     Ok((Site::new(from.walk, from.frame.clone(), id, from.upstream), node, repeat))
+}
+
+async fn key_of(scope: &Scope<'_>, reference: &InstanceRef) -> Attempt<Key> {
+    let Some(key) = &reference.key else { return Ok(Key::None) };
+    Ok(Key::from_value(&scope.value(key).await?).unwrap_or(Key::Unknown))
 }
 
 async fn holds(scope: &Scope<'_>, trigger: &ActionTrigger) -> Attempt<bool> {
@@ -166,5 +212,9 @@ pub fn fires_at_destroy(resource: &ResourceNode) -> bool {
 
 /// Invocations are sorted by resource, and then in the order in which they run.
 pub fn rank(invocation: &Invocation) -> impl Ord {
-    (invocation.trigger.as_ref().map(|it| (&it.resource, it.event, it.block_index, it.list_index)), &invocation.addr)
+    (
+        invocation.trigger.as_ref().map(|it| (&it.resource, it.event, it.block_index, it.list_index)),
+        &invocation.addr,
+        &invocation.caller,
+    )
 }

@@ -1,5 +1,7 @@
 //! What objects in doubt mean for a plan: what must wait for them, and how an import settles one.
 
+use std::sync::Arc;
+
 use hectare_config::When;
 use hectare_model::{ConfigResource, DeferralReason, InstanceAddr, Intent, ObjectData, ProviderConfig, State};
 use rustc_hash::FxHashSet;
@@ -52,6 +54,7 @@ impl Planner<'_> {
         let Some(intent) = prior.doubts.remove(addr) else { return };
         let mut instance = prior.instance(addr).cloned().unwrap_or_default();
         intent.place(&mut instance, found, self.lacks_provisioning(addr));
+        instance.current = instance.current.map(|object| Arc::new(self.imported(addr, Arc::unwrap_or_clone(object))));
         prior.insert(addr, provider, instance);
     }
 }

@@ -1,26 +1,24 @@
-//! `import` blocks, and the `import` command.
+//! `import` blocks.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hectare_config::{Config, ImportBlock, ImportBy, Repetition};
-use hectare_lang::{Diagnostic, Diagnostics, Expr};
+use hectare_config::{ImportBlock, ImportBy, Repetition};
+use hectare_lang::{Diagnostic, Expr};
 use hectare_model::{
-    Action, Call, Change, Effect, Goal, Import, ImportSource, Inputs, InstanceAddr, InstanceCall, Key, Mode,
-    ModuleInstance, Origin, PlanMode, PlanOptions, PlanWork, Planned, ProviderSetup, Refresh, Reply, State, Work,
+    Action, Call, Change, Effect, Goal, Import, ImportSource, InstanceAddr, InstanceCall, Key, Origin, Outcome,
+    PlanMode, PlanWork, Planned, ProviderSetup, Reply, Work,
 };
-use hectare_value::{Type, Value};
+use hectare_value::{Marks, Type, Value};
 
+use super::Planner;
 use super::managed::{as_found, filled};
 use super::stored::Refreshed;
-use super::{Planner, moves};
-use crate::Port;
-use crate::failure::{Attempt, Failed, Reports};
-use crate::graph::{Graph, Kind, NodeId, Selection};
-use crate::schemas::Providers;
+use crate::failure::{Attempt, Failed};
+use crate::graph::{Graph, Kind, NodeId};
 use crate::signal::all;
-use crate::validate::{note_interruption, valid_graph};
-use crate::walk::{Flags, Job, Repeat, Scope, Sealed, Site, Walk};
+use crate::walk::{Flags, Repeat, Scope, Sealed, Site, Walk};
 
 /// The imports that no instance has claimed yet.
 pub type Pending = BTreeMap<InstanceAddr, PendingImport>;
@@ -28,70 +26,8 @@ pub type Pending = BTreeMap<InstanceAddr, PendingImport>;
 pub struct PendingImport {
     pub source: ImportSource,
     block: NodeId,
-}
-
-/// The state with the object in it; none if that failed.
-pub async fn import(
-    port: &Port,
-    config: Arc<Config>,
-    mut inputs: Inputs,
-    state: State,
-    addr: InstanceAddr,
-    id: String,
-) -> (Option<State>, Diagnostics) {
-    let reports = Reports::default();
-    let providers = Providers::new(port, &inputs.providers);
-    inputs.options = PlanOptions { mode: PlanMode::RefreshOnly, refresh: Refresh::Skip, ..PlanOptions::default() };
-    let imported = async {
-        let graph = valid_graph(port, config, &inputs, &providers, &state, &reports).await?;
-        let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
-        import_one(job, &state, &addr, id).await
-    };
-    let imported = reports.conclude(imported.await);
-    note_interruption(port, &reports);
-    (imported, reports.take())
-}
-
-async fn import_one(job: Job<'_>, state: &State, addr: &InstanceAddr, id: String) -> Attempt<State> {
-    let refuse = |summary: &str, detail: String| job.reports.fail(Diagnostic::error(summary, detail));
-    let block = job.graph.find_resource(&addr.config()).filter(|_| addr.resource.mode == Mode::Managed);
-    let doubt = state.doubts.get(addr);
-    // An object in doubt can be settled after its block is gone too, and is then destroyed like any other.
-    let declared = block.and_then(|id| job.graph.resource(id)).map(|resource| resource.provider);
-    let Some(provider) = declared.or_else(|| job.graph.providers.get(&doubt?.provider).copied()) else {
-        return Err(match doubt {
-            Some(intent) => {
-                refuse("Provider configuration not present", format!("{addr} was sent to {}.", intent.provider))
-            }
-            None => refuse(
-                "Import target not declared",
-                format!("Add a resource block for {addr} before importing into it."),
-            ),
-        });
-    };
-    if doubt.is_none() && state.instance(addr).is_some_and(|instance| instance.current.is_some()) {
-        return Err(refuse("Resource already managed", format!("The state already has an object at {addr}.")));
-    }
-    let planner = Planner::new(job, state, moves::Moves::default());
-    let selection = Selection::needed_by(job.graph, [provider]);
-    let walk = Walk::new(job, &selection, planner.rules(0));
-    walk.run(&planner).await;
-    let setup = walk.stored_provider(provider, doubt.map_or(&Key::None, |intent| &intent.provider_key), addr).await?;
-    let planned =
-        planner.read_import(&Site::detached(&walk, addr), &setup, addr, ImportSource::Id(id), Goal::Observe).await?;
-    if planned.refreshed.as_ref().is_some_and(|found| planner.is_being_replaced(addr, &found.data)) {
-        let detail = format!("The state has that object at {addr} already. The create in doubt was to replace it.");
-        return Err(refuse("That is the old object", detail));
-    }
-    if planner.lacks_provisioning(addr) {
-        let detail = format!("Its provisioners never ran, so the next apply replaces {addr}.");
-        job.reports
-            .add(Diagnostic::warning("The object is tainted", detail).hint("`hectare untaint` keeps it as it is"));
-    }
-    let provider = setup.configured.as_ref().map(|configured| (&configured.addr, &configured.key)).ok_or(Failed)?;
-    planner.prior.replace(state.clone());
-    planner.note_refresh(Refreshed { addr, deposed: None, provider, stored: None, planned }, |_| {});
-    Ok(planner.prior.take())
+    /// How many modules lie between the root and its block.
+    depth: usize,
 }
 
 /// The providers that may have to generate a configuration.
@@ -120,7 +56,7 @@ impl Planner<'_> {
             let (ImportBy::Id(expr) | ImportBy::Identity(expr)) = &import.source;
             let addr = target(&scope, import).await?;
             let is_done = self.start.instance(&addr).is_some_and(|instance| instance.current.is_some());
-            let source = match source(&scope, &import.source).await? {
+            let source = match self.source(&scope, &import.source).await? {
                 Some(ImportSource::Identity(given)) => ImportSource::Identity(identity(&scope, import, &addr, &given)?),
                 Some(source) => source,
                 None if is_done => continue,
@@ -129,13 +65,49 @@ impl Planner<'_> {
                     continue;
                 }
             };
-            let pending = PendingImport { source, block: site.id().ok_or(Failed)? };
-            if self.imports.borrow_mut().insert(addr.clone(), pending).is_some() {
+            self.offer(
+                &scope,
+                addr,
+                PendingImport { source, block: site.id().ok_or(Failed)?, depth: site.frame.addr.0.len() },
+            )?;
+        }
+        Ok(Sealed { flags, ..Sealed::empty() })
+    }
+
+    /// Of two imports of one instance, that of the outer module counts.
+    fn offer(&self, scope: &Scope, addr: InstanceAddr, import: PendingImport) -> Attempt<()> {
+        let mut pending = self.imports.borrow_mut();
+        match pending.get(&addr).map(|other| other.depth.cmp(&import.depth)) {
+            Some(Ordering::Equal) => {
                 let detail = format!("More than one import block has {addr} as its target.");
                 return Err(scope.fail(Diagnostic::error("Duplicate import configuration", detail)));
             }
+            Some(Ordering::Less) => {}
+            Some(Ordering::Greater) | None => drop(pending.insert(addr, import)),
         }
-        Ok(Sealed { flags, ..Sealed::empty() })
+        Ok(())
+    }
+
+    /// None if it is not known.
+    async fn source(&self, scope: &Scope<'_>, by: &ImportBy) -> Attempt<Option<ImportSource>> {
+        let (expr, marked) = match by {
+            ImportBy::Id(expr) => (expr, scope.typed(expr, Type::String, "Invalid import id argument").await?),
+            ImportBy::Identity(expr) => (expr, scope.value(expr).await?),
+        };
+        let value = marked.unmark_deep();
+        let refuse =
+            |detail: &str| Err(scope.fail(Diagnostic::error("Invalid import argument", detail).at(expr.span())));
+        let secrets = marked.marked_paths(Marks::SENSITIVE);
+        self.secret_ids.borrow_mut().extend(secrets.iter().filter_map(|path| value.at(path)?.as_str().map(Into::into)));
+        match (by, value.as_str()) {
+            _ if marked.deep_marks().contains(Marks::EPHEMERAL) => refuse("It is stored, so it cannot be ephemeral."),
+            (ImportBy::Identity(_), _) if marked.contains_marks() => refuse("An identity cannot be sensitive."),
+            _ if !value.is_wholly_known() => Ok(None),
+            (ImportBy::Id(_), Some("") | None) => refuse("The id is empty."),
+            (ImportBy::Id(_), Some(id)) => Ok(Some(ImportSource::Id(id.to_owned()))),
+            (ImportBy::Identity(_), _) if value.as_entries().is_none() => refuse("The identity must be an object."),
+            (ImportBy::Identity(_), _) => Ok(Some(ImportSource::Identity(value))),
+        }
     }
 
     /// With deferral the target waits, since creating it instead would make a second object.
@@ -188,44 +160,60 @@ impl Planner<'_> {
         }
         let setup = walk.stored_provider(provider_of(graph, block).ok_or(Failed)?, &Key::None, addr).await?;
         let provider = setup.configured.as_ref().map(|configured| (&configured.addr, &configured.key)).ok_or(Failed)?;
-        let planned = self.read_import(&site, &setup, addr, import.source.clone(), Goal::GenerateConfig).await?;
-        let proposal = planned.proposal.as_ref().ok_or(Failed)?;
-        let action = match proposal.effect {
-            Effect::NoOp => Action::NoOp,
-            Effect::Update => Action::Update,
-            _ => Action::DeleteThenCreate,
+        let outcome = self.ask_for_import(&site, &setup, addr, import.source.clone(), Goal::GenerateConfig).await?;
+        // A block that its provider refuses is written all the same, to be mended by hand.
+        let reported = site.report_findings_of(addr, outcome.findings);
+        let planned = found(&site, addr, outcome.reply)?;
+        let blank = self.change(addr, provider);
+        let change = match &planned.proposal {
+            Some(proposal) => {
+                let action = match proposal.effect {
+                    Effect::NoOp => Action::NoOp,
+                    Effect::Update => Action::Update,
+                    _ => Action::DeleteThenCreate,
+                };
+                Change { action, ..filled(blank, &planned, proposal) }
+            }
+            None => {
+                let value = planned.refreshed.as_ref().map_or_else(Value::null, |object| object.value.clone());
+                Change { before: value.clone(), after: value, ..blank }
+            }
         };
+        let is_planned = planned.proposal.is_some();
         let named = block.provider.span.map(|_| format!("  provider = {}\n", block.provider.name)).unwrap_or_default();
         let name = &addr.resource;
         let body = planned.generated_config.as_deref().unwrap_or_default();
         let generated_config = Some(format!("resource {:?} {:?} {{\n{named}{body}}}", name.type_name, name.name));
         let import = Some(Box::new(Import { source: as_found(import.source, &planned), generated_config }));
-        self.decide_now(Change { action, import, ..filled(self.change(addr, provider), &planned, proposal) });
+        self.decide_now(Change { import, ..change });
         self.note_refresh(Refreshed { addr, deposed: None, provider, stored: None, planned }, |_| {});
-        Ok(())
+        if is_planned { reported } else { Err(Failed) }
     }
 
-    async fn read_import(
+    pub(super) async fn ask_for_import(
         &self,
         site: &Site<'_>,
         setup: &Arc<ProviderSetup>,
         addr: &InstanceAddr,
         source: ImportSource,
         goal: Goal,
-    ) -> Attempt<Planned> {
+    ) -> Attempt<Outcome> {
         let _admission = self.job.port.admit(setup, 0).await;
         let work = Work::Plan(PlanWork { origin: Origin::Import(source), refresh: true, goal });
         let call = InstanceCall { addr: addr.clone(), deposed: None, meta: site.provider_meta(setup).await?, work };
-        let outcome = self.job.port.call(setup, Call::Instance(Box::new(call)), 0).await;
-        site.report_findings_of(addr, outcome.findings)?;
-        match outcome.reply {
-            Reply::Planned(planned) if planned.refreshed.is_some() => Ok(*planned),
-            Reply::Planned(_) => Err(site.fail(
-                &addr.key,
-                Diagnostic::error("Import put off", format!("The provider cannot import {addr} yet.")),
-            )),
-            _ => Err(Failed),
+        Ok(self.job.port.call(setup, Call::Instance(Box::new(call)), 0).await)
+    }
+}
+
+/// The answer to an import, if it has an object.
+pub(super) fn found(site: &Site, addr: &InstanceAddr, reply: Reply) -> Attempt<Planned> {
+    match reply {
+        Reply::Planned(planned) if planned.refreshed.is_some() => Ok(*planned),
+        Reply::Planned(_) => {
+            let detail = format!("The provider cannot import {addr} yet.");
+            Err(site.fail(&addr.key, Diagnostic::error("Import put off", detail)))
         }
+        _ => Err(Failed),
     }
 }
 
@@ -261,28 +249,11 @@ async fn target(scope: &Scope<'_>, import: &ImportBlock) -> Attempt<InstanceAddr
             scope.fail(Diagnostic::error("Invalid import target", detail).at(expr.span()))
         })
     };
-    let mut module = ModuleInstance::default();
+    let mut module = scope.site.frame.addr.clone();
     for (name, expr) in &import.to.module {
         module = module.child(name.clone(), key(expr).await?);
     }
     Ok(InstanceAddr { module, resource: import.to.resource.clone(), key: key(&import.to.key).await? })
-}
-
-/// None if it is not known.
-async fn source(scope: &Scope<'_>, by: &ImportBy) -> Attempt<Option<ImportSource>> {
-    let (expr, value) = match by {
-        ImportBy::Id(expr) => (expr, scope.typed(expr, Type::String, "Invalid import id argument").await?),
-        ImportBy::Identity(expr) => (expr, scope.value(expr).await?),
-    };
-    let refuse = |detail: &str| Err(scope.fail(Diagnostic::error("Invalid import argument", detail).at(expr.span())));
-    match (by, value.as_str()) {
-        _ if value.contains_marks() => refuse("It is shown and stored, so it can be neither sensitive nor ephemeral."),
-        _ if !value.is_wholly_known() => Ok(None),
-        (ImportBy::Id(_), Some("") | None) => refuse("The id is empty."),
-        (ImportBy::Id(_), Some(id)) => Ok(Some(ImportSource::Id(id.to_owned()))),
-        (ImportBy::Identity(_), _) if value.as_entries().is_none() => refuse("The identity must be an object."),
-        (ImportBy::Identity(_), _) => Ok(Some(ImportSource::Identity(value))),
-    }
 }
 
 /// The identity as the target's provider describes it, with null for the optional parts that are left out.

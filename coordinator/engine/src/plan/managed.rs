@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use futures::future::join;
-use hectare_config::{InstanceRef, Resource};
+use hectare_config::InstanceRef;
 use hectare_lang::Diagnostic;
 use hectare_model::paths::Recipient;
 use hectare_model::{
-    Action, Change, DeferralReason, Desired, Effect, Goal, Import, ImportSource, Key, Object, Origin, PlanWork,
-    Planned, Proposal, Reason, Replace, Reply, Work,
+    Action, Change, DeferralReason, Desired, Effect, Goal, Import, ImportSource, Key, Object, ObjectData, Origin,
+    PlanWork, Planned, Proposal, Reason, Refresh, Replace, Reply, Work,
 };
 use hectare_value::{Marks, Path, PathStep, Value};
 
+use super::retention::check_may_be_destroyed;
 use super::stored::Refreshed;
 use super::{Decision, Planner, provisioners, seal};
 use crate::failure::{Attempt, Failed};
@@ -92,17 +93,23 @@ impl Planner<'_> {
         if deferral.is_none() {
             self.note_instance(instance, stored, planned, change.action)?;
         }
-        check_may_be_destroyed(instance.site, &instance.resource.block, &change)?;
+        // A change that fails the plan is kept too, so that the plan shows it.
+        let checked = self.check_change(instance, &change).await;
+        let decision = match deferral {
+            Some(reason) => self.decide_later(reason, change),
+            None => self.decide_now(change),
+        };
+        checked.map(|()| decision)
+    }
+
+    async fn check_change(&self, instance: &Instance<'_>, change: &Change) -> Attempt<()> {
+        check_may_be_destroyed(instance.site, &instance.resource.block, change).await?;
         if change.action != Action::NoOp {
             self.job.port.rely_on_paths(Recipient::Object(&instance.setup), &change.after);
         }
-        provisioners::check_before_destroy(instance.site, &change).await?;
-        provisioners::check_after_create(instance, &change).await?;
-        instance.postconditions(&change.after).await?;
-        Ok(match deferral {
-            Some(reason) => self.decide_later(reason, change),
-            None => self.decide_now(change),
-        })
+        provisioners::check_before_destroy(instance.site, change).await?;
+        provisioners::check_after_create(instance, change).await?;
+        instance.postconditions(&change.after).await
     }
 
     async fn ask_for_plan(
@@ -113,11 +120,34 @@ impl Planner<'_> {
         forced: Option<Reason>,
     ) -> Attempt<Planned> {
         let work = PlanWork { origin, refresh: self.refreshes(), goal: goal(instance, config.clone(), forced) };
+        if let Some(unchanged) = self.without_refresh(instance, &work).await? {
+            return Ok(unchanged);
+        }
         let Ok(Reply::Planned(planned)) = instance.ask(Work::Plan(work)).await else {
             self.job.port.fingerprints.forget(&instance.addr);
             return Err(Failed);
         };
         self.note_verdict(instance, &config, &planned).await.map(|()| *planned)
+    }
+
+    /// `-minimal-refresh`: the plan against the stored object, if that shows no change and needed no upgrade.
+    async fn without_refresh(&self, instance: &Instance<'_>, work: &PlanWork) -> Attempt<Option<Planned>> {
+        let (Refresh::Minimal, Origin::Stored(stored)) = (self.job.inputs.options.refresh, &work.origin) else {
+            return Ok(None);
+        };
+        let call = instance.call(Work::Plan(PlanWork { refresh: false, ..work.clone() })).await?;
+        let outcome = self.job.port.call(&instance.setup, call, instance.site.urgency()).await;
+        let versions = |data: &ObjectData| (data.schema_version, data.identity.as_ref().map(|it| it.schema_version));
+        let is_unchanged = |planned: &Planned| {
+            planned.proposal.as_ref().is_some_and(|proposal| proposal.effect == Effect::NoOp)
+                && planned.refreshed.as_ref().is_some_and(|now| versions(&now.data) == versions(stored))
+        };
+        // An error may come from the object being out of date, so the plan after the refresh decides.
+        if !matches!(&outcome.reply, Reply::Planned(planned) if is_unchanged(planned)) {
+            return Ok(None);
+        }
+        let Reply::Planned(planned) = instance.accept(outcome)? else { return Err(Failed) };
+        Ok(Some(*planned))
     }
 
     /// What a normal plan would make of an instance that is already refreshed. Before a destroy, the peers bring
@@ -180,7 +210,9 @@ impl Planner<'_> {
     async fn has_changed(&self, instance: &Instance<'_>, trigger: &InstanceRef) -> Attempt<bool> {
         let site = instance.site;
         let id = site.graph().find(site.frame.module, &Name::Resource(trigger.resource.clone()));
-        let watched = id.and_then(|id| site.sealed(id)).ok_or(Failed)?;
+        let mistake = site.id().and_then(|own| site.graph().nodes[own].wrong_references.get(&trigger.span)?.first());
+        let refuse = |mistake: &Diagnostic| instance.fail(mistake.clone());
+        let watched = id.and_then(|id| site.sealed(id)).ok_or_else(|| mistake.map_or(Failed, refuse))?;
         let key = match &trigger.key {
             Some(key) => Key::from_value(&instance.scope().value(key).await?).unwrap_or(Key::Unknown),
             None if trigger.path.0.is_empty() => return Ok(watched.flags.updates),
@@ -201,6 +233,9 @@ impl Planner<'_> {
         let change = &self.changes.borrow()[index];
         let at_path = |value: &Value| part(&value.unmark_deep(), &trigger.path);
         let is_updated = change.action == Action::Update || change.action.is_replace();
+        if let Some(mistake) = mistake.filter(|_| is_updated) {
+            return Err(refuse(mistake));
+        }
         Ok(is_updated && (trigger.path.0.is_empty() || at_path(&change.before) != at_path(&change.after)))
     }
 
@@ -211,6 +246,7 @@ impl Planner<'_> {
             return planned.deferred.map(|_| Change { action: Action::Create, after, ..blank }).ok_or(Failed);
         };
         let replace = match instance.site.id().is_some_and(|id| self.eager[id]) {
+            _ if instance.resource.block.lifecycle.skip_destroy => Action::ForgetThenCreate,
             true => Action::CreateThenDelete,
             false => Action::DeleteThenCreate,
         };
@@ -236,9 +272,10 @@ impl Planner<'_> {
         let id = instance.site.id().ok_or(Failed)?;
         self.note_refresh(found, |object| {
             object.create_before_destroy = self.eager[id];
+            object.set_skip_destroy(instance.resource.block.lifecycle.skip_destroy);
             match action {
                 // Nothing else would bring the dependencies of an unchanged object up to date.
-                Action::NoOp => object.dependencies = self.stored_dependencies.by_node[id].clone(),
+                Action::NoOp => object.set_dependencies(self.stored_dependencies.by_node[id].clone()),
                 _ if stored.is_some() => self.add_dependencies(object, id),
                 _ => {}
             }
@@ -292,15 +329,6 @@ pub fn deferral_by_others(instance: &Instance) -> Option<DeferralReason> {
         return Some(DeferralReason::InstanceCountUnknown);
     }
     instance.site.upstream.deferred.then_some(DeferralReason::DeferredPrereq)
-}
-
-pub fn check_may_be_destroyed(site: &Site, block: &Resource, change: &Change) -> Attempt<()> {
-    if !block.lifecycle.prevent_destroy || !change.action.destroys() || change.deposed.is_some() {
-        return Ok(());
-    }
-    let detail = "It has lifecycle.prevent_destroy set, and the plan calls for it to be destroyed.";
-    let mistake = Diagnostic::error("Instance cannot be destroyed", detail).address(&change.addr);
-    Err(site.fail(&change.addr.key, mistake.hint("turn prevent_destroy off, or leave the resource out with -exclude")))
 }
 
 /// `a["0"]` finds `a[0]`, and the reverse, as in any index expression.

@@ -4,6 +4,7 @@ mod actions;
 mod data;
 mod destroy_set;
 mod doubts;
+mod import_command;
 mod imports;
 mod leftovers;
 mod managed;
@@ -11,6 +12,7 @@ mod moves;
 mod outputs;
 mod provisioners;
 mod relevant;
+mod retention;
 mod stored;
 mod trust;
 
@@ -23,16 +25,16 @@ use hectare_config::{Config, ImportBlock};
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{
-    Action, Change, ConfigResource, DeferralReason, DeferredChange, Inputs, InstanceAddr, Invocation, Key, Mode, Plan,
-    PlanMode, ProviderConfig, Refresh, ResourceAddr, State,
+    Action, Change, ConfigResource, DeferralReason, DeferredChange, Exposed, Inputs, InstanceAddr, Invocation, Key,
+    Mode, Plan, PlanMode, ProviderConfig, Refresh, ResourceAddr, State,
 };
-use hectare_value::Value;
+use hectare_value::{Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use actions::{action_instance, is_before};
 pub use data::data_instance;
 pub use destroy_set::DestroySet;
-pub use imports::import;
+pub use import_command::import;
 pub use outputs::store as store_output;
 
 use crate::failure::{Attempt, Failed, Reports};
@@ -46,9 +48,10 @@ use crate::{Port, order};
 
 pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State) -> (Plan, Diagnostics) {
     let reports = Reports::default();
-    let providers = Providers::new(port, &inputs.providers);
+    let providers = Providers::new(port, &inputs.providers, Some(&config), &state);
     let timestamp = port.environment.now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let mut plan = Plan { config: config.snapshot.clone(), timestamp, ..Plan::default() };
+    plan.inputs.options = inputs.options.clone();
     if let Some(graph) =
         reports.conclude(valid_graph(port, config.clone(), &inputs, &providers, &state, &reports).await)
     {
@@ -66,7 +69,8 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
             plan.apply_time_variables.insert(variable.name.clone());
         }
     }
-    (plan, reports.take())
+    let diagnostics = Exposed::new(plan.exposed_secrets.clone()).hide_in_diagnostics(reports.take());
+    (plan, diagnostics)
 }
 
 async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
@@ -89,8 +93,12 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
     }
 
     plan.outputs = planner.plan_outputs(&walk);
+    if planner.mode == PlanMode::Normal {
+        plan.module_outputs = outputs::of_modules(&walk);
+    }
+    planner.prior.borrow_mut().note_sensitive_outputs(walk.sensitive_outputs.take());
     if planner.mode == PlanMode::Destroy {
-        plan.checks = Checks::default().results(job.graph, |_| false);
+        plan.checks = Checks::of_destroy(job.graph).results(job.graph, |_| false);
     } else {
         let is_whole = !job.reports.has_errors() && planner.deferred.borrow().is_empty();
         plan.checks = walk.checks.results(job.graph, |id| is_whole && selection.nodes[id]);
@@ -103,6 +111,7 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
     drop(walk);
     if planner.mode == PlanMode::Normal
         && planner.refreshes()
+        && job.inputs.options.refresh != Refresh::Minimal
         && selection.filter.is_empty()
         && !job.reports.has_errors()
         && !job.port.is_stopped()
@@ -142,6 +151,8 @@ struct Planner<'a> {
     deferred: RefCell<Vec<DeferredChange>>,
     invocations: RefCell<Vec<Invocation>>,
     imports: RefCell<imports::Pending>,
+    /// The ids of imports that are sensitive.
+    secret_ids: RefCell<Vec<Str>>,
     trusted: Cell<u64>,
     /// For resources with action triggers: the deletions of instances that their block no longer has.
     deletions: RefCell<FxHashMap<ResourceAddr, Vec<usize>>>,
@@ -207,13 +218,18 @@ impl<'a> Planner<'a> {
             deferred: RefCell::default(),
             invocations: RefCell::default(),
             imports: RefCell::default(),
+            secret_ids: RefCell::default(),
             trusted: Cell::new(0),
             deletions: RefCell::default(),
         }
     }
 
     fn refreshes(&self) -> bool {
-        self.job.inputs.options.refresh != Refresh::Skip
+        match self.job.inputs.options.refresh {
+            Refresh::All | Refresh::Changed => true,
+            Refresh::Minimal => self.mode != PlanMode::Destroy,
+            Refresh::Skip => false,
+        }
     }
 
     /// A destroy that refreshes nothing needs no more of the configuration than its providers do.
@@ -235,6 +251,7 @@ impl<'a> Planner<'a> {
                 ..Selection::needed_by(graph, (0..graph.nodes.len()).filter(is_kept))
             };
         }
+        selection.include(graph, self.guarded_by_expressions());
         self.moves.check_are_selected(&selection.filter, self.job.reports)?;
         let providers = self.providers_of_stored_objects(&selection)?;
         selection.include(graph, providers.into_iter().chain(imports::providers_of_undeclared(graph)));
@@ -297,7 +314,10 @@ impl<'a> Planner<'a> {
         let options = &self.job.inputs.options;
         let reports = self.job.reports;
         if let Some(action) = options.invoke.as_ref().filter(|_| self.invocations.borrow().is_empty()) {
-            reports.add(Diagnostic::error("Action not found", format!("The configuration has no action {action}.")));
+            reports.add(Diagnostic::error(
+                "Action not found",
+                format!("The configuration has no action {action}, or the state has no caller for it."),
+            ));
         }
         for addr in &options.replace {
             let stored = self.start.resources.get(&addr.resource_addr());
@@ -307,7 +327,7 @@ impl<'a> Planner<'a> {
                     .add(Diagnostic::warning("Nothing to replace", detail).hint("give one -replace for each instance"));
             }
         }
-        if !options.targets.is_empty() || !options.excludes.is_empty() {
+        if options.invoke.is_none() && !options.targets.is_empty() || !options.excludes.is_empty() {
             let detail =
                 "With -target or -exclude, this plan may not hold all the changes that the configuration asks for.";
             reports.add(Diagnostic::warning("Resource targeting is in effect", detail));
@@ -327,6 +347,8 @@ impl<'a> Planner<'a> {
         plan.invocations = self.invocations.into_inner();
         plan.invocations.sort_by(|a, b| actions::rank(a).cmp(&actions::rank(b)));
         plan.prior = self.prior.into_inner();
+        plan.exposed_secrets = self.start.exposed_secrets();
+        plan.exposed_secrets.extend(plan.prior.exposed_secrets().into_iter().chain(self.secret_ids.into_inner()));
         plan.trusted = self.trusted.get();
     }
 

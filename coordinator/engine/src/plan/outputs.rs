@@ -1,10 +1,10 @@
-//! Planning the root module's outputs.
+//! Planning outputs.
 
-use hectare_model::{Action, OutputChange, OutputState, PlanMode};
+use hectare_model::{Action, ModuleOutput, OutputChange, OutputState, PlanMode};
 use hectare_value::{Marks, Str, Value};
 
 use super::Planner;
-use crate::graph::Name;
+use crate::graph::{Kind, Name};
 use crate::walk::Walk;
 
 impl Planner<'_> {
@@ -53,15 +53,36 @@ impl Planner<'_> {
         OutputChange {
             name: name.clone(),
             action,
-            before: before.map_or_else(Value::null, marked),
-            after: marked(&after),
+            before: before.map_or_else(Value::null, OutputState::marked),
+            after: after.marked(),
         }
     }
 
     fn deletion(&self, name: &Str) -> OutputChange {
-        let before = self.prior.borrow().outputs.get(name).map_or_else(Value::null, marked);
+        let before = self.prior.borrow().outputs.get(name).map_or_else(Value::null, OutputState::marked);
         OutputChange { name: name.clone(), action: Action::Delete, before, after: Value::null() }
     }
+}
+
+/// The outputs of modules that an apply could evaluate differently, although the plan has relied on their values.
+pub fn of_modules(walk: &Walk) -> Vec<ModuleOutput> {
+    let graph = walk.job.graph;
+    let mut outputs = Vec::new();
+    for frame in walk.root.descendants().iter().skip(1).filter(|frame| !frame.is_stand_in()) {
+        for node in graph.modules[frame.module].nodes.iter().map(|id| &graph.nodes[*id]) {
+            let (Kind::Output(output), Some(sealed)) = (&node.kind, frame.sealed(node)) else { continue };
+            let value = &sealed.value;
+            let is_storable = value.is_wholly_known() && !value.deep_marks().contains(Marks::EPHEMERAL);
+            if is_storable && sealed.flags.upstream_changes && !sealed.flags.deferred {
+                outputs.push(ModuleOutput {
+                    module: frame.addr.clone(),
+                    name: output.name.clone(),
+                    value: value.clone(),
+                });
+            }
+        }
+    }
+    outputs
 }
 
 /// A null output is no output. One that is still unknown is kept, as null.
@@ -71,8 +92,4 @@ pub fn store(outputs: &mut std::collections::BTreeMap<Str, OutputState>, name: &
     } else {
         outputs.insert(name.clone(), OutputState { value: output.value.unknown_as_null(), ..output });
     }
-}
-
-fn marked(output: &OutputState) -> Value {
-    output.value.with_marks(if output.sensitive { Marks::SENSITIVE } else { Marks::NONE })
 }

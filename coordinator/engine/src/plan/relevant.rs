@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use hectare_config::ModuleId;
 use hectare_lang::{BodyPlan, Expr, Traversal, TraversalStep};
-use hectare_model::{Action, InstanceAddr, Key, ModuleInstance, Plan, ResourceName};
+use hectare_model::{Action, InstanceAddr, Key, Mode, ModuleInstance, Plan, PlanMode, ResourceName};
 use hectare_value::{Path, PathStep, Str, Value};
 use rustc_hash::FxHashSet;
 
@@ -15,12 +15,16 @@ use crate::walk::Walk;
 pub fn attributes(graph: &Graph, plan: &Plan, outputs: Vec<(ModuleInstance, NodeId)>) -> Vec<(InstanceAddr, Path)> {
     let mut search = Search { graph, seen: FxHashSet::default(), pending: Vec::new(), found: BTreeMap::new() };
     let mut last = None;
-    for addr in plan.changes.iter().filter(|change| change.action != Action::NoOp).map(|change| &change.addr) {
-        let block = Some((&addr.module, &addr.resource));
-        if std::mem::replace(&mut last, block) != block
-            && let Some(module) = graph.config.find(&addr.module.path())
+    let changed = plan.changes.iter().filter(|change| change.action != Action::NoOp);
+    // To the peers, a data source that a destroy takes out of the state is a change too.
+    let is_whole_destroy = plan.inputs.options.mode == PlanMode::Destroy && plan.is_complete();
+    let dropped = plan.prior.resources.keys().filter(|addr| is_whole_destroy && addr.resource.mode == Mode::Data);
+    let dropped = dropped.map(|addr| (&addr.module, &addr.resource));
+    for block @ (addr, resource) in changed.map(|change| (&change.addr.module, &change.addr.resource)).chain(dropped) {
+        if last.replace(block) != Some(block)
+            && let Some(module) = graph.config.find(&addr.path())
         {
-            search.resource(&(module, addr.module.clone()), &addr.resource, None);
+            search.resource(&(module, addr.clone()), resource, None);
         }
     }
     for change in plan.outputs.iter().filter(|change| change.action != Action::NoOp) {

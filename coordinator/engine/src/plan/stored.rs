@@ -9,7 +9,8 @@ use hectare_model::{
 };
 use hectare_value::Value;
 
-use super::managed::{check_may_be_destroyed, filled};
+use super::managed::filled;
+use super::retention::check_may_be_destroyed;
 use super::{Decision, Planner, provisioners, seal};
 use crate::failure::{Attempt, Failed};
 use crate::graph::{NodeId, ResourceNode};
@@ -158,6 +159,7 @@ impl<'p> Planner<'p> {
         stored: Stored<'_>,
         disposition: Disposition,
     ) -> Attempt<Decision> {
+        let disposition = self.spare(site, &stored, disposition);
         let setup = Box::pin(site.walk.stored_provider(provider, stored.provider_key, &stored.addr)).await?;
         let _admission = self.job.port.admit(&setup, site.urgency()).await;
         Box::pin(self.ask_about_stored(site, &setup, &stored, disposition)).await
@@ -176,7 +178,10 @@ impl<'p> Planner<'p> {
         if awaits_values(setup) {
             return Ok(match disposition {
                 Disposition::Stays => Decision::unchanged(Value::dynamic()),
-                _ => {
+                Disposition::Forgotten(_) => {
+                    self.decide_later(DeferralReason::ProviderConfigUnknown, Change { action: Action::Forget, ..blank })
+                }
+                Disposition::Deleted(_) => {
                     self.decide_later(DeferralReason::ProviderConfigUnknown, Change { action: Action::Delete, ..blank })
                 }
             });
@@ -223,22 +228,22 @@ impl<'p> Planner<'p> {
         };
         self.note_refresh(found, |object| {
             // A refresh-only or destroy plan first looks at a declared object as a normal plan would.
-            if let Some((id, _)) =
+            if let Some((id, resource)) =
                 block.filter(|_| self.mode != PlanMode::Normal && stored.deposed.is_none() && self.refreshes())
             {
                 object.create_before_destroy = self.eager[id];
+                object.set_skip_destroy(object.skips_destroy() || resource.block.lifecycle.skip_destroy);
                 self.add_dependencies(object, id);
             }
         });
         let Some(change) = change else { return Ok(Decision::unchanged(value)) };
-        block.iter().try_for_each(|(_, resource)| check_may_be_destroyed(site, &resource.block, &change))?;
-        provisioners::check_before_destroy(site, &change).await?;
+        let checked = check_deletion(site, &change).await;
         let decision =
             match deferral.filter(|_| self.job.inputs.options.allow_deferral || self.mode == PlanMode::Normal) {
                 Some(reason) => self.decide_later(reason, change),
                 None => self.decide_now(change),
             };
-        Ok(Decision { value, ..decision })
+        checked.map(|()| Decision { value, ..decision })
     }
 
     pub(super) fn origin(&self, addr: &InstanceAddr, object: &Object) -> Origin {
@@ -266,7 +271,7 @@ impl<'p> Planner<'p> {
         let object = found.planned.refreshed.map(|refreshed| {
             let mut object = match found.stored {
                 Some(stored) => Object { data: refreshed.data, ..Object::clone(stored) },
-                None => Object::new(refreshed.data),
+                None => self.imported(found.addr, Object::new(refreshed.data)),
             };
             amend(&mut object);
             found.stored.filter(|stored| ***stored == object).cloned().unwrap_or_else(|| Arc::new(object))
@@ -276,6 +281,14 @@ impl<'p> Planner<'p> {
         instance.set_object(found.deposed, object);
         instance.provider_key = found.provider.1.clone();
         prior.insert(found.addr, found.provider.0, instance);
+    }
+
+    /// An imported object is under its block's `destroy = false` from the start.
+    pub(super) fn imported(&self, addr: &InstanceAddr, mut object: Object) -> Object {
+        let graph = self.job.graph;
+        let block = graph.find_resource(&addr.config()).and_then(|id| graph.resource(id));
+        object.set_skip_destroy(block.is_some_and(|resource| resource.block.lifecycle.skip_destroy));
+        object
     }
 
     fn note_drift(&self, found: &Refreshed) {
@@ -297,7 +310,7 @@ impl<'p> Planner<'p> {
     pub(super) fn add_dependencies(&self, object: &mut Object, block: NodeId) {
         let current = &self.stored_dependencies.by_node[block];
         if self.refreshes() {
-            object.dependencies = self.stored_dependencies.merged(&object.dependencies, current);
+            object.set_dependencies(self.stored_dependencies.merged(&object.dependencies, current));
         }
     }
 
@@ -308,6 +321,13 @@ impl<'p> Planner<'p> {
                 .insert(addr, decisions.iter().flatten().filter_map(|decision| decision.change).collect());
         }
     }
+}
+
+async fn check_deletion(site: &Site<'_>, change: &Change) -> Attempt<()> {
+    if let Some(resource) = site.id().and_then(|id| site.graph().resource(id)) {
+        check_may_be_destroyed(site, &resource.block, change).await?;
+    }
+    provisioners::check_before_destroy(site, change).await
 }
 
 fn why_undeclared(shape: Shape, key: &Key) -> Reason {

@@ -169,6 +169,13 @@ impl Checks {
         results
     }
 
+    /// A destroy checks nothing. As in the peers, it still lists the root module's outputs as unknown.
+    pub fn of_destroy(graph: &Graph) -> Checks {
+        let outputs = graph.modules[0].nodes.iter().filter(|id| matches!(graph.nodes[**id].kind, Kind::Output(_)));
+        let unchecked = || Objects::from([(Default::default(), Progress::default())]);
+        Checks(RefCell::new(outputs.map(|id| (*id, unchecked())).collect()))
+    }
+
     /// An apply expects the objects that its plan had, whether or not it gets as far as them.
     pub fn expect_as_planned(&self, graph: &Graph, planned: &[CheckResult]) {
         let planned: FxHashMap<_, _> =

@@ -99,6 +99,10 @@ impl Frame {
         }
     }
 
+    pub fn is_bare(&self) -> bool {
+        self.cells.is_empty()
+    }
+
     /// This frame, or the one above it that is an instance of `module`.
     pub fn ancestor(self: &Rc<Self>, module: ModuleId) -> Option<Rc<Frame>> {
         let mut frame = self.clone();

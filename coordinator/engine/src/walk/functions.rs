@@ -151,6 +151,10 @@ impl Host for Walk<'_> {
         &self.job.inputs.root_directory
     }
 
+    fn is_later_release(&self) -> bool {
+        self.job.graph.needs_later_release
+    }
+
     fn home(&self) -> Option<&str> {
         self.job.inputs.home_directory.as_deref()
     }

@@ -18,14 +18,15 @@ mod stored;
 mod values;
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, ready};
 use hectare_config::{ImportBlock, ModuleId};
 use hectare_lang::functions::Phase;
-use hectare_model::{Inputs, Key};
-use hectare_value::Value;
+use hectare_model::{Inputs, InstanceAddr, Key, ModuleInstance};
+use hectare_value::{Str, Value};
 use rustc_hash::FxHashSet;
 
 pub use conditions::{Checks, Rule};
@@ -62,6 +63,8 @@ pub struct Walk<'a> {
     pub checks: Checks,
     /// Nodes with a mistake that is already reported.
     pub broken: FxHashSet<NodeId>,
+    /// For each `terraform_remote_state` that was read, the names of its sensitive outputs.
+    pub sensitive_outputs: RefCell<BTreeMap<InstanceAddr, Vec<Str>>>,
     functions: functions::FunctionCache,
     held_back: RefCell<Vec<(Rc<Frame>, NodeId)>>,
     instances: Cell<usize>,
@@ -108,6 +111,11 @@ pub trait Pass {
         ready(Ok(Sealed::empty())).boxed_local()
     }
 
+    /// The value that the plan has promised for an output of this module instance.
+    fn planned_output(&self, _module: &ModuleInstance, _name: &Str) -> Option<Value> {
+        None
+    }
+
     fn import<'a>(&'a self, _site: &'a Site<'a>, _import: &'a ImportBlock) -> Sealing<'a> {
         ready(Ok(Sealed::empty())).boxed_local()
     }
@@ -123,6 +131,7 @@ impl<'a> Walk<'a> {
             checks: Checks::default(),
             broken: FxHashSet::default(),
             functions: functions::FunctionCache::default(),
+            sensitive_outputs: RefCell::default(),
             held_back: RefCell::default(),
             instances: Cell::new(0),
         }
@@ -233,7 +242,9 @@ fn seal<'a>(pass: &'a dyn Pass, site: &'a Site<'a>, kind: &'a Kind) -> Sealing<'
         Kind::Variable(variable) => values::variable(site, variable).boxed_local(),
         Kind::Validation(variable) => values::validation(site, variable).boxed_local(),
         Kind::Local(local) => values::local(site, local).boxed_local(),
-        Kind::Output(output) => values::output(site, output).boxed_local(),
+        Kind::Output(output) => {
+            values::output(site, output, pass.planned_output(&site.frame.addr, &output.name)).boxed_local()
+        }
         Kind::Resource(resource) => pass.resource(site, resource),
         Kind::Triggers(resource) => pass.triggers(site, *resource),
         Kind::Provider(provider) => providers::configure(site, provider).boxed_local(),

@@ -27,7 +27,10 @@ impl Instance<'_> {
             let detail = format!("No state is stored for the workspace {workspace:?} in the given backend.");
             return Err(self.fail(Diagnostic::error("Unable to find remote state", detail)));
         }
-        let outputs = Value::object([("outputs".into(), overlaid(&argument("defaults"), &outputs))]);
+        let sensitive = outputs.as_entries().into_iter().flatten().filter(|(_, value)| value.contains_marks());
+        let names = sensitive.map(|(name, _)| name.clone()).collect();
+        self.site.walk.sensitive_outputs.borrow_mut().insert(self.addr.clone(), names);
+        let outputs = Value::object([("outputs".into(), overlaid(&argument("defaults"), &outputs.unmark_deep()))]);
         self.stored_form(
             overlaid(&config, &outputs).mark_paths(&marked.marked_paths(Marks::SENSITIVE), Marks::SENSITIVE),
         )

@@ -156,6 +156,9 @@ impl hectare_lang::Scope for Scope<'_> {
         if let Some(value) = self.names.and_then(|names| names.get(&traversal.root)) {
             return Ok((value.clone(), 0));
         }
+        if self.site.id().is_some_and(|id| self.site.graph().is_caller(id, traversal)) {
+            return Ok((self.site.caller.clone().unwrap_or_else(Value::dynamic), 0));
+        }
         let reference = Reference::parse(traversal)?;
         let named_by = traversal.steps.len() - reference.rest.len();
         match self.subject(&reference) {

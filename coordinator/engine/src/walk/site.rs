@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use hectare_lang::{BodyPlan, Diagnostic, Memo, Severity};
 use hectare_model::{Finding, InstanceAddr, Key, Mode, ResourceName};
+use hectare_value::Value;
 
 use super::{Flags, Frame, Repeat, Scope, Sealed, Walk};
 use crate::failure::{Attempt, Failed, diagnose};
@@ -15,12 +16,14 @@ pub struct Site<'a> {
     /// None for an object whose block is gone, and in the console.
     id: Option<NodeId>,
     pub upstream: Flags,
+    /// For an action, the instance that triggers it.
+    pub caller: Option<Value>,
     memo: Memo,
 }
 
 impl<'a> Site<'a> {
     pub fn new(walk: &'a Walk<'a>, frame: Rc<Frame>, id: impl Into<Option<NodeId>>, upstream: Flags) -> Site<'a> {
-        Site { walk, frame, id: id.into(), upstream, memo: Memo::default() }
+        Site { walk, frame, id: id.into(), upstream, caller: None, memo: Memo::default() }
     }
 
     /// For an object that the configuration may no longer have.
@@ -29,6 +32,11 @@ impl<'a> Site<'a> {
         let block = addr.config();
         let frame = Frame::bare(graph.config.find(&block.module).unwrap_or(0), addr.module.clone());
         Site::new(walk, Rc::new(frame), graph.find_resource(&block), Flags::default())
+    }
+
+    /// The site of an action, for one instance that triggers it. Nothing that was evaluated for another is kept.
+    pub fn called_by(&self, caller: Value) -> Site<'a> {
+        Site { caller: Some(caller), ..Site::new(self.walk, self.frame.clone(), self.id, self.upstream) }
     }
 
     pub fn graph(&self) -> &'a Graph {

@@ -71,7 +71,7 @@ fn converted(site: &Site<'_>, variable: &Variable, value: Value) -> Result<Value
 fn warn_if_deprecated(site: &Site<'_>, variable: &Variable, value: &Value, span: Span) {
     if let Some(reason) = variable.deprecated.as_ref().filter(|_| !value.is_null()) {
         let warning = Diagnostic::warning(format!("The variable {:?} is deprecated", variable.name), reason);
-        site.walk.job.reports.add(warning.at(span));
+        site.walk.job.reports.add(warning.at(span).of_kind(site.graph().deprecation_in(site.frame.module)));
     }
 }
 
@@ -103,11 +103,14 @@ pub async fn local(site: &Site<'_>, local: &Local) -> Attempt<Sealed> {
     site.scope(&single).value(&local.value).await.map(Sealed::of)
 }
 
-pub async fn output(site: &Site<'_>, output: &Output) -> Attempt<Sealed> {
+pub async fn output(site: &Site<'_>, output: &Output, planned: Option<Value>) -> Attempt<Sealed> {
     let single = Repeat::SINGLE;
     let scope = site.scope(&single);
     site.expect_checks([&Key::None]);
     scope.check(&output.preconditions, Rule::OutputPrecondition).await?;
+    if let Some(planned) = planned {
+        return Ok(Sealed::of(planned));
+    }
     let mut value = match scope.try_value(&output.value).await {
         // In a destroy, objects may be missing that the expression takes for granted.
         Err(_) if site.walk.rules.conditions == Conditions::Skip => Value::dynamic(),

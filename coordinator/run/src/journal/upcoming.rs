@@ -103,7 +103,7 @@ impl Upcoming {
 fn intent_of(change: &Change) -> Intent {
     let ticket = Ticket {
         token: RandomState::new().hash_one(&change.addr),
-        create_before_destroy: change.action == Action::CreateThenDelete,
+        create_before_destroy: matches!(change.action, Action::CreateThenDelete | Action::ForgetThenCreate),
         ..Ticket::default()
     };
     Intent {

@@ -134,7 +134,8 @@ impl RunFiles {
     pub(super) fn for_plan(&self, run: &str) -> PlanFiles {
         let tree = lock(&self.tree);
         let dependencies = lock(&self.dependencies).describe(&tree.listing);
-        PlanFiles { run: run.into(), written: tree.changes_since(0, None), dependencies }
+        let root = tree.listing.layout.root.clone();
+        PlanFiles { run: run.into(), root, written: tree.changes_since(0, None), dependencies }
     }
 
     /// Those of a saved plan's written files that the tree lacks, at their places in this tree.

@@ -55,6 +55,7 @@ impl FileRun<'_> {
                 .collect(),
             planned: applied.is_none().then(|| plan.clone()),
             names: [("output".into(), outputs), ("run".into(), Value::object(self.results.clone()))].into(),
+            ..Evaluation::default()
         };
         let state = applied.map_or_else(|| plan.prior.clone(), Arc::unwrap_or_clone);
         diagnostics.extend(self.assert(&tested, &run, state, evaluation).await?);

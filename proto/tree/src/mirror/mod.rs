@@ -56,9 +56,8 @@ impl Mirror {
         let trap = folder.join("withheld");
         symlink(&trap, &trap)?;
         disk::set_times(&trap, 0)?;
-        let root = layout.root.clone();
         let mut mirror = Mirror {
-            layout,
+            layout: layout.clone(),
             base: folder.join("tree"),
             trap,
             known: BTreeMap::new(),
@@ -66,12 +65,13 @@ impl Mirror {
             dirty: BTreeMap::new(),
             changed: BTreeSet::new(),
         };
-        mirror.enter(root)?;
+        mirror.enter(layout)?;
         Ok(mirror)
     }
 
     /// Takes another root module of the same areas, and makes its folder.
-    pub fn enter(&mut self, root: String) -> io::Result<()> {
+    pub fn enter(&mut self, layout: Layout) -> io::Result<()> {
+        let root = &layout.root;
         let ends = root.match_indices('/').map(|(end, _)| end).chain([root.len()]);
         for folder in ends.map(|end| &root[..end]) {
             let place = self.on_disk(folder);
@@ -83,7 +83,12 @@ impl Mirror {
                 }
             }
         }
-        self.layout.root = root;
+        if let Some(alias) = layout.alias() {
+            let place = self.on_disk(&alias.path);
+            fs::create_dir_all(self.on_disk(crate::parent(&alias.path)))?;
+            remove(&place).and_then(|()| symlink(self.on_disk(&alias.target), &place))?;
+        }
+        self.layout = layout;
         Ok(())
     }
 

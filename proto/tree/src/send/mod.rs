@@ -15,7 +15,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use bytes::Bytes;
 pub use git::{repository_of, terragrunt_unit_of};
-use hectare_proto::cluster::Tree;
+use hectare_proto::cluster::{Alias, Tree};
 pub use include::Include;
 use tokio::task::spawn_blocking;
 
@@ -25,7 +25,7 @@ use self::index::Index;
 use self::rules::Rules;
 use self::upload::Outdated;
 use self::walk::Walk;
-use super::{ChunkClient, disk};
+use super::{ChunkClient, Layout, disk, is_within};
 
 /// How often the files are read, if they keep changing before they are uploaded.
 const ATTEMPTS: u32 = 3;
@@ -34,6 +34,8 @@ const ATTEMPTS: u32 = 3;
 #[derive(Clone, Default)]
 pub struct Choice {
     pub root: String,
+    /// `path.cwd`, which alone may have links in it.
+    pub started_in: String,
     /// The folders of the modules that it calls.
     pub modules: Vec<String>,
     /// `.terraform`, or `TF_DATA_DIR`.
@@ -93,6 +95,7 @@ pub(super) fn snapshot(choice: &Choice) -> anyhow::Result<Snapshot> {
 
     let mut contents = Contents::new(&layout, &rules, now);
     let mut tree = Tree { root: layout.root.clone(), areas: layout.areas().to_vec(), absent, ..Tree::default() };
+    tree.alias = alias(&choice.started_in, &layout);
     let mut pages = Vec::new();
     for (area, top) in layout.areas().iter().zip(&tops) {
         let (inventory, encoded) = contents.inventory(area, top);
@@ -105,4 +108,15 @@ pub(super) fn snapshot(choice: &Choice) -> anyhow::Result<Snapshot> {
         let _ = index.save(&index_place, &records);
     }
     Ok(Snapshot { tree, pages, index_place })
+}
+
+/// The other path that the root's area has, if the command was started in a folder that a link outside it leads to.
+fn alias(started_in: &str, layout: &Layout) -> Option<Alias> {
+    let area = layout.area_of(&layout.root)?;
+    let candidate = |folder: &Path| {
+        let real = folder.canonicalize().ok()?.into_os_string().into_string().ok()?;
+        let below = area.strip_prefix(&real).filter(|_| is_within(area, &real)).unwrap_or_default();
+        Some(Alias { path: format!("{}{below}", folder.to_str()?), target: format!("{real}{below}") })
+    };
+    Path::new(started_in).ancestors().filter_map(candidate).filter(|alias| layout.allows(alias)).last()
 }

@@ -94,7 +94,9 @@ impl Installer {
         required: &Requirements,
         work: impl Fn(&Provider, &PackageConstraints) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let is_versioned = |provider: &Provider| !provider.is_builtin() && !self.overridden().contains_key(provider);
+        let is_versioned = |provider: &Provider| {
+            !provider.is_builtin() && !self.overridden().contains_key(provider) && !self.running.contains(provider)
+        };
         let required: Vec<_> = required.iter().filter(|(provider, _)| is_versioned(provider)).collect();
         let run = |(provider, texts): &(&Provider, &Vec<String>)| {
             let outcome = PackageConstraints::parse(texts.iter().map(String::as_str))

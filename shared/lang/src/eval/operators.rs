@@ -37,7 +37,7 @@ impl Evaluator<'_> {
             let result = match operator {
                 Operator::And | Operator::Or => self.logic(*operator, &left, &right),
                 _ if self.errors.len() > left.errors_from => Ok(Value::unknown(operator.result_type())),
-                Operator::Equal | Operator::NotEqual => Ok(equality(*operator, &left.value, &right.value)),
+                Operator::Equal | Operator::NotEqual => Ok(self.equality(*operator, &left.value, &right.value)),
                 _ => numeric(*operator, &left, &right),
             };
             left.span = left.span.to(right.span);
@@ -47,6 +47,15 @@ impl Evaluator<'_> {
             });
         }
         left.value
+    }
+
+    fn equality(&self, operator: Operator, left: &Value, right: &Value) -> Value {
+        let answer = left.try_equals(right).map(|equal| equal == (operator == Operator::Equal));
+        // Whether a value is null tells nothing of what is inside it.
+        let is_shallow =
+            (left.is_null() || right.is_null()) && self.scope.is_some_and(|scope| scope.host().is_later_release());
+        let marks = if is_shallow { Value::marks } else { Value::deep_marks };
+        truth(answer).with_marks(marks(left) | marks(right))
     }
 
     fn operand(&mut self, expr: &Expr) -> Operand {
@@ -104,11 +113,6 @@ impl Operator {
     fn result_type(self) -> Type {
         if self.arithmetic().is_some() { Type::Number } else { Type::Bool }
     }
-}
-
-fn equality(operator: Operator, left: &Value, right: &Value) -> Value {
-    let answer = left.try_equals(right).map(|equal| equal == (operator == Operator::Equal));
-    truth(answer).with_marks(left.deep_marks() | right.deep_marks())
 }
 
 fn numeric(operator: Operator, left: &Operand, right: &Operand) -> Result<Value, Diagnostic> {

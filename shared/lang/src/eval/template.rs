@@ -78,7 +78,8 @@ impl Evaluator<'_> {
         if !matches!(vars.type_ref(), Type::Map(_) | Type::Object(_) | Type::Dynamic) {
             return Err(CallError::at(1, "a map or an object is required"));
         }
-        let marks = source.marks() | vars.marks();
+        // As in the peers, a file's result is marked by every variable, used or not.
+        let marks = source.marks() | if call.name == "templatefile" { vars.deep_marks() } else { vars.marks() };
         if !source.is_known() || !vars.is_known() {
             return Ok(Value::dynamic().with_marks(marks | vars.deep_marks()));
         }

@@ -19,6 +19,12 @@ pub trait Host {
     fn now(&self) -> SystemTime;
     fn fill_random(&self, bytes: &mut [u8]);
     fn phase(&self) -> Phase;
+
+    /// Whether the configuration asks for a release after Terraform 1.15 or OpenTofu 1.11. The few expressions whose
+    /// results those releases have changed go by this.
+    fn is_later_release(&self) -> bool {
+        false
+    }
 }
 
 /// A host with no files and no randomness, for a configuration that is only loaded.

@@ -24,7 +24,8 @@ pub(super) fn functions() -> Vec<Function> {
         Function::new("coalescelist", [], Type::Dynamic, coalescelist).variadic(candidates()),
         Function::new("compact", [param("list", strings()).wholly_known()], strings(), compact),
         Function::new("concat", [], Type::Dynamic, concat).variadic(any("seqs").marked().unknown()),
-        Function::new("contains", [any("list"), any("value")], Type::Dynamic, contains).typed_by(|_| Ok(Type::Bool)),
+        Function::new("contains", [any("list"), any("value").null().untyped()], Type::Dynamic, contains)
+            .typed_by(|_| Ok(Type::Bool)),
         Function::new("distinct", [list("list").wholly_known()], Type::list(Type::Dynamic), distinct)
             .typed_by(first_type),
         Function::new("element", [any("list").marked(), number("index")], Type::Dynamic, element)
@@ -162,7 +163,10 @@ fn concatenated_tuple_type(lists: &[Value]) -> Type {
 fn contains(call: &Call<'_>) -> FunctionResult {
     let elements = call.seq(0)?;
     let wanted = &call.args[1];
-    if matches!(call.args[0], Value::Set(_)) && call.args.iter().all(Value::is_wholly_known) {
+    if wanted.is_null() && !wanted.type_ref().is_dynamic() && !call.host.is_later_release() {
+        return Err(CallError::at(1, "argument must not be null before Terraform 1.16 and OpenTofu 1.13"));
+    }
+    if matches!(call.args[0], Value::Set(_)) && !wanted.is_null() && call.args.iter().all(Value::is_wholly_known) {
         return Ok(elements.set_contains(wanted).into());
     }
     let mut answer = Value::Bool(false);

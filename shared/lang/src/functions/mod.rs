@@ -1,5 +1,6 @@
 //! The built-in functions, except those that need the evaluator: `try`, `can`, `convert` and the two that render templates.
 
+mod assume;
 mod call;
 mod charset;
 mod conversion;
@@ -40,6 +41,7 @@ pub fn lookup(name: &str) -> Option<&'static Function> {
 pub fn all() -> &'static [Function] {
     static ALL: LazyLock<Vec<Function>> = LazyLock::new(|| {
         let families = [
+            assume::functions(),
             conversion::functions(),
             crypto::functions(),
             encoding::functions(),

@@ -148,9 +148,10 @@ fn cidrsubnets(call: &Call<'_>) -> FunctionResult {
     // The peers count from the address before the first, and so refuse a prefix that starts at zero.
     let mut taken = parent.first.checked_sub(1);
     let mut subnets = Vec::new();
+    let most = if call.host.is_later_release() { parent.width } else { 32 };
     for index in 1..call.args.len() {
-        if !(1..=32).contains(&call.int(index)?) {
-            return Err(CallError::at(index, "must extend the prefix by at least one bit and at most 32"));
+        if !(1..=most.into()).contains(&call.int(index)?) {
+            return Err(CallError::at(index, format!("must extend the prefix by at least one bit and at most {most}")));
         }
         let size = parent.extended(call, index)?;
         let first =

@@ -81,6 +81,9 @@ impl Evaluator<'_> {
         {
             self.report(error);
         }
+        if generated.is_empty() {
+            return schema.empty_value();
+        }
         schema.collect(generated.into_iter().map(|block| (block.label, block.value)).collect())
     }
 

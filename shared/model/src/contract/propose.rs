@@ -15,6 +15,7 @@ pub fn proposed(block: &Block, prior: &Value, config: &Value) -> Value {
             Some(attribute) if attribute.computed && configured.is_null() => {
                 Some(before()).filter(|before| !was_configured(attribute, before)).unwrap_or_else(|| configured.clone())
             }
+            None if configured.is_null() && block.is_computed(name) => before(),
             _ => match block.nested(name) {
                 Some((nesting, inner)) => proposed_nested(nesting, inner, &before(), configured),
                 None => configured.clone(),
@@ -56,7 +57,7 @@ fn proposed_set(block: &Block, prior: &Value, config: &Value) -> Value {
 fn could_come_from(block: &Block, prior: &Value, config: &Value) -> bool {
     let Some((before, configured)) = prior.as_entries().zip(config.as_entries()) else { return prior == config };
     before.iter().zip(configured.values()).all(|((name, before), configured)| {
-        let is_open = || configured.is_null() && block.attributes.get(name).is_some_and(|found| found.computed);
+        let is_open = || configured.is_null() && block.is_computed(name);
         before == configured
             || is_open()
             || match block.nested(name) {

@@ -119,3 +119,16 @@ fn write_only_and_unknown_values_are_never_stored() {
 fn null_blocks_become_empty() {
     assert_eq!(normalized(&schema(), &value(r#"{"list":null,"set":null}"#)), value("{}"));
 }
+
+#[test]
+fn a_computed_block_that_is_not_configured_is_the_providers_to_fill() {
+    let mut rule = Block::new([("id".into(), Attribute::computed(Type::String))], []);
+    rule.traits.computed = true;
+    let block = Block::new([], [("rule".into(), NestedBlock::new(Nesting::List, rule))]);
+    let config = block.empty_value();
+    assert!(config.get("rule").unwrap().is_null());
+    let filled = block.coerce(&json::decode_implied(br#"{"rule":[{"id":"1"}]}"#).unwrap()).unwrap();
+    assert_eq!(proposed(&block, &filled, &config), filled);
+    assert_eq!(places(check_plan(&block, &Value::null(), &config, &filled)), [""; 0]);
+    assert!(!planned_data(&block, &config).get("rule").unwrap().is_known());
+}

@@ -61,6 +61,7 @@ fn object(audit: &mut Audit, block: &Block, values: Trio) {
         let values = Trio { prior: &counterpart(values.prior, &step, planned), config, planned };
         audit.at(step, |audit| match (block.attributes.get(name), block.blocks.get(name)) {
             (Some(found), _) => attribute(audit, found, values),
+            _ if config.is_null() && block.is_computed(name) => {}
             (_, Some(found)) => nested(audit, found.nesting, &found.block, values),
             _ => {}
         });

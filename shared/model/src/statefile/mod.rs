@@ -12,7 +12,7 @@ pub use read::read;
 pub use write::write;
 
 /// The release of Terraform that hectare gives as its own wherever a format asks for one.
-pub const TERRAFORM_VERSION: &str = "1.15.0";
+pub const TERRAFORM_VERSION: &str = "1.17.0";
 
 const FORMAT_VERSION: u64 = 4;
 

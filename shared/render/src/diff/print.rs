@@ -24,6 +24,7 @@ pub enum Symbol {
     DeleteThenCreate,
     CreateThenDelete,
     Forget,
+    ForgetThenCreate,
 }
 
 /// Where and how a value is printed.
@@ -68,6 +69,7 @@ impl Printer {
             Symbol::Read => put!(self.text, " {} ", colour.paint(CYAN, "<=")),
             Symbol::DeleteThenCreate => put!(self.text, "{minus}/{plus} "),
             Symbol::CreateThenDelete => put!(self.text, "{plus}/{minus} "),
+            Symbol::ForgetThenCreate => put!(self.text, "{}/{plus} ", colour.paint(RED, '.')),
             Symbol::Forget => put!(self.text, "  {} ", colour.paint(RED, '.')),
         }
     }

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use hectare_lang::schema::Block;
+use hectare_model::Exposed;
 use hectare_model::*;
 use hectare_value::{Marks, PathStep, Value, quote};
 
@@ -17,13 +18,12 @@ use super::{BOLD, CYAN, Colour, GREEN, GREY, RED, YELLOW, put};
 const RULE: &str = "─────────────────────────────────────────────────────────────────────────────";
 
 pub fn write(plan: &Plan, colour: Colour, out: &mut dyn Write) -> io::Result<()> {
-    let mut triggered = HashMap::<_, Vec<_>>::new();
+    let mut page = Page::new(plan, colour, out);
     for invocation in &plan.invocations {
         if let Some(trigger) = &invocation.trigger {
-            triggered.entry(&trigger.resource).or_default().push((trigger, invocation));
+            page.triggered.entry(&trigger.resource).or_default().push((trigger, invocation));
         }
     }
-    let mut page = Page { plan, colour, triggered, printer: Printer::for_changes(colour), out };
     page.whole()?;
     page.flush()
 }
@@ -40,7 +40,7 @@ pub fn totals(plan: &Plan) -> Tally {
         tally.added += u64::from(change.action == Action::Create || change.action.is_replace());
         tally.changed += u64::from(change.action == Action::Update);
         tally.destroyed += u64::from(change.action.destroys());
-        tally.forgotten += u64::from(change.action == Action::Forget);
+        tally.forgotten += u64::from(change.action.forgets());
     }
     tally
 }
@@ -75,11 +75,17 @@ struct Page<'a> {
     plan: &'a Plan,
     colour: Colour,
     triggered: HashMap<&'a InstanceAddr, Vec<(&'a Trigger, &'a Invocation)>>,
+    exposed: Exposed,
     printer: Printer,
     out: &'a mut dyn Write,
 }
 
-impl Page<'_> {
+impl<'a> Page<'a> {
+    fn new(plan: &'a Plan, colour: Colour, out: &'a mut dyn Write) -> Page<'a> {
+        let exposed = Exposed::new(plan.exposed_secrets.clone());
+        Page { plan, colour, triggered: HashMap::new(), exposed, printer: Printer::for_changes(colour), out }
+    }
+
     fn whole(&mut self) -> io::Result<()> {
         let plan = self.plan;
         let changes: Vec<_> = plan.changes.iter().filter(|change| is_shown(change)).collect();
@@ -159,8 +165,9 @@ impl Page<'_> {
                 Some(paths) => diff::restrict(&change.before, &change.after, paths),
                 None => continue,
             };
-            let diff = diff_of(plan, change, &after);
-            if diff.edit == Edit::Keep && !(refreshes && change.previous_addr.is_some()) {
+            if diff_of(plan, change, [&change.before, &after]).edit == Edit::Keep
+                && !(refreshes && change.previous_addr.is_some())
+            {
                 continue;
             }
             if !std::mem::replace(&mut shown, true) {
@@ -169,7 +176,7 @@ impl Page<'_> {
                 put!(self.printer.text, "\n{note} {}\n\n", self.colour.paint(BOLD, text));
                 self.say("These changes were made since the last apply, and may have affected this plan:\n");
             }
-            self.drifted(change, &diff)?;
+            self.drifted(change, &after)?;
         }
         match (shown, refreshes) {
             (false, _) => {}
@@ -185,7 +192,7 @@ impl Page<'_> {
         Ok(shown)
     }
 
-    fn drifted(&mut self, change: &Change, diff: &Diff) -> io::Result<()> {
+    fn drifted(&mut self, change: &Change, after: &Value) -> io::Result<()> {
         match change.action {
             Action::NoOp => self.heading(change),
             Action::Delete => self.title(&subject(change), "has been deleted"),
@@ -194,7 +201,7 @@ impl Page<'_> {
         if change.action != Action::NoOp {
             self.notes(change);
         }
-        self.body(change, diff)
+        self.body(change, after)
     }
 
     fn deferred(&mut self) -> io::Result<()> {
@@ -220,7 +227,7 @@ impl Page<'_> {
             DeferralReason::InDoubt => "because a create was sent and never answered; run `hectare recover`",
             DeferralReason::BeingCreated => "because another run is creating it now",
         });
-        self.body(change, &diff_of(self.plan, change, &change.after))
+        self.body(change, &change.after)
     }
 
     fn changes(&mut self, changes: &[&Change]) -> io::Result<()> {
@@ -245,7 +252,7 @@ impl Page<'_> {
     fn change(&mut self, change: &Change) -> io::Result<()> {
         self.heading(change);
         let kept = if change.action == Action::Forget { &change.before } else { &change.after };
-        self.body(change, &diff_of(self.plan, change, kept))
+        self.body(change, kept)
     }
 
     fn legend(&mut self, changes: &[&Change]) {
@@ -255,6 +262,7 @@ impl Page<'_> {
             (Action::Delete, "destroy"),
             (Action::DeleteThenCreate, "destroy and then create replacement"),
             (Action::CreateThenDelete, "create replacement and then destroy"),
+            (Action::ForgetThenCreate, "forget and then create replacement"),
             (Action::Read, "read (data resources)"),
             (Action::Forget, "forget"),
         ];
@@ -294,6 +302,9 @@ impl Page<'_> {
         if let Some(reason) = change.reason.and_then(|reason| explain(reason, change)) {
             self.note(&reason);
         }
+        if change.action == Action::ForgetThenCreate {
+            self.note("the old object will be removed from the state, but will not be destroyed");
+        }
         if change.deposed.is_some() {
             self.note("left over from a partially-failed replacement of this instance");
         }
@@ -307,19 +318,21 @@ impl Page<'_> {
         let Some(import) = &change.import else { return };
         match &import.source {
             _ if change.action == Action::NoOp => {}
-            ImportSource::Id(id) => self.note(&format!("imported from {}", quote(id))),
-            ImportSource::Identity(_) => self.note("will be imported first"),
+            ImportSource::Id(id) if !self.exposed.is_in(id) => self.note(&format!("imported from {}", quote(id))),
+            _ => self.note("will be imported first"),
         }
         if import.generated_config.is_some() {
             self.note("config will be generated");
         }
-        if change.action.is_replace() {
+        if change.action.destroys() {
             let warning = self.colour.paint(YELLOW, "Warning: this will destroy the imported resource");
             put!(self.printer.text, "  # {warning}\n");
         }
     }
 
-    fn body(&mut self, change: &Change, diff: &Diff) -> io::Result<()> {
+    fn body(&mut self, change: &Change, after: &Value) -> io::Result<()> {
+        let sides = self.exposed.hide_in_objects(&change.provider.provider, [&change.before, after]);
+        let diff = &diff_of(self.plan, change, sides.each_ref());
         self.printer.symbol(symbol(change.action));
         self.say(&opening(&change.addr.resource));
         match change.import {
@@ -352,7 +365,8 @@ impl Page<'_> {
         {
             let mut plain = Printer::for_state(self.colour);
             let nothing = Value::null();
-            plain.all_parts(&diff::of_block(&schema.block, &nothing, &invocation.config, &[]), 2);
+            let [config] = self.exposed.hide([&invocation.config]);
+            plain.all_parts(&diff::of_block(&schema.block, &nothing, &config, &[]), 2);
             put!(self.printer.text, "        config {}\n", plain.text);
         }
         self.say("    }\n");
@@ -367,8 +381,7 @@ impl Page<'_> {
         for output in changed {
             let marks = (output.before.marks() | output.after.marks()) & Marks::SENSITIVE;
             let side = |value: &Value| (!value.is_null()).then(|| value.with_marks(marks));
-            let before = side(&output.before);
-            let after = side(&output.after);
+            let [before, after] = self.exposed.hide([&output.before, &output.after]).each_ref().map(side);
             let diff = diff::of_untyped(before.as_ref(), after.as_ref());
             if diff.edit != Edit::Keep {
                 self.printer.symbol(Symbol::Edit(diff.edit));
@@ -398,12 +411,12 @@ impl Page<'_> {
     }
 }
 
-fn diff_of<'a>(plan: &'a Plan, change: &'a Change, after: &'a Value) -> Diff<'a> {
+fn diff_of<'a>(plan: &'a Plan, change: &'a Change, [before, after]: [&'a Value; 2]) -> Diff<'a> {
     let schema: Option<&Block> =
         plan.schemas.resource(&change.provider.provider, &change.addr.resource).map(|it| &*it.block);
     match schema {
-        Some(schema) => diff::of_block(schema, &change.before, after, &change.replace_paths),
-        None => diff::of_untyped(Some(&change.before), Some(after)),
+        Some(schema) => diff::of_block(schema, before, after, &change.replace_paths),
+        None => diff::of_untyped(Some(before), Some(after)),
     }
 }
 
@@ -429,12 +442,15 @@ fn symbol(action: Action) -> Symbol {
         Action::DeleteThenCreate => Symbol::DeleteThenCreate,
         Action::CreateThenDelete => Symbol::CreateThenDelete,
         Action::Forget => Symbol::Forget,
+        Action::ForgetThenCreate => Symbol::ForgetThenCreate,
     }
 }
 
 fn explain(reason: Reason, change: &Change) -> Option<String> {
     let InstanceAddr { module, resource, key } = &change.addr;
     Some(match (reason, key) {
+        (Reason::ForgotBecauseOfConfig, _) => "because its block has destroy = false".into(),
+        (Reason::ForgotBecauseOfState, _) => "because its block had destroy = false".into(),
         _ if change.action == Action::Forget => return None,
         (Reason::DeleteBecauseNoResourceConfig, _) => format!("because {resource} is not in configuration"),
         (Reason::DeleteBecauseNoModule, _) => format!("because {module} is not in configuration"),

@@ -1,12 +1,9 @@
 //! A plan as a list that can be searched, whose entries are rendered one at a time.
 
-use std::collections::HashMap;
-
 use hectare_model::{Action, Change, InstanceAddr, Plan};
 
-use super::{Page, diff_of, is_shown, subject};
+use super::{Page, is_shown, subject};
 use crate::Colour;
-use crate::diff::Printer;
 
 /// What happens to an object, the gravest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +36,7 @@ impl Kind {
     pub(super) fn of(change: &Change) -> Kind {
         match change.action {
             Action::Delete => Kind::Destroy,
-            Action::DeleteThenCreate | Action::CreateThenDelete => Kind::Replace,
+            Action::DeleteThenCreate | Action::CreateThenDelete | Action::ForgetThenCreate => Kind::Replace,
             Action::Forget => Kind::Forget,
             Action::Update => Kind::Update,
             Action::Create => Kind::Create,
@@ -94,14 +91,12 @@ impl Part {
     /// As the terminal has it, so it hides the same values. `plan` is the one that the part came from.
     pub fn text(&self, plan: &Plan) -> String {
         let mut text = Vec::new();
-        let colour = Colour::Off;
         let at = self.position;
-        let mut page =
-            Page { plan, colour, triggered: HashMap::new(), printer: Printer::for_changes(colour), out: &mut text };
+        let mut page = Page::new(plan, Colour::Off, &mut text);
         // A vector takes every write.
         let _ = match self.kind {
             Kind::Defer => page.deferred_change(&plan.deferred[at]),
-            Kind::Drift => page.drifted(&plan.drift[at], &diff_of(plan, &plan.drift[at], &plan.drift[at].after)),
+            Kind::Drift => page.drifted(&plan.drift[at], &plan.drift[at].after),
             Kind::Invoke => {
                 page.invocation(&plan.invocations[at]);
                 page.flush()

@@ -2,14 +2,16 @@
 
 use hectare_lang::schema::{Attribute, Block};
 use hectare_model::contract::map_members;
-use hectare_model::{Attributes, Finding, IdentitySchema, Provider, ResourceSchema};
-use hectare_plugin::{Foreign, Kind};
+use hectare_model::{Attributes, Finding, IdentitySchema, Provider, ProviderRelease, ResourceSchema};
+use hectare_plugin::{Change, Foreign, Kind};
 use hectare_value::{Path, PathStep, Type, Value, json};
+
+use super::store::{self, Store};
 
 const TRIGGERS: &str = "triggers_replace";
 
 /// As in Terraform, the identity serves only to import, and is not stored.
-pub(super) fn schema() -> ResourceSchema {
+pub(super) fn schema(release: &ProviderRelease) -> ResourceSchema {
     let attributes = [
         ("id".into(), Attribute::computed(Type::String)),
         ("input".into(), Attribute::optional(Type::Dynamic)),
@@ -18,7 +20,8 @@ pub(super) fn schema() -> ResourceSchema {
     ];
     let identity = Block::new([("id".into(), Attribute::required(Type::String))], []);
     let identity = Some(IdentitySchema { version: 0, block: identity.into() });
-    ResourceSchema { version: 0, block: Block::new(attributes, []).into(), identity }
+    let store = (*release == ProviderRelease::builtin_with_store()).then(|| (store::NAME.into(), store::schema()));
+    ResourceSchema { version: 0, block: Block::new(attributes, store).into(), identity }
 }
 
 pub(super) fn decode(stored: &Attributes, ty: &Type) -> Result<Value, Finding> {
@@ -30,23 +33,30 @@ pub(super) fn decode(stored: &Attributes, ty: &Type) -> Result<Value, Finding> {
 }
 
 /// The planned value, and the paths that force a replacement.
-pub(super) fn plan(prior: &Value, proposed: &Value) -> (Value, Vec<Path>) {
+pub(super) fn plan(Change { prior, next, config }: Change) -> (Value, Vec<Path>) {
+    let proposed = &next.value;
     let Some(input) = proposed.get("input") else { return (proposed.clone(), Vec::new()) };
-    let is_new = prior.is_null() || prior.get(TRIGGERS) != proposed.get(TRIGGERS);
+    let store = Store::of(prior, config);
+    let causes = [(TRIGGERS, prior.get(TRIGGERS) != proposed.get(TRIGGERS)), (store::NAME, store.forces_replacement())];
+    let causes = causes.into_iter().filter(|(_, holds)| *holds && !prior.is_null());
+    let replace_paths: Vec<_> = causes.map(|(name, _)| Path(vec![PathStep::Attr(name.into())])).collect();
+    let is_new = prior.is_null() || !replace_paths.is_empty();
     let planned = map_members(proposed, |name, member| match name.as_str() {
         "id" if is_new => Value::unknown_not_null(Type::String),
         "output" if is_new && input.is_null() => input.clone(),
         "output" if is_new || prior.get("input") != Some(input) => Value::unknown(input.ty()),
+        store::NAME => store.plan(member),
         _ => member.clone(),
     });
-    let replaces = is_new && !prior.is_null();
-    (planned, replaces.then(|| Path(vec![PathStep::Attr(TRIGGERS.into())])).into_iter().collect())
+    (planned, replace_paths)
 }
 
-pub(super) fn apply(planned: &Value) -> Value {
+pub(super) fn apply(Change { prior, next, config }: Change) -> Value {
+    let planned = &next.value;
     map_members(planned, |name, member| match (name.as_str(), planned.get("input")) {
         ("id", _) if !member.is_known() => Value::string(new_id()),
         ("output", Some(input)) if !member.is_known() => input.clone(),
+        (store::NAME, _) => Store::of(prior, config).apply(member),
         _ => member.clone(),
     })
 }

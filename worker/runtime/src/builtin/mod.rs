@@ -4,10 +4,11 @@
 
 mod data;
 mod functions;
+mod store;
 
 use async_trait::async_trait;
 use hectare_lang::schema::{Attribute, Block};
-use hectare_model::{Attributes, Finding, ImportSource, Mode, ResourceSchema};
+use hectare_model::{Attributes, Finding, ImportSource, Mode, ProviderRelease, ResourceSchema};
 use hectare_plugin::{
     CallResult, Capabilities, Catalog, Change, Changed, Exchange, Foreign, Function, Kind, Provider, Remote, Typed,
 };
@@ -15,9 +16,9 @@ use hectare_value::{Path, PathStep, Type, Value};
 
 pub(crate) struct Builtin;
 
-pub(crate) fn catalog() -> Catalog {
+pub(crate) fn catalog(release: &ProviderRelease) -> Catalog {
     let kinds = vec![
-        Kind::new(Mode::Managed, "terraform_data".into(), data::schema()),
+        Kind::new(Mode::Managed, "terraform_data".into(), data::schema(release)),
         Kind::new(Mode::Data, "terraform_remote_state".into(), remote_state_schema()),
     ];
     Catalog::fixed(kinds, functions::schemas(), Capabilities { moves: true, ..Capabilities::default() })
@@ -58,16 +59,12 @@ impl Provider for Builtin {
     }
 
     async fn plan(&self, _: &Kind, change: Change<'_>, _: &mut Exchange) -> CallResult<Changed> {
-        let (value, requires_replace) = data::plan(change.prior, &change.next.value);
+        let (value, requires_replace) = data::plan(change);
         Ok(Changed { object: Remote::bare(value), requires_replace, legacy: false })
     }
 
     async fn apply(&self, _: &Kind, change: Change<'_>, _: &mut Exchange) -> CallResult<Changed> {
-        Ok(Changed {
-            object: Remote::bare(data::apply(&change.next.value)),
-            requires_replace: Vec::new(),
-            legacy: false,
-        })
+        Ok(Changed { object: Remote::bare(data::apply(change)), requires_replace: Vec::new(), legacy: false })
     }
 
     async fn import(&self, kind: &Kind, source: &ImportSource, _: &mut Exchange) -> CallResult<Vec<Remote>> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use hectare_model::{Finding, ProviderRelease};
-use hectare_plugin::{CallResult, Catalog, Exchange, Launch, Plugin, SchemaCache};
+use hectare_plugin::{Attachment, CallResult, Catalog, Exchange, Launch, Plugin, SchemaCache};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 
@@ -61,13 +61,18 @@ impl Release {
         if self.release.provider.is_builtin() {
             return Ok(Some(self.builtin_catalog()));
         }
-        self.installed(exchange).await?;
+        if self.attachment().is_none() {
+            self.installed(exchange).await?;
+        }
         Ok(self.catalog.get().cloned())
     }
 
     pub async fn start(&self, exchange: &mut Exchange) -> CallResult<RunningProvider> {
         if self.release.provider.is_builtin() {
             return Ok(RunningProvider::in_process(Rc::new(builtin::Builtin), self.builtin_catalog()));
+        }
+        if let Some(attachment) = self.attachment() {
+            return self.attach(attachment, exchange).await;
         }
         let installed = self.installed(exchange).await?;
         // A provider's memory after its start is mostly the pages of its binary.
@@ -87,8 +92,20 @@ impl Release {
         Ok(RunningProvider::supervising(plugin, catalog, share))
     }
 
+    fn attachment(&self) -> Option<&Attachment> {
+        self.settings.attached.get(&self.release.provider)
+    }
+
+    async fn attach(&self, attachment: &Attachment, exchange: &mut Exchange) -> CallResult<RunningProvider> {
+        let connected = Plugin::attach(self.release.provider.name(), attachment).await;
+        let plugin = connected.or_else(|finding| exchange.refuse(finding))?;
+        let catalog = plugin.catalog(exchange).await?;
+        let catalog = self.catalog.get_or_init(|| Rc::new(catalog)).clone();
+        Ok(RunningProvider::supervising(plugin, catalog, self.settings.memory.admit(|| 0).await))
+    }
+
     fn builtin_catalog(&self) -> Rc<Catalog> {
-        self.catalog.get_or_init(|| Rc::new(builtin::catalog())).clone()
+        self.catalog.get_or_init(|| Rc::new(builtin::catalog(&self.release))).clone()
     }
 
     fn learn(&self, catalog: Catalog, installed: &Installed) -> Rc<Catalog> {

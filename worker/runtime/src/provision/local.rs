@@ -1,5 +1,6 @@
 //! `local-exec`: runs a command on the worker.
 
+use hectare_telemetry::trace;
 use hectare_value::{Value, quote};
 
 use super::{Fault, Stage, child, text, texts};
@@ -19,6 +20,8 @@ pub(super) async fn run(config: &Value, stage: &Stage<'_>) -> Result<(), Fault> 
     if let Some(directory) = text(config, "working_dir") {
         command.current_dir(process_settings.directory.join(&*process_settings.relocation.on_disk(directory)));
     }
+    // With TRACEPARENT, the command's own spans join the run's trace.
+    command.envs(trace::carrier().into_iter().map(|(header, value)| (header.to_uppercase(), value)));
     let environment = config.get("environment").and_then(Value::as_entries).into_iter().flatten();
     command.envs(environment.filter_map(|(name, value)| Some((name.as_str(), mapped(value.as_str()?)))));
 

@@ -8,7 +8,7 @@ use hectare_plugin::{CallResult, Change, Changed, Remote};
 use hectare_value::{Marks, Path, Value};
 
 use super::{Object, TaskContext, whole};
-use crate::generate;
+use crate::{generate, gzip};
 
 const INVALID_PLAN: &str = "Provider produced invalid plan";
 
@@ -135,6 +135,8 @@ impl TaskContext<'_> {
     ) -> CallResult<Draft> {
         let marked_prior = self.marked(prior);
         self.secrets.note(&marked_prior);
+        let recompressed = gzip::with_stored_bytes(config, &prior.remote.value);
+        let config = recompressed.as_ref().unwrap_or(config);
         let config = match ignore {
             Some(ignore) => &contract::config_ignoring(self.block(), &marked_prior, config, ignore),
             None => config,

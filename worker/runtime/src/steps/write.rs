@@ -16,6 +16,7 @@ impl TaskContext<'_> {
     pub async fn write(&mut self, work: &WriteWork) -> CallResult<Reply> {
         // What the plan did not put off cannot be put off now.
         self.exchange.allow_deferral = false;
+        self.exchange.planned_private = work.planned_private.clone();
         self.validate(&work.config).await?;
         let prior = work.prior.as_ref().map_or_else(|| self.absent(), |prior| self.recall(prior));
         let planned = self.final_plan(&prior, work).await?;

@@ -24,7 +24,10 @@ impl Execution<'_> {
         if plan.files.is_empty() {
             files.written = archive.written_for_version_1(state, plan).await?;
         }
-        let lacking = self.files.lacking(std::mem::take(&mut files.written), &plan.inputs.root_directory)?;
+        if files.root.is_empty() {
+            files.root.clone_from(&plan.inputs.root_directory);
+        }
+        let lacking = self.files.lacking(std::mem::take(&mut files.written), &files.root)?;
         let missing = archive.missing(&state.name, &Vec::from_iter(chunks_of(&lacking).cloned())).await?;
         let is_lost =
             |entry| missing.first().is_some_and(|lost| chunks_of(std::slice::from_ref(entry)).any(|it| it == lost));

@@ -89,8 +89,12 @@ impl Reader {
             };
             let value = self.parser.next().and_then(|event| self.node(event, depth + 1))?;
             if key == "<<" {
-                let merged = value.as_entries().ok_or("only one mapping can be merged with <<")?;
-                entries.extend(merged.iter().map(|(key, value)| (key.clone(), value.clone())));
+                let mappings = if value.as_seq().is_some() { value.children() } else { std::slice::from_ref(&value) };
+                // Of several mappings, the earlier one wins.
+                for mapping in mappings.iter().rev() {
+                    let merged = mapping.as_entries().ok_or("only mappings can be merged with <<")?;
+                    entries.extend(merged.iter().map(|(key, value)| (key.clone(), value.clone())));
+                }
             } else {
                 entries.push((key, value));
             }

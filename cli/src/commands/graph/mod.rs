@@ -1,0 +1,154 @@
+//! `graph`: the dependencies between resources, the steps of a plan, or the changes of a saved one.
+
+mod drawing;
+
+use std::collections::BTreeSet;
+
+use hectare_config::Purpose;
+use hectare_model::{Action, Change, ConfigResource, Inputs, Mode, Operation, Plan, PlanOptions, State};
+
+use self::drawing::Drawing;
+use super::plan;
+use crate::context::Context;
+use crate::embedded::Runner;
+use crate::failure::{Result, failed};
+use crate::flags::{self, invalid_value};
+use crate::project::Project;
+use crate::{dispatch, install};
+
+type Needs = Vec<(ConfigResource, Vec<ConfigResource>)>;
+
+pub async fn graph(context: Context<'_>) -> Result {
+    let args = context.args;
+    let write = match args.value(flags::GRAPH_FORMAT) {
+        None | Some("dot") => Drawing::dot,
+        Some("mermaid") => Drawing::mermaid,
+        Some(other) => return Err(invalid_value(&flags::GRAPH_FORMAT, other, "dot or mermaid")),
+    };
+    let saved = args.value(flags::GRAPH_PLAN).map(plan::read).transpose()?;
+    let drawing = match (args.value(flags::GRAPH_TYPE), &saved) {
+        (None | Some("apply"), Some(plan)) => changes(plan, resource_needs(context, Some(plan)).await?),
+        (Some("apply"), None) => {
+            return Err(failed("Missing option", "-type=apply draws a saved plan, so it needs -plan."));
+        }
+        (None, None) if !args.is_on(flags::DRAW_CYCLES) => resources(resource_needs(context, None).await?),
+        (None | Some("plan" | "plan-refresh-only"), saved) => steps(context, saved.as_ref()).await?,
+        (Some("plan-destroy"), Some(plan)) => destroys(&plan.prior),
+        (Some("plan-destroy"), None) => destroys(&dispatch::store(context).await?.read().await?.unwrap_or_default()),
+        (Some(other), _) => {
+            return Err(invalid_value(&flags::GRAPH_TYPE, other, "plan, plan-refresh-only, plan-destroy or apply"));
+        }
+    };
+    context.ui.print(&write(&drawing))
+}
+
+fn load(context: Context, saved: Option<&Plan>) -> Result<(Project, Inputs)> {
+    if let Some(plan) = saved {
+        install::planned_providers(context, &plan.inputs.providers)?;
+        return Ok((Project::of_plan(context, plan)?, Inputs { variables: Default::default(), ..plan.inputs.clone() }));
+    }
+    let mut project = Project::load(context, Purpose::Validate)?;
+    project.variables.clear();
+    let providers = install::providers(context, Some(&project.config), &State::default())?;
+    let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
+    Ok((project, inputs))
+}
+
+async fn resource_needs(context: Context<'_>, saved: Option<&Plan>) -> Result<Needs> {
+    let (project, inputs) = load(context, saved)?;
+    let runner = Runner::start(context)?;
+    let (needs, diagnostics) = runner.wait(runner.run.dependencies(project.config, inputs)).await;
+    context.ui.check(diagnostics).map(|()| needs)
+}
+
+fn resources(needs: Needs) -> Drawing {
+    let mut drawing = Drawing::default();
+    for (block, _) in &needs {
+        drawing.add_in_group(block.to_string(), block.resource.to_string(), block.module.to_string());
+    }
+    for (block, needed) in &needs {
+        needed.iter().for_each(|needed| drawing.connect(block.to_string(), needed.to_string()));
+    }
+    drawing
+}
+
+async fn steps(context: Context<'_>, saved: Option<&Plan>) -> Result<Drawing> {
+    let (project, inputs) = load(context, saved)?;
+    let runner = Runner::start(context)?;
+    let ((names, waits), diagnostics) = runner.wait(runner.run.steps(project.config, inputs)).await;
+    context.ui.check(diagnostics)?;
+    let mut drawing = Drawing::default();
+    for name in names {
+        drawing.add(name);
+    }
+    for wait in waits {
+        match wait.is_in_cycle && context.args.is_on(flags::DRAW_CYCLES) {
+            true => drawing.connect_in_red(wait.from, wait.to),
+            false => drawing.connect(wait.from, wait.to),
+        }
+    }
+    Ok(drawing)
+}
+
+/// A block is destroyed after those that the state has as depending on it.
+fn destroys(state: &State) -> Drawing {
+    let mut drawing = Drawing::default();
+    let managed = || state.instances().filter(|(addr, ..)| addr.resource.mode == Mode::Managed);
+    let stored: BTreeSet<_> = managed().map(|(addr, ..)| addr.config()).collect();
+    for block in &stored {
+        drawing.add(format!("{block} (destroy)"));
+    }
+    for (addr, _, instance) in managed() {
+        let needed = instance.objects().flat_map(|(_, object)| object.dependencies.iter());
+        for block in needed.filter(|block| stored.contains(block)) {
+            drawing.connect(format!("{block} (destroy)"), format!("{} (destroy)", addr.config()));
+        }
+    }
+    drawing
+}
+
+/// A write waits for the blocks that its block needs, and a block for its writes. So the edges grow with the number of
+/// instances, and not with its square.
+fn changes(plan: &Plan, needs: Needs) -> Drawing {
+    let mut drawing = Drawing::default();
+    for change in &plan.changes {
+        if change.action.destroys() {
+            drawing.add(destroy_name(change));
+        }
+        if change.action.writes() || change.action == Action::Read {
+            let block = change.addr.config();
+            drawing.connect(block.to_string(), write_name(change));
+            let needed = needs.binary_search_by(|(other, _)| other.cmp(&block)).map_or(&[][..], |at| &needs[at].1);
+            needed.iter().for_each(|needed| drawing.connect(write_name(change), needed.to_string()));
+        }
+    }
+    for (block, needed) in &needs {
+        needed.iter().for_each(|needed| drawing.connect(block.to_string(), needed.to_string()));
+    }
+    let name = |position: u32| match plan.order.nodes.get(position as usize)? {
+        Operation::Write(change) => plan.changes.get(*change as usize).map(write_name),
+        Operation::Destroy(change) => plan.changes.get(*change as usize).map(destroy_name),
+        Operation::Barrier => Some(format!("(join {position})")),
+    };
+    for (first, then) in plan.order.edges.iter().filter_map(|(first, then)| name(*first).zip(name(*then))) {
+        drawing.connect(then, first);
+    }
+    drawing
+}
+
+fn write_name(change: &Change) -> String {
+    let verb = match change.action {
+        Action::Read => "read",
+        Action::Update => "update",
+        Action::NoOp => "no change",
+        _ => "create",
+    };
+    format!("{} ({verb})", change.addr)
+}
+
+fn destroy_name(change: &Change) -> String {
+    match &change.deposed {
+        Some(key) => format!("{} (destroy deposed {key})", change.addr),
+        None => format!("{} (destroy)", change.addr),
+    }
+}
