@@ -175,7 +175,7 @@ impl<'a> Agent<'a> {
                     ChunkClient { connection: self.connection.clone().context("not joined")?, scope: run.clone() };
                 let grace = self.timing.grace();
                 let session =
-                    SessionHandle::start(opening, chunk_client, self.resources.clone(), self.messages.clone(), grace);
+                    SessionHandle::start(*opening, chunk_client, self.resources.clone(), self.messages.clone(), grace);
                 self.sessions.insert(run, session.context("cannot start a thread")?);
             }
             Body::Close(closing) => {

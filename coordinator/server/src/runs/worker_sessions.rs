@@ -111,13 +111,13 @@ impl WorkerSessions {
             None => {
                 let (tree, seen) = self.checkpoint.files.tree();
                 (
-                    Some(Body::Open(Opening {
+                    Some(Body::Open(Box::new(Opening {
                         tree: Some(tree),
                         environment: self.environment.clone(),
                         state: Some(self.checkpoint.live.state.clone()),
                         trace_context: self.trace_context.clone(),
                         sender: self.checkpoint.files.sender.clone(),
-                    })),
+                    }))),
                     seen,
                 )
             }
