@@ -65,7 +65,9 @@ async fn outputs(site: &Site<'_>, frame: &Frame, inside: &[NodeId], flags: &mut 
         let sealed = frame.cell(node).ok_or(Failed)?.sealed.wait().await.as_ref().map_err(|_| Failed)?;
         *flags = flags.and(sealed.flags.downstream());
         if let Kind::Output(output) = &node.kind {
-            outputs.push((output.name.clone(), sealed.value.clone()));
+            // As in the peers, validation does not rely on a constant that a module happens to give.
+            let is_hidden = site.walk.is_validating() && !sealed.value.contains_marks();
+            outputs.push((output.name.clone(), if is_hidden { Value::dynamic() } else { sealed.value.clone() }));
         }
     }
     Ok(Value::object(outputs))

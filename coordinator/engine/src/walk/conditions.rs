@@ -65,8 +65,10 @@ impl Scope<'_> {
         };
         match holds.unmark().0.as_bool() {
             Some(true) => self.note(|progress| progress.passed += 1),
-            // A block that validation visits may have no instances.
-            Some(false) if !self.site.walk.is_validating() => return self.refuse(condition, rule, message),
+            // A block that validation visits may have no instances. The peers check its variables all the same.
+            Some(false) if !self.site.walk.is_validating() || matches!(rule, Rule::Validation(_)) => {
+                return self.refuse(condition, rule, message);
+            }
             _ => {}
         }
         Ok(())

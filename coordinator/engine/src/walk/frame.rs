@@ -53,6 +53,8 @@ pub enum Detail {
     None,
     /// A module call's instances, in the order of their keys.
     Frames(Box<Expansion>, Vec<Rc<Frame>>),
+    /// In validation, what a call gives a variable. Only the variable's own rules see it.
+    Argument(Value),
     Provider(BTreeMap<Key, Arc<ProviderSetup>>),
     /// A resource's instances, each with its place among the plan's changes if it has one.
     Instances(Box<Expansion>, Vec<Option<usize>>),
@@ -172,7 +174,7 @@ impl Sealed {
     pub fn expansion(&self) -> Option<&Expansion> {
         match &self.detail {
             Detail::Frames(expansion, _) | Detail::Instances(expansion, _) => Some(expansion),
-            Detail::None | Detail::Provider(_) => None,
+            Detail::None | Detail::Argument(_) | Detail::Provider(_) => None,
         }
     }
 

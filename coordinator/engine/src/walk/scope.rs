@@ -11,9 +11,9 @@ use hectare_model::Key;
 use hectare_value::{Marks, Str, Type, Value};
 
 use super::functions::Question;
-use super::{Frame, Repeat, Site};
+use super::{Detail, Frame, Repeat, Site};
 use crate::failure::{Attempt, Failed};
-use crate::graph::{Name, NodeId, Reference, Subject};
+use crate::graph::{Kind, Name, NodeId, Reference, Subject};
 
 pub struct Scope<'a> {
     pub site: &'a Site<'a>,
@@ -103,7 +103,7 @@ impl<'a> Scope<'a> {
     fn subject(&self, reference: &Reference) -> Option<(Value, usize)> {
         let walk = self.site.walk;
         let value = match &reference.subject {
-            Subject::Variable(name) => self.named(&Name::Variable((*name).clone()))?,
+            Subject::Variable(name) => self.variable(name)?,
             Subject::Local(name) => self.named(&Name::Local((*name).clone()))?,
             Subject::Resource(name) => return self.resource(&Name::Resource(name.clone()), reference),
             Subject::Module(name) => self.module(name, reference)?,
@@ -119,6 +119,15 @@ impl<'a> Scope<'a> {
             Subject::Applying => Value::Bool(walk.is_applying()).with_marks(Marks::EPHEMERAL),
         };
         Some((value, 0))
+    }
+
+    fn variable(&self, name: &Str) -> Option<Value> {
+        let graph = self.site.graph();
+        let sealed = self.frame.sealed(&graph.nodes[graph.find(self.frame.module, &Name::Variable(name.clone()))?])?;
+        match (&sealed.detail, self.site.node().map(|node| &node.kind)) {
+            (Detail::Argument(given), Some(Kind::Validation(own))) if own.name == *name => Some(given.clone()),
+            _ => Some(sealed.value.clone()),
+        }
     }
 
     fn resource(&self, name: &Name, reference: &Reference) -> Option<(Value, usize)> {

@@ -5,7 +5,7 @@ use hectare_lang::{Diagnostic, Span};
 use hectare_model::Key;
 use hectare_value::{Marks, Type, Value};
 
-use super::{Conditions, Repeat, Rule, Sealed, Site};
+use super::{Conditions, Detail, Repeat, Rule, Sealed, Site};
 use crate::failure::Attempt;
 
 pub async fn variable(site: &Site<'_>, variable: &Variable) -> Attempt<Sealed> {
@@ -36,9 +36,13 @@ pub async fn variable(site: &Site<'_>, variable: &Variable) -> Attempt<Sealed> {
             );
         }
     };
+    let marks = declared_marks(variable.sensitive, variable.ephemeral);
+    if !site.walk.is_validating() {
+        return Ok(Sealed::of(value.with_marks(marks)));
+    }
     // Validation holds for any value that a variable could have.
-    let value = if site.walk.is_validating() { Value::unknown(declared_type(variable)) } else { value };
-    Ok(Sealed::of(value.with_marks(declared_marks(variable.sensitive, variable.ephemeral))))
+    let detail = if site.frame.addr.is_root() { Detail::None } else { Detail::Argument(value.with_marks(marks)) };
+    Ok(Sealed { detail, ..Sealed::of(Value::unknown(declared_type(variable)).with_marks(marks)) })
 }
 
 async fn argument(site: &Site<'_>, variable: &Variable) -> Attempt<Option<(Value, Option<Span>)>> {
