@@ -29,6 +29,9 @@ pub fn parse(mut words: Vec<String>, environment: &Environment) -> Result<Invoca
             _ => Err(unknown_command(&named)),
         };
     };
+    if named.len() > 1 && commands::NOT_BUILT.contains(&&*named[..2].join(" ")) {
+        return Err(not_built(&named[..2].join(" ")).into());
+    }
     if wants_help {
         return Ok(Invocation::Help(help(command)));
     }
@@ -92,14 +95,16 @@ fn unknown_command(words: &[&str]) -> Failure {
     let name = words[..length].join(" ");
     let error = match &*name {
         _ if is_group(&name) => Diagnostic::error("Missing subcommand", overview(&name)),
-        _ if commands::NOT_BUILT.contains(&&*name) => {
-            Diagnostic::error("Unsupported command", format!("hectare does not implement `{name}`."))
-        }
+        _ if commands::NOT_BUILT.contains(&&*name) => not_built(&name),
         _ => Diagnostic::error("Unknown command", format!("hectare has no command `{name}`."))
             .hint("`hectare -help` lists them")
             .suggest(&name, COMMANDS.iter().map(|command| command.name)),
     };
     error.into()
+}
+
+fn not_built(name: &str) -> Diagnostic {
+    Diagnostic::error("Unsupported command", format!("hectare does not implement `{name}`."))
 }
 
 fn overview(group: &str) -> String {

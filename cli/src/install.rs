@@ -48,14 +48,14 @@ pub fn init_mode(args: &Args) -> Result<Mode> {
 }
 
 /// A provider that the state has too is named with the state's host.
-pub fn requirements(config: Option<&Config>, state: &State) -> Requirements {
+pub fn requirements<'a>(configs: impl IntoIterator<Item = &'a Config>, state: &State) -> Requirements {
     let stored = state.resources.values().map(|resource| &resource.provider);
     let stored = stored.chain(state.doubts.values().map(|intent| &intent.provider));
     let mut required = Requirements::new();
     for config in stored.filter(|config| !config.provider.is_builtin()) {
         required.entry(config.provider.clone()).or_default();
     }
-    for (provider, constraints) in config.map(Config::provider_requirements).unwrap_or_default() {
+    for (provider, constraints) in configs.into_iter().flat_map(Config::provider_requirements) {
         required.entry(provider).or_default().extend(constraints);
     }
     required

@@ -145,3 +145,106 @@ fn mistakes_around_a_test_file_are_refused_with_their_place() {
     std::fs::remove_dir_all(folder.path().join("tests/mocks")).unwrap();
     assert!(folder.refused(&GIVEN).contains("The mock files in ./tests/mocks cannot be read"));
 }
+
+fn asserting(condition: &str) -> String {
+    format!("assert {{\ncondition = {condition}\nerror_message = \"No.\"\n}}")
+}
+
+#[test]
+fn a_splat_overrides_every_instance_that_no_key_names() {
+    let folder = Folder::with_main(r#"resource "random_pet" "p" { count = 3 }"#);
+    let overriding =
+        |key, id| format!("override_resource {{\ntarget = random_pet.p[{key}]\nvalues = {{ id = {id:?} }}\n}}");
+    let test = format!(
+        "mock_provider \"random\" {{\n{}\n}}\n{}\n{}\nrun \"r\" {{\ncommand = plan\n{}\n}}",
+        overriding("0", "mock"),
+        overriding("1", "key"),
+        overriding("*", "all"),
+        asserting(r#"random_pet.p[*].id == ["all", "key", "all"]"#),
+    );
+    folder.write("a.tftest.hcl", &test);
+    assert!(folder.ok(&["test"]).contains("1 passed, 0 failed"));
+}
+
+#[test]
+fn ephemeral_resources_are_mocked_and_overridden() {
+    let folder = Folder::with_main(
+        r#"ephemeral "random_password" "a" { length = 6 }
+        ephemeral "random_password" "b" { length = 6 }
+        output "both" {
+          value     = [ephemeral.random_password.a.result, ephemeral.random_password.b.result]
+          ephemeral = true
+        }"#,
+    );
+    let mocks = r#"mock_provider "random" {
+          mock_ephemeral "random_password" { defaults = { result = "mocked" } }
+        }
+        override_ephemeral {
+          target = ephemeral.random_password.b
+          values = { result = "overridden" }
+        }"#;
+    let assertion = asserting(r#"output.both == ["mocked", "overridden"]"#);
+    let runs = format!("run \"plans\" {{\ncommand = plan\n{assertion}\n}}\nrun \"applies\" {{\n{assertion}\n}}");
+    folder.write("a.tftest.hcl", &format!("{mocks}\n{runs}"));
+    let printed = folder.ok(&["test", "-verbose"]);
+    assert!(printed.contains("2 passed, 0 failed") && !printed.contains("overridden"), "{printed}");
+}
+
+#[test]
+fn a_secret_that_one_run_passes_to_another_is_never_printed() {
+    let folder = Folder::with_main(
+        r#"variable "v" {}
+        resource "terraform_data" "a" { triggers_replace = var.v }
+        output "plain" { value = var.v }"#,
+    );
+    folder.write("setup/main.tf", "output \"secret\" {\nvalue = \"hunter2\"\nsensitive = true\n}");
+    let test = r#"run "setup" {
+          module { source = "./setup" }
+        }
+        run "use" {
+          variables { v = run.setup.secret }
+        }"#;
+    folder.write("a.tftest.hcl", test);
+    let printed = folder.ok(&["test", "-verbose"]);
+    assert!(printed.contains("2 passed, 0 failed") && !printed.contains("hunter2"), "{printed}");
+}
+
+#[test]
+fn experiments_are_refused_by_name() {
+    let folder = Folder::with_main(r#"output "o" { value = 1 }"#);
+    for (line, name) in [("skip_cleanup = true", "`skip_cleanup`"), ("backend \"local\" {}", "`backend`")] {
+        folder.write("a.tftest.hcl", &format!("run \"r\" {{\n{line}\n}}"));
+        let printed = folder.refused(&["test"]);
+        assert!(printed.contains(name) && printed.contains("a.tftest.hcl line 2"), "{printed}");
+    }
+    assert!(folder.refused(&["test", "cleanup"]).contains("does not implement `test cleanup`"));
+}
+
+#[test]
+fn a_filter_or_a_folder_that_names_nothing_warns() {
+    let folder = Folder::with_main(r#"output "o" { value = 1 }"#);
+    for (flag, warning) in [("-filter=none", "Unknown test file"), ("-test-directory=none", "There is no folder none")]
+    {
+        let ran = folder.run(&["test", flag]);
+        assert!(format!("{}{}", ran.stdout, ran.stderr).contains(warning), "{}", ran.stderr);
+        ran.succeeded();
+    }
+}
+
+#[test]
+fn init_keeps_the_lock_entries_that_only_tests_need() {
+    let folder = Folder::with_main(r#"resource "tls_private_key" "k" { algorithm = "ED25519" }"#);
+    folder.write("tests/setup/main.tf", r#"resource "random_pet" "p" {}"#);
+    folder.write("tests/a.tftest.hcl", "provider \"tls\" {}\nrun \"s\" {\nmodule { source = \"./tests/setup\" }\n}");
+    folder.ok(&["init"]);
+    let locked = folder.read(".terraform.lock.hcl");
+    assert!(locked.contains("hashicorp/random") && locked.contains("hashicorp/tls"), "{locked}");
+
+    folder.write("main.tf", r#"output "o" { value = 1 }"#);
+    folder.ok(&["init"]);
+    assert_eq!(folder.read(".terraform.lock.hcl"), locked);
+
+    folder.write("tests/a.tftest.hcl", "run \"s\" {}");
+    folder.ok(&["init"]);
+    assert!(!folder.read(".terraform.lock.hcl").contains("hashicorp/"));
+}

@@ -128,7 +128,13 @@ impl<'a> Follower<'a> {
         let Some(state) = finished.state else { return Err(diagnostics.into()) };
         let state = Arc::new(state.unpack().map_err(cluster_failed)?);
         let tally = finished.tally.unwrap_or_default().into();
-        Ok(Applied { state, saved: if finished.unsaved { Saved::Not } else { Saved::InSnapshot }, tally, diagnostics })
+        Ok(Applied {
+            state,
+            saved: if finished.unsaved { Saved::Not } else { Saved::InSnapshot },
+            tally,
+            diagnostics,
+            root_values: Default::default(),
+        })
     }
 
     /// Approves the plan. It is no error if the run is over already, since its log says why.

@@ -113,7 +113,7 @@ async fn providers(cluster: &Cluster<'_>, project: &Project) -> Result<Vec<Provi
     // The state's come first, since a provider keeps the host that the state names.
     let mut required: hectare_install::Requirements =
         stored.into_iter().filter(|it| !it.is_builtin()).map(|it| (it, Vec::new())).collect();
-    for (provider, constraints) in install::requirements(Some(&project.config), &State::default()) {
+    for (provider, constraints) in install::requirements(Some(&*project.config), &State::default()) {
         required.entry(provider).or_default().extend(constraints);
     }
     if required.is_empty() { Ok(Vec::new()) } else { install::install(cluster.context, &required, Mode::Run) }

@@ -201,7 +201,7 @@ fn no_progress(left: &[String]) -> Failure {
 
 /// Reports an apply's problems. A state that the store did not take is kept elsewhere first.
 fn settle(applied: Applied, ui: &Ui) -> Result<(Arc<State>, Tally)> {
-    let Applied { state, saved, tally, mut diagnostics } = applied;
+    let Applied { state, saved, tally, mut diagnostics, .. } = applied;
     if matches!(saved, Saved::Not | Saved::InLocalJournal) {
         diagnostics.push(rescue(&state, saved, ui));
     }

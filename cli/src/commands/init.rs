@@ -2,7 +2,9 @@
 
 use hectare_config::Purpose;
 use hectare_model::State;
+use hectare_testing::Reading;
 
+use super::test::Suite;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::flags;
@@ -12,13 +14,13 @@ use crate::{dispatch, install};
 pub async fn init(context: Context<'_>) -> Result {
     let Context { args, ui, workdir, .. } = context;
     let mode = install::init_mode(args)?;
-    let project = install_modules(context)?;
+    let (project, suite) = install_modules(context)?;
     let mut state = State::default();
     if !args.is_off(flags::BACKEND) {
         let backend = dispatch::initialise(context, &project).await?;
         state = backend.store(&workdir.workspace)?.read().await?.unwrap_or_default();
     }
-    for release in install::install(context, &install::requirements(Some(&project.config), &state), mode)? {
+    for release in install::install(context, &suite.requirements(context, &project.config, &state)?, mode)? {
         ui.say(&format!("- Using {} {}", release.provider, release.version))?;
     }
     match project.require_files() {
@@ -31,7 +33,9 @@ pub async fn get(context: Context<'_>) -> Result {
     install_modules(context).map(drop)
 }
 
-fn install_modules(context: Context) -> Result<Project> {
-    let project = Project::load(context, Purpose::Validate)?;
-    sources::record(&project.config, context.workdir).map(|()| project)
+fn install_modules(context: Context) -> Result<(Project, Suite)> {
+    let project = Project::load(context, Purpose::Test)?;
+    sources::record(&project.config, context.workdir)?;
+    context.ui.report(Suite::warn_of_missing_folder(context).into_iter().collect());
+    Ok((project, Suite::read(context, Reading::ToInstall)?))
 }

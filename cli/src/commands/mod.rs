@@ -47,7 +47,8 @@ pub struct Command {
 type Running<'a> = Pin<Box<dyn Future<Output = Result<u8>> + 'a>>;
 
 /// The peers have these, and hectare does not.
-pub const NOT_BUILT: &[&str] = &["env", "login", "logout", "push", "stacks", "state identities", "state migrate"];
+pub const NOT_BUILT: &[&str] =
+    &["env", "login", "logout", "push", "stacks", "state identities", "state migrate", "test cleanup"];
 
 macro_rules! commands {
     ($($name:literal $operands:literal, $kind:ident, $json:ident, $run:path, [$($flags:ident),*], $summary:literal;)*) => {
@@ -64,9 +65,10 @@ macro_rules! commands {
 }
 
 commands! {
-    "init" "", Other, Stream, init::init, [INIT, MIGRATION, POOL, UPGRADE, VARIABLES, LOCKING, INPUT, JSON_OUTPUT],
+    "init" "", Other, Stream, init::init,
+        [INIT, MIGRATION, POOL, UPGRADE, TEST_DIRECTORY, VARIABLES, LOCKING, INPUT, JSON_OUTPUT],
         "Install modules and providers, and settle where the state lives";
-    "validate" "", Other, Document, validate::validate, [VALIDATE, VARIABLES, JSON_OUTPUT],
+    "validate" "", Other, Document, validate::validate, [VALIDATE, TEST_DIRECTORY, VARIABLES, JSON_OUTPUT],
         "Check the configuration, without a state or variable values";
     "plan" "", Run, Stream, plan::plan,
         [DETACH, POOL, PLAN, MODES, SELECTION, VARIABLES, STATE, LOCKING, INPUT, RUN_OUTPUT],
@@ -96,7 +98,7 @@ commands! {
     "console" "", Other, Document, console::console, [CONSOLE, VARIABLES, STATE, LOCKING, INPUT],
         "Evaluate expressions against the state";
     "fmt" "[PATH...]", Other, Document, fmt::fmt, [FMT], "Rewrite files in the standard style";
-    "get" "", Other, Stream, init::get, [UPDATE, VARIABLES, JSON_OUTPUT], "Install modules";
+    "get" "", Other, Stream, init::get, [UPDATE, TEST_DIRECTORY, VARIABLES, JSON_OUTPUT], "Install modules";
     "modules" "", Other, Document, modules::list, [VARIABLES, JSON_OUTPUT],
         "List the modules that the configuration calls";
     "graph" "", Other, Document, graph::graph, [GRAPH, VARIABLES],
@@ -133,10 +135,11 @@ commands! {
         "Select a workspace";
     "workspace delete" "NAME", Workspace, Stream, workspace::delete, [FORCE, VARIABLES, LOCKING, JSON_OUTPUT],
         "Delete a workspace";
-    "providers" "", Other, Document, providers::tree, [VARIABLES],
+    "providers" "", Other, Document, providers::tree, [TEST_DIRECTORY, VARIABLES],
         "Show the providers that each module and the state need";
     "providers schema" "", Other, Document, providers::schema, [VARIABLES, JSON], "Print the providers' schemas";
-    "providers lock" "[PROVIDER...]", Other, Stream, providers::lock, [PLATFORM, MIRRORS, VARIABLES, JSON_OUTPUT],
+    "providers lock" "[PROVIDER...]", Other, Stream, providers::lock,
+        [PLATFORM, MIRRORS, TEST_DIRECTORY, VARIABLES, JSON_OUTPUT],
         "Write the lock file's checksums for other platforms";
     "providers mirror" "FOLDER", Other, Stream, providers::mirror, [PLATFORM, VARIABLES, JSON_OUTPUT],
         "Save the providers as a mirror";

@@ -1,12 +1,16 @@
 //! `providers` and its subcommands.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use hectare_config::{Config, ModuleId, Purpose};
 use hectare_model::{Provider, ProviderRelease, State};
+use hectare_testing::Reading;
+use hectare_value::Str;
 
 use super::about::require_json;
 use super::plan;
+use super::test::{Suite, SuiteFile};
 use crate::context::Context;
 use crate::dispatch;
 use crate::embedded::Runner;
@@ -19,7 +23,8 @@ use crate::{install, json};
 pub async fn tree(context: Context<'_>) -> Result {
     let (project, state) = load(context).await?;
     let mut text = String::from("\nProviders required by configuration:\n.\n");
-    branches(&project.config, 0, "", &mut text);
+    let tests = Suite::read(context, Reading::ToInstall)?.files.iter().map(test_branch).collect();
+    draw(&branches(&project.config, 0, tests), "", &mut text);
     let stored = install::requirements(None, &state);
     if !stored.is_empty() {
         text.push_str("\nProviders required by state:\n");
@@ -44,7 +49,7 @@ pub async fn lock(context: Context<'_>) -> Result {
     let args = context.args;
     args.at_most_one(&[&flags::FS_MIRROR, &flags::NET_MIRROR])?;
     let (project, state) = load(context).await?;
-    let mut required = install::requirements(Some(&project.config), &state);
+    let mut required = Suite::read(context, Reading::ToInstall)?.requirements(context, &project.config, &state)?;
     let chosen =
         args.operands.iter().map(|text| plan::address(text, "a provider")).collect::<Result<Vec<Provider>>>()?;
     if let Some(stray) = chosen.iter().find(|provider| !required.contains_key(provider)) {
@@ -62,14 +67,14 @@ pub async fn lock(context: Context<'_>) -> Result {
 }
 
 pub async fn mirror(context: Context<'_>) -> Result {
-    let required = Project::load(context, Purpose::Validate)?.config.provider_requirements();
+    let required = Project::load(context, Purpose::Test)?.config.provider_requirements();
     let installer = install::installer(context)?.with_registries();
     let folder = Path::new(&context.args.operands[0]);
     Ok(installer.mirror(&install::project(context), &required, &platforms(context), folder)?)
 }
 
 async fn load(context: Context<'_>) -> Result<(Project, State)> {
-    let project = Project::load(context, Purpose::Validate)?;
+    let project = Project::load(context, Purpose::Test)?;
     let store = dispatch::open(context, &project).await?.backend().store(&context.workdir.workspace)?;
     Ok((project, store.read().await?.unwrap_or_default()))
 }
@@ -78,7 +83,11 @@ fn platforms(context: Context) -> Vec<String> {
     context.args.values(flags::PLATFORM).map(String::from).collect()
 }
 
-fn branches(config: &Config, id: ModuleId, margin: &str, text: &mut String) {
+/// A line of the tree, and what hangs below it.
+struct Branch(String, Vec<Branch>);
+
+/// A module's providers, then the given tests, then its calls.
+fn branches(config: &Config, id: ModuleId, tests: Vec<Branch>) -> Vec<Branch> {
     let node = &config.modules[id];
     let module = &node.module;
     let used = module.resources.values().map(|resource| &resource.provider.name.local);
@@ -87,12 +96,22 @@ fn branches(config: &Config, id: ModuleId, margin: &str, text: &mut String) {
         let version = module.required_providers.get(local).and_then(|required| required.version.as_deref());
         format!("provider[{}] {}", module.provider_for(local), version.unwrap_or_default()).trim_end().to_string()
     });
-    let providers = std::collections::BTreeSet::from_iter(providers).into_iter().map(|line| (line, None));
-    let children = node.children.iter().map(|(name, child)| (format!("module.{name}"), Some(*child)));
-    let mut lines = providers.chain(children).peekable();
-    while let Some((line, child)) = lines.next() {
-        let (fork, stem) = if lines.peek().is_some() { ("├── ", "│   ") } else { ("└── ", "    ") };
+    let providers = BTreeSet::from_iter(providers).into_iter().map(|line| Branch(line, Vec::new()));
+    let call =
+        |(name, child): (&Str, &ModuleId)| Branch(format!("module.{name}"), branches(config, *child, Vec::new()));
+    providers.chain(tests).chain(node.children.iter().map(call)).collect()
+}
+
+fn test_branch(file: &SuiteFile) -> Branch {
+    let stem = file.path.rsplitn(3, '.').last().unwrap_or_default();
+    let runs = file.runs.iter().map(|(name, config)| Branch(format!("run.{name}"), branches(config, 0, Vec::new())));
+    Branch(format!("test.{}", stem.replace('/', ".")), runs.collect())
+}
+
+fn draw(branches: &[Branch], margin: &str, text: &mut String) {
+    for (index, Branch(line, below)) in branches.iter().enumerate() {
+        let (fork, stem) = if index + 1 < branches.len() { ("├── ", "│   ") } else { ("└── ", "    ") };
         put!(text, "{margin}{fork}{line}\n");
-        child.inspect(|&child| branches(config, child, &format!("{margin}{stem}"), text));
+        draw(below, &format!("{margin}{stem}"), text);
     }
 }

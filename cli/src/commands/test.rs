@@ -1,23 +1,29 @@
 //! `test`: finds the test files, and gives the test runner this folder, embedded runs and the terminal.
 
-use std::fs::{self, DirEntry};
+mod suite;
+
+use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use hectare_config::{Config, VariableSource};
+use hectare_install::Mode;
 use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Inputs, Plan, PlanOptions, State, Variables};
 use hectare_run::{Applied, EarlyHost, Evaluation};
 use hectare_store::Store;
 use hectare_testing::{
-    Mocks, ModuleUnderTest, ReportFormat, Reporter, TestHost, TestOutput, TestRun, Verdict, junit, run_files,
+    HelperModule, Mocks, ModuleUnderTest, Reading, ReportFormat, Reporter, TestHost, TestOutput, TestRun, Verdict,
+    junit, run_files,
 };
 use hectare_value::Value;
 use tempfile::TempDir;
 
+pub use self::suite::{Suite, SuiteFile};
+use self::suite::{list_folder, plainly, test_files, test_folder};
 use crate::context::Context;
 use crate::embedded::Runner;
 use crate::failure::{Failure, Result, cannot};
@@ -27,11 +33,11 @@ use crate::project::{self, Project};
 use crate::render::diagnostic::Quotable;
 use crate::ui::Format;
 
-const SUFFIXES: [&str; 4] = [".tftest.hcl", ".tftest.json", ".tofutest.hcl", ".tofutest.json"];
-
 pub async fn test(context: Context<'_>) -> Result<u8> {
     let Context { args, ui, .. } = context;
-    let paths = test_files(context)?;
+    ui.report(Suite::warn_of_missing_folder(context).into_iter().collect());
+    let paths = filtered(context, test_files(context)?);
+    lock_together(context, &paths);
     let host = LocalHost(context);
     let format = if ui.format == Format::Events { ReportFormat::Events } else { ReportFormat::Text(ui.colour) };
     let reporter = Reporter { output: &host, format, is_verbose: args.is_on(flags::VERBOSE) };
@@ -42,32 +48,32 @@ pub async fn test(context: Context<'_>) -> Result<u8> {
     Ok(u8::from(reporter.conclude(&reports)? >= Verdict::Fail))
 }
 
-fn test_files(context: Context) -> Result<Vec<String>> {
-    let mut paths = Vec::new();
-    for folder in [".", context.args.value(flags::TEST_DIRECTORY).unwrap_or("tests")]
-        .into_iter()
-        .filter(|it| Path::new(it).is_dir())
-    {
-        paths.extend(fs::read_dir(folder).map_err(|error| cannot("list", folder, error))?.flatten().map(path_of));
-    }
-    let is_shadowed =
-        |path: &str| path.contains(".tftest.") && Path::new(&path.replace(".tftest.", ".tofutest.")).exists();
-    paths.retain(|path| SUFFIXES.iter().any(|suffix| path.ends_with(suffix)) && !is_shadowed(path));
-    paths.sort();
-    paths.dedup();
-    let chosen: Vec<&str> = context.args.values(flags::FILTER).map(|path| path.trim_start_matches("./")).collect();
-    let unknown = chosen.iter().filter(|chosen| !paths.iter().any(|path| path == *chosen));
+fn filtered(context: Context, mut paths: Vec<String>) -> Vec<String> {
+    let chosen: Vec<String> = context.args.values(flags::FILTER).map(|path| plainly(path.as_ref())).collect();
+    let unknown = chosen.iter().filter(|chosen| !paths.contains(chosen));
     context.ui.report(
         unknown
             .map(|path| Diagnostic::warning("Unknown test file", format!("There is no test file {path}.")))
             .collect(),
     );
-    paths.retain(|path| chosen.is_empty() || chosen.contains(&path.as_str()));
-    Ok(paths)
+    paths.retain(|path| chosen.is_empty() || chosen.contains(path));
+    paths
 }
 
-fn path_of(entry: DirEntry) -> String {
-    entry.path().to_string_lossy().trim_start_matches("./").to_owned()
+/// Chooses provider releases that suit every module of the suite, where each run by itself would lock the newest that
+/// suit its own. A failure is left for the run that it concerns to report.
+fn lock_together(context: Context, paths: &[String]) {
+    let Ok(suite) = Suite::read_files(context, paths, Reading::ToInstall) else { return };
+    let helpers = suite.modules();
+    if helpers.is_empty() {
+        return;
+    }
+    let host = LocalHost(context);
+    let root = host.variables().and_then(|given| host.load(None, given)).map(|(config, _)| config);
+    let required = install::requirements(helpers.iter().map(Arc::as_ref).chain(root.iter()), &State::default());
+    if !required.is_empty() {
+        install::install(context, &required, Mode::Run).ok();
+    }
 }
 
 struct LocalHost<'a>(Context<'a>);
@@ -78,22 +84,29 @@ impl TestHost for LocalHost<'_> {
     }
 
     fn list_folder(&self, folder: &str) -> io::Result<Vec<String>> {
-        fs::read_dir(folder)?.map(|entry| entry.map(path_of)).collect()
+        list_folder(folder)
     }
 
     fn variables(&self) -> Result<Vec<VariableSource>, Diagnostics> {
-        Ok(project::given_variables(self.0)?)
+        // A flag may set a variable that only a test file, or only another module, has.
+        let lenient = |source| match source {
+            VariableSource::Flag { name, text } => VariableSource::Environment { name, text },
+            other => other,
+        };
+        Ok(project::given_variables(self.0)?.into_iter().map(lenient).collect())
     }
 
-    fn automatic_variables(&self, folder: &str) -> Result<Vec<VariableSource>, Diagnostics> {
-        Ok(project::automatic_variables(folder)?)
+    fn test_folder_variables(&self) -> Result<Vec<VariableSource>, Diagnostics> {
+        let folder = plainly(test_folder(self.0).as_ref());
+        Ok(if Path::new(&folder).is_dir() { project::automatic_variables(&folder)? } else { Vec::new() })
     }
 
     fn load(
         &self,
-        helper: Option<(&str, Option<&str>)>,
+        helper: Option<&HelperModule>,
         given: Vec<VariableSource>,
     ) -> Result<(Config, Variables), Diagnostics> {
+        let helper = helper.map(|helper| (helper.source.as_str(), helper.version.as_deref()));
         Ok(Project::read_for_test(self.0, helper, given)?)
     }
 

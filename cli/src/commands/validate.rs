@@ -1,14 +1,19 @@
 //! `validate`.
 
+use std::collections::BTreeMap;
+
 use hectare_config::Purpose;
 use hectare_lang::{DiagnosticKind, Diagnostics};
 use hectare_model::{PlanOptions, State};
+use hectare_testing::Reading;
 
+use super::test::Suite;
 use crate::context::Context;
 use crate::embedded::Runner;
 use crate::failure::Result;
 use crate::flags;
 use crate::project::{self, Project};
+use crate::render::diagnostic::Quotable;
 use crate::{install, json};
 
 pub async fn validate(context: Context<'_>) -> Result<u8> {
@@ -35,9 +40,42 @@ async fn findings(context: Context<'_>) -> Result<Diagnostics> {
     // Values choose module sources, but the configuration must be valid for any.
     project.variables.clear();
     diagnostics.0.retain(|warning| warning.kind != DiagnosticKind::UndeclaredVariable);
+    let runner = Runner::start(context)?;
+    diagnostics.extend(check(context, &runner, project).await?);
+    if !diagnostics.has_errors() && !context.args.is_on(flags::NO_TESTS) {
+        diagnostics.extend(Suite::warn_of_missing_folder(context));
+        let own = context.ui.quotable();
+        let mistakes = check_tests(context, &runner).await.err().unwrap_or_default().0;
+        diagnostics.extend(quoted_beside(context, own, mistakes));
+    }
+    Ok(diagnostics)
+}
+
+async fn check(context: Context<'_>, runner: &Runner, project: Project) -> Result<Diagnostics> {
     let providers = install::providers(context, Some(&project.config), &State::default())?;
     let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
-    let runner = Runner::start(context)?;
-    diagnostics.extend(runner.wait(runner.run.validate(project.config, inputs)).await);
-    Ok(diagnostics)
+    Ok(runner.wait(runner.run.validate(project.config, inputs)).await)
+}
+
+/// Fails with the mistakes of the first test file, or module of a test, that has any.
+async fn check_tests(context: Context<'_>, runner: &Runner) -> Result {
+    for config in Suite::read(context, Reading::ToRun)?.modules() {
+        context.ui.quote_from(Quotable { sources: config.sources.clone(), secret: Vec::new() });
+        check(context, runner, Project { config, variables: Default::default() }).await?.into_result(())?;
+    }
+    Ok(())
+}
+
+/// Adds the files that are being quoted from to `own`, and gives the diagnostics with their places there.
+fn quoted_beside(context: Context, mut own: Quotable, mut diagnostics: Diagnostics) -> Diagnostics {
+    let other = context.ui.quotable();
+    let mut moved = BTreeMap::new();
+    for span in diagnostics.iter_mut().filter_map(|diagnostic| diagnostic.span.as_mut()) {
+        let file = span.file;
+        let add = || own.sources.add(other.sources.name(file), other.sources.text(file));
+        span.file = *moved.entry(file).or_insert_with(add);
+    }
+    own.secret.extend(other.secret.iter().filter_map(|file| moved.get(file)));
+    context.ui.quote_from(own);
+    diagnostics
 }

@@ -78,8 +78,8 @@ impl Runner {
             binaries: install::binaries(context),
             attached: install::attached(context)?,
             schema_cache: default_schema_cache(),
-            reports: Box::new(move |news| {
-                observer.iter().for_each(|mocks| mocks.observe(&news));
+            reports: Box::new(move |mut news| {
+                observer.iter().for_each(|mocks| mocks.amend(&mut news));
                 report(news);
             }),
         };
@@ -94,7 +94,7 @@ impl Runner {
         let orders = move |mut order| {
             if let (Order::Tasks(tasks), Some(mocks)) = (&mut order, &mocks) {
                 let mut answers = Vec::new();
-                tasks.retain(|task| mocks.answer(task).map(|answer| answers.push(answer)).is_none());
+                tasks.retain_mut(|task| mocks.answer(task).map(|answer| answers.push(answer)).is_none());
                 report_for_mock(Report::Outcomes(answers));
             }
             session.order(order);

@@ -113,7 +113,7 @@ flags! {
     UPDATE: Switch("update", "Choose the newest modules allowed");
 
     // `validate`, `recover`, `show` and `output`
-    NO_TESTS: Switch("no-tests", "Leave test files unchecked, as is always done");
+    NO_TESTS: Switch("no-tests", "Leave test files unchecked");
     QUERY: Switch("query", "Check .tfquery.hcl files too");
     IMPORT: Text("import", "ID", "The object exists, and has this id");
     ABSENT: Switch("absent", "The object does not exist");

@@ -85,7 +85,7 @@ impl Project {
             }
         };
         let (project, diagnostics) =
-            Project::from_reader(context, &mut HelperRoot { disk, root, prefix }, given, Purpose::Validate);
+            Project::from_reader(context, &mut HelperRoot { disk, root, prefix }, given, Purpose::Test);
         let config =
             Arc::into_inner(diagnostics.into_result(project.config)?).ok_or_else(crate::failure::Failure::default)?;
         Ok((config, project.variables))

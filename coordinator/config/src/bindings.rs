@@ -29,6 +29,7 @@ pub(crate) fn resolve(nodes: &mut [ModuleNode], purpose: Purpose, diagnostics: &
         match node.parent {
             Some(parent) => receive(nodes, id, &visible[parent], &mut here, diagnostics),
             None if purpose == Purpose::Validate => assume_aliases(node, &mut here),
+            None if purpose == Purpose::Test => assume_used(node, &mut here),
             None => {}
         }
         nodes[id].providers = bind_uses(node, &here, diagnostics);
@@ -52,6 +53,19 @@ fn assume_aliases(root: &ModuleNode, here: &mut Visible) {
             let key = (requirement.provider.clone(), Some(alias.clone()));
             here.entry(key.clone()).or_insert_with(|| offer_in(ModulePath::default(), key));
         }
+    }
+}
+
+/// A test may configure any provider that the root uses, whether or not the root declares it.
+fn assume_used(root: &ModuleNode, here: &mut Visible) {
+    let module = &root.module;
+    let passed = module.calls.values().flat_map(|call| &call.providers).map(|(_, passed)| passed);
+    let resources = module.resources.values().map(|resource| &resource.provider);
+    let imports = module.imports.iter().map(|import| &import.provider);
+    for used in resources.chain(passed).chain(imports).chain(&module.function_providers) {
+        let key = key_of(root, &used.name);
+        let assumed = Offer { needs_key: used.key.is_some(), ..offer_in(ModulePath::default(), key.clone()) };
+        here.entry(key).or_insert(assumed);
     }
 }
 

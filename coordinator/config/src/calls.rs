@@ -2,10 +2,11 @@
 
 use hectare_lang::{Diagnostic, Diagnostics};
 
-use crate::{Module, ModuleCall, ModuleNode, Removed};
+use crate::{Module, ModuleCall, ModuleNode, Purpose, Removed};
 
-pub(crate) fn check(nodes: &[ModuleNode], diagnostics: &mut Diagnostics) {
-    diagnostics.extend(nodes[0].module.outputs.values().filter(|output| output.ephemeral).map(|output| {
+pub(crate) fn check(nodes: &[ModuleNode], purpose: Purpose, diagnostics: &mut Diagnostics) {
+    let root_outputs = nodes[0].module.outputs.values();
+    diagnostics.extend(root_outputs.filter(|output| output.ephemeral && purpose != Purpose::Test).map(|output| {
         let detail = "The root module's outputs are saved in the state, so they cannot be ephemeral.";
         Diagnostic::error("Ephemeral output not allowed", detail).at(output.span)
     }));

@@ -32,6 +32,8 @@ pub enum Purpose {
     Run,
     /// The root may be a module that is meant to be called: nobody passes its `configuration_aliases`.
     Validate,
+    /// The root is only installed or tested, so it may be any module: a test gives it providers and takes its outputs.
+    Test,
     /// The root's `.tfquery.hcl` files are read too.
     Query,
 }
@@ -64,13 +66,14 @@ pub fn load(
         let outcome = loader.descend(0);
         loader.diagnostics.keep(outcome);
         if !loader.diagnostics.has_errors() {
-            calls::check(&loader.nodes, &mut loader.diagnostics);
+            calls::check(&loader.nodes, options.purpose, &mut loader.diagnostics);
             bindings::resolve(&mut loader.nodes, options.purpose, &mut loader.diagnostics);
         }
         values = inputs::read(loader.variables, &root, &mut loader.sources, &mut loader.diagnostics);
     }
     let Loader { sources, snapshot, settings, nodes, diagnostics, .. } = loader;
-    let config = Config { sources, snapshot: Arc::new(snapshot), modules: nodes, settings, overrides: Vec::new() };
+    let snapshot = Arc::new(snapshot);
+    let config = Config { sources, snapshot, modules: nodes, settings, is_under_test: false, overrides: Vec::new() };
     (config, values, distinct(diagnostics))
 }
 

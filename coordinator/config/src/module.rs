@@ -33,6 +33,7 @@ pub struct Module {
     pub needs_later_release: bool,
 }
 
+#[derive(Clone)]
 pub struct Variable {
     pub name: Str,
     pub span: Span,
@@ -56,6 +57,7 @@ pub struct Local {
     pub value: Expr,
 }
 
+#[derive(Clone)]
 pub struct Output {
     pub name: Str,
     pub span: Span,
@@ -70,6 +72,7 @@ pub struct Output {
 }
 
 /// A `validation`, `precondition`, `postcondition` or `assert` block.
+#[derive(Clone)]
 pub struct Condition {
     pub span: Span,
     pub condition: Expr,
@@ -126,6 +129,10 @@ pub struct ProviderBlock {
     pub version: Option<String>,
     /// Without the meta-arguments.
     pub body: Body,
+    /// A test's `mock_provider` needs none of the arguments that its provider requires.
+    pub is_mock: bool,
+    /// In a test file's block, the values of `var` and `run`.
+    pub test_names: BTreeMap<Str, Value>,
 }
 
 #[derive(Clone)]

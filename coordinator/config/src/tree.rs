@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hectare_lang::{Expr, Sources};
+use hectare_lang::{Diagnostics, Expr, Sources};
 use hectare_model::{Address, ConfigSnapshot, InstanceAddr, ModuleInstance, ModulePath, Provider, ProviderConfig};
 use hectare_value::{Str, Value};
 
-use crate::{Module, ProviderName, Settings};
+use crate::{Module, ProviderName, Purpose, Settings, bindings};
 
 pub struct Config {
     pub sources: Sources,
@@ -15,6 +15,8 @@ pub struct Config {
     /// The root comes first, and a parent before its children.
     pub modules: Vec<ModuleNode>,
     pub settings: Settings,
+    /// An apply then gives back the root's values, and a destroy is the test's teardown.
+    pub is_under_test: bool,
     /// What a test puts in place of a module instance's outputs, or of a remote state. The last that fits wins.
     pub overrides: Vec<(Address, Value)>,
 }
@@ -63,8 +65,15 @@ impl Config {
         path.0.iter().try_fold(0, |id: ModuleId, name| self.modules[id].children.get(name).copied())
     }
 
+    /// Resolves the provider references again, after a test has changed the `provider` blocks.
+    pub fn bind_providers(&mut self) -> Diagnostics {
+        let mut diagnostics = Diagnostics::default();
+        bindings::resolve(&mut self.modules, Purpose::Run, &mut diagnostics);
+        diagnostics
+    }
+
     pub fn module_override(&self, module: &ModuleInstance) -> Option<&Value> {
-        let fits = |target: &Address| target.module.0.len() == module.0.len() && target.contains_module(module);
+        let fits = |target: &Address| target.resource.is_none() && target.module.is_override_of(module);
         self.overrides.iter().rev().find(|(target, _)| fits(target)).map(|(_, outputs)| outputs)
     }
 

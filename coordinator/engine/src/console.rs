@@ -1,4 +1,4 @@
-//! Evaluates expressions in a module against a state, asking providers for nothing but functions.
+//! Evaluates expressions in a module against a state, asking providers for no stored object.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -7,18 +7,18 @@ use std::sync::Arc;
 use futures::FutureExt;
 use hectare_config::Config;
 use hectare_lang::functions::Phase;
-use hectare_lang::{Diagnostic, Diagnostics, Expr};
-use hectare_model::{InputValue, Inputs, InstanceAddr, ModuleInstance, Plan, State};
+use hectare_lang::{Diagnostic, Diagnostics, Expr, Traversal};
+use hectare_model::{InputValue, Inputs, InstanceAddr, Mode, ModuleInstance, Plan, State};
 use hectare_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
 use crate::Port;
-use crate::failure::Reports;
-use crate::graph::{Graph, Name, ResourceNode, Selection};
+use crate::failure::{Attempt, Reports};
+use crate::graph::{Graph, Name, NodeId, Reference, ResourceNode, Selection, Subject};
 use crate::schemas::{Providers, fetch};
 use crate::walk::{
-    Conditions, Configure, Flags, Frame, Job, Pass, Repeat, Rules, Sealed, Sealing, Site, UnknownKeys, Walk,
-    stored_resource, stored_value,
+    Conditions, Configure, Deferrable, Flags, Frame, Instance, Job, Pass, Repeat, Rules, Sealed, Sealing, Site,
+    UnknownKeys, Walk, stored_resource, stored_value,
 };
 
 #[derive(Default)]
@@ -28,8 +28,12 @@ pub struct Evaluation {
     pub planned: Option<Arc<Plan>>,
     /// The module instance that the expressions stand in.
     pub scope: ModuleInstance,
+    /// Without one, functions such as `uuid` and `plantimestamp` act as in an apply that starts now.
+    pub phase: Option<Phase>,
     /// More names that the expressions can use.
     pub names: BTreeMap<Str, Value>,
+    /// The ephemeral resources that the expressions rest on are opened. Otherwise they are unknown.
+    pub opens_ephemerals: bool,
 }
 
 pub async fn evaluate(
@@ -52,7 +56,7 @@ pub async fn evaluate(
     let calls = std::iter::successors(Some(module), |id| graph.config.modules[*id].parent);
     let selection = Selection::needed_by(&graph, calls.flat_map(|id| graph.modules[id].names.values().copied()));
     let rules = Rules {
-        phase: Phase::Apply { timestamp: port.environment.now() },
+        phase: evaluation.phase.unwrap_or(Phase::Apply { timestamp: port.environment.now() }),
         unknown_keys: UnknownKeys::StandIn,
         conditions: Conditions::Skip,
         configure: Configure::WhenFirstUsed,
@@ -65,6 +69,7 @@ pub async fn evaluate(
     let changes = evaluation.planned.as_ref().map(|plan| plan.changes.iter().filter(|change| change.deposed.is_none()));
     walk.run(&FromState {
         state,
+        opened: evaluation.opens_ephemerals.then(|| Selection::needed_by(&graph, named_nodes(&graph, &evaluation))),
         planned: changes.map(|changes| changes.map(|change| (&change.addr, &change.after)).collect()),
     })
     .await;
@@ -90,14 +95,53 @@ fn frame_at(walk: &Walk, addr: &ModuleInstance) -> Option<Rc<Frame>> {
     })
 }
 
+/// The root's locals, resources and module calls that the expressions name.
+fn named_nodes(graph: &Graph, evaluation: &Evaluation) -> Vec<NodeId> {
+    let node = |traversal: &Traversal| {
+        let name = match Reference::parse(traversal).ok()?.subject {
+            _ if evaluation.names.contains_key(&traversal.root) => return None,
+            Subject::Local(name) => Name::Local(name.clone()),
+            Subject::Resource(name) => Name::Resource(name),
+            Subject::Module(name) => Name::Close(name.clone()),
+            _ => return None,
+        };
+        graph.find(0, &name)
+    };
+    let mut nodes = Vec::new();
+    for expr in &evaluation.exprs {
+        expr.traversals(&mut |traversal| nodes.extend(node(traversal)));
+    }
+    nodes
+}
+
+/// The root's `local` and `module` as a walk has left them, each only if the walk came to all of its parts.
+pub(crate) fn root_values(walk: &Walk) -> BTreeMap<Str, Value> {
+    let graph = walk.job.graph;
+    let value = |name: Name| Some(walk.root.sealed(&graph.nodes[graph.find(0, &name)?])?.value.clone());
+    let object = |names: Vec<&Str>, node: fn(Str) -> Name| {
+        let parts = names.into_iter().map(|name| Some((name.clone(), value(node(name.clone()))?)));
+        parts.collect::<Option<Vec<_>>>().map(Value::object)
+    };
+    let root = &graph.config.root().module;
+    let locals = object(root.locals.keys().collect(), Name::Local).map(|values| ("local".into(), values));
+    let modules = object(root.calls.keys().collect(), Name::Close).map(|values| ("module".into(), values));
+    locals.into_iter().chain(modules).collect()
+}
+
 struct FromState<'a> {
     state: &'a State,
+    /// The ephemeral resources among these nodes are opened.
+    opened: Option<Selection>,
     planned: Option<FxHashMap<&'a InstanceAddr, &'a Value>>,
 }
 
 impl Pass for FromState<'_> {
     fn resource<'a>(&'a self, site: &'a Site<'a>, resource: &'a ResourceNode) -> Sealing<'a> {
         async move {
+            let is_needed = site.id().zip(self.opened.as_ref()).is_some_and(|(id, opened)| opened.nodes[id]);
+            if is_needed && resource.block.name.mode == Mode::Ephemeral {
+                return open(site, resource).await;
+            }
             let Some(planned) = &self.planned else {
                 return Ok(Sealed::of(stored_resource(site, self.state, resource)));
             };
@@ -112,4 +156,17 @@ impl Pass for FromState<'_> {
         }
         .boxed_local()
     }
+}
+
+async fn open(site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
+    let expansion = site.expand(&resource.block.repetition, 1).await?;
+    let mut values = Vec::new();
+    for repeat in &expansion.instances {
+        let (instance, _admission) = Instance::admit(site, resource, repeat).await?;
+        values.push(match instance.open().await? {
+            Deferrable::Now(value) => value,
+            Deferrable::Later(_) => Value::dynamic(),
+        });
+    }
+    Ok(Sealed::of(expansion.assemble(values)))
 }

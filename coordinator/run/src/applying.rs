@@ -1,5 +1,6 @@
 //! An apply from the store's side: refusing a stale plan, and storing the state that comes of it.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use hectare_engine::Reached;
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Plan, Record, SideEffects, Stage, State, Tally, Variables};
 use hectare_store::{Store, StoreError};
+use hectare_value::{Str, Value};
 use tokio::sync::Mutex;
 
 use crate::Run;
@@ -18,6 +20,8 @@ pub struct Applied {
     pub saved: Saved,
     pub tally: Tally,
     pub diagnostics: Diagnostics,
+    /// Empty, unless the configuration is under test.
+    pub root_values: BTreeMap<Str, Value>,
 }
 
 /// What an apply has to say at its end. The state that it stores does not tell whether it failed.
@@ -38,6 +42,7 @@ pub struct EarlierAttempts {
 pub struct Unsaved {
     pub verdict: Verdict,
     state: State,
+    root_values: BTreeMap<Str, Value>,
     /// There is no journal if there is nothing to write.
     journal: Option<(Arc<Mutex<JournalWriter>>, Vec<Record>)>,
 }
@@ -86,12 +91,15 @@ impl Run {
         let _span = self.announce(Stage::Apply, crate::progress::total_of(&plan));
         let job = async move |port: Rc<_>| {
             let applied = hectare_engine::apply(&port, config, &plan, variables, reached).await;
-            ((applied.state, applied.tally), applied.diagnostics)
+            ((applied.state, applied.tally, applied.root_values), applied.diagnostics)
         };
         match self.journalled_job(Some(writer.clone()), job).await {
-            (Some((state, tally)), diagnostics, unwritten) => {
-                Unsaved { verdict: Verdict { tally, diagnostics }, state, journal: Some((writer, unwritten)) }
-            }
+            (Some((state, tally, root_values)), diagnostics, unwritten) => Unsaved {
+                verdict: Verdict { tally, diagnostics },
+                state,
+                root_values,
+                journal: Some((writer, unwritten)),
+            },
             (None, diagnostics, _) => {
                 let stored = writer.lock().await.stored_state().await;
                 Unsaved::nothing(stored, Verdict { tally: Tally::default(), diagnostics })
@@ -101,19 +109,26 @@ impl Run {
 
     pub async fn save(&self, unsaved: Unsaved) -> Applied {
         let Verdict { tally, mut diagnostics } = unsaved.verdict;
+        let root_values = unsaved.root_values;
         let Some((writer, unwritten)) = unsaved.journal else {
-            return Applied { state: Arc::new(unsaved.state), saved: Saved::InSnapshot, tally, diagnostics };
+            return Applied {
+                state: Arc::new(unsaved.state),
+                saved: Saved::InSnapshot,
+                tally,
+                diagnostics,
+                root_values,
+            };
         };
         let (state, saved, error) = writer.lock().await.finish(unsaved.state, unwritten).await;
         diagnostics.extend(error.map(|error| cannot_save(&error, saved)));
         self.save_fingerprints().await;
-        Applied { state, saved, tally, diagnostics }
+        Applied { state, saved, tally, diagnostics, root_values }
     }
 }
 
 impl Unsaved {
     fn nothing(state: State, verdict: Verdict) -> Unsaved {
-        Unsaved { verdict, state, journal: None }
+        Unsaved { verdict, state, root_values: BTreeMap::new(), journal: None }
     }
 }
 

@@ -1,17 +1,20 @@
 //! Runs one test file: its `run` blocks in order, and then the teardown of the states that they applied to.
 
+mod assertions;
+mod failures;
 mod run_block;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use hectare_lang::{Diagnostic, DiagnosticKind, Diagnostics};
-use hectare_model::{PlanMode, PlanOptions};
+use hectare_model::{Mode, PlanMode, PlanOptions, Provider, ProviderConfig, Refresh, State};
 use hectare_store::{LocalStore, Store};
-use hectare_value::{Str, Value};
+use hectare_value::Str;
 
-use crate::config::TestConfig;
-use crate::file::{RunBlock, TestFile};
+use self::run_block::Attempt;
+use crate::config::{Earlier, TestConfig};
+use crate::file::{HelperModule, Reading, RunBlock, TestFile};
 use crate::host::{Result, TestHost, TestRun};
 use crate::mocks::Mocks;
 use crate::report::{FileReport, Reporter, RunReport, Verdict};
@@ -22,7 +25,8 @@ pub async fn run_files<'a>(
     reporter: &'a Reporter<'a>,
     paths: &'a [String],
 ) -> Result<Vec<FileReport<'a>>> {
-    let files: Vec<_> = paths.iter().map(|path| (path.as_str(), TestFile::read_alone(host, path))).collect();
+    let files: Vec<_> =
+        paths.iter().map(|path| (path.as_str(), TestFile::read_alone(host, path, Reading::ToRun))).collect();
     reporter.found(files.iter().map(|(path, (file, _))| (*path, file.as_ref().ok())))?;
     let mut reports = Vec::new();
     for (path, (file, quotable)) in files {
@@ -52,11 +56,20 @@ struct FileRun<'a> {
     report: FileReport<'a>,
     runner: Box<dyn TestRun + 'a>,
     mocks: Arc<Mocks>,
-    /// The outputs of each run so far.
-    results: BTreeMap<Str, Value>,
-    /// Each state that was applied to, the latest last, with what is needed to destroy it.
-    applied: Vec<(TestState, TestConfig)>,
+    earlier: Earlier,
+    /// What the root module's `required_providers` says, once a run with another module has needed it.
+    root_providers: Option<BTreeMap<Str, Provider>>,
+    /// Each state that was applied to, the latest last.
+    applied: Vec<AppliedState>,
     is_interrupted: bool,
+}
+
+struct AppliedState {
+    state: TestState,
+    /// What the last apply was made with, and what the teardown is.
+    tested: TestConfig,
+    /// What the last apply left.
+    objects: Arc<State>,
 }
 
 /// A state of a test file. It is on disk and journalled, so that a test which is killed loses track of nothing.
@@ -78,7 +91,8 @@ impl<'a> FileRun<'a> {
             report: FileReport { path, ..FileReport::default() },
             runner,
             mocks,
-            results: BTreeMap::new(),
+            earlier: Earlier::default(),
+            root_providers: None,
             applied: Vec::new(),
             is_interrupted: false,
         })
@@ -87,27 +101,28 @@ impl<'a> FileRun<'a> {
     async fn run_all(&mut self, file: &TestFile) -> Result {
         for (index, run) in file.runs.iter().enumerate() {
             let mut report = RunReport::new(&run.name);
-            let mut details = None;
-            let mut diagnostics = Diagnostics::default();
+            let mut attempt = Attempt::new(Verdict::Skip);
             if self.report.verdict() != Verdict::Error {
                 self.reporter.run_begins(self.path, &run.name)?;
-                let result = self.run_one(index, run, &mut details).await;
-                (report.verdict, diagnostics) = result.unwrap_or_else(|errors| (Verdict::Error, errors));
+                attempt = self.run_one(index, run, file).await;
             }
-            self.is_interrupted |= diagnostics.iter().any(|diagnostic| diagnostic.kind == DiagnosticKind::Interrupted);
-            self.reporter.run_ends(&mut self.report, report, details, diagnostics)?;
+            report.verdict = attempt.verdict;
+            self.is_interrupted |= attempt.is_interrupted();
+            self.earlier.outputs.extend(attempt.outputs.map(|outputs| (run.name.clone(), outputs)));
+            self.reporter.run_ends(&mut self.report, report, attempt.details, attempt.diagnostics)?;
         }
         Ok(())
     }
 
-    fn state_for(&self, run: &RunBlock) -> Result<TestState> {
-        let key = run.state_key.clone().or(run.module.as_ref().map(|module| module.source.clone())).unwrap_or_default();
-        if let Some((state, _)) = self.applied.iter().find(|(state, _)| state.key == key) {
-            return Ok(state.clone());
+    /// The run's state, and the provider configurations of the objects in it.
+    fn state_for(&self, run: &RunBlock) -> Result<(TestState, BTreeSet<ProviderConfig>)> {
+        let key = run.state_key.clone().or(run.module.as_ref().map(HelperModule::identity)).unwrap_or_default();
+        if let Some(AppliedState { state, objects, .. }) = self.applied.iter().find(|it| it.state.key == key) {
+            return Ok((state.clone(), objects.resources.values().map(|it| it.provider.clone()).collect()));
         }
         let folder = self.host.new_state_folder()?;
         let store = Arc::new(LocalStore::new(folder.path().join("terraform.tfstate")).with_backup(None));
-        Ok(TestState { key, folder: Arc::new(folder), store })
+        Ok((TestState { key, folder: Arc::new(folder), store }, BTreeSet::new()))
     }
 
     /// Destroys what the file's runs made. A state that still holds something afterwards is kept, and named.
@@ -116,16 +131,13 @@ impl<'a> FileRun<'a> {
         if self.is_interrupted {
             self.runner = self.host.start_run(self.mocks.clone())?;
         }
-        while let Some((state, tested)) = self.applied.pop() {
+        while let Some(AppliedState { state, tested, objects }) = self.applied.pop() {
+            // A destroy would read the data sources again, perhaps of objects that are gone by now.
+            if !holds_managed_objects(&objects) {
+                continue;
+            }
             self.reporter.output.quote_from(tested.quotable.clone());
-            let destroyed = async {
-                let (plan, diagnostics) = self
-                    .plan(&tested, &state, PlanOptions { mode: PlanMode::Destroy, ..PlanOptions::default() })
-                    .await?;
-                let plan = diagnostics.into_result(plan)?;
-                self.apply(&tested, &state, Arc::new(plan)).await?.diagnostics.into_result(())
-            };
-            if let Err(mut errors) = destroyed.await {
+            if let Err(mut errors) = self.destroy(&tested, &state).await {
                 let kept = Arc::into_inner(state.folder)
                     .map(tempfile::TempDir::keep)
                     .unwrap_or_default()
@@ -138,4 +150,26 @@ impl<'a> FileRun<'a> {
         }
         told
     }
+
+    async fn destroy(&self, tested: &TestConfig, state: &TestState) -> Result {
+        let plan_with = async |refresh| {
+            let options = PlanOptions { mode: PlanMode::Destroy, refresh, ..PlanOptions::default() };
+            let (plan, diagnostics) = self.plan(tested, state, options).await?;
+            diagnostics.into_result(plan)
+        };
+        // A data source may read what another state's teardown has destroyed, and Terraform's teardown reads nothing.
+        let plan = match plan_with(Refresh::All).await {
+            Err(errors) if !is_interruption(&errors) => plan_with(Refresh::Skip).await,
+            planned => planned,
+        }?;
+        self.runner.apply(&tested.module, Arc::new(plan), state.store.clone()).await?.diagnostics.into_result(())
+    }
+}
+
+fn holds_managed_objects(state: &State) -> bool {
+    !state.doubts.is_empty() || state.instances().any(|(addr, ..)| addr.resource.mode == Mode::Managed)
+}
+
+fn is_interruption(diagnostics: &Diagnostics) -> bool {
+    diagnostics.iter().any(|diagnostic| diagnostic.kind == DiagnosticKind::Interrupted)
 }

@@ -14,6 +14,7 @@ use hectare_store::Store;
 use hectare_value::Value;
 use tempfile::TempDir;
 
+use crate::file::HelperModule;
 use crate::mocks::Mocks;
 
 pub type Result<T = (), E = Diagnostics> = std::result::Result<T, E>;
@@ -22,18 +23,18 @@ pub type Result<T = (), E = Diagnostics> = std::result::Result<T, E>;
 pub trait TestHost {
     fn read_file(&self, path: &str) -> io::Result<Vec<u8>>;
 
-    /// The paths of the folder's entries, each starting with the folder's own.
+    /// The paths of the folder's files, each starting with the folder's own.
     fn list_folder(&self, folder: &str) -> io::Result<Vec<String>>;
 
-    /// The values that the user gave for the root module's variables, in rising precedence.
+    /// The values that the user gave for variables, in rising precedence. None need be declared.
     fn variables(&self) -> Result<Vec<VariableSource>>;
 
-    /// The variable files of a folder that are read without being named.
-    fn automatic_variables(&self, folder: &str) -> Result<Vec<VariableSource>>;
+    /// The variable files of the test folder that are read without being named.
+    fn test_folder_variables(&self) -> Result<Vec<VariableSource>>;
 
-    /// Loads the root module, or a helper module by its source and version. Whether or not that succeeds, the
+    /// Loads the root module, or a helper module. Whether or not that succeeds, the
     /// [`TestOutput`] must quote from that module's files afterwards.
-    fn load(&self, helper: Option<(&str, Option<&str>)>, given: Vec<VariableSource>) -> Result<(Config, Variables)>;
+    fn load(&self, helper: Option<&HelperModule>, given: Vec<VariableSource>) -> Result<(Config, Variables)>;
 
     /// Serves the functions that a test file's own expressions call.
     fn early_host(&self, phase: Phase) -> EarlyHost<'_>;
@@ -41,7 +42,7 @@ pub trait TestHost {
     /// An empty folder for one state. It is kept if the state's objects cannot be destroyed.
     fn new_state_folder(&self) -> Result<TempDir>;
 
-    /// Starts a run whose tasks are offered to `mocks` before any worker, and whose workers' reports `mocks` observes.
+    /// Starts a run whose tasks are offered to `mocks` before any worker, and whose workers' reports `mocks` amends.
     fn start_run(&self, mocks: Arc<Mocks>) -> Result<Box<dyn TestRun + '_>>;
 }
 

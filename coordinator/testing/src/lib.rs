@@ -15,6 +15,7 @@ pub mod junit;
 mod mocks;
 mod report;
 
+pub use file::{HelperModule, Needs, Reading, is_hidden};
 pub use file_run::run_files;
 pub use host::{ModuleUnderTest, TestHost, TestOutput, TestRun};
 pub use mocks::Mocks;

@@ -1,17 +1,24 @@
-//! Answers the tasks of mocked providers and overridden resources, which never reach a worker.
+//! Answers the tasks of mocked providers and overridden resources.
+//!
+//! Such a task never reaches a configured provider. As in the peers, the real provider still validates the arguments:
+//! the task goes on as a validation, and its answer is held back until that has passed.
 
-use std::collections::BTreeMap;
+mod instance;
+mod values;
+
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hectare_lang::schema::Block;
-use hectare_model::contract::{map_members, map_nested};
 use hectare_model::{
-    Address, Call, Decoded, Effect, Finding, Goal, InstanceAddr, Mode, Origin, Outcome, PlanWork, Planned, Proposal,
-    ProviderConfig, Replace, Reply, Report, ResourceSchema, Task, Work,
+    Address, Call, Finding, InstanceAddr, InstanceCall, Mode, Outcome, ProviderConfig, ProviderSetup, Reply, Report,
+    ResourceName, ResourceSchema, SetupId, Task, TaskId, Work,
 };
-use hectare_value::{Marks, Str, Type, Value, convert};
+use hectare_value::{Str, Value};
 
-/// Stands between a run and its workers: it is offered each task first, and is shown each report.
+use self::instance::MockInstance;
+use crate::file::{Dialect, Timing};
+
+/// Stands between a run and its workers: it is offered each task first, and then each report.
 #[derive(Default)]
 pub struct Mocks(Mutex<Known>);
 
@@ -21,23 +28,57 @@ struct Known {
     mocked: Arc<Mocked>,
     /// The schemas that the real providers have reported.
     schemas: ByType<Arc<ResourceSchema>>,
+    /// The answers that wait for a validation.
+    held_back: HashMap<TaskId, Reply>,
+    divergence: Divergence,
 }
 
 #[derive(Default)]
 pub struct Mocked {
+    pub dialect: Dialect,
+    /// The run's position in its file.
+    pub run: usize,
     /// The mocked provider configurations, each with the values that it gives for a type.
-    pub providers: BTreeMap<ProviderConfig, ByType<Value>>,
-    /// The overrides of resources. The last one that fits an instance wins.
-    pub overrides: Vec<(Address, Value)>,
+    pub providers: BTreeMap<ProviderConfig, ByType<Given>>,
+    /// Of two overrides of equal rank, the later wins.
+    pub overrides: BTreeMap<ResourceName, Vec<Replacement>>,
 }
 
 type ByType<T> = BTreeMap<(Mode, Str), T>;
 
-/// One mocked instance.
-struct MockInstance<'a> {
-    addr: &'a InstanceAddr,
-    schema: &'a ResourceSchema,
-    values: &'a Value,
+/// Values for computed attributes.
+#[derive(Clone)]
+pub struct Given {
+    pub values: Value,
+    pub timing: Timing,
+}
+
+pub struct Replacement {
+    pub target: Address,
+    /// How many steps of the target have a key.
+    pub keys: usize,
+    pub level: Level,
+    pub given: Given,
+}
+
+/// Where an override is written, in rising precedence.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// It holds only for the resources of this mocked configuration.
+    Provider(ProviderConfig),
+    File,
+    Run,
+}
+
+/// How far the answers so far would have been others in OpenTofu's dialect.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Divergence {
+    #[default]
+    None,
+    /// A plan would have known more.
+    InPlan,
+    /// An object would have had other values after the apply too.
+    InState,
 }
 
 impl Mocks {
@@ -45,42 +86,43 @@ impl Mocks {
         self.lock().mocked = mocked;
     }
 
-    /// Learns the schemas that mocked values are made from.
-    pub fn observe(&self, report: &Report) {
-        let Report::Outcomes(outcomes) = report else { return };
-        for outcome in outcomes {
-            if let Reply::Schema(schema) = &outcome.reply {
-                self.lock().schemas.extend(schema.types.clone());
+    pub(crate) fn take_divergence(&self) -> Divergence {
+        std::mem::take(&mut self.lock().divergence)
+    }
+
+    /// Gives the task's outcome, or none if the task, which may now be another, is for a worker.
+    pub fn answer(&self, task: &mut Task) -> Option<Outcome> {
+        let mut known = self.lock();
+        let provider = &task.setup.configured.as_ref()?.addr;
+        let outcome = |reply, findings| Some(Outcome { id: task.id, reply, findings });
+        let call = match &task.call {
+            Call::Configure if known.mocked.providers.contains_key(provider) => {
+                return outcome(Reply::Done, Vec::new());
+            }
+            Call::Instance(call) if !matches!(call.work, Work::Provision { .. }) => call,
+            _ => return None,
+        };
+        match (known.reply(provider, call)?, call.work.config()) {
+            (Err(cause), _) => outcome(Reply::Failed, vec![Finding::error("Cannot mock this", cause)]),
+            (Ok(reply), None) => outcome(reply, Vec::new()),
+            (Ok(reply), Some(config)) => {
+                known.held_back.insert(task.id, reply);
+                *task = validation(task, &call.addr.resource, config);
+                None
             }
         }
     }
 
-    /// Gives the task's outcome, or none if the task is for a worker.
-    pub fn answer(&self, task: &Task) -> Option<Outcome> {
-        let Known { mocked, schemas } = &*self.lock();
-        let defaults = task.setup.configured.as_ref().and_then(|configured| mocked.providers.get(&configured.addr));
-        let done = |reply| Some(Outcome { id: task.id, reply, findings: Vec::new() });
-        let call = match &task.call {
-            Call::Configure if defaults.is_some() => return done(Reply::Done),
-            Call::Instance(call) if !matches!(call.work, Work::Provision { .. }) => call,
-            _ => return None,
-        };
-        let kind = (call.addr.resource.mode, call.addr.resource.type_name.clone());
-        let none = Value::null();
-        let overridden = mocked
-            .overrides
-            .iter()
-            .rev()
-            .find(|(target, _)| target.is_override_of(&call.addr))
-            .map(|(_, values)| values);
-        let values = overridden.or(defaults.map(|defaults| defaults.get(&kind).unwrap_or(&none)))?;
-        match (MockInstance { addr: &call.addr, schema: schemas.get(&kind)?, values }).answer(&call.work) {
-            Ok(reply) => done(reply),
-            Err(cause) => Some(Outcome {
-                id: task.id,
-                reply: Reply::Failed,
-                findings: vec![Finding::error("Cannot mock this", cause)],
-            }),
+    /// Learns the schemas that mocked values are made from, and puts in the answers whose validation has passed.
+    pub fn amend(&self, report: &mut Report) {
+        let Report::Outcomes(outcomes) = report else { return };
+        let mut known = self.lock();
+        for outcome in outcomes {
+            match (known.held_back.remove(&outcome.id), &outcome.reply) {
+                (Some(reply), Reply::Done) => outcome.reply = reply,
+                (_, Reply::Schema(schema)) => known.schemas.extend(schema.types.clone()),
+                _ => {}
+            }
         }
     }
 
@@ -89,95 +131,51 @@ impl Mocks {
     }
 }
 
-impl MockInstance<'_> {
-    fn answer(&self, work: &Work) -> Result<Reply, String> {
-        Ok(match work {
-            Work::Plan(work) => Reply::Planned(Box::new(self.plan(work)?)),
-            Work::Write(work) => Reply::Applied(Some(self.stored(&work.config)?)),
-            Work::Destroy { .. } => Reply::Applied(None),
-            Work::Read { config } => Reply::Read(self.stored(config)?),
-            Work::Open { config, .. } => Reply::Value(self.value(config)?),
-            Work::List { .. } => Reply::Listed(Vec::new()),
-            Work::PlanAction { .. } | Work::Invoke { .. } | Work::Provision { .. } => Reply::Done,
-        })
-    }
-
-    fn plan(&self, work: &PlanWork) -> Result<Planned, String> {
-        let refreshed = match &work.origin {
-            Origin::Absent => None,
-            Origin::Stored(data) => Some(Decoded { value: data.decode(self.schema)?, data: data.clone() }),
-            Origin::Moved { .. } | Origin::Import(_) => {
-                return Err("a mock can neither import an object nor change its type".into());
-            }
+impl Known {
+    /// None if the instance is neither mocked nor overridden.
+    fn reply(&mut self, provider: &ProviderConfig, call: &InstanceCall) -> Option<Result<Reply, String>> {
+        let addr = &call.addr;
+        let schema = self.schemas.get(&(addr.resource.mode, addr.resource.type_name.clone()));
+        let in_dialect = |dialect| {
+            let overridden = self.mocked.override_of(provider, addr, dialect);
+            let given = overridden.or_else(|| self.mocked.defaults_of(provider, &addr.resource))?;
+            let run = self.mocked.run;
+            let is_overridden = self.mocked.override_of(provider, addr, dialect).is_some();
+            Some(schema.map(|schema| MockInstance { addr, schema, given, is_overridden, dialect, run }))
         };
-        let propose = |effect, after| {
-            Some(Proposal { effect, after, identity: None, replace_paths: Vec::new(), private: Default::default() })
+        let Some((instance, other)) = in_dialect(self.mocked.dialect)?.zip(in_dialect(Dialect::OpenTofu)?) else {
+            return Some(Err("its provider has not reported a schema for it".into()));
         };
-        let proposal = match (&work.goal, &refreshed) {
-            (Goal::Destroy, Some(_)) => propose(Effect::Delete, Value::null()),
-            (Goal::Match(desired), prior) => {
-                let after = self.value(&desired.config)?;
-                let effect = match prior {
-                    None => Effect::Create,
-                    Some(_) if desired.replace != Replace::IfRequired => Effect::Replace,
-                    Some(prior) if prior.value == after => Effect::NoOp,
-                    Some(_) => Effect::Update,
-                };
-                propose(effect, after)
-            }
-            _ => None,
-        };
-        Ok(Planned { refreshed, proposal, ..Planned::default() })
+        self.divergence = self.divergence.max(instance.divergence_from(&other, &call.work));
+        Some(instance.answer(&call.work))
+    }
+}
+
+impl Mocked {
+    /// A key wins over a nearer block. Only in OpenTofu does even a key not help an override inside a mock.
+    fn override_of(&self, provider: &ProviderConfig, addr: &InstanceAddr, dialect: Dialect) -> Option<Given> {
+        let reaches = |it: &&Replacement| !matches!(&it.level, Level::Provider(own) if own != provider);
+        let fitting = self.overrides.get(&addr.resource)?.iter().filter(reaches);
+        let best = fitting.filter(|it| it.target.is_override_of(addr)).max_by_key(|it| {
+            let is_favoured = dialect == Dialect::OpenTofu && it.level >= Level::File;
+            (is_favoured, it.keys, &it.level)
+        });
+        best.map(|it| it.given.clone())
     }
 
-    fn value(&self, config: &Value) -> Result<Value, String> {
-        let mistake = std::cell::OnceCell::new();
-        let value = self.filled(&self.schema.block, config, self.values, &mistake);
-        let secrets = self.schema.block.sensitive_paths(&value);
-        mistake.into_inner().map_or_else(|| Ok(value.mark_paths(&secrets, Marks::SENSITIVE)), Err)
+    fn defaults_of(&self, provider: &ProviderConfig, resource: &ResourceName) -> Option<Given> {
+        let listed = self.providers.get(provider)?.get(&(resource.mode, resource.type_name.clone()));
+        Some(listed.cloned().unwrap_or(Given { values: Value::null(), timing: Timing::Apply }))
     }
+}
 
-    /// The configuration, with a value for each computed attribute that it leaves open.
-    fn filled(&self, block: &Block, config: &Value, given: &Value, mistake: &std::cell::OnceCell<String>) -> Value {
-        map_members(config, |name, member| match (block.attributes.get(name), block.nested(name)) {
-            (Some(attribute), _) if attribute.write_only => Value::Null(attribute.ty.clone()),
-            (Some(attribute), _) if attribute.computed && member.is_null() => match given.get(name) {
-                Some(value) => convert(value, &attribute.ty).unwrap_or_else(|error| {
-                    mistake.get_or_init(|| format!("the value given for {name:?} is unsuitable: {error}"));
-                    member.clone()
-                }),
-                None => self.placeholder(name, &attribute.ty),
-            },
-            (_, Some((nesting, inner))) => map_nested(nesting, member, |object| {
-                self.filled(inner, object, given.get(name).unwrap_or(&Value::null()), mistake)
-            }),
-            _ => member.clone(),
-        })
-    }
-
-    /// A value for a computed attribute. It is the same each time, so that a second plan is empty.
-    fn placeholder(&self, name: &str, ty: &Type) -> Value {
-        match ty {
-            Type::String => {
-                let hash = std::hash::BuildHasher::hash_one(
-                    &std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(),
-                    (self.addr, name),
-                );
-                Value::string(format!("m{:07x}", hash >> 36))
-            }
-            Type::Number => Value::int(0),
-            Type::Bool => Value::Bool(false),
-            Type::List(element) => Value::list(Type::clone(element), Vec::new()),
-            Type::Set(element) => Value::set(Type::clone(element), Vec::new()),
-            Type::Map(element) => Value::map(Type::clone(element), []),
-            Type::Object(attributes) => {
-                Value::object(attributes.iter().map(|(name, ty)| (name.clone(), self.placeholder(name, ty))))
-            }
-            Type::Tuple(_) | Type::Dynamic => Value::Null(ty.clone()),
-        }
-    }
-
-    fn stored(&self, config: &Value) -> Result<Box<Decoded>, String> {
-        Decoded::from_value(self.value(config)?, self.schema).map(Box::new)
+/// The task that has the provider check these arguments, in a process that is never configured for it.
+fn validation(task: &Task, resource: &ResourceName, config: &Value) -> Task {
+    // The engine numbers its setups from zero.
+    let id = SetupId(u32::MAX - task.setup.id.0);
+    Task {
+        id: task.id,
+        setup: Arc::new(ProviderSetup { id, release: task.setup.release.clone(), configured: None }),
+        call: Call::Validate { mode: resource.mode, type_name: resource.type_name.clone(), config: config.clone() },
     }
 }

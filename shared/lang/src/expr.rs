@@ -205,6 +205,19 @@ impl Expr {
         }
     }
 
+    /// The reference that this is once each `[*]` is left out, if it is nothing else.
+    pub fn as_traversal_without_splats(&self) -> Option<Traversal> {
+        match self.kind() {
+            Kind::Access(source, accesses) => {
+                let mut traversal = source.as_traversal_without_splats()?;
+                push_static_steps(accesses, &mut traversal.steps)?;
+                Some(traversal)
+            }
+            Kind::JsonString(..) => self.unquoted().ok()?.as_traversal_without_splats(),
+            _ => self.as_traversal(),
+        }
+    }
+
     /// A plain string's text read as an expression, as JSON and old modules write references; anything else as it is.
     pub fn unquoted(&self) -> Result<Expr, Diagnostics> {
         match (self.kind(), self.as_string()) {
@@ -301,6 +314,20 @@ impl Kind {
             Kind::Call(call) => call.value_args().iter().for_each(|arg| visit(arg, None)),
         }
     }
+}
+
+fn push_static_steps(accesses: &[Access], steps: &mut Vec<TraversalStep>) -> Option<()> {
+    for access in accesses {
+        match access {
+            Access::Attr(name, _) => steps.push(TraversalStep::Attr(name.clone())),
+            Access::Index(key, _) => {
+                let Kind::Literal(key) = key.kind() else { return None };
+                steps.push(TraversalStep::Index(key.clone()));
+            }
+            Access::Splat(each, _) => push_static_steps(each, steps)?,
+        }
+    }
+    Some(())
 }
 
 fn visit_keys(accesses: &[Access], visit: &mut dyn FnMut(&Expr, Option<&For>)) {

@@ -38,7 +38,15 @@ impl Decoder<'_> {
         let name = ProviderName { local, alias };
         let repetition = for_each.map_or(Repetition::Single, Repetition::ForEach);
         let body = self.remainder(reader);
-        let provider = ProviderBlock { name: name.clone(), span: block.header, repetition, version, body };
+        let provider = ProviderBlock {
+            name: name.clone(),
+            span: block.header,
+            repetition,
+            version,
+            body,
+            is_mock: false,
+            test_names: Default::default(),
+        };
         self.declare("provider configuration", |module| &mut module.providers, (name, provider), |found| found.span)
     }
 

@@ -10,6 +10,7 @@ mod write;
 
 pub use resume::Reached;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -26,6 +27,7 @@ use hectare_value::{Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Port;
+use crate::console::root_values;
 use crate::failure::{Attempt, Failed, Reports};
 use crate::graph::{Graph, Name, NodeId, ResourceNode, Selection, StoredDependencies, spread_flag};
 use crate::plan::{DestroySet, store_output};
@@ -39,6 +41,8 @@ pub struct Applied {
     pub state: State,
     pub tally: Tally,
     pub diagnostics: Diagnostics,
+    /// For a test's assertions, which must see what `uuid` or `timestamp` gave here: `local` and `module`.
+    pub root_values: BTreeMap<Str, Value>,
 }
 
 /// The records that it makes follow `plan.prior`. `variables` gives the ephemeral ones again. `reached` is what an
@@ -69,16 +73,18 @@ pub async fn apply(
                 "It is not known which of its actions have run, and none may run twice. What it made is in the state.";
             return Err(reports.fail(Diagnostic::error("Cannot resume this apply", detail).hint("plan again")));
         }
-        Applier { is_resumed, earlier, side_effects, ..Applier::new(job, plan, &state, &tally, &exposed)? }.run().await;
-        Attempt::Ok(())
+        Ok(Applier { is_resumed, earlier, side_effects, ..Applier::new(job, plan, &state, &tally, &exposed)? }
+            .run()
+            .await)
     };
-    reports.conclude(applied.await);
+    let root_values = reports.conclude(applied.await).unwrap_or_default();
     let state = state.into_inner();
     reports.extend(crate::doubts::describe(&state, Severity::Error));
     if port.is_stopped() && !reports.has_reported_error() {
         reports.add(Diagnostic::interrupted("The apply was stopped. All that it had done is in the state."));
     }
-    Applied { state, tally: tally.into_inner(), diagnostics: exposed.borrow().hide_in_diagnostics(reports.take()) }
+    let diagnostics = exposed.borrow().hide_in_diagnostics(reports.take());
+    Applied { state, tally: tally.into_inner(), diagnostics, root_values }
 }
 
 struct Applier<'a> {
@@ -170,9 +176,10 @@ impl<'a> Applier<'a> {
         self.plan.inputs.options.mode
     }
 
-    async fn run(&self) {
+    async fn run(&self) -> BTreeMap<Str, Value> {
         if self.mode() == PlanMode::RefreshOnly && self.plan.invocations.is_empty() {
-            return self.adopt_planned_outputs();
+            self.adopt_planned_outputs();
+            return BTreeMap::new();
         }
         let selection = self.select();
         let walk = Walk::new(self.job, &selection, self.rules());
@@ -192,6 +199,7 @@ impl<'a> Applier<'a> {
         walk.run_checks(self).await;
         self.check_all_was_done();
         self.store_results(&walk);
+        if self.job.graph.config.is_under_test { root_values(&walk) } else { BTreeMap::new() }
     }
 
     fn select(&self) -> Selection {

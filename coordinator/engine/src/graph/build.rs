@@ -116,7 +116,7 @@ impl Graph {
         let (block, mistakes) = match block {
             Some(block) => {
                 let (body, mistakes) = BodyPlan::compile(&block.body, &schema.config);
-                (Some((block.clone(), body)), mistakes)
+                (Some((block.clone(), body)), if block.is_mock { Diagnostics::default() } else { mistakes })
             }
             None => (None, needs_a_block(&addr, &schema.config)),
         };

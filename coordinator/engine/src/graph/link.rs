@@ -285,7 +285,10 @@ impl<'a> Linker<'a> {
     }
 
     fn traversal(&mut self, traversal: &Traversal, place: Place) {
-        if self.graph.is_caller(self.id, traversal) {
+        let test_names = self.graph.nodes[self.id].kind.test_names();
+        if self.graph.is_caller(self.id, traversal)
+            || test_names.is_some_and(|names| names.contains_key(&traversal.root))
+        {
             return;
         }
         let linked =
@@ -303,9 +306,9 @@ impl<'a> Linker<'a> {
         };
         match &reference.subject {
             Subject::Variable(name) => {
-                let in_validation = matches!(self.graph.nodes[self.id].kind, Kind::Validation(_));
+                // Only a variable's own rules see it before they have passed.
                 let validated =
-                    self.graph.find(place.module, &Name::Validation((*name).clone())).filter(|_| !in_validation);
+                    self.graph.find(place.module, &Name::Validation((*name).clone())).filter(|id| *id != self.id);
                 let id = validated.or_else(|| self.graph.find(place.module, &Name::Variable((*name).clone())));
                 let id = id.ok_or_else(|| undeclared("input variable", name).suggest(name, module.variables.keys()))?;
                 self.need(id, place.via, Some(span));

@@ -18,7 +18,7 @@ use hectare_lang::{BodyPlan, Diagnostic, DiagnosticKind, Diagnostics, Expr, Span
 use hectare_model::{
     Address, ConfigResource, Key, Mode, Provider, ProviderConfig, ResourceName, ResourceSchema, Schemas,
 };
-use hectare_value::Str;
+use hectare_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
 pub use build::compile_provisioners;
@@ -266,6 +266,12 @@ impl Graph {
 }
 
 impl Kind {
+    /// The names that a test file's `provider` block sees in place of the module's.
+    pub fn test_names(&self) -> Option<&BTreeMap<Str, Value>> {
+        let Kind::Provider(provider) = self else { return None };
+        provider.block.as_ref().map(|(block, _)| &block.test_names)
+    }
+
     /// A check sees the world as the rest of the run leaves it, and nothing waits for one.
     pub fn runs_last(&self) -> bool {
         match self {

@@ -1,5 +1,6 @@
 //! Planning outputs.
 
+use hectare_config::Output;
 use hectare_model::{Action, ModuleOutput, OutputChange, OutputState, PlanMode};
 use hectare_value::{Marks, Str, Value};
 
@@ -13,7 +14,9 @@ impl Planner<'_> {
         let declared = &graph.config.root().module.outputs;
         let is_whole = walk.selection.filter.is_empty();
         let mut changes = Vec::new();
-        for (name, output) in declared.iter().filter(|_| self.job.inputs.options.invoke.is_none()) {
+        // A root that is tested may have ephemeral outputs, which must reach no state.
+        let is_stored = |output: &Output| !output.ephemeral && self.job.inputs.options.invoke.is_none();
+        for (name, output) in declared.iter().filter(|(_, output)| is_stored(output)) {
             let Some(id) = graph.find(0, &Name::Output(name.clone())) else { continue };
             let sealed = walk.root.sealed(&graph.nodes[id]);
             let after =

@@ -50,7 +50,8 @@ impl Planner<'_> {
 }
 
 pub async fn check_may_be_destroyed(site: &Site<'_>, block: &Resource, change: &Change) -> Attempt<()> {
-    let is_destroyed = change.action.destroys() && change.deposed.is_none();
+    let is_teardown = site.graph().config.is_under_test && site.walk.job.inputs.options.mode == PlanMode::Destroy;
+    let is_destroyed = change.action.destroys() && change.deposed.is_none() && !is_teardown;
     let Some(expr) = block.lifecycle.prevent_destroy.as_ref().filter(|_| is_destroyed) else { return Ok(()) };
     let refuse = |mistake: Diagnostic| Err(site.fail(&change.addr.key, mistake.address(&change.addr)));
     let invalid = |detail: &str| Diagnostic::error(INVALID, detail).at(expr.span());

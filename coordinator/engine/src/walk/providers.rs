@@ -41,7 +41,7 @@ async fn instance(
 ) -> Attempt<(Key, Arc<ProviderSetup>)> {
     let walk = site.walk;
     let job = site.walk.job;
-    let body = provider.block.as_ref().map(|(_, body)| body);
+    let body = provider.block.as_ref().filter(|(block, _)| !block.is_mock).map(|(_, body)| body);
     let config = match body {
         Some(body) => site.scope(repeat).body(body).await?,
         None => job.graph.schemas.0.get(&provider.addr.provider).ok_or(Failed)?.config.empty_value(),

@@ -35,7 +35,7 @@ impl<'a> Scope<'a> {
             frame,
             memo,
             itself: None,
-            names: None,
+            names: site.node().and_then(|node| node.kind.test_names()),
             stand_in_for_unknown_text: None,
             questions: RefCell::default(),
         }
@@ -112,7 +112,7 @@ impl<'a> Scope<'a> {
             Subject::EachValue => self.repeat.value.clone()?,
             Subject::Itself => self.itself.clone()?,
             Subject::PathModule => Value::string(&walk.job.graph.config.modules[self.frame.module].directory),
-            Subject::PathRoot => Value::string("."),
+            Subject::PathRoot => Value::string(&walk.job.graph.config.root().directory),
             Subject::PathCwd => Value::string(&walk.job.inputs.original_directory),
             Subject::Workspace => Value::string(&walk.job.inputs.workspace),
             Subject::Applying if walk.is_validating() => Value::unknown(Type::Bool).with_marks(Marks::EPHEMERAL),

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use hectare_lang::{BodyPlan, Diagnostic, Memo, Severity};
+use hectare_lang::{BodyPlan, Diagnostic, DiagnosticKind, Memo, Severity};
 use hectare_model::{Finding, InstanceAddr, Key, Mode, ResourceName};
 use hectare_value::Value;
 
@@ -105,6 +105,7 @@ impl<'a> Site<'a> {
                 {
                     self.fail_check(check, diagnostic.to_string());
                     diagnostic.severity = Severity::Warning;
+                    diagnostic.kind = DiagnosticKind::CheckFailed;
                 }
             }
         }

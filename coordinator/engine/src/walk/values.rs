@@ -137,7 +137,8 @@ fn refuse_undeclared_marks(site: &Site<'_>, output: &Output, marks: Marks) -> At
             site.fail(&Key::None, Diagnostic::error("Ephemeral value not allowed", detail).at(output.value.span()))
         );
     }
-    if marks.contains(Marks::SENSITIVE) && !output.sensitive && site.frame.addr.is_root() {
+    let is_exported = site.frame.addr.is_root() && !output.ephemeral;
+    if marks.contains(Marks::SENSITIVE) && !output.sensitive && is_exported {
         let detail = "A root output that holds a sensitive value must say so, so that none is exported by accident.";
         let mistake = Diagnostic::error("Output refers to sensitive values", detail);
         return Err(site.fail(&Key::None, mistake.hint("add `sensitive = true` to the output")));

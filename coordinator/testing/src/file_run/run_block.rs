@@ -1,65 +1,114 @@
 //! One `run` block: plan, maybe apply, and judge by the assertions and the failures that it expects.
+//!
+//! A run is tried in Terraform's dialect first. If it does not pass, and OpenTofu's would have given it other values,
+//! it is tried again in that. So a suite passes here if it passes in either peer.
 
 use std::sync::Arc;
 
-use hectare_lang::{Diagnostic, DiagnosticKind, Diagnostics, Severity};
-use hectare_model::{Action, Plan, PlanOptions, State};
-use hectare_run::{Applied, Evaluation};
-use hectare_value::{Marks, Type, Value, convert};
+use hectare_lang::{DiagnosticKind, Diagnostics};
+use hectare_model::{Plan, PlanOptions, State};
+use hectare_run::Applied;
+use hectare_value::Value;
 
-use super::{FileRun, TestState};
-use crate::config::TestConfig;
-use crate::file::{Expected, RunBlock};
+use super::assertions::Results;
+use super::failures::{missing, unexpected, unknown_checks};
+use super::{AppliedState, FileRun, TestState, is_interruption};
+use crate::config::{Assembled, Request, TestConfig, assemble, misses_folder_variables, root_providers};
+use crate::file::{Dialect, RunBlock, TestFile};
 use crate::host::Result;
+use crate::mocks::Divergence;
 use crate::report::{RunDetails, Verdict};
 
+/// A run in one dialect.
+pub(super) struct Attempt {
+    pub verdict: Verdict,
+    pub diagnostics: Diagnostics,
+    /// What a verbose report shows, even if the run has then failed.
+    pub details: Option<RunDetails>,
+    pub outputs: Option<Value>,
+    has_applied: bool,
+    divergence: Divergence,
+}
+
 impl FileRun<'_> {
-    /// Runs one block. `details` gets what a verbose report shows, even if the run then fails.
-    pub(super) async fn run_one(
-        &mut self,
-        index: usize,
-        outline: &RunBlock,
-        details: &mut Option<RunDetails>,
-    ) -> Result<(Verdict, Diagnostics)> {
-        let (tested, run) =
-            TestConfig::assemble(self.host, self.reporter.output, self.path, index, outline, &self.results)?;
-        let state = self.state_for(&run)?;
+    pub(super) async fn run_one(&mut self, index: usize, outline: &RunBlock, file: &TestFile) -> Attempt {
+        if outline.module.is_some() && !file.providers.is_empty() && self.root_providers.is_none() {
+            match root_providers(self.host) {
+                Ok(providers) => self.root_providers = Some(providers),
+                Err(diagnostics) => return Attempt { diagnostics, ..Attempt::new(Verdict::Error) },
+            }
+        }
+        let mut first = self.attempt(index, outline, file.dialect.unwrap_or_default()).await;
+        if file.dialect.is_some() || !first.may_pass_in_opentofu() {
+            return first;
+        }
+        let second = self.attempt(index, outline, Dialect::OpenTofu).await;
+        if second.verdict == Verdict::Pass || second.has_applied || second.is_interrupted() {
+            return second;
+        }
+        if first.verdict == Verdict::Error && second.verdict == Verdict::Fail {
+            let hint = "this is the result with mocked values that are known in the plan, as they are in OpenTofu";
+            first.diagnostics.extend(second.diagnostics.into_iter().filter(|it| it.is_error()).map(|it| it.hint(hint)));
+        }
+        first
+    }
+
+    async fn attempt(&mut self, index: usize, outline: &RunBlock, dialect: Dialect) -> Attempt {
+        let mut attempt = Attempt::new(Verdict::Error);
+        match self.perform(index, outline, dialect, &mut attempt).await {
+            Ok(()) if attempt.diagnostics.has_errors() => attempt.verdict = Verdict::Fail,
+            Ok(()) => attempt.verdict = Verdict::Pass,
+            Err(errors) => attempt.diagnostics.extend(errors),
+        }
+        Attempt { divergence: attempt.divergence.max(self.mocks.take_divergence()), ..attempt }
+    }
+
+    /// What fails the run goes into the attempt's diagnostics. An error also ends the file.
+    async fn perform(&mut self, index: usize, outline: &RunBlock, dialect: Dialect, attempt: &mut Attempt) -> Result {
+        let (state, stored) = self.state_for(outline)?;
+        let root_providers = self.root_providers.clone().unwrap_or_default();
+        let request = Request { path: self.path, index, outline, dialect, stored, root_providers };
+        if misses_folder_variables(self.host, self.path)? {
+            attempt.divergence = Divergence::InPlan;
+        }
+        let Assembled { tested, run, names, passes_secret, warnings } =
+            assemble(self.host, self.reporter.output, &request, &mut self.earlier)?;
+        attempt.diagnostics = warnings;
+        if passes_secret {
+            attempt.divergence = Divergence::InPlan;
+        }
+
+        let config = &tested.module.config;
         let (plan, mut diagnostics) = self.plan(&tested, &state, run.options.clone()).await?;
-        let plan = Arc::new(plan);
-        let mut applied = None;
+        let mut results = Results { plan: Arc::new(plan), applied: None, names };
         if run.applies {
             // The apply has the last word on checks. Any other failure, expected or not, leaves nothing to apply.
-            diagnostics = diagnostics.into_iter().filter(|found| found.kind != DiagnosticKind::CheckFailed).collect();
-            if diagnostics.has_errors() {
-                return Err(diagnostics);
-            }
-            self.applied.retain(|(other, _)| other.key != state.key);
-            self.applied.push((state.clone(), tested.clone()));
-            let Applied { state, diagnostics: found, .. } = self.apply(&tested, &state, plan.clone()).await?;
-            diagnostics.extend(found);
-            applied = Some(state);
+            diagnostics.0.retain(|found| found.kind != DiagnosticKind::CheckFailed);
+            diagnostics.clone().into_result(())?;
+            attempt.has_applied = true;
+            let applied = self.apply_and_keep(&tested, state, results.plan.clone()).await?;
+            diagnostics.extend(applied.diagnostics);
+            results.names.extend(applied.root_values);
+            results.applied = Some(applied.state);
+        } else {
+            diagnostics.extend(unknown_checks(config, &results.plan));
         }
-        *details =
-            Some(RunDetails { config: tested.module.config.clone(), plan: plan.clone(), applied: applied.clone() });
-        let mut diagnostics = without_expected(diagnostics, &run.expected);
-        if diagnostics.iter().any(|found| found.is_error() && found.kind != DiagnosticKind::CheckFailed) {
-            return Err(diagnostics);
+        attempt.details =
+            Some(RunDetails { config: config.clone(), plan: results.plan.clone(), applied: results.applied.clone() });
+
+        let missing = missing(config, &diagnostics, &run.expected);
+        let unexpected = unexpected(config, diagnostics, &run.expected);
+        // After an apply that went well the state is sound, so later runs can go on.
+        let is_error = unexpected.has_errors() || missing.has_errors() && !run.applies;
+        attempt.diagnostics.extend(unexpected.into_iter().chain(missing));
+        if is_error {
+            return Err(Diagnostics::default());
         }
-        let outputs = outputs(&plan, applied.as_deref());
-        self.results.insert(run.name.clone(), outputs.clone());
-        let evaluation = Evaluation {
-            exprs: run
-                .assertions
-                .iter()
-                .flat_map(|assertion| [assertion.condition.clone(), assertion.error_message.clone()])
-                .collect(),
-            planned: applied.is_none().then(|| plan.clone()),
-            names: [("output".into(), outputs), ("run".into(), Value::object(self.results.clone()))].into(),
-            ..Evaluation::default()
-        };
-        let state = applied.map_or_else(|| plan.prior.clone(), Arc::unwrap_or_clone);
-        diagnostics.extend(self.assert(&tested, &run, state, evaluation).await?);
-        Ok((if diagnostics.has_errors() { Verdict::Fail } else { Verdict::Pass }, diagnostics))
+        let outputs = self.outputs(&tested, &results).await?;
+        attempt.outputs = Some(outputs.clone());
+        results.names.insert("output".into(), outputs);
+        attempt.diagnostics.extend(self.assert(&tested, &run.assertions, &results).await?);
+        Ok(())
     }
 
     pub(super) async fn plan(
@@ -72,85 +121,34 @@ impl FileRun<'_> {
         self.runner.plan(&tested.module, options, &*state.store).await
     }
 
-    pub(super) async fn apply(&self, tested: &TestConfig, state: &TestState, plan: Arc<Plan>) -> Result<Applied> {
-        self.runner.apply(&tested.module, plan, state.store.clone()).await
-    }
-
-    /// The assertions that do not hold. One that cannot be decided is an error.
-    async fn assert(
-        &self,
-        tested: &TestConfig,
-        run: &RunBlock,
-        state: State,
-        evaluation: Evaluation,
-    ) -> Result<Diagnostics> {
-        if run.assertions.is_empty() {
-            return Ok(Diagnostics::default());
-        }
-        let (values, diagnostics) = self.runner.evaluate(&tested.module, state, evaluation).await?;
-        // A failure that was expected may leave other parts of the module without a value.
-        if values.is_empty() || run.expected.is_empty() {
-            diagnostics.into_result(())?;
-        }
-        let mut failed = Diagnostics::default();
-        for (assertion, results) in run.assertions.iter().zip(values.chunks_exact(2)) {
-            let error = |summary: &str, detail: &str| Diagnostic::error(summary, detail).at(assertion.condition.span());
-            match convert(results[0].clone()?.unmark().0, &Type::Bool) {
-                Ok(Value::Bool(true)) => {}
-                Ok(Value::Bool(false)) => {
-                    let message = convert(&results[1].clone()?, &Type::String).unwrap_or_else(|_| Value::null());
-                    failed.push(error(
-                        "Test assertion failed",
-                        message.as_str().unwrap_or("Its message is sensitive or not known."),
-                    ));
-                }
-                Ok(Value::Unknown(_)) => {
-                    let unknown =
-                        error("Unknown condition value", "It depends on a value that is known only after apply.");
-                    return Err(unknown.hint("use `command = apply`").into());
-                }
-                _ => {
-                    return Err(error("Invalid condition result", "It must be true or false.").into());
-                }
-            }
-        }
-        Ok(failed)
+    /// Applies, and notes the state for the teardown.
+    async fn apply_and_keep(&mut self, tested: &TestConfig, state: TestState, plan: Arc<Plan>) -> Result<Applied> {
+        let applied = self.runner.apply(&tested.module, plan, state.store.clone()).await?;
+        let objects: Arc<State> = applied.state.clone();
+        self.applied.retain(|other| other.state.key != state.key);
+        self.applied.push(AppliedState { state, tested: tested.clone(), objects });
+        Ok(applied)
     }
 }
 
-/// In a test a failed check is an error, and so is an expected failure that does not happen.
-fn without_expected(diagnostics: Diagnostics, expected: &[Expected]) -> Diagnostics {
-    let is_about = |found: &Diagnostic, expected: &Expected| {
-        matches!(found.kind, DiagnosticKind::ConditionFailed | DiagnosticKind::CheckFailed)
-            && found.context.as_ref() == Some(&expected.block)
-            && !found.address.as_ref().is_some_and(|address| address.starts_with("module."))
-    };
-    let missing = expected.iter().filter(|expected| !diagnostics.iter().any(|found| is_about(found, expected)));
-    let missing: Vec<_> = missing
-        .map(|it| {
-            Diagnostic::error("Missing expected failure", format!("No condition of {} failed.", it.block)).at(it.span)
-        })
-        .collect();
-    let unexpected = diagnostics.into_iter().filter(|found| !expected.iter().any(|expected| is_about(found, expected)));
-    let raised = |found: Diagnostic| {
-        if found.kind == DiagnosticKind::CheckFailed {
-            Diagnostic { severity: Severity::Error, ..found }
-        } else {
-            found
+impl Attempt {
+    pub fn new(verdict: Verdict) -> Attempt {
+        Attempt {
+            verdict,
+            diagnostics: Diagnostics::default(),
+            details: None,
+            outputs: None,
+            has_applied: false,
+            divergence: Divergence::None,
         }
-    };
-    unexpected.map(raised).chain(missing).collect()
-}
+    }
 
-fn outputs(plan: &Plan, applied: Option<&State>) -> Value {
-    Value::object(plan.outputs.iter().filter(|change| change.action != Action::Delete).map(|change| {
-        let value = match applied.map(|state| state.outputs.get(&change.name)) {
-            None => change.after.clone(),
-            Some(None) => Value::null(),
-            Some(Some(output)) => {
-                output.value.with_marks(if output.sensitive { Marks::SENSITIVE } else { Marks::NONE })
-            }
-        };
-        (change.name.clone(), value)
-    }))
+    pub fn is_interrupted(&self) -> bool {
+        is_interruption(&self.diagnostics)
+    }
+
+    fn may_pass_in_opentofu(&self) -> bool {
+        let least = if self.has_applied { Divergence::InState } else { Divergence::InPlan };
+        self.verdict != Verdict::Pass && self.divergence >= least && !self.is_interrupted()
+    }
 }

@@ -160,6 +160,14 @@ impl ModulePath {
 }
 
 impl ModuleInstance {
+    /// As a test names a module: any step without a key stands for all instances.
+    pub fn is_override_of(&self, instance: &ModuleInstance) -> bool {
+        let fits = |(own, other): (&ModuleStep, &ModuleStep)| {
+            own.name == other.name && (own.key == Key::None || own.key == other.key)
+        };
+        self.0.len() == instance.0.len() && self.0.iter().zip(instance.0.iter()).all(fits)
+    }
+
     pub fn is_root(&self) -> bool {
         self.0.is_empty()
     }
@@ -223,11 +231,10 @@ impl Address {
                 .is_some_and(|step| step.name == last.name && (last.key == Key::None || last.key == step.key))
     }
 
-    /// As a test names a resource: with no keys on its modules, in every instance of them.
+    /// As a test names a resource: any step without a key stands for all instances.
     pub fn is_override_of(&self, instance: &InstanceAddr) -> bool {
-        let is_any_instance = !self.module.has_keys() && self.module.path() == instance.module.path();
         self.resource.as_ref() == Some(&instance.resource)
-            && (is_any_instance || self.module == instance.module)
+            && self.module.is_override_of(&instance.module)
             && (self.key == Key::None || self.key == instance.key)
     }
 
