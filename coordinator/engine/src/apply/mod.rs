@@ -208,6 +208,11 @@ impl<'a> Applier<'a> {
             PlanMode::Destroy => Selection::needed_by(graph, []),
             _ => Selection::of(graph, &self.plan.inputs.options),
         };
+        // A test's assertions may read a module call that nothing in the configuration reads.
+        if graph.config.is_under_test && self.mode() == PlanMode::Normal && selection.filter.is_empty() {
+            let calls = graph.config.root().module.calls.keys();
+            selection.include(graph, calls.filter_map(|name| graph.find(0, &Name::Close(name.clone()))));
+        }
         let destroying =
             self.plan.changes.iter().filter(|change| change.action.destroys()).map(|change| &change.provider);
         let providers: FxHashSet<_> =

@@ -72,11 +72,15 @@ pub fn of_modules(walk: &Walk) -> Vec<ModuleOutput> {
     let graph = walk.job.graph;
     let mut outputs = Vec::new();
     for frame in walk.root.descendants().iter().skip(1).filter(|frame| !frame.is_stand_in()) {
-        for node in graph.modules[frame.module].nodes.iter().map(|id| &graph.nodes[*id]) {
+        let nodes = graph.modules[frame.module].nodes.iter().map(|id| &graph.nodes[*id]);
+        // A function such as `uuid` leaves a value unknown although no resource changes.
+        let inputs = nodes.clone().filter(|node| matches!(node.kind, Kind::Variable(_) | Kind::Local(_)));
+        let has_unknown = inputs.filter_map(|node| frame.sealed(node)).any(|sealed| !sealed.value.is_wholly_known());
+        for node in nodes {
             let (Kind::Output(output), Some(sealed)) = (&node.kind, frame.sealed(node)) else { continue };
             let value = &sealed.value;
             let is_storable = value.is_wholly_known() && !value.deep_marks().contains(Marks::EPHEMERAL);
-            if is_storable && sealed.flags.upstream_changes && !sealed.flags.deferred {
+            if is_storable && (sealed.flags.upstream_changes || has_unknown) && !sealed.flags.deferred {
                 outputs.push(ModuleOutput {
                     module: frame.addr.clone(),
                     name: output.name.clone(),
