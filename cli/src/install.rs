@@ -63,10 +63,11 @@ pub fn requirements<'a>(configs: impl IntoIterator<Item = &'a Config>, state: &S
 
 /// Installs the providers of the configuration and the state that are missing.
 pub fn providers(context: Context, config: Option<&Config>, state: &State) -> Result<Vec<ProviderRelease>> {
-    match requirements(config, state) {
-        required if required.is_empty() => Ok(Vec::new()),
-        required => install(context, &required, Mode::Run),
-    }
+    for_run(context, &requirements(config, state))
+}
+
+pub fn for_run(context: Context, required: &Requirements) -> Result<Vec<ProviderRelease>> {
+    if required.is_empty() { Ok(Vec::new()) } else { install(context, required, Mode::Run) }
 }
 
 pub fn install(context: Context, required: &Requirements, mode: Mode) -> Result<Vec<ProviderRelease>> {

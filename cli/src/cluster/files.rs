@@ -57,7 +57,15 @@ pub fn choice(Context { args, workdir, .. }: Context, project: &Project) -> Resu
     let text = |path: std::path::PathBuf| {
         path.into_os_string().into_string().map_err(|name| cannot("send", name, "its name is not UTF-8"))
     };
-    let modules = project.config.snapshot.folders.keys().filter_map(|folder| root.join(folder).canonicalize().ok());
+    let at_base = project.earlier.iter().flat_map(|earlier| earlier.since.base.config.modules.values());
+    let installed_for_base = at_base.filter(|folder| root.join(folder).starts_with(root.join(&workdir.data)));
+    let modules = project
+        .config
+        .snapshot
+        .folders
+        .keys()
+        .chain(installed_for_base)
+        .filter_map(|folder| root.join(folder).canonicalize().ok());
     let loaded = automatic_variable_files(".")?.into_iter().chain(args.values(flags::VAR_FILE).map(String::from));
     let variable_files = loaded.filter_map(|file| root.join(file).canonicalize().ok());
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use globset::{Glob, GlobSet};
 use hectare_client::is_transient;
-use hectare_install::Mode;
 use hectare_model::{ConfigSnapshot, Inputs, Plan, PlanOptions, Provider, ProviderRelease, State, Variables};
 use hectare_proto::cluster::{Operation, Secrets, Submission};
 use hectare_proto::planfile;
@@ -45,9 +44,16 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunReques
     };
     let is_ephemeral = |name: &Str| project.config.root().module.variables.get(name).is_some_and(|it| it.ephemeral);
     let (variables, lasting) = project.variables.clone().into_iter().partition(|(name, _)| is_ephemeral(name));
+    let choice = files::choice(cluster.context, project)?;
+    let unsendable = |error| failed("Cannot send the files", sentence(format_args!("{error:#}")));
     if let Some(options) = describe(request, &mut submission)? {
-        let inputs =
-            Inputs { variables: lasting, ..project.inputs(workdir, options, providers(cluster, project).await?) };
+        let since = project.earlier.as_ref().map(|earlier| tree::without_withheld(&earlier.since, &choice));
+        let since = since.transpose().map_err(unsendable)?.map(Arc::new);
+        let inputs = Inputs {
+            variables: lasting,
+            since,
+            ..project.inputs(workdir, options, providers(cluster, project).await?)
+        };
         submission.request = PlanRequest { inputs, config: project.config.snapshot.clone() }.encode()?.into();
     }
     let secrets = Secrets {
@@ -57,9 +63,8 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunReques
     submission.secrets = Some(secrets.clone());
 
     let connection = &cluster.client.connection;
-    let unsendable = |error| failed("Cannot send the files", sentence(format_args!("{error:#}")));
     let chunk_client = ChunkClient { connection: connection.clone(), scope: cluster.target.name.clone() };
-    let tree = tree::send(files::choice(cluster.context, project)?, &chunk_client).await.map_err(unsendable)?;
+    let tree = tree::send(choice, &chunk_client).await.map_err(unsendable)?;
     let layout = Layout::of(&tree).map_err(unsendable)?;
     submission.tree = Some(tree);
     let unanswered = |status: tonic::Status| match is_transient(&status) {
@@ -113,10 +118,10 @@ async fn providers(cluster: &Cluster<'_>, project: &Project) -> Result<Vec<Provi
     // The state's come first, since a provider keeps the host that the state names.
     let mut required: hectare_install::Requirements =
         stored.into_iter().filter(|it| !it.is_builtin()).map(|it| (it, Vec::new())).collect();
-    for (provider, constraints) in install::requirements(Some(&*project.config), &State::default()) {
+    for (provider, constraints) in project.requirements(&State::default()) {
         required.entry(provider).or_default().extend(constraints);
     }
-    if required.is_empty() { Ok(Vec::new()) } else { install::install(cluster.context, &required, Mode::Run) }
+    install::for_run(cluster.context, &required)
 }
 
 fn secrets(environment: &Environment, variables: Variables) -> Result<Secrets> {

@@ -19,7 +19,7 @@ use crate::executor::{Reviewer, RunRequest};
 use crate::failure::{Failure, Result, failed};
 use crate::flags::{self, Args};
 use crate::json;
-use crate::project::Project;
+use crate::project::{Project, since};
 use crate::render::counted;
 use crate::ui::Ui;
 use crate::workdir::DEFAULT_WORKSPACE;
@@ -65,7 +65,9 @@ async fn apply_saved(context: Context<'_>, path: &str) -> Result {
         return executor.detach(&project, RunRequest::Apply(plan)).await;
     }
     ui.write_json(|out| json::events::planned_changes(&plan, out))?;
-    let (state, tally) = settle(executor.apply(&project, plan.clone()).await?, ui)?;
+    let applied = executor.apply(&project, plan.clone()).await?;
+    since::note_apply(context.workdir, &plan, &applied);
+    let (state, tally) = settle(applied, ui)?;
     conclude(&plan, &state, tally, context)?;
     context.discard((plan, project, state));
     Ok(())
@@ -76,11 +78,16 @@ fn check_applicable(plan: &Plan, Context { args, workdir, .. }: Context) -> Resu
     let selected = &workdir.workspace;
     let modes = [(flags::DESTROY, PlanMode::Destroy), (flags::REFRESH_ONLY, PlanMode::RefreshOnly)];
     let other_mode = modes.into_iter().find(|(flag, mode)| args.is_on(*flag) && *mode != plan.inputs.options.mode);
+    let planned_since = plan.since.as_ref().map(|summary| summary.branch.reference.as_str());
+    let other_since = args.value(flags::SINCE).filter(|given| Some(*given) != planned_since);
     let problem = match other_mode {
         _ if plan.errored => "Planning failed, so this plan is incomplete.".into(),
         _ if planned != selected => format!("It was made for the workspace {planned:?}, but {selected:?} is selected."),
         Some((flag, _)) => format!("It was not made with {}.", *flag),
-        None => return Ok(()),
+        None => match other_since {
+            Some(reference) => format!("It was not made with -since={reference}."),
+            None => return Ok(()),
+        },
     };
     Err(failed("Cannot apply this plan", problem))
 }
@@ -122,6 +129,7 @@ async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Resul
         let approver = Approver { context, reviewed: RefCell::default() };
         let applied = executor.plan_and_apply(&project, options.clone(), &approver).await?;
         let plan = approver.reviewed.take();
+        since::note_apply(context.workdir, &plan, &applied);
         let (state, tally) = settle(applied, context.ui)?;
         conclude(&plan, &state, tally, context)?;
         let left = waiting_for_a_round(&plan);

@@ -71,10 +71,10 @@ commands! {
     "validate" "", Other, Document, validate::validate, [VALIDATE, TEST_DIRECTORY, VARIABLES, JSON_OUTPUT],
         "Check the configuration, without a state or variable values";
     "plan" "", Run, Stream, plan::plan,
-        [DETACH, POOL, PLAN, MODES, SELECTION, VARIABLES, STATE, LOCKING, INPUT, RUN_OUTPUT],
+        [DETACH, POOL, PLAN, MODES, SELECTION, SINCE, VARIABLES, STATE, LOCKING, INPUT, RUN_OUTPUT],
         "Show what an apply would change";
     "apply" "[PLAN]", Run, Stream, apply::apply,
-        [APPLY, MODES, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
+        [APPLY, MODES, SELECTION, SINCE, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
         "Make the changes of a saved plan, or of a new one";
     "destroy" "", Run, Stream, apply::destroy,
         [APPLY, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],

@@ -58,6 +58,11 @@ pub fn options(args: &Args) -> Result<PlanOptions> {
         }
     }
     args.at_most_one(&[&flags::REFRESH_ONLY, &flags::MINIMAL_REFRESH])?;
+    // A branch may be named `false`, which `at_most_one` would take for a flag that is off.
+    let others: [&flags::Flag; 4] = [&flags::DESTROY, &flags::REFRESH_ONLY, &flags::INVOKE, &flags::ALLOW_DEFERRAL];
+    if let Some(other) = others.iter().find(|flag| args.value(flags::SINCE).is_some() && args.is_in_effect(flag)) {
+        return Err(failed("Incompatible options", format!("-since cannot be used with {other}.")));
+    }
     let refresh = match args.refresh(flags::REFRESH) {
         given if !args.is_on(flags::MINIMAL_REFRESH) => given,
         Refresh::All => Refresh::Minimal,

@@ -61,7 +61,9 @@ async fn check(context: Context<'_>, runner: &Runner, project: Project) -> Resul
 async fn check_tests(context: Context<'_>, runner: &Runner) -> Result {
     for config in Suite::read(context, Reading::ToRun)?.modules() {
         context.ui.quote_from(Quotable { sources: config.sources.clone(), secret: Vec::new() });
-        check(context, runner, Project { config, variables: Default::default() }).await?.into_result(())?;
+        check(context, runner, Project { config, variables: Default::default(), earlier: None })
+            .await?
+            .into_result(())?;
     }
     Ok(())
 }

@@ -67,7 +67,7 @@ impl Workers for Execution<'_> {
     }
 
     fn inputs(&mut self, state: &State) -> Result<Inputs, Halt> {
-        let providers = install::providers(self.context, Some(&self.project.config), state)?;
+        let providers = install::for_run(self.context, &self.project.requirements(state))?;
         Ok(self.project.inputs(self.context.workdir, self.options.clone(), providers))
     }
 

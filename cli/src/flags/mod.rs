@@ -82,6 +82,7 @@ flags! {
     TARGET_FILE: List("target-file", "PATH", "The same, for each line of a file");
     EXCLUDE: List("exclude", "ADDRESS", "Not this, nor what depends on it");
     EXCLUDE_FILE: List("exclude-file", "PATH", "The same, for each line of a file");
+    SINCE: Text("since", "GIT_REF", "Only what this branch has changed since its merge base with this ref");
     REFRESH: RefreshSwitch(
         "refresh",
         "With =false, do not read the remote objects first; with =changed, only those whose inputs changed"

@@ -2,16 +2,17 @@
 
 mod readers;
 mod settings;
+pub mod since;
 pub mod sources;
 mod variables;
 
 use std::sync::Arc;
 
 use hectare_config::{Config, LoadOptions, ModuleReader, Purpose, SnapshotReader, VariableSource};
-use hectare_install::Installer;
+use hectare_install::{Installer, Requirements};
 use hectare_lang::functions::{Phase, clean_path};
 use hectare_lang::{DiagnosticKind, Diagnostics, Expr};
-use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, Variables};
+use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, State, Variables};
 use hectare_run::EarlyHost;
 use hectare_value::Value;
 
@@ -28,6 +29,8 @@ use crate::{flags, install};
 pub struct Project {
     pub config: Arc<Config>,
     pub variables: Variables,
+    /// The history that `-since` compares with.
+    pub earlier: Option<since::Earlier>,
 }
 
 impl Project {
@@ -45,11 +48,14 @@ impl Project {
             let answers = variables::ask_for_missing(&project, context.ui).await?;
             if !answers.is_empty() {
                 given.extend(answers);
-                (project, diagnostics) = Project::read(context, purpose, given)?;
+                (project, diagnostics) = Project::read(context, purpose, given.clone())?;
             }
             diagnostics.extend(sources::changed(&project.config, context.workdir));
         }
-        context.ui.check(diagnostics).map(|()| project)
+        context.ui.check(diagnostics)?;
+        let earlier =
+            context.args.value(flags::SINCE).map(|it| since::load(context, &project, &given, it)).transpose()?;
+        Ok(Project { earlier, ..project })
     }
 
     pub fn read(context: Context, purpose: Purpose, given: Vec<VariableSource>) -> Result<(Project, Diagnostics)> {
@@ -142,6 +148,15 @@ impl Project {
         Err(failed("No configuration files", detail).hint("if that is what you want, use -destroy"))
     }
 
+    /// The providers that a run needs, with their version constraints.
+    pub fn requirements(&self, state: &State) -> Requirements {
+        let mut required = install::requirements(Some(&*self.config), state);
+        for provider in self.earlier.iter().flat_map(|earlier| &earlier.providers) {
+            required.entry(provider.clone()).or_default();
+        }
+        required
+    }
+
     pub fn inputs(&self, workdir: &Workdir, options: PlanOptions, providers: Vec<ProviderRelease>) -> Inputs {
         Inputs {
             options,
@@ -151,6 +166,7 @@ impl Project {
             original_directory: workdir.original.clone(),
             root_directory: workdir.root_as_entered.clone(),
             home_directory: workdir.home.clone(),
+            since: self.earlier.as_ref().map(|earlier| earlier.since.clone()),
         }
     }
 
@@ -182,7 +198,7 @@ impl Project {
         let secret =
             sources.ids().filter(|&file| has_secrets && variable_files.iter().any(|name| name == sources.name(file)));
         context.ui.quote_from(Quotable { secret: secret.collect(), sources });
-        (Project { config: Arc::new(config), variables }, diagnostics)
+        (Project { config: Arc::new(config), variables, earlier: None }, diagnostics)
     }
 }
 

@@ -113,7 +113,7 @@ pub fn read_folder(directory: &str) -> Result<Files, String> {
 }
 
 /// Unlike `canonicalize`, this leaves a relative path relative, unless a link on the way has an absolute target.
-fn without_links(path: &str) -> io::Result<String> {
+pub fn without_links(path: &str) -> io::Result<String> {
     let mut resolved = path.to_owned();
     for _ in 0..=MOST_LINKS {
         let mut starts = resolved.match_indices('/').map(|(end, _)| end).chain([resolved.len()]);

@@ -8,7 +8,7 @@ use hectare_lang::Diagnostic;
 use hectare_model::statefile::TERRAFORM_VERSION;
 use hectare_model::*;
 use hectare_render::diagnostic::Quotable;
-use hectare_render::plan::{is_shown, summary, totals, trust_note};
+use hectare_render::plan::{is_shown, since_note, summary, totals, trust_note};
 use hectare_render::progress::{Line, Moment};
 use hectare_value::Str;
 use serde::Serialize;
@@ -103,7 +103,7 @@ pub fn plan(plan: &Plan, out: &mut dyn Write) -> io::Result<()> {
     if plan.errored {
         return Ok(());
     }
-    if let Some(note) = trust_note(plan) {
+    for note in [trust_note(plan), since_note(plan)].into_iter().flatten() {
         log(&note, out)?;
     }
     let tally = totals(plan);

@@ -56,8 +56,21 @@ impl Serialize for Document<'_> {
         if plan.inputs.options.refresh == Refresh::Changed {
             map.serialize_entry("taken_on_trust", &plan.trusted)?;
         }
+        if let Some(summary) = &plan.since {
+            map.serialize_entry("since", &since(summary))?;
+        }
         map.end()
     }
+}
+
+fn since(summary: &hectare_model::BranchSummary) -> serde_json::Value {
+    let differing = summary.differing.iter().map(|(address, difference)| (address, difference.as_str()));
+    json!({
+        "ref": summary.branch.reference,
+        "merge_base": summary.branch.merge_base,
+        "left_out": summary.left_out,
+        "differing": differing.collect::<BTreeMap<_, _>>(),
+    })
 }
 
 /// An empty list is left out.

@@ -53,6 +53,7 @@ pub fn plan(mut plan: wire::Plan) -> Read<Plan> {
         invocations: each(plan.invocations, |invocation| tables.invocation(invocation))?,
         errored: plan.errored,
         trusted: plan.trusted,
+        since: plan.since.map(decoded).transpose()?,
         files: plan.files,
     })
 }
@@ -239,6 +240,7 @@ fn inputs(inputs: wire::Inputs) -> Read<Inputs> {
         original_directory: inputs.original_directory,
         root_directory: inputs.root_directory,
         home_directory: inputs.home_directory,
+        since: inputs.since.map(decoded).transpose()?.map(Arc::new),
     })
 }
 

@@ -80,6 +80,7 @@ impl Encoder {
             order: Some(order(&plan.order)),
             errored: plan.errored,
             trusted: plan.trusted,
+            since: plan.since.as_ref().map(encoded).transpose()?,
             files: plan.files.clone(),
             ..Default::default()
         })
@@ -306,6 +307,7 @@ fn inputs(inputs: &Inputs) -> io::Result<wire::Inputs> {
         original_directory: inputs.original_directory.clone(),
         root_directory: inputs.root_directory.clone(),
         home_directory: inputs.home_directory.clone(),
+        since: inputs.since.as_deref().map(encoded).transpose()?,
     })
 }
 

@@ -29,7 +29,7 @@ pub use inventory::{Pages, pages_of, read_page};
 pub use listing::{Listing, Lookup};
 pub use mirror::Mirror;
 pub use restore::{Conflict, Restored, Restorer};
-pub use send::{Choice, Include, repository_of, send, terragrunt_unit_of};
+pub use send::{Choice, Include, repository_of, send, terragrunt_unit_of, without_withheld};
 pub use transfer::ChunkClient;
 pub use withheld::Refusal;
 
@@ -206,7 +206,14 @@ fn is_protected(path: &str) -> bool {
 
 /// Whether hectare or a peer keeps something of this name in the data folder. Configurations put their own files there too.
 fn is_record(name: &str) -> bool {
-    const NAMES: [&str; 6] =
-        ["computed-modules.json", "environment", "fingerprints", "journal", "plugins", "providers"];
+    const NAMES: [&str; 7] = [
+        "branch-writes.json",
+        "computed-modules.json",
+        "environment",
+        "fingerprints",
+        "journal",
+        "plugins",
+        "providers",
+    ];
     NAMES.contains(&name) || name.starts_with("cluster-") || name.contains("tfstate")
 }

@@ -7,7 +7,7 @@ use hectare_lang::Span;
 use hectare_value::{Str, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, InstanceAddr, ModulePath, ProviderRelease};
+use crate::{Address, InstanceAddr, ModulePath, ProviderRelease, Since};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inputs {
@@ -21,6 +21,8 @@ pub struct Inputs {
     /// Where `abspath` starts: the root module's folder on the submitter's machine, with the links that led there.
     pub root_directory: String,
     pub home_directory: Option<String>,
+    /// `-since`. A plan does not keep it.
+    pub since: Option<Arc<Since>>,
 }
 
 /// The root variables that the user set, not yet converted to their types.

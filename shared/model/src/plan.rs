@@ -8,8 +8,8 @@ use hectare_value::{Path, Str, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CheckResult, ConfigSnapshot, DeposedKey, Inputs, InstanceAddr, Key, ModuleInstance, PlanMode, ProviderConfig,
-    Schemas, State,
+    BranchSummary, CheckResult, ConfigSnapshot, DeposedKey, Inputs, InstanceAddr, Key, ModuleInstance, PlanMode,
+    ProviderConfig, Schemas, State,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,6 +43,8 @@ pub struct Plan {
     pub order: OperationGraph,
     /// How many objects `Refresh::Changed` asked no provider about.
     pub trusted: u64,
+    /// What `-since` left out.
+    pub since: Option<BranchSummary>,
     /// Planning failed: this is as far as it came, and it cannot be applied.
     pub errored: bool,
     /// What a cluster's run wrote and read while it planned, in the coordinator's encoding. Empty if it was embedded.
@@ -226,7 +228,8 @@ impl Plan {
     /// Whether a plan made after applying this one should be empty.
     pub fn is_complete(&self) -> bool {
         let options = &self.inputs.options;
-        !self.errored && self.deferred.is_empty() && options.targets.is_empty() && options.excludes.is_empty()
+        let is_whole = options.targets.is_empty() && options.excludes.is_empty() && self.since.is_none();
+        !self.errored && self.deferred.is_empty() && is_whole
     }
 }
 

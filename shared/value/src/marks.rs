@@ -16,7 +16,9 @@ impl Marks {
     pub const NONE: Marks = Marks(0);
     pub const SENSITIVE: Marks = Marks(1);
     pub const EPHEMERAL: Marks = Marks(2);
-    pub const ALL: Marks = Marks(3);
+    /// Shows which values are computed from certain others. It is in no value that is planned, sent or stored.
+    pub const TRACED: Marks = Marks(4);
+    pub const ALL: Marks = Marks(7);
 
     pub fn is_empty(self) -> bool {
         self == Marks::NONE

@@ -46,6 +46,9 @@ impl Planner<'_> {
     }
 
     async fn plan_data(&self, instance: &Instance<'_>) -> Attempt<Decision> {
+        if let Some(left_out) = Box::pin(self.leave_out(instance)).await? {
+            return Ok(left_out);
+        }
         instance.preconditions().await?;
         let config = instance.config().await?;
         let blank = Change { action: Action::Read, ..self.change(&instance.addr, instance.provider()?) };
@@ -91,7 +94,7 @@ impl Planner<'_> {
     fn drop_undeclared(&self, site: &Site, resource: &ResourceNode, expansion: &Expansion) {
         let addr = ResourceAddr { module: site.frame.addr.clone(), resource: resource.block.name.clone() };
         for stored in self.stored_objects(&addr, |key, _| expansion.is_known() && expansion.position(key).is_none()) {
-            if self.is_selected(site, resource, &stored.addr.key) {
+            if self.is_selected(site, resource, &stored.addr.key) && self.may_remove(&stored.addr) {
                 self.prior.borrow_mut().remove(&stored.addr);
             }
         }

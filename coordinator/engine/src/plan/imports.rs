@@ -218,7 +218,7 @@ pub(super) fn found(site: &Site, addr: &InstanceAddr, reply: Reply) -> Attempt<P
 }
 
 /// Unlike a resource's, an import's `for_each` takes any collection. None if it is not known.
-async fn repeats(site: &Site<'_>, import: &ImportBlock) -> Attempt<Option<Vec<Repeat>>> {
+pub(super) async fn repeats(site: &Site<'_>, import: &ImportBlock) -> Attempt<Option<Vec<Repeat>>> {
     let Repetition::ForEach(expr) = &import.repetition else { return Ok(Some(vec![Repeat::SINGLE])) };
     let single = Repeat::SINGLE;
     let scope = site.scope(&single);
@@ -241,7 +241,7 @@ async fn repeats(site: &Site<'_>, import: &ImportBlock) -> Attempt<Option<Vec<Re
     }))
 }
 
-async fn target(scope: &Scope<'_>, import: &ImportBlock) -> Attempt<InstanceAddr> {
+pub(super) async fn target(scope: &Scope<'_>, import: &ImportBlock) -> Attempt<InstanceAddr> {
     let key = async |expr: &Option<Expr>| {
         let Some(expr) = expr else { return Ok(Key::None) };
         Key::from_value(&scope.value(expr).await?).ok_or_else(|| {

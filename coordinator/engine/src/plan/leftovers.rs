@@ -27,8 +27,10 @@ impl Planner<'_> {
     pub(super) fn providers_of_stored_objects(&self, selection: &Selection) -> Attempt<FxHashSet<NodeId>> {
         let mut providers = Ok(FxHashSet::default());
         for (addr, resource) in self.start.resources.iter().filter(|(addr, _)| addr.resource.mode == Mode::Managed) {
-            let is_touched =
-                |addr: InstanceAddr| self.destroy_set.contains(&addr) || selection.has_orphan(self.job.graph, &addr);
+            let is_touched = |addr: InstanceAddr| {
+                self.destroy_set.contains(&addr)
+                    || selection.has_orphan(self.job.graph, &addr) && self.may_remove(&addr)
+            };
             let has_cell = self.job.graph.find_resource(&addr.config()).is_some() && self.mode != PlanMode::Destroy;
             if !has_cell && resource.instances.keys().any(|key| is_touched(addr.instance(key.clone()))) {
                 let provider = self.provider_of(addr, resource);
@@ -54,7 +56,7 @@ impl Planner<'_> {
                     Some(id) => walk.selection.nodes[id] && walk.selection.has_instance(id, &stored.addr),
                     None => walk.selection.has_orphan(self.job.graph, &stored.addr),
                 };
-                let is_orphan = is_selected && standing != Standing::Undecided;
+                let is_orphan = is_selected && standing != Standing::Undecided && self.selects_undeclared(&stored);
                 if addr.resource.mode != Mode::Managed {
                     if is_orphan && !self.needs_only_providers() {
                         self.prior.borrow_mut().remove(&stored.addr);

@@ -34,7 +34,10 @@ impl Planner<'_> {
                 )));
             }
             let (instance, _admission) = Instance::admit(site, resource, repeat).await?;
-            Box::pin(self.plan_instance(&instance)).await
+            match Box::pin(self.leave_out(&instance)).await? {
+                Some(left_out) => Ok(left_out),
+                None => Box::pin(self.plan_instance(&instance)).await,
+            }
         };
         let declared = all(expansion.instances.iter().map(&plan_one));
         let (declared, others) = join(declared, self.plan_undeclared(site, resource, &expansion)).await;
@@ -194,10 +197,7 @@ impl Planner<'_> {
         instance: &Instance<'_>,
         stored: Option<&Arc<Object>>,
     ) -> Attempt<Option<Reason>> {
-        let mut is_triggered = false;
-        for trigger in &instance.resource.block.lifecycle.replace_triggered_by {
-            is_triggered |= self.has_changed(instance, trigger).await?;
-        }
+        let is_triggered = self.is_triggered(instance).await?;
         Ok(if stored.is_some_and(|object| object.tainted) || self.lacks_provisioning(&instance.addr) {
             Some(Reason::ReplaceBecauseTainted)
         } else if is_triggered {
@@ -205,6 +205,14 @@ impl Planner<'_> {
         } else {
             self.forced.contains(&instance.addr).then_some(Reason::ReplaceByRequest)
         })
+    }
+
+    pub(super) async fn is_triggered(&self, instance: &Instance<'_>) -> Attempt<bool> {
+        let mut is_triggered = false;
+        for trigger in &instance.resource.block.lifecycle.replace_triggered_by {
+            is_triggered |= self.has_changed(instance, trigger).await?;
+        }
+        Ok(is_triggered)
     }
 
     async fn has_changed(&self, instance: &Instance<'_>, trigger: &InstanceRef) -> Attempt<bool> {

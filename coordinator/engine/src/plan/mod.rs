@@ -13,6 +13,7 @@ mod outputs;
 mod provisioners;
 mod relevant;
 mod retention;
+mod since;
 mod stored;
 mod trust;
 
@@ -63,7 +64,7 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
         reports.add(Diagnostic::interrupted("The plan was stopped before it was complete."));
     }
     plan.errored = reports.has_errors();
-    plan.inputs = inputs;
+    plan.inputs = Inputs { since: None, ..inputs };
     for variable in config.root().module.variables.values().filter(|variable| variable.ephemeral) {
         if plan.inputs.variables.remove(&variable.name).is_some_and(|given| !given.value.is_null()) {
             plan.apply_time_variables.insert(variable.name.clone());
@@ -74,11 +75,19 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
 }
 
 async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
-    let (mut start, moves) = moves::apply(job.graph, state, job.reports);
+    let base = match &job.inputs.since {
+        Some(since) => Some(Box::pin(since::Base::load(job, since)).await?),
+        None => None,
+    };
+    let (mut start, moves) = moves::apply(job.graph, base.as_ref().map(since::Base::config), state, job.reports);
     start.resources.retain(|_, resource| !resource.instances.is_empty());
     start.checks.clear();
     start.progress = Default::default();
-    let planner = Planner::new(job, &start, moves);
+    let comparison = match base {
+        Some(base) => Some(Box::pin(base.compare(job, &start, plan.timestamp)).await?),
+        None => None,
+    };
+    let planner = Planner { comparison: comparison.as_ref(), ..Planner::new(job, &start, moves) };
     let selection = planner.select()?;
     let walk = Walk::new(job, &selection, planner.rules(plan.timestamp));
     walk.run(&planner).await;
@@ -93,6 +102,7 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
     }
 
     plan.outputs = planner.plan_outputs(&walk);
+    plan.since = Box::pin(planner.conclude_since(&walk, &plan.outputs)).await;
     if planner.mode == PlanMode::Normal {
         plan.module_outputs = outputs::of_modules(&walk);
     }
@@ -113,6 +123,7 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
         && planner.refreshes()
         && job.inputs.options.refresh != Refresh::Minimal
         && selection.filter.is_empty()
+        && comparison.is_none()
         && !job.reports.has_errors()
         && !job.port.is_stopped()
     {
@@ -140,6 +151,8 @@ struct Planner<'a> {
     /// The previous run's state, after the moves.
     start: &'a State,
     moves: moves::Moves,
+    /// `-since`: the branch and its merge base.
+    comparison: Option<&'a since::Comparison<'a>>,
     destroy_set: DestroySet,
     /// The blocks that an object in doubt may depend on. None of their objects is destroyed until that is settled.
     needed_by_doubts: FxHashSet<ConfigResource>,
@@ -210,6 +223,7 @@ impl<'a> Planner<'a> {
             stored_dependencies,
             start,
             moves,
+            comparison: None,
             destroy_set: DestroySet::of(options, start),
             forced: options.replace.iter().collect(),
             prior: RefCell::new(start.clone()),

@@ -17,8 +17,10 @@ use crate::graph::{Filter, Graph};
 #[derive(Default)]
 pub struct Moves(FxHashMap<InstanceAddr, (InstanceAddr, Provider)>);
 
-pub fn apply(graph: &Graph, mut state: State, reports: &Reports) -> (State, Moves) {
+/// Leaves out the moves that a branch's `base` would make too, since one of those could undo someone else's.
+pub fn apply(graph: &Graph, base: Option<&Config>, mut state: State, reports: &Reports) -> (State, Moves) {
     let statements = Statements::of(&graph.config, &state);
+    let at_base = base.map(|config| Statements::of(config, &state));
     let mut moves = Moves::default();
     let mut moved = Vec::new();
     let addresses = state
@@ -28,6 +30,10 @@ pub fn apply(graph: &Graph, mut state: State, reports: &Reports) -> (State, Move
     let mut taken = FxHashSet::default();
     for from in addresses {
         let to = statements.destination(&state, &from, reports);
+        if at_base.as_ref().is_some_and(|base| to != from && base.destination(&state, &from, &Reports::default()) == to)
+        {
+            continue;
+        }
         if state.doubts.contains_key(&from) && to.resource.type_name != from.resource.type_name {
             let detail = format!("{from} may or may not exist, so its provider cannot be asked to make it a {to}.");
             reports
@@ -56,6 +62,13 @@ pub fn apply(graph: &Graph, mut state: State, reports: &Reports) -> (State, Move
         }
     }
     (state, moves)
+}
+
+/// Gives the address that a configuration moves an instance to, where nothing is in the way.
+pub fn destinations(config: &Config) -> impl Fn(InstanceAddr) -> InstanceAddr {
+    let empty = State::default();
+    let statements = Statements::of(config, &empty);
+    move |addr| statements.destination(&empty, &addr, &Reports::default())
 }
 
 impl Moves {

@@ -21,6 +21,9 @@ impl Planner<'_> {
             let sealed = walk.root.sealed(&graph.nodes[id]);
             let after =
                 sealed.map(|sealed| OutputState { value: sealed.value.unmark_deep(), sensitive: output.sensitive });
+            if after.as_ref().is_some_and(|after| !self.selects_output(name, Some(after))) {
+                continue;
+            }
             // What rests on deferred work keeps its value until that work is done.
             let is_deferred = sealed.is_some_and(|sealed| sealed.flags.deferred);
             if let Some(after) = after.as_ref().filter(|after| after.value.is_wholly_known() && !is_deferred) {
@@ -34,7 +37,7 @@ impl Planner<'_> {
             }
         }
         let is_gone = |name: &&Str| !declared.contains_key(*name) && (is_whole || walk.selection.filter.excludes());
-        for name in self.start.outputs.keys().filter(is_gone) {
+        for name in self.start.outputs.keys().filter(is_gone).filter(|name| self.selects_output(name, None)) {
             changes.push(self.deletion(name));
         }
         changes.sort_by(|a, b| a.name.cmp(&b.name));

@@ -56,7 +56,8 @@ impl<'p> Planner<'p> {
         let addr = ResourceAddr { module: site.frame.addr.clone(), resource: resource.block.name.clone() };
         let undeclared =
             self.stored_objects(&addr, |key, deposed| deposed.is_some() || expansion.position(key).is_none());
-        let selected = undeclared.filter(|stored| self.is_selected(site, resource, &stored.addr.key));
+        let selected = undeclared
+            .filter(|stored| self.is_selected(site, resource, &stored.addr.key) && self.selects_undeclared(stored));
         let decisions = all(selected.map(|stored| {
             let reason = stored.deposed.is_none().then(|| why_undeclared(expansion.shape, &stored.addr.key));
             self.plan_stored(site, resource.provider, stored, Disposition::Deleted(reason))

@@ -136,15 +136,15 @@ fn refuse(argument: Option<usize>, message: String) -> CallError {
 
 impl Host for Walk<'_> {
     fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
-        self.job.port.environment.read_file(path)
+        self.environment.read_file(path)
     }
 
     fn file_kind(&self, path: &str) -> io::Result<FileKind> {
-        self.job.port.environment.file_kind(path)
+        self.environment.file_kind(path)
     }
 
     fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>> {
-        self.job.port.environment.list_files(directory, wanted)
+        self.environment.list_files(directory, wanted)
     }
 
     fn cwd(&self) -> &str {
@@ -160,11 +160,11 @@ impl Host for Walk<'_> {
     }
 
     fn now(&self) -> SystemTime {
-        self.job.port.environment.now()
+        self.environment.now()
     }
 
     fn fill_random(&self, bytes: &mut [u8]) {
-        self.job.port.environment.fill_random(bytes);
+        self.environment.fill_random(bytes);
     }
 
     fn phase(&self) -> Phase {

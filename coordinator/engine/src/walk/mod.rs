@@ -39,11 +39,11 @@ pub use scope::Scope;
 pub use site::Site;
 pub use stored::{stored_resource, stored_value};
 
-use crate::Port;
 use crate::failure::{Attempt, Failed, Reports};
 use crate::graph::{Graph, Kind, Name, Need, NodeId, ResourceNode, Selection, Via};
 use crate::schemas::Providers;
 use crate::signal::all;
+use crate::{Environment, Port};
 
 /// What all passes of one job share.
 #[derive(Clone, Copy)]
@@ -59,6 +59,8 @@ pub struct Walk<'a> {
     pub job: Job<'a>,
     pub selection: &'a Selection,
     pub rules: Rules,
+    /// What functions see. It is the port's, unless an earlier commit is walked.
+    pub environment: &'a dyn Environment,
     pub root: Rc<Frame>,
     pub checks: Checks,
     /// Nodes with a mistake that is already reported.
@@ -127,6 +129,7 @@ impl<'a> Walk<'a> {
             job,
             selection,
             rules,
+            environment: &*job.port.environment,
             root: Frame::root(job.graph),
             checks: Checks::default(),
             broken: FxHashSet::default(),

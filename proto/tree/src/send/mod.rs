@@ -2,6 +2,7 @@
 
 mod contents;
 mod git;
+mod history;
 mod include;
 mod index;
 mod rules;
@@ -16,6 +17,7 @@ use anyhow::Context;
 use bytes::Bytes;
 pub use git::{repository_of, terragrunt_unit_of};
 use hectare_proto::cluster::{Alias, Tree};
+pub use history::without_withheld;
 pub use include::Include;
 use tokio::task::spawn_blocking;
 

@@ -1,6 +1,7 @@
 //! A plan as text: drift, the legend, each change with its reason, the totals and the outputs.
 
 mod parts;
+mod since;
 mod summary;
 
 use std::collections::HashMap;
@@ -12,6 +13,7 @@ use hectare_model::*;
 use hectare_value::{Marks, PathStep, Value, quote};
 
 pub use self::parts::{Kind, Part, parts};
+pub use self::since::since_note;
 use super::diff::{self, Diff, Edit, Printer, Symbol};
 use super::{BOLD, CYAN, Colour, GREEN, GREY, RED, YELLOW, put};
 
@@ -111,7 +113,7 @@ impl<'a> Page<'a> {
         if !(acts || outputs_change || drifted) && plan.deferred.is_empty() {
             self.no_changes();
         }
-        if let Some(note) = trust_note(plan) {
+        for note in [trust_note(plan), since_note(plan)].into_iter().flatten() {
             put!(self.printer.text, "\n{note}\n");
         }
         Ok(())
@@ -121,6 +123,9 @@ impl<'a> Page<'a> {
         let (style, start, headline, detail) = match self.plan.inputs.options.mode {
             _ if self.plan.errored => {
                 (RED, "Planning failed.", "Hectare encountered an error while generating this plan.", "")
+            }
+            PlanMode::Normal if self.plan.since.is_some() => {
+                (GREEN, "No changes.", "This branch has no change of its own to apply.", "")
             }
             PlanMode::Normal if self.plan.trusted > 0 => {
                 (GREEN, "No changes.", "The state matches the configuration.", "")
