@@ -154,6 +154,17 @@ impl<'a> Cluster<'a> {
         Ok(self.client.connection.coordinator().list_versions(self.state()).await?.into_inner().versions)
     }
 
+    pub async fn hold(&self, reason: String) -> Result {
+        let user = crate::backend::lock_request(self.context, "")?.who;
+        let request = hectare_proto::cluster::HoldRequest { state: Some(self.state()), reason, user };
+        Ok(self.client.connection.coordinator().hold_state(request).await.map(drop)?)
+    }
+
+    /// Says whether there was a hold.
+    pub async fn release(&self) -> Result<bool> {
+        Ok(self.client.connection.coordinator().release_state(self.state()).await?.into_inner().was_held)
+    }
+
     /// The snapshot with this serial, if the cluster keeps it.
     pub async fn snapshot(&self, serial: u64) -> Result<Option<State>> {
         self.target.read_cluster(&self.context.workdir.workspace, Some(serial)).await

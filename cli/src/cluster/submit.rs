@@ -47,6 +47,7 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunReques
     let choice = files::choice(cluster.context, project)?;
     let unsendable = |error| failed("Cannot send the files", sentence(format_args!("{error:#}")));
     if let Some(options) = describe(request, &mut submission)? {
+        let options = PlanOptions { shares_state: !project.config.settings.is_state_exclusive, ..options };
         let since = project.earlier.as_ref().map(|earlier| tree::without_withheld(&earlier.since, &choice));
         let since = since.transpose().map_err(unsendable)?.map(Arc::new);
         let inputs = Inputs {

@@ -26,7 +26,7 @@ pub async fn snapshot(context: Context<'_>, serial: &str) -> Result<State> {
     read(&cluster(context).await?, serial).await
 }
 
-/// The snapshot gets the next serial, so that plans made before are stale. Objects in doubt stay so.
+/// The snapshot gets the next serial. Objects in doubt stay so.
 pub async fn restore(context: Context<'_>) -> Result {
     let Context { args, ui, workdir, .. } = context;
     let cluster = cluster(context).await?;

@@ -6,6 +6,7 @@ mod console;
 mod fmt;
 mod graph;
 mod history;
+mod hold;
 mod import;
 mod init;
 mod modules;
@@ -127,6 +128,8 @@ commands! {
     "state history" "", State, Document, history::list, [VARIABLES, JSON], "On a cluster, list the state's snapshots";
     "state restore" "SERIAL", State, Stream, history::restore, [AUTO_APPROVE, DRY_RUN, VARIABLES, LOCKING],
         "Make an earlier snapshot the state again";
+    "state hold" "REASON", State, Stream, hold::hold, [VARIABLES], "On a cluster, refuse every change to the state";
+    "state release" "", State, Stream, hold::release, [VARIABLES], "End a hold";
     "workspace list" "", Workspace, Document, workspace::list, [VARIABLES, JSON_OUTPUT], "List the workspaces";
     "workspace show" "", Workspace, Listing, workspace::show, [JSON_OUTPUT], "Print the selected workspace";
     "workspace new" "NAME", Workspace, Stream, workspace::new, [SEED_STATE, VARIABLES, LOCKING, JSON_OUTPUT],

@@ -90,6 +90,7 @@ pub fn options(args: &Args) -> Result<PlanOptions> {
         invoke: action(args)?,
         allow_deferral: args.is_on(flags::ALLOW_DEFERRAL),
         generate_config: args.value(flags::GENERATE_CONFIG_OUT).is_some(),
+        shares_state: false,
     })
 }
 

@@ -27,6 +27,9 @@ pub async fn list(context: Context<'_>) -> Result {
         row
     };
     let columns = ["id", "state", "workspace", "operation", "status", "submitted_by", "submitted_at", "changes"];
+    let mut columns = columns.to_vec();
+    columns.extend(listed.runs.iter().any(|run| run.holding.is_some()).then_some("holding"));
+    columns.extend(listed.runs.iter().any(|run| run.waiting_for.is_some()).then_some("waiting_for"));
     table(context, &columns, listed.runs.iter().map(row).collect())?;
     if let Some(last) = listed.runs.last().filter(|_| listed.has_more) {
         context.ui.remark(&format!("There are older runs: add -before={}", last.id));

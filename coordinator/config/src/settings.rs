@@ -1,17 +1,19 @@
-//! `hectare.hcl`: limits and placement for provider configurations, and more files for a cluster's runs.
+//! `hectare.hcl`: limits and placement for provider configurations, and a cluster's files and state.
 
 use globset::{Glob, GlobMatcher};
 use hcl::edit::Span as _;
 use hcl::edit::expr::Expression;
 use hcl::edit::structure::{Attribute, Block};
 use hectare_lang::{Diagnostic, Diagnostics, FileId, Span};
-use hectare_model::Placement;
+use hectare_model::{Placement, Spread};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
     /// Each label pattern with what it sets, in the file's order.
     providers: Vec<(GlobMatcher, Placement)>,
     pub included_files: Included,
+    /// `state { exclusive = true }`: one apply at a time, and any change makes a plan stale.
+    pub is_state_exclusive: bool,
 }
 
 /// The paths and patterns of `files { include = [...] }`.
@@ -32,7 +34,7 @@ impl Settings {
             pool: later.pool.clone().or(earlier.pool),
             writes: later.writes.or(earlier.writes),
             reads: later.reads.or(earlier.reads),
-            spread: later.spread.or(earlier.spread),
+            spread: later.spread.clone().or(earlier.spread),
             home: later.home.or(earlier.home),
         })
     }
@@ -55,9 +57,12 @@ impl Settings {
             match structure.as_block().map(|block| (block, block.ident.as_str(), block.labels.len())) {
                 Some((block, "provider", 1)) => self.providers.extend(reader.provider(block)),
                 Some((block, "files", 0)) => included.get_or_insert_default().extend(reader.files(block)),
+                Some((block, "state", 0)) => reader.state(block, &mut self.is_state_exclusive),
                 _ => {
-                    _ = reader
-                        .refuse::<()>(structure.span(), "Only `provider \"NAME\"` and `files` blocks are allowed here.")
+                    _ = reader.refuse::<()>(
+                        structure.span(),
+                        "Only `provider \"NAME\"`, `files` and `state` blocks are allowed here.",
+                    )
                 }
             }
         }
@@ -83,6 +88,16 @@ impl Reader<'_> {
             }
         }
         patterns
+    }
+
+    fn state(&mut self, block: &Block, is_exclusive: &mut bool) {
+        for structure in block.body.iter() {
+            let exclusive = structure.as_attribute().filter(|attribute| attribute.has_key("exclusive"));
+            match exclusive.and_then(|attribute| attribute.value.as_bool()) {
+                Some(given) => *is_exclusive = given,
+                None => _ = self.refuse::<()>(structure.span(), "The only argument is exclusive, true or false."),
+            }
+        }
     }
 
     fn pattern(&mut self, item: &Expression) -> Option<String> {
@@ -112,11 +127,15 @@ impl Reader<'_> {
     fn argument(&mut self, attribute: &Attribute, placement: &mut Placement) -> Option<()> {
         let value = &attribute.value;
         let limit = || value.as_number()?.as_u64().filter(|limit| *limit > 0)?.try_into().ok();
+        let types = || value.as_array()?.iter().map(|item| item.as_str().map(String::from)).collect::<Option<_>>();
+        let spread = || value.as_bool().map(Spread::All).or_else(|| types().map(Spread::Types));
         let (accepted, needed) = match attribute.key.as_str() {
             "pool" => (value.as_str().map(|pool| placement.pool = Some(pool.into())), "a string"),
             "writes" => (limit().map(|limit| placement.writes = Some(limit)), "a whole number above zero"),
             "reads" => (limit().map(|limit| placement.reads = Some(limit)), "a whole number above zero"),
-            "spread" => (value.as_bool().map(|spread| placement.spread = Some(spread)), "true or false"),
+            "spread" => {
+                (spread().map(|spread| placement.spread = Some(spread)), "true, false or a list of resource types")
+            }
             "home" => (value.as_bool().map(|home| placement.home = Some(home)), "true or false"),
             _ => return self.refuse(attribute.span(), "The arguments are pool, writes, reads, spread and home."),
         };

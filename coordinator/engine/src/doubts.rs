@@ -1,14 +1,15 @@
 //! What a plan and an apply say of the objects that are in doubt.
 
 use hectare_lang::{Diagnostic, Severity};
-use hectare_model::State;
+use hectare_model::{InstanceAddr, State};
 
 const MOST_SHOWN: usize = 20;
 
-/// Gives nothing if no object is in doubt.
-pub fn describe(state: &State, severity: Severity) -> Option<Diagnostic> {
-    let count = state.lasting_doubts().count();
-    let list: String = state.lasting_doubts().take(MOST_SHOWN).map(|(addr, _)| format!("\n  {addr}")).collect();
+/// Gives nothing if no object that `matters` is in doubt.
+pub fn describe(state: &State, severity: Severity, matters: impl Fn(&InstanceAddr) -> bool) -> Option<Diagnostic> {
+    let doubts = || state.lasting_doubts().map(|(addr, _)| addr).filter(|addr| matters(addr));
+    let count = doubts().count();
+    let list: String = doubts().take(MOST_SHOWN).map(|addr| format!("\n  {addr}")).collect();
     let detail = format!(
         "{count} create(s) were sent and never answered, so these may or may not exist. They and their dependents wait, \
          and what they depend on is not destroyed:{list}"

@@ -21,6 +21,8 @@ pub fn run(run: &RunInfo) -> Json {
         "tasks": run.tasks,
         "changes": run.tally.or(run.planned.filter(|_| run.operation() == Operation::Plan)).map(Tally::from),
         "planned": run.planned.map(Tally::from),
+        "holding": run.holding,
+        "waiting_for": run.waiting_for,
     })
 }
 

@@ -13,7 +13,7 @@ use hectare_telemetry::metrics::JOURNAL_APPENDS;
 use tokio::sync::{Mutex, oneshot};
 
 use crate::environment::{Files, RemoteStates, SystemEnvironment, read_remote_state};
-use crate::journal::JournalWriter;
+use crate::journal::Journal;
 use crate::progress::Clock;
 use crate::run_loop::{Input, JobEnd, JournalStatus, Output, RunLoop};
 
@@ -49,7 +49,7 @@ struct Peers {
     remote_states: Arc<dyn RemoteStates>,
     events: Box<dyn FnMut(Vec<Event>) + Send>,
     loads: Box<dyn FnMut(Vec<Load>) + Send>,
-    journal: Option<Arc<Mutex<JournalWriter>>>,
+    journal: Option<Arc<Mutex<Journal>>>,
     job_end: Option<oneshot::Sender<JobEnd>>,
     started: Instant,
 }
@@ -57,7 +57,7 @@ struct Peers {
 type MakeEngine = Box<dyn FnOnce(&Rc<Port>) -> Engine<()> + Send>;
 
 pub enum Command {
-    Start { engine: MakeEngine, journal: Option<Arc<Mutex<JournalWriter>>>, end: oneshot::Sender<JobEnd> },
+    Start { engine: MakeEngine, journal: Option<Arc<Mutex<Journal>>>, end: oneshot::Sender<JobEnd> },
     Join(WorkerInfo, Box<dyn Fn(Order) + Send>),
     Outcomes(WorkerId, Vec<Outcome>),
     Input(Input),
@@ -135,7 +135,7 @@ impl RunActor {
     fn start_job(
         &mut self,
         engine: MakeEngine,
-        journal: Option<Arc<Mutex<JournalWriter>>>,
+        journal: Option<Arc<Mutex<Journal>>>,
         end: oneshot::Sender<JobEnd>,
         context: &mut Context<Self>,
     ) {
@@ -183,8 +183,9 @@ impl RunActor {
         let is_stopping = self.run_loop.is_stopping();
         // The lock is fair, so appends that follow each other closely do not keep this waiting.
         context.spawn(actix::fut::wrap_future(async move {
-            let mut journal = journal.lock().await;
-            if journal.is_snapshot_due(now, is_stopping) {
+            if let Journal::Whole(journal) = &mut *journal.lock().await
+                && journal.is_snapshot_due(now, is_stopping)
+            {
                 journal.write_due_snapshot(now).await;
             }
         }));

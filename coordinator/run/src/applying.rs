@@ -7,13 +7,15 @@ use std::sync::Arc;
 use hectare_config::Config;
 use hectare_engine::Reached;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Plan, Record, SideEffects, Stage, State, Tally, Variables};
+use hectare_model::{Footprint, Plan, Record, SideEffects, Stage, State, Tally, Variables};
 use hectare_store::{Store, StoreError};
 use hectare_value::{Str, Value};
 use tokio::sync::Mutex;
 
 use crate::Run;
-use crate::journal::{JournalWriter, Resumed, Saved};
+use crate::journal::{DeltaWriter, Journal, JournalWriter, Resumed, Saved};
+use crate::run_loop::Input;
+use crate::shared::{SharedStore, Start, unfit};
 
 pub struct Applied {
     pub state: Arc<State>,
@@ -44,7 +46,7 @@ pub struct Unsaved {
     state: State,
     root_values: BTreeMap<Str, Value>,
     /// There is no journal if there is nothing to write.
-    journal: Option<(Arc<Mutex<JournalWriter>>, Vec<Record>)>,
+    journal: Option<(Arc<Mutex<Journal>>, Vec<Record>)>,
 }
 
 impl Run {
@@ -86,6 +88,42 @@ impl Run {
                 }
             }
         };
+        self.execute(config, plan, variables, Journal::Whole(Box::new(writer)), reached).await
+    }
+
+    /// Like `carry_out`, in a state that other applies write too. The caller has reserved the plan's footprint.
+    pub async fn carry_out_shared(
+        &self,
+        config: Arc<Config>,
+        (plan, footprint): (Arc<Plan>, Arc<Footprint>),
+        variables: Variables,
+        store: Arc<dyn SharedStore>,
+        earlier: Option<EarlierAttempts>,
+    ) -> Unsaved {
+        let EarlierAttempts { side_effects, verdict } = earlier.unwrap_or_default();
+        let writer = DeltaWriter::new(store, plan.clone(), footprint.clone());
+        let reached = match writer.open().await {
+            Ok(Start::Fresh) => None,
+            Ok(Start::From(state)) => Some(Reached { state: *state, side_effects }),
+            Ok(Start::Finished(state)) => return Unsaved::nothing(*state, verdict.unwrap_or_else(Verdict::lost)),
+            Ok(Start::Refused(refusal)) => return Unsaved::nothing(State::default(), Verdict::of(*refusal)),
+            Err(error) => {
+                let refusal = Diagnostic::error("Cannot write the journal", error.to_string());
+                return Unsaved::nothing(State::default(), Verdict::of(refusal));
+            }
+        };
+        self.send(Input::Footprint(footprint));
+        self.execute(config, plan, variables, Journal::Delta(writer), reached).await
+    }
+
+    async fn execute(
+        &self,
+        config: Arc<Config>,
+        plan: Arc<Plan>,
+        variables: Variables,
+        writer: Journal,
+        reached: Option<Reached>,
+    ) -> Unsaved {
         let writer = Arc::new(Mutex::new(writer));
         self.forget_what_changes(plan.clone()).await;
         let _span = self.announce(Stage::Apply, crate::progress::total_of(&plan));
@@ -101,8 +139,11 @@ impl Run {
                 journal: Some((writer, unwritten)),
             },
             (None, diagnostics, _) => {
-                let stored = writer.lock().await.stored_state().await;
-                Unsaved::nothing(stored, Verdict { tally: Tally::default(), diagnostics })
+                let verdict = Verdict { tally: Tally::default(), diagnostics };
+                match &*writer.lock().await {
+                    Journal::Whole(writer) => Unsaved::nothing(writer.stored_state().await, verdict),
+                    Journal::Delta(_) => Unsaved::nothing(State::default(), verdict),
+                }
             }
         }
     }
@@ -158,16 +199,6 @@ fn cannot_save(error: &StoreError, saved: Saved) -> Diagnostic {
 }
 
 fn refusal(plan: &Plan, current: &State) -> Option<Diagnostic> {
-    let then = &plan.prior.revision;
-    let now = &current.revision;
-    let refusal = if plan.errored {
-        Diagnostic::error("Cannot apply an incomplete plan", "Planning ended with an error.")
-    } else if then.lineage != now.lineage && !then.lineage.is_empty() {
-        Diagnostic::error("Saved plan does not match the state", "It was made from a state of another lineage.")
-    } else if then != now {
-        Diagnostic::error("Saved plan is stale", "The state has been changed since the plan was made.")
-    } else {
-        return None;
-    };
-    Some(refusal.hint("plan again"))
+    let stale = || Diagnostic::error("Saved plan is stale", "The state has been changed since the plan was made.");
+    unfit(plan, current).or_else(|| (plan.prior.revision != current.revision).then(|| stale().hint("plan again")))
 }

@@ -2,6 +2,7 @@
 //!
 //! It starts no timer and is told the time, so the simulator runs it as the run's actor does.
 
+mod delta;
 mod upcoming;
 
 use std::future::Future;
@@ -12,6 +13,7 @@ use hectare_model::{ApplyProgress, InstanceAddr, Intent, Plan, Record, Revision,
 use hectare_retry::Backoff;
 use hectare_store::{Store, StoreError, successor};
 
+pub use self::delta::DeltaWriter;
 use self::upcoming::Upcoming;
 
 /// A store that is out of reach gets about a minute before the run gives up on it.
@@ -21,6 +23,13 @@ const RETRIES: usize = 9;
 /// A shorter journal is never folded into the snapshot before the apply ends.
 const WORTH_FOLDING: usize = 250_000;
 
+/// The writer of the apply that is under way.
+pub enum Journal {
+    Whole(Box<JournalWriter>),
+    Delta(DeltaWriter),
+}
+
+/// The writer of an apply that has the whole state to itself.
 pub struct JournalWriter {
     store: Arc<dyn Store>,
     plan: Arc<Plan>,
@@ -58,6 +67,22 @@ pub enum Saved {
     InLocalJournal,
     /// The store lacks some results, so the caller must keep the state somewhere else.
     Not,
+}
+
+impl Journal {
+    pub async fn append(&mut self, records: Vec<Record>, now: Duration) -> Result<(), StoreError> {
+        match self {
+            Journal::Whole(writer) => writer.append(records, now).await,
+            Journal::Delta(writer) => writer.append(records).await,
+        }
+    }
+
+    pub async fn finish(&mut self, state: State, unwritten: Vec<Record>) -> (Arc<State>, Saved, Option<StoreError>) {
+        match self {
+            Journal::Whole(writer) => writer.finish(state, unwritten).await,
+            Journal::Delta(writer) => writer.finish(state, unwritten).await,
+        }
+    }
 }
 
 impl JournalWriter {

@@ -10,13 +10,14 @@ use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Inputs, InstanceAddr, Listed, Plan, State, Variables};
 use hectare_store::{Store, StoreError, commit};
 
+use crate::shared::SharedStore;
 use crate::{Applied, EarlierAttempts, Run, Verdict};
 
 /// What a run is asked to do.
 #[derive(Clone)]
 pub enum Operation {
     Plan,
-    /// Both happen under one lock, with a review between them.
+    /// There is a review between the two.
     PlanAndApply,
     Apply(Arc<Plan>),
     /// Finishes an apply that another coordinator began.
@@ -53,6 +54,21 @@ pub trait StateAccess {
 
     /// Gives the store for the run's writes. A run that ends before it asks for this leaves no trace.
     async fn open_for_writing(&mut self, writes: Writes<'_>) -> Result<Arc<dyn Store>, Halt>;
+
+    /// Whether a new plan has gone stale before anyone has seen it, so that another can take its place.
+    async fn must_plan_again(&mut self, _: &Plan) -> Result<bool, Halt> {
+        Ok(false)
+    }
+
+    /// The store for a plan with a footprint, once `open_for_writing` has reserved that. Without one, the lock counts.
+    fn shared_store(&self) -> Option<Arc<dyn SharedStore>> {
+        None
+    }
+
+    /// Marks the changes of a new plan that would undo a recent run.
+    async fn mark_undoings(&mut self, _: &mut Plan) -> Result<(), Halt> {
+        Ok(())
+    }
 
     /// Comes just before an apply's last snapshot, after which only this can tell another leader how the apply went.
     async fn note_verdict(&mut self, _: &Verdict) {}
@@ -115,14 +131,20 @@ where
     S: StateAccess + Workers + Reviewer,
 {
     let config = supplier.load().await?;
-    let state = if let Operation::Query = operation { State::default() } else { supplier.read().await? };
+    let mut state = if let Operation::Query = operation { State::default() } else { supplier.read().await? };
     match operation {
         Operation::Plan => {
             let (plan, diagnostics) = plan(supplier, config, state).await?;
             Ok(Conclusion::Planned(plan, diagnostics))
         }
         Operation::PlanAndApply => {
-            let (plan, diagnostics) = plan(supplier, config.clone(), state.clone()).await?;
+            let (plan, diagnostics) = loop {
+                let (plan, diagnostics) = plan(supplier, config.clone(), state.clone()).await?;
+                if plan.errored || !supplier.must_plan_again(&plan).await? {
+                    break (plan, diagnostics);
+                }
+                state = supplier.read().await?;
+            };
             supplier.review(&plan, diagnostics).await?;
             apply(supplier, config, plan, state, None).await
         }
@@ -138,7 +160,7 @@ where
 }
 
 async fn plan(
-    supplier: &mut (impl Workers + Reviewer),
+    supplier: &mut (impl StateAccess + Workers + Reviewer),
     config: Arc<Config>,
     state: State,
 ) -> Result<(Arc<Plan>, Diagnostics), Halt> {
@@ -150,6 +172,7 @@ async fn plan(
         plan.errored = true;
     }
     supplier.annotate(&mut plan);
+    supplier.mark_undoings(&mut plan).await?;
     Ok((Arc::new(plan), diagnostics))
 }
 
@@ -163,7 +186,14 @@ async fn apply(
     let writes = if earlier.is_some() { Writes::RestOfApply } else { Writes::Apply { plan: &plan, current: &current } };
     let store = supplier.open_for_writing(writes).await?;
     let run = supplier.run();
-    let unsaved = supplier.wait(run.carry_out(config, plan, supplier.variables(), current, store, earlier)).await;
+    let variables = supplier.variables();
+    let unsaved = match supplier.shared_store().zip(plan.footprint.clone()) {
+        Some((store, footprint)) => {
+            drop(current);
+            supplier.wait(run.carry_out_shared(config, (plan, footprint), variables, store, earlier)).await
+        }
+        None => supplier.wait(run.carry_out(config, plan, variables, current, store, earlier)).await,
+    };
     supplier.note_verdict(&unsaved.verdict).await;
     Ok(Conclusion::Applied(supplier.wait(run.save(unsaved)).await))
 }

@@ -7,11 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use hectare_engine::{Effect, Engine, Environment, Port, RemoteStateRequest};
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Event, Finding, Order, Outcome, Record, Reply, Stage, TaskId};
-use hectare_scheduler::{Load, Scheduler, WorkerId, WorkerInfo, WorkerLoad};
+use hectare_model::{Event, Finding, Footprint, Order, Outcome, Record, Reply, Stage, TaskId};
+use hectare_scheduler::{GatePass, Load, Scheduler, WorkerId, WorkerInfo, WorkerLoad};
 use hectare_store::StoreError;
 
 use crate::environment::remote_state_task;
@@ -20,6 +21,10 @@ use crate::progress::{Clock, EventLog};
 pub enum Input {
     /// The next job is this stage, and has so many objects.
     Announce(Stage, u64),
+    /// Other runs may use the same provider configurations from now on.
+    ShareProviders(GatePass),
+    /// The next job applies the plan that has this footprint.
+    Footprint(Arc<Footprint>),
     WorkerJoined(WorkerInfo),
     WorkerDraining(WorkerId),
     WorkerUnreachable(WorkerId),
@@ -125,6 +130,8 @@ impl RunLoop {
     pub fn handle(&mut self, input: Input, out: Outputs) {
         match input {
             Input::Announce(stage, total) => self.events.begin(stage, total),
+            Input::ShareProviders(gate) => self.scheduler.share_providers(gate),
+            Input::Footprint(footprint) => self.scheduler.note_footprint(&footprint),
             Input::WorkerJoined(worker) => {
                 self.workers.insert(worker.id);
                 self.scheduler.worker_joined(worker);
@@ -152,6 +159,7 @@ impl RunLoop {
                 self.workers.iter().for_each(|worker| out(Output::Order(*worker, Order::Stop)));
             }
             Input::Interrupt => self.stop_work(),
+            Input::Tick if self.scheduler.waits_for_other_runs() => self.tick(out),
             Input::Tick => return self.tick(out),
         }
         self.turn(out);

@@ -3,7 +3,7 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::{BTreeMap, BinaryHeap};
 
-use hectare_model::{Provider, ProviderSetup, Record, SetupId, Task, Work};
+use hectare_model::{Provider, ProviderSetup, Record, SetupId, Spread, Task, Work};
 
 use crate::{DEFAULT_LIMIT, WorkerId};
 
@@ -54,7 +54,9 @@ impl Lane {
             Class::Home => Reach::Home,
             _ if setup.runs_at_home() => Reach::Home,
             _ if configured.is_none() => Reach::Owner,
-            _ if placement.spread.unwrap_or(provider.is_effect_free()) => Reach::Anywhere,
+            _ if placement.spread.as_ref().map_or(provider.is_effect_free(), |it| *it == Spread::All(true)) => {
+                Reach::Anywhere
+            }
             Class::Write => Reach::Owner,
             Class::Read => Reach::OwnerFirst,
         };

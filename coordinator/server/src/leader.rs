@@ -21,7 +21,8 @@ impl Leader {
     /// Call this once the election is won. It takes over the runs that the previous leader left.
     pub async fn begin(etcd: Arc<Etcd>, options: &Options, secrets: &Secrets) -> anyhow::Result<Leader> {
         let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
-        let states = States::open(storage.clone(), options.history.into()).await?;
+        let states =
+            States::open(storage.clone(), options.history.into(), u64::from(options.state_cache) << 20).await?;
         let registry = WorkerRegistry::open(storage.etcd.clone(), options.leases.workers()).await?;
         let tokens = Tokens::open(storage.etcd.clone(), secrets).await?;
         let absence = options.leases.submitter_absence();

@@ -46,9 +46,12 @@ pub struct Options {
     /// Keep files, plans and logs here rather than in etcd: s3://BUCKET/PREFIX, or a folder that all coordinators share
     #[arg(long, value_name = "PLACE")]
     pub blobs: Option<String>,
-    /// How many snapshots of each state to keep
+    /// How many versions of each state to keep
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u16).range(2..))]
     pub history: u16,
+    /// How much of the states that no run is using to keep in memory, by the size of their state files
+    #[arg(long, value_name = "MIB", default_value_t = 256)]
+    pub state_cache: u32,
     #[command(flatten)]
     pub runs: RunLimits,
     #[command(flatten)]

@@ -54,6 +54,8 @@ pub fn plan(mut plan: wire::Plan) -> Read<Plan> {
         errored: plan.errored,
         trusted: plan.trusted,
         since: plan.since.map(decoded).transpose()?,
+        footprint: plan.footprint.map(decoded).transpose()?,
+        undoings: each(plan.undoings, decoded)?,
         files: plan.files,
     })
 }
@@ -228,6 +230,7 @@ fn inputs(inputs: wire::Inputs) -> Read<Inputs> {
         replace: each(inputs.replace, parsed)?,
         invoke: inputs.invoke.map(parsed).transpose()?,
         allow_deferral: inputs.allow_deferral,
+        shares_state: inputs.shares_state,
         generate_config: inputs.generate_config,
     };
     Ok(Inputs {

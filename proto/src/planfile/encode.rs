@@ -81,6 +81,8 @@ impl Encoder {
             errored: plan.errored,
             trusted: plan.trusted,
             since: plan.since.as_ref().map(encoded).transpose()?,
+            footprint: plan.footprint.as_ref().map(encoded).transpose()?,
+            undoings: each(&plan.undoings, encoded)?,
             files: plan.files.clone(),
             ..Default::default()
         })
@@ -298,6 +300,7 @@ fn inputs(inputs: &Inputs) -> io::Result<wire::Inputs> {
         replace: texts(&options.replace),
         invoke: options.invoke.as_ref().map(ToString::to_string),
         allow_deferral: options.allow_deferral,
+        shares_state: options.shares_state,
         generate_config: options.generate_config,
         variables: each(&inputs.variables, |(name, value)| {
             Ok(wire::inputs::Variable { name: name.to_string(), value: encoded(value)? })

@@ -45,6 +45,8 @@ pub struct PlanOptions {
     /// `-invoke`: run this action and change nothing.
     pub invoke: Option<Address>,
     pub allow_deferral: bool,
+    /// Other applies may write the state at the same time, so the plan needs a footprint.
+    pub shares_state: bool,
     /// `-generate-config-out`: an import needs no resource block.
     pub generate_config: bool,
 }

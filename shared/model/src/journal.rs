@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use hectare_value::Str;
 use serde::{Deserialize, Serialize};
 
-use crate::{DeposedKey, InstanceAddr, InstanceState, Intent, Outcome, ProviderConfig, State};
+use crate::{
+    Author, Authorship, CheckResult, DeposedKey, InstanceAddr, InstanceState, Intent, Outcome, OutputState,
+    ProviderConfig, ResourceAddr, State,
+};
 
 /// The order of the variants is stored, so a new one goes last.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,6 +26,27 @@ pub enum Record {
     Begun,
     /// This session is about to get its first task that changes anything, so a new leader must wait for it.
     Session(Str),
+    /// An apply that shares the state has begun. The rest of the append is that run's.
+    Opened(Box<Author>),
+    /// The rest of the append is this run's.
+    By(Str),
+    /// The names of the sensitive outputs that each `terraform_remote_state` has read.
+    SensitiveOutputs(BTreeMap<InstanceAddr, Vec<Str>>),
+    /// An apply that shares the state has ended, and the state is now a new version.
+    Committed(Box<Closing>),
+    /// Carries what earlier journals said of their runs past a snapshot.
+    Authorship(Box<Authorship>),
+}
+
+/// What an apply changes besides objects.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Closing {
+    /// None removes the output.
+    pub outputs: BTreeMap<Str, Option<OutputState>>,
+    /// None leaves them as they are.
+    pub checks: Option<Vec<CheckResult>>,
+    /// The resources without instances to list from now on. None takes one off the list.
+    pub empty_resources: BTreeMap<ResourceAddr, Option<ProviderConfig>>,
 }
 
 /// How one create, update or destroy ended.
@@ -67,7 +91,7 @@ impl Record {
             | Record::Objects { addr, .. }
             | Record::Settled { addr, .. }
             | Record::Ended { addr, .. } => Some(addr),
-            Record::Begun | Record::Session(_) => None,
+            _ => None,
         }
     }
 
@@ -76,7 +100,7 @@ impl Record {
             Record::Intent(_, intent) => Some(&intent.provider),
             Record::Objects { provider, .. } | Record::Settled { provider, .. } => Some(provider),
             Record::Ended { objects, .. } => objects.as_ref().map(|(provider, _)| provider),
-            Record::Begun | Record::Session(_) => None,
+            _ => None,
         }
     }
 
@@ -109,7 +133,7 @@ impl ApplyProgress {
         self.ends.get(addr).map_or(&[], Vec::as_slice)
     }
 
-    fn note(&mut self, record: &Record) {
+    pub(crate) fn note(&mut self, record: &Record) {
         match record {
             Record::Begun => self.has_begun = true,
             Record::Session(session) => drop(self.sessions.insert(session.clone())),
@@ -120,7 +144,7 @@ impl ApplyProgress {
         }
     }
 
-    fn records(&self) -> impl Iterator<Item = Record> {
+    pub(crate) fn records(&self) -> impl Iterator<Item = Record> {
         let ends = self.ends.iter().flat_map(|(addr, ends)| {
             ends.iter().map(|end| Record::Ended { addr: addr.clone(), end: end.clone(), objects: None })
         });
@@ -151,8 +175,41 @@ impl State {
             | Record::Ended { addr, objects: Some((provider, instance)), .. } => {
                 self.insert(&addr, &provider, instance)
             }
-            Record::Ended { objects: None, .. } | Record::Begun | Record::Session(_) => {}
+            Record::SensitiveOutputs(read) => self.note_sensitive_outputs(read),
+            Record::Committed(closing) => self.replay_closing(*closing),
+            Record::Ended { objects: None, .. }
+            | Record::Begun
+            | Record::Session(_)
+            | Record::Opened(_)
+            | Record::By(_)
+            | Record::Authorship(_) => {}
         }
+    }
+
+    fn replay_closing(&mut self, closing: Closing) {
+        for (name, output) in closing.outputs {
+            match output {
+                Some(output) => self.outputs.insert(name, output),
+                None => self.outputs.remove(&name),
+            };
+        }
+        if let Some(checks) = closing.checks {
+            self.checks = checks;
+        }
+        for (addr, provider) in closing.empty_resources {
+            match provider {
+                Some(provider) => _ = self.declare(addr, &provider),
+                None if self.resources.get(&addr).is_some_and(|it| it.instances.is_empty()) => {
+                    self.resources.remove(&addr);
+                }
+                None => {}
+            }
+        }
+        self.note_sensitive_outputs(BTreeMap::new());
+        // An apply that had the whole state and was cut off cannot be resumed after this.
+        self.progress = ApplyProgress::default();
+        self.revision.serial = self.revision.serial.saturating_add(1);
+        self.revision.journal_position = self.doubts.len() as u64;
     }
 
     /// What a new journal must start with, once this state is the snapshot.

@@ -8,8 +8,8 @@ use hectare_value::{Path, Str, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BranchSummary, CheckResult, ConfigSnapshot, DeposedKey, Inputs, InstanceAddr, Key, ModuleInstance, PlanMode,
-    ProviderConfig, Schemas, State,
+    BranchSummary, CheckResult, ConfigSnapshot, DeposedKey, Footprint, Inputs, InstanceAddr, Key, ModuleInstance,
+    PlanMode, ProviderConfig, Schemas, State, Undoing,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -49,6 +49,10 @@ pub struct Plan {
     pub errored: bool,
     /// What a cluster's run wrote and read while it planned, in the coordinator's encoding. Empty if it was embedded.
     pub files: Bytes,
+    /// With this, the plan stays valid until something in it changes. Without it, any change makes the plan stale.
+    pub footprint: Option<Arc<Footprint>>,
+    /// Sorted by address.
+    pub undoings: Vec<Undoing>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -194,6 +194,24 @@ pub struct Placement {
     pub pool: Option<String>,
     pub writes: Option<usize>,
     pub reads: Option<usize>,
-    pub spread: Option<bool>,
+    pub spread: Option<Spread>,
     pub home: Option<bool>,
+}
+
+/// Which writes are safe to make from several provider processes at once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Spread {
+    All(bool),
+    /// Those of these resource types do not wait for other runs.
+    Types(Vec<String>),
+}
+
+impl Placement {
+    pub fn spreads(&self, type_name: &str) -> bool {
+        match &self.spread {
+            Some(Spread::All(spreads)) => *spreads,
+            Some(Spread::Types(types)) => types.iter().any(|listed| listed == type_name),
+            None => false,
+        }
+    }
 }

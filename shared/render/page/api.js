@@ -6,7 +6,7 @@
  * @typedef {{added: number, changed: number, destroyed: number}} Changes
  * @typedef {{id: string, state: string, workspace: string, operation: string, status: string, submitted_by: string,
  *   submitted_at: string, approved_by: ?string, cancelled_by: ?string, finished_at: ?string, changes: ?Changes,
- *   planned: ?Changes, progress: ?Progress}} Run
+ *   planned: ?Changes, progress: ?Progress, holding: ?string, waiting_for: ?string}} Run
  * @typedef {{severity: string, summary: string, detail: string, address: ?string, place: ?string, hint: ?string}}
  *   Diagnostic
  * @typedef {Run & {edition: string, has_plan: boolean, diagnostics: Diagnostic[], messages: string[]}} RunInFull
@@ -16,9 +16,9 @@
  * @typedef {{name: string, pool: string, status: string, slots: number, tasks: number}} Worker
  * @typedef {{serial: number, written_at: string, written_by: string, operation: string, bytes: number,
  *   run: ?string}} Version
- * @typedef {{run: ?string, operation: string, who: string, since: string}} Lock
- * @typedef {{state: string, workspace: string, version: ?Version, lock: ?Lock, in_doubt: string[],
- *   copy: ?{place: string, trouble: ?string}}} State
+ * @typedef {{run: ?string, operation: string, who: string, since: string, holding: ?string}} Lock
+ * @typedef {{state: string, workspace: string, version: ?Version, locks: Lock[], in_doubt: string[],
+ *   hold: ?{reason: string, who: string, since: string}, copy: ?{place: string, trouble: ?string}}} State
  */
 
 /**

@@ -115,6 +115,7 @@ function heading(run, token) {
     ["By", run.submitted_by],
     ["Approved by", run.approved_by],
     ["Cancelled by", run.cancelled_by],
+    ["Holds", run.holding],
     ["Took", took(run)],
     ["Changes", progressOf(run)],
   ];

@@ -61,7 +61,8 @@ export function took({ submitted_at, finished_at }) {
  * A bar while it runs, and then what it planned or changed.
  * @param {Run} run
  */
-export function progressOf({ operation, progress, changes, planned }) {
+export function progressOf({ operation, progress, changes, planned, waiting_for }) {
+  if (waiting_for) return `Waiting for ${waiting_for}`;
   if (!progress && planned && (operation === "plan" || !changes)) {
     return `${count(planned.added)} to add, ${count(planned.changed)} to change, ${count(planned.destroyed)} to destroy`;
   }

@@ -14,8 +14,9 @@ export function statesView() {
   const show = showing(lists, (/** @type {State[]} */ states) => [
     ...doubts(states),
     ...copies(states),
+    ...holds(states),
     h("h2", {}, "Locks"),
-    table(["State", "Operation", "Held by", "Since"], states.flatMap(lockRow), "No state is locked."),
+    table(["State", "Operation", "Held by", "Since", "Part"], states.flatMap(lockRows), "No state is locked."),
     h("h2", {}, "Snapshots"),
     table(
       ["State", "#Serial", "Written", "Operation", "By", "#Bytes"],
@@ -85,11 +86,24 @@ function copies(states) {
   ];
 }
 
+/** @param {State[]} states */
+function holds(states) {
+  const rows = states.flatMap((state) =>
+    state.hold ? [[named(state), state.hold.reason, state.hold.who, moment(state.hold.since)]] : [],
+  );
+  if (rows.length === 0) return [];
+  return [h("h2", {}, "States on hold ", badge(count(rows.length))), table(["State", "Why", "By", "Since"], rows, "")];
+}
+
 /** @param {State} state */
-function lockRow(state) {
-  if (!state.lock) return [];
-  const { run, operation, who, since } = state.lock;
-  return [[named(state), run ? h("a", { href: link("runs", run) }, operation) : operation, who, moment(since)]];
+function lockRows(state) {
+  return state.locks.map(({ run, operation, who, since, holding }) => [
+    named(state),
+    run ? h("a", { href: link("runs", run) }, operation) : operation,
+    who,
+    moment(since),
+    holding ?? "the whole state",
+  ]);
 }
 
 /** @param {State} state */

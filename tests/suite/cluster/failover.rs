@@ -218,6 +218,7 @@ fn runs_that_wait_for_an_answer_a_lock_or_a_worker_go_on_under_the_next_leader()
     let mut cluster = Cluster::with_workers(1);
     let main = "variable \"n\" {}\nresource \"terraform_data\" \"a\" { input = var.n }\noutput \"n\" { value = var.n }";
     let folder = cluster.folder("patient", main);
+    folder.write("hectare.hcl", "state { exclusive = true }");
     let asking = folder.command(&["apply", "-var=n=1"]).stdin(Stdio::piped()).stdout(Stdio::null()).spawn();
     let mut asking = Process(asking.unwrap());
     eventually("it asks", || folder.json(&["runs", "list", "-json"])[0]["status"] == "awaiting-approval");

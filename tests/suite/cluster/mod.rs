@@ -16,6 +16,7 @@ mod runs;
 pub mod security;
 mod states;
 mod storage;
+mod teams;
 
 use hectare_tests::cluster::Cluster;
 use hectare_tests::{Ran, binary, eventually};

@@ -57,6 +57,7 @@ fn an_apply_outlives_its_submitter_and_holds_up_no_plan() {
 fn a_detached_apply_waits_for_approval() {
     let cluster = Cluster::with_workers(1);
     let folder = cluster.folder("reviewed", "resource \"terraform_data\" \"a\" {}");
+    folder.write("hectare.hcl", "state { exclusive = true }");
     let first = folder.detach(&["apply"]);
     let second = folder.detach(&["apply"]);
     folder.await_status(&first, "awaiting-approval");
@@ -119,6 +120,7 @@ fn a_provider_can_be_tied_to_the_default_pool_by_name() {
 fn an_explicit_lock_timeout_ends_the_wait_in_the_queue() {
     let cluster = Cluster::with_workers(1);
     let folder = cluster.folder("busy", "resource \"terraform_data\" \"a\" {}");
+    folder.write("hectare.hcl", "state { exclusive = true }");
     let first = folder.detach(&["apply"]);
     folder.await_status(&first, "awaiting-approval");
     for timeout in ["-lock-timeout=0s", "-lock-timeout=300ms"] {

@@ -18,7 +18,8 @@ fn old_snapshots_can_be_restored_until_they_are_collected() {
         folder.ok(&["apply", "-auto-approve", &format!("-var=text=v{text}")]);
     }
     let history = folder.json(&["state", "history", "-json"]);
-    assert_eq!((history.as_array().unwrap().len(), cluster.keys("chunks/").len()), (3, 3));
+    // Each version has one chunk for its snapshot, and one for its outputs.
+    assert_eq!((history.as_array().unwrap().len(), cluster.keys("chunks/").len()), (3, 6));
     assert!(folder.refused(&["state", "restore", "1"]).contains("No such snapshot"));
     assert_eq!(history[0]["run"], folder.json(&["runs", "list", "-json"])[0]["id"]);
     let serial = history[2]["serial"].to_string();

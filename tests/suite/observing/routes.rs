@@ -26,6 +26,8 @@ fn read(cluster: &Cluster, path: &str) -> Value {
 fn every_route_needs_a_token_with_its_role_and_scope() {
     let cluster = Cluster::with_workers(1);
     let folder = cluster.folder("mine", "resource \"terraform_data\" \"a\" {}");
+    // Its lock puts the state on the list before it is first written.
+    folder.write("hectare.hcl", "state { exclusive = true }");
     let id = folder.detach(&["apply"]);
     folder.await_status(&id, "awaiting-approval");
     let token = |name: &str, grant: &[&str]| folder.ok(&[&["tokens", "create"], grant, &[name]].concat());

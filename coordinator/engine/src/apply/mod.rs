@@ -79,7 +79,8 @@ pub async fn apply(
     };
     let root_values = reports.conclude(applied.await).unwrap_or_default();
     let state = state.into_inner();
-    reports.extend(crate::doubts::describe(&state, Severity::Error));
+    let is_touched = |addr: &InstanceAddr| plan.footprint.as_ref().is_none_or(|it| it.instances.contains_key(addr));
+    reports.extend(crate::doubts::describe(&state, Severity::Error, is_touched));
     if port.is_stopped() && !reports.has_reported_error() {
         reports.add(Diagnostic::interrupted("The apply was stopped. All that it had done is in the state."));
     }

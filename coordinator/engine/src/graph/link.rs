@@ -29,8 +29,8 @@ pub fn link(graph: &mut Graph, reports: &Reports) -> Vec<NodeId> {
         if let Kind::Provider(provider) = &mut graph.nodes[id].kind {
             provider.mistakes.extend(std::mem::take(&mut mistakes));
         }
-        needs.sort_by(|a, b| (a.node, &a.key, a.via).cmp(&(b.node, &b.key, b.via)));
-        needs.dedup_by(|b, a| a.node == b.node && a.key == b.key);
+        needs.sort_by(|a, b| (a.node, &a.key, &a.output, a.via).cmp(&(b.node, &b.key, &b.output, b.via)));
+        needs.dedup_by(|b, a| a.node == b.node && a.key == b.key && a.output == b.output);
         if mistakes.has_errors() {
             broken.push(id);
         }
@@ -67,7 +67,7 @@ fn link_imports(graph: &mut Graph) {
         let Kind::Import(import) = &graph.nodes[id].kind else { continue };
         let holder = graph.config.modules[graph.nodes[id].module].path.0.iter();
         let module = ModulePath(holder.chain(import.to.module.iter().map(|(name, _)| name)).cloned().collect());
-        let need = Need { node: id, key: None, via: Via::Structure, span: Some(import.span) };
+        let need = Need { node: id, key: None, output: None, via: Via::Structure, span: Some(import.span) };
         if let Some(target) = graph.find_resource(&ConfigResource { module, resource: import.to.resource.clone() }) {
             graph.nodes[target].needs.push(need);
         }
@@ -376,7 +376,11 @@ impl<'a> Linker<'a> {
         let (index, rest) = reference.split_index();
         if id != self.id {
             let key = index.and_then(Key::from_value).filter(|_| matches!(name.mode, Mode::Managed | Mode::Data));
-            self.needs.push(Need { node: id, key, via: place.via, span: Some(span) });
+            let output = match rest {
+                [TraversalStep::Attr(first), TraversalStep::Attr(name), ..] if first == "outputs" => Some(name.clone()),
+                _ => None,
+            };
+            self.needs.push(Need { node: id, key, output, via: place.via, span: Some(span) });
         }
         let rest = match (&resource.block.repetition, index) {
             (Repetition::Count(_) | Repetition::ForEach(_), None) if !rest.is_empty() => {
@@ -446,7 +450,7 @@ impl<'a> Linker<'a> {
     }
 
     fn need(&mut self, node: NodeId, via: Via, span: Option<Span>) {
-        self.needs.push(Need { node, key: None, via, span });
+        self.needs.push(Need { node, key: None, output: None, via, span });
     }
 }
 

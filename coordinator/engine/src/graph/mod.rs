@@ -137,6 +137,8 @@ pub struct Need {
     pub node: NodeId,
     /// A literal index: an apply waits for that instance alone.
     pub key: Option<Key>,
+    /// The name after `.outputs`, which is all that the reference reads of a `terraform_remote_state`.
+    pub output: Option<Str>,
     pub via: Via,
     pub span: Option<Span>,
 }

@@ -4,6 +4,7 @@ mod actions;
 mod data;
 mod destroy_set;
 mod doubts;
+mod footprint;
 mod import_command;
 mod imports;
 mod leftovers;
@@ -57,7 +58,13 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
         reports.conclude(valid_graph(port, config.clone(), &inputs, &providers, &state, &reports).await)
     {
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
+        let stored = inputs.options.shares_state.then(|| state.clone());
         reports.conclude(decide(job, state, &mut plan).await);
+        if let Some(stored) = stored.filter(|_| !reports.has_errors()) {
+            let mut id = [0; 16];
+            port.environment.fill_random(&mut id);
+            plan.footprint = Some(Arc::new(footprint::of(&graph, &stored, &plan, u128::from_le_bytes(id))));
+        }
         plan.schemas = graph.schemas;
     }
     if port.is_stopped() {
@@ -346,7 +353,7 @@ impl<'a> Planner<'a> {
                 "With -target or -exclude, this plan may not hold all the changes that the configuration asks for.";
             reports.add(Diagnostic::warning("Resource targeting is in effect", detail));
         }
-        reports.extend(crate::doubts::describe(&self.prior.borrow(), hectare_lang::Severity::Warning));
+        reports.extend(crate::doubts::describe(&self.prior.borrow(), hectare_lang::Severity::Warning, |_| true));
     }
 
     fn finish(self, plan: &mut Plan) {

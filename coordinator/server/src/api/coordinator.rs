@@ -10,6 +10,7 @@ use hectare_proto::cluster::{
     RunList, RunRef, StateRef, Submission, TokenList, TokenRef, Update, VersionList, WorkerList, WorkspaceList,
     WriteStateRequest,
 };
+use hectare_proto::stored::Hold;
 use hectare_store::{LockRequest, Store, StoreError};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -22,6 +23,8 @@ use crate::runs::submission::{self, role_for};
 use crate::states::{DEFAULT_WORKSPACE, EtcdStore, Holder, Place};
 use crate::storage::{Stored, compute};
 use crate::tokens::Caller;
+
+const LONGEST_REASON: usize = 500;
 
 /// A lock that a state command holds.
 pub(super) struct CommandLock {
@@ -206,6 +209,24 @@ impl Coordinator for Api {
         self.command_lock(&caller, &held)?.unlock().await.map_err(status)?;
         lock(&self.locks).remove(&held.id);
         done()
+    }
+
+    async fn hold_state(&self, request: Request<wire::HoldRequest>) -> Reply<Empty> {
+        let (caller, wire::HoldRequest { state, reason, user }) = open(request)?;
+        let place = caller.place(Role::Apply, state)?;
+        if reason.trim().is_empty() || reason.len() > LONGEST_REASON || reason.chars().any(char::is_control) {
+            return Err(invalid(format!("a hold needs a reason: one line of at most {LONGEST_REASON} bytes")));
+        }
+        tracing::info!(target: "audit", by = caller.name(), state = %place.state, reason, "state held");
+        let hold = Hold { reason, who: caller.signature(&user), since: crate::now() };
+        self.parts.states.holds.hold(&place, hold).await.map_err(status).and_then(|()| done())
+    }
+
+    async fn release_state(&self, request: Request<StateRef>) -> Reply<wire::Released> {
+        let (caller, state) = open(request)?;
+        let place = caller.place(Role::Apply, Some(state))?;
+        tracing::info!(target: "audit", by = caller.name(), state = %place.state, "state released");
+        Ok(Response::new(wire::Released { was_held: self.parts.states.holds.release(&place).await.map_err(status)? }))
     }
 
     async fn list_versions(&self, request: Request<StateRef>) -> Reply<VersionList> {

@@ -1,7 +1,5 @@
 //! The calls that workers make: joining, and handing over what is left when their link has ended.
 
-use std::time::Duration;
-
 use futures::StreamExt;
 use hectare_link::VERSION;
 use hectare_model::{Receipt, codec};
@@ -9,7 +7,6 @@ use hectare_proto::cluster::dispatch_server::Dispatch;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Bundle, Frame, Handover, HandoverAnswer, Operation, Role, Status as RunStatus};
 use hectare_run::takeover::session_id;
-use hectare_store::{LockRequest, Store};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -79,7 +76,7 @@ impl Dispatch for Api {
 }
 
 impl Api {
-    /// Whether the receipts are needed no longer. While any run has the state, the worker must ask again.
+    /// Whether the receipts are needed no longer. While a run has reserved their objects, the worker must ask again.
     async fn settle_late(&self, caller: &Caller, run: &str, place: Place, handover_report: HandoverReport) -> bool {
         let info = self.parts.runs.info(run).ok();
         match info.map(|info| (info.finished_at, info.status() == RunStatus::Succeeded, info.operation())) {
@@ -93,9 +90,7 @@ impl Api {
         if store.open_intents().await.is_ok_and(|open| open.is_empty()) {
             return true;
         }
-        let request = LockRequest { operation: "settle".into(), who: caller.signature(""), timeout: Duration::ZERO };
-        store.lock(&request).await.is_ok()
-            && store.settle(|state| handover_report.settle(state)).await.and(store.unlock().await).is_ok()
+        store.settle_in_passing(&caller.signature(""), |state| handover_report.settle(state)).await.is_ok()
     }
 }
 

@@ -1,14 +1,14 @@
 //! A run that has not ended, as the calls about it see it: its status, its log, its approval and its cancellation.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::Stream;
 use hectare_model::{Event, Headway};
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{Events, FollowRequest, RunInfo, Secrets, StateRef, Status, Update};
+use hectare_proto::cluster::{Events, FollowRequest, Operation, RunInfo, Secrets, StateRef, Status, Update};
 use hectare_run::Load;
 use prost::Message;
 use tokio::sync::watch;
@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::RunSpec;
 use crate::lock;
-use crate::states::Holder;
+use crate::states::{Holder, Ticket};
 
 /// Past this, a log takes no more events.
 const LARGEST_LOG: usize = 256 << 20;
@@ -36,6 +36,8 @@ pub struct LiveRun {
     decisions: watch::Sender<Decisions>,
     cancel_requests: Mutex<HashSet<String>>,
     secrets: watch::Sender<Option<Secrets>>,
+    /// Its place in the queue of its state's writers.
+    ticket: Mutex<Option<Arc<Ticket>>>,
     ended: CancellationToken,
 }
 
@@ -66,6 +68,7 @@ impl LiveRun {
             submitted_at: crate::now(),
             folder: spec.tree.root.clone(),
             approved_by: spec.is_approved.then(|| spec.signature.clone()),
+            shares_state: spec.shares_state(),
             ..RunInfo::default()
         };
         LiveRun::of(info)
@@ -82,17 +85,29 @@ impl LiveRun {
             loads: Mutex::default(),
             headway: Mutex::default(),
             edition: rand::random(),
-            info: Mutex::new(info),
+            info: Mutex::new(RunInfo { holding: None, waiting_for: None, ..info }),
             log: Default::default(),
             decisions,
             cancel_requests: Mutex::default(),
             secrets: Default::default(),
+            ticket: Mutex::default(),
             ended: CancellationToken::new(),
         }
     }
 
     pub fn holder(&self) -> Holder {
         Holder::Run(self.id.clone())
+    }
+
+    /// `join` puts the run at the end of the queue, unless it has a place there.
+    pub fn ticket(&self, join: impl FnOnce() -> Arc<Ticket>) -> Arc<Ticket> {
+        lock(&self.ticket).get_or_insert_with(join).clone()
+    }
+
+    /// A run that may wait for an approval takes a place only once it has that, unless it locks the whole state.
+    pub fn lines_up_at_once(&self) -> bool {
+        let info = self.info();
+        matches!(info.operation(), Operation::Apply | Operation::Import) && (!info.shares_state || self.is_approved())
     }
 
     pub fn info(&self) -> RunInfo {
@@ -217,12 +232,14 @@ impl LiveRun {
     }
 
     pub fn end(&self, info: RunInfo, last: Kind) {
+        lock(&self.ticket).take();
         self.describe(|shown| *shown = info);
         self.publish(last);
         self.complete();
     }
 
     pub fn complete(&self) {
+        lock(&self.ticket).take();
         self.log.send_modify(|log| log.is_complete = true);
         self.ended.cancel();
     }

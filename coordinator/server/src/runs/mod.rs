@@ -26,7 +26,7 @@ pub use checkpoint::Checkpoint;
 pub use files::RunFiles;
 use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
-use hectare_proto::cluster::{Closing, FollowRequest, Operation, RunInfo, Update};
+use hectare_proto::cluster::{Closing, FollowRequest, RunInfo, Update};
 use hectare_proto::stored::Holdings;
 use hectare_run::Load;
 use hectare_telemetry::trace::Span;
@@ -45,7 +45,7 @@ use crate::lock;
 use crate::options::RunLimits;
 use crate::origin_copies::OriginCopies;
 use crate::registry::WorkerRegistry;
-use crate::states::States;
+use crate::states::{Place, States};
 use crate::status::status;
 use crate::storage::{Storage, Stored};
 
@@ -60,7 +60,7 @@ pub struct Runs {
     limits: RunLimits,
     /// How long a run that needs its submitter waits for it to come back.
     submitter_absence: Duration,
-    /// An apply asks for one only once it has its state's lock, so a long queue for one state holds up no other.
+    /// An apply has none while it waits for its state, so a long queue for one state holds up no other.
     active: Semaphore,
     live: Mutex<BTreeMap<String, Arc<LiveRun>>>,
     sessions: Mutex<BTreeMap<String, Arc<WorkerSessions>>>,
@@ -179,14 +179,12 @@ impl Runs {
         sessions.inspect(|sessions| sessions.close(closing));
     }
 
-    /// The runs that will want the state's lock before this one.
-    fn ahead_of(&self, run: &LiveRun) -> Vec<Arc<LiveRun>> {
-        let live = lock(&self.live);
-        let earlier = live.range(..run.id.clone()).map(|(_, other)| other).filter(|other| other.state == run.state);
-        earlier
-            .filter(|other| matches!(other.info().operation(), Operation::Apply | Operation::Import))
-            .cloned()
-            .collect()
+    /// Runs get to write in the order of their submission.
+    fn line_up(&self, live: &LiveRun, place: &Place) {
+        if live.lines_up_at_once() {
+            let info = live.info();
+            live.ticket(|| self.states.join_queue(place, &live.holder(), &info.operation().word(), &info.submitted_by));
+        }
     }
 
     /// Nobody may hear that a run is over while another coordinator could still take it up. If etcd stays out of reach,
@@ -217,6 +215,7 @@ impl Runs {
             return Err(Status::resource_exhausted(message));
         }
         let live = Arc::new(LiveRun::new(spec));
+        self.line_up(&live, &spec.place);
         runs.insert(live.id.clone(), live.clone());
         Ok(live)
     }
@@ -238,6 +237,7 @@ impl Runs {
             actix::System::new().block_on(execute::execute(spec, tree, &runs, &live, resume_context));
             note_end(&live.info(), &span);
             lock(&runs.live).remove(&live.id);
+            runs.states.trim_cache();
         };
         thread
             .spawn(carry_out)

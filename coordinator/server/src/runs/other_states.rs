@@ -1,17 +1,19 @@
 //! The other states that a run may read on the coordinator: those that its submitter may read.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hectare_model::{State, statefile};
+use hectare_lang::Diagnostic;
+use hectare_model::{Action, Footprint, InstanceAddr, Plan, State, statefile};
 use hectare_proto::cluster::{Role, StateRef};
 use hectare_run::{Files, RemoteStates};
-use hectare_store::{Marker, Settings, Store};
-use hectare_value::Value;
+use hectare_store::{Marker, Settings};
+use hectare_value::{Str, Value};
 
 use super::RunFiles;
-use crate::states::{DEFAULT_WORKSPACE, Holder, Place, States};
+use crate::states::{DEFAULT_WORKSPACE, Place, States};
 use crate::tokens::Caller;
 
 /// Serves `terraform_remote_state`.
@@ -48,12 +50,46 @@ impl RemoteStates for OtherStates {
 }
 
 impl OtherStates {
+    /// The refusal of a plan whose changes rest on an output of another state that has changed since.
+    pub async fn refusal(&self, plan: &Plan, footprint: &Footprint) -> Option<Diagnostic> {
+        let is_read_by_apply = |addr| {
+            let change = plan.changes.binary_search_by(|change| change.addr.cmp(addr));
+            change.is_ok_and(|position| plan.changes[position].action == Action::Read)
+        };
+        for (addr, used) in footprint.other_states.iter().filter(|(addr, _)| !is_read_by_apply(addr)) {
+            if let Some(name) = self.changed_output(plan, addr, used.as_ref()).await {
+                let detail = format!("The plan reads {addr}.outputs.{name}, which has been changed since it was made.");
+                return Some(Diagnostic::error("Saved plan is stale", detail).hint("plan again"));
+            }
+        }
+        None
+    }
+
+    /// Gives none for a state that the coordinator cannot read for this submitter.
+    async fn changed_output(&self, plan: &Plan, addr: &InstanceAddr, used: Option<&BTreeSet<Str>>) -> Option<Str> {
+        let provider = &plan.prior.resources.get(&addr.resource_addr())?.provider.provider;
+        let object = plan.prior.instance(addr)?.current.as_ref()?;
+        let read = object.data.decode(plan.schemas.resource(provider, &addr.resource)?).ok()?.unmark_deep();
+        let (backend, config) = (read.get("backend")?.as_str()?, read.get("config")?);
+        let workspace = read.get("workspace").and_then(Value::as_str).unwrap_or(DEFAULT_WORKSPACE);
+        if self.is_for_workers(backend, config, workspace) {
+            return None;
+        }
+        let outputs = self.read(backend, config, workspace).await.ok()??.outputs;
+        let then = read.get("outputs")?;
+        let now =
+            |name: &Str| outputs.get(name).map(|output| &output.value).or_else(|| read.get("defaults")?.get(name));
+        let names = then.as_entries().into_iter().flatten().map(|(name, _)| name).chain(outputs.keys());
+        let mut names = names.filter(|name| used.is_none_or(|used| used.contains(*name)));
+        names.find(|name| now(name) != then.get(name)).cloned()
+    }
+
     async fn on_cluster(&self, name: &str, workspace: &str) -> Result<Option<State>, String> {
         self.submitter.require_on(Role::Read, name).map_err(|denial| denial.message().to_owned())?;
         let read = async {
             let place = Place::new(StateRef { name: name.into(), workspace: workspace.into() })?;
             self.states.origins.check_current(&place.state)?;
-            self.states.store(place, Holder::Nobody).read().await
+            self.states.outputs(place).await
         };
         read.await.map_err(|error| error.to_string())
     }

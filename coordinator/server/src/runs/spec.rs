@@ -38,6 +38,15 @@ impl RunSpec {
         !matches!(self.operation, Operation::Plan | Operation::Query)
     }
 
+    /// Whether the run reserves only what its plan touches, and nothing before that.
+    pub fn shares_state(&self) -> bool {
+        match &self.operation {
+            Operation::PlanAndApply => self.inputs.options.shares_state,
+            Operation::Apply(plan) => plan.footprint.is_some(),
+            _ => false,
+        }
+    }
+
     /// The submission that is stored for the next leader. Given a plan, that leader applies it.
     pub fn resubmission(&self, plan: Option<Bytes>) -> Submission {
         let submission = Submission { tree: Some(self.tree.clone()), ..self.submission.clone() };

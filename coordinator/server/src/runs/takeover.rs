@@ -8,11 +8,11 @@ use hectare_lang::{Diagnostic, Sources};
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{Finished, RunInfo, Status, Submission, diagnostics_to_wire};
 use hectare_proto::stored::{Holdings, Progress, Resumption};
-use hectare_store::{LockRequest, Store};
+use hectare_store::Store;
 
 use super::{LiveRun, OpenTree, Runs, submission};
 use crate::lock;
-use crate::states::{EtcdStore, Place};
+use crate::states::{Claim, EtcdStore, Place};
 use crate::tokens::{Caller, Tokens};
 
 const NO_SECRETS: &str =
@@ -20,7 +20,7 @@ const NO_SECRETS: &str =
 
 /// What a run with a plan is resumed with.
 pub(super) struct ResumeContext {
-    /// The store holds the state's lock again.
+    /// The store has its lock again, if the run had one.
     pub store: Arc<EtcdStore>,
     pub progress: Progress,
     pub entries: u64,
@@ -57,22 +57,35 @@ impl Runs {
             live.notice("Another coordinator has taken the run over.".into());
             lock(&self.live).insert(live.id.clone(), live.clone());
             let recalled = self.recall(&info, resumption.filter(|_| store.is_some() == had_plan), tokens).await;
-            taken.push(self.clone().take_up(live, store, recalled));
+            taken.push((live, store, recalled));
+        }
+        // Those that were writing have come first.
+        for (live, ..) in &taken {
+            self.line_up(live, &Place::new(live.state.clone())?);
         }
         self.states.clear_inherited_locks().await?;
         self.registry.previous_workers.begin();
-        taken.into_iter().for_each(|run| drop(tokio::spawn(run)));
+        for (live, store, recalled) in taken {
+            tokio::spawn(self.clone().take_up(live, store, recalled));
+        }
         Ok(())
     }
 
     /// Gives no store if the lock was no longer the run's.
     async fn lock_again(&self, live: &LiveRun) -> anyhow::Result<Option<Arc<EtcdStore>>> {
-        if !self.states.was_holding(&live.holder()) {
-            return Ok(None);
-        }
         let info = live.info();
         let store = self.states.store(Place::new(live.state.clone())?, live.holder());
-        store.lock(&LockRequest { operation: "apply".into(), who: info.submitted_by, timeout: Duration::ZERO }).await?;
+        // A run that shares its state has nothing reserved until it applies.
+        if !info.shares_state || info.status() == Status::Applying {
+            if !self.states.was_holding(&live.holder()) {
+                return Ok(None);
+            }
+            let ticket = live.ticket(|| store.join_queue("apply", &info.submitted_by));
+            let claim = if info.shares_state { Claim::Inherited } else { Claim::Whole };
+            ticket.claim(claim, Duration::ZERO, |_| {}).await?;
+            store.take_key(ticket, info.shares_state).await?;
+            live.describe(|info| info.holding = Some("the whole state".into()));
+        }
         self.registry.previous_workers.takeover().expect(&live.id, &live.state.name);
         Ok(Some(store))
     }
@@ -139,7 +152,7 @@ impl Runs {
             self.registry.previous_workers.takeover().release(&live.id);
         }
         let status = if live.is_cancelled() { Status::Cancelled } else { Status::Abandoned }.into();
-        let info = RunInfo { status, finished_at: Some(crate::now()), ..live.info() };
+        let info = RunInfo { status, finished_at: Some(crate::now()), holding: None, ..live.info() };
         let diagnostics = diagnostics_to_wire(cut_off(cause).into(), &Sources::default());
         let finished = Kind::Finished(Finished { status, diagnostics, ..Finished::default() });
         self.record_end(&info, live.log_ending_with(finished.clone()), &Holdings::default()).await;

@@ -1,15 +1,18 @@
-//! States' locks. The queue for one is in the leader's memory; the key in etcd is what fences writes.
+//! States' locks. The queue for one is in the leader's memory; each writer's key in etcd is what fences its writes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fmt::{self, Display, Formatter};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use hectare_model::InstanceAddr;
 use hectare_proto::stored::Lock;
 use hectare_store::StoreError;
 use tokio::runtime::Handle;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::watch;
 
 use super::Place;
+use super::queue::{Blocker, Claim, Queue};
 use crate::lock;
 use crate::storage::{Etcd, Found, Stored, Write};
 
@@ -17,29 +20,32 @@ const RUN: &str = "run ";
 
 pub(super) struct Locks {
     etcd: Arc<Etcd>,
-    /// By key.
-    queues: Mutex<HashMap<String, Weak<Queue>>>,
-    /// Those that the last leader left.
+    /// By the state's path.
+    queues: Mutex<HashMap<String, Weak<watch::Sender<Queue>>>>,
+    /// Those that the last leader left, and the keys among them that this one has taken again.
     inherited: Vec<Found<Lock>>,
+    taken_again: Mutex<HashSet<String>>,
     runtime: Handle,
 }
 
-#[derive(Default)]
-struct Queue {
-    /// First come, first served.
-    turn: Arc<tokio::sync::Mutex<()>>,
-    holder: Mutex<Option<Lock>>,
+/// A place in one state's queue. Dropping it leaves the queue.
+pub struct Ticket {
+    place: Place,
+    queue: Arc<watch::Sender<Queue>>,
+    number: u64,
+    record: Lock,
 }
 
 /// Dropping it releases it too, in the background.
 pub(super) struct Held {
     pub record: Lock,
-    /// When it was taken. Later holders have higher ones.
-    pub revision: i64,
+    /// Other runs may hold other parts of the state.
+    pub is_shared: bool,
+    /// When it was taken.
+    revision: i64,
     key: String,
     etcd: Arc<Etcd>,
-    queue: Arc<Queue>,
-    turn: Option<OwnedMutexGuard<()>>,
+    ticket: Option<Arc<Ticket>>,
     runtime: Handle,
 }
 
@@ -77,7 +83,8 @@ impl Holder {
 impl Locks {
     pub async fn inherit(etcd: Arc<Etcd>) -> Stored<Locks> {
         let inherited = etcd.list("locks/", 0).await?;
-        Ok(Locks { etcd, queues: Mutex::default(), inherited, runtime: Handle::current() })
+        let (queues, taken_again) = Default::default();
+        Ok(Locks { etcd, queues, inherited, taken_again, runtime: Handle::current() })
     }
 
     pub fn was_holding(&self, holder: &Holder) -> bool {
@@ -86,39 +93,49 @@ impl Locks {
 
     /// Removes those that nobody has taken again. Nobody else may have been served yet.
     pub async fn clear_inherited(&self) -> Stored<()> {
-        for left in self.inherited.iter().filter(|left| lock(&self.queue(&left.key).holder).is_none()) {
+        for left in self.inherited.iter().filter(|left| !lock(&self.taken_again).contains(&left.key)) {
             self.etcd.commit(Write::default().delete(&self.etcd, &left.key)).await?;
         }
         Ok(())
     }
 
-    pub async fn acquire(&self, place: &Place, mut record: Lock, patience: Duration) -> Stored<Held> {
-        let key = place.lock();
-        let etcd = &self.etcd;
-        let queue = self.queue(&key);
-        let Ok(turn) = tokio::time::timeout(patience, queue.turn.clone().lock_owned()).await else {
-            let holder = self.holder(place).unwrap_or_else(|| "another command".into());
-            return Err(StoreError::Locked(format!("the state {} is locked by {holder}", place.state)));
-        };
-        record.since = crate::now();
-        record.nonce = rand::random();
+    pub fn join(&self, place: &Place, record: Lock) -> Arc<Ticket> {
+        let queue = self.queue(place);
+        let record = Lock { since: crate::now(), ..record };
+        let mut number = 0;
+        queue.send_modify(|queue| number = queue.join(record.clone()));
+        Arc::new(Ticket { place: place.clone(), queue, number, record })
+    }
+
+    /// The ticket's claim has been granted. Each run that shares the state has a key of its own.
+    pub async fn take_key(&self, ticket: Arc<Ticket>, sharing_run: Option<&str>) -> Stored<Held> {
+        let whole = ticket.place.lock();
+        let key = sharing_run.map_or(whole.clone(), |run| format!("{whole}/{run}"));
+        let record = Lock { since: crate::now(), nonce: rand::random(), ..ticket.record.clone() };
         let revision = self.put(&key, &record).await?;
-        *lock(&queue.holder) = Some(record.clone());
-        Ok(Held { record, revision, key, etcd: etcd.clone(), queue, turn: Some(turn), runtime: self.runtime.clone() })
+        if self.inherited.iter().any(|left| left.key == key) {
+            lock(&self.taken_again).insert(key.clone());
+        }
+        ticket.queue.send_modify(|queue| queue.note_key(ticket.number, record.clone()));
+        let (etcd, runtime) = (self.etcd.clone(), self.runtime.clone());
+        Ok(Held { record, is_shared: sharing_run.is_some(), revision, key, etcd, ticket: Some(ticket), runtime })
     }
 
-    pub fn holder(&self, place: &Place) -> Option<String> {
-        let Lock { id, operation, who, since, .. } = lock(&self.queue(&place.lock()).holder).clone()?;
-        Some(format!("{id} ({operation} by {who}, for {} s now)", crate::now() - since))
+    pub fn is_held(&self, place: &Place) -> bool {
+        self.queue(place).borrow().holders().next().is_some()
     }
 
-    pub fn run_holding(&self, place: &Place) -> Option<String> {
-        lock(&self.queue(&place.lock()).holder).as_ref().and_then(Holder::run_in).map(String::from)
+    pub fn runs_holding(&self, place: &Place) -> Vec<String> {
+        self.queue(place).borrow().holders().filter_map(Holder::run_in).map(String::from).collect()
+    }
+
+    /// Tells whether a writer other than `holder` has reserved an instance to write it.
+    pub fn reserved_by_others(&self, place: &Place, holder: &Holder) -> impl Fn(&InstanceAddr) -> bool + use<> {
+        self.queue(place).borrow().parts_of_others(&holder.id())
     }
 
     /// Gives the key's revision. A transaction may be sent twice, and if the first copy came second, an unguarded put
-    /// would raise the revision that fences its own holder's writes. Only this very record is taken for that first copy:
-    /// a new leader that kept the last one's revision would write over its journal.
+    /// would raise the revision that fences its own holder's writes. Only this very record is taken for that first copy.
     async fn put(&self, key: &str, record: &Lock) -> Stored<i64> {
         let etcd = &self.etcd;
         let mut expected = 0;
@@ -139,12 +156,59 @@ impl Locks {
         }
     }
 
-    fn queue(&self, key: &str) -> Arc<Queue> {
+    fn queue(&self, place: &Place) -> Arc<watch::Sender<Queue>> {
         let mut queues = lock(&self.queues);
         queues.retain(|_, queue| queue.strong_count() > 0);
-        let queue = queues.get(key).and_then(Weak::upgrade).unwrap_or_default();
-        queues.insert(key.into(), Arc::downgrade(&queue));
+        let queue = queues.get(&place.path).and_then(Weak::upgrade).unwrap_or_default();
+        queues.insert(place.path.clone(), Arc::downgrade(&queue));
         queue
+    }
+}
+
+impl Ticket {
+    /// Returns once the claim is granted. `note_wait` hears whom it waits for, whenever that changes.
+    pub async fn claim(&self, claim: Claim, patience: Duration, mut note_wait: impl FnMut(&Blocker)) -> Stored<()> {
+        self.queue.send_modify(|queue| queue.claim(self.number, claim));
+        let mut changes = self.queue.subscribe();
+        let mut deadline = std::pin::pin!(tokio::time::sleep(patience));
+        let mut last = None;
+        loop {
+            let mut answer = None;
+            // A grant can only make others wait longer, so nobody is woken for it.
+            self.queue.send_if_modified(|queue| {
+                answer = queue.grant(self.number);
+                false
+            });
+            let Some(blocker) = answer else { return Ok(()) };
+            if last.replace(blocker.record.id.clone()).as_ref() != Some(&blocker.record.id) {
+                note_wait(&blocker);
+            }
+            tokio::select! {
+                biased;
+                () = &mut deadline => {
+                    return Err(StoreError::Locked(format!("the state {} is locked by {blocker}", self.place.state)));
+                }
+                _ = changes.changed() => {}
+            }
+        }
+    }
+
+    pub fn leave(&self) {
+        self.queue.send_modify(|queue| queue.leave(self.number));
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+impl Display for Blocker {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        let Lock { id, operation, who, since, .. } = &self.record;
+        write!(f, "{id} ({operation} by {who}, for {} s now)", crate::now() - since)?;
+        self.overlap.iter().try_for_each(|overlap| write!(f, ", which also needs {overlap}"))
     }
 }
 
@@ -158,25 +222,23 @@ impl Held {
         self.removal().await;
     }
 
-    /// If the key cannot be deleted, the next holder writes over it.
+    /// If the key cannot be deleted, the next holder of that key writes over it, or the next leader removes it.
     fn removal(&mut self) -> impl Future<Output = ()> + use<> {
         let etcd = self.etcd.clone();
-        let queue = self.queue.clone();
-        let turn = self.turn.take();
+        let ticket = self.ticket.take();
         let deletion = self.fence().delete(&etcd, &self.key);
         async move {
             if let Err(error) = etcd.commit(deletion).await {
                 tracing::warn!(%error, "cannot delete a lock's key");
             }
-            *lock(&queue.holder) = None;
-            drop(turn);
+            ticket.inspect(|ticket| ticket.leave());
         }
     }
 }
 
 impl Drop for Held {
     fn drop(&mut self) {
-        if self.turn.is_some() {
+        if self.ticket.is_some() {
             let removal = self.removal();
             self.runtime.spawn(removal);
         }

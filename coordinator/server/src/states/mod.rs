@@ -1,39 +1,55 @@
-//! States in etcd. A state is a manifest that names its snapshot's chunks, and the journal that follows that manifest.
+//! States in etcd. A state is a snapshot and the journal that follows it, and each version of it has a manifest.
 
 mod fingerprint_store;
+mod history;
+mod holds;
 mod lock;
 mod origins;
+mod owner;
+mod queue;
+mod reading;
+mod sharing;
 mod store;
 mod survey;
+mod writing;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use hectare_model::State;
+use hectare_model::{State, codec};
 use hectare_proto::cluster::{StateRef, Version};
-use hectare_proto::stored::Manifest;
-use hectare_store::StoreError;
-pub use lock::Holder;
+use hectare_proto::stored::{Lock, Manifest};
+use hectare_store::{Store, StoreError};
+use holds::Holds;
 use lock::Locks;
+pub use lock::{Holder, Ticket};
 pub use origins::{Bind, Origins};
-pub use store::{EtcdStore, JOURNAL_FORMAT};
+use owner::Owners;
+pub use queue::{Blocker, Claim};
+pub use reading::JOURNAL_FORMAT;
+use reading::has_snapshot;
+pub use store::EtcdStore;
 
-use crate::storage::{BlobStore, ChunkStore, Storage, Stored, Write, escape, unescape};
+use crate::storage::{BlobStore, ChunkStore, Storage, Stored, escape, unescape, unreadable};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 const LONGEST_NAME: usize = 80;
 /// A state's name may be that of an object in a bucket.
 const LONGEST_STATE_NAME: usize = 512;
+/// The entry that a snapshot starts its journal with.
+const OPENING_ENTRY: &str = "0";
 
 pub struct States {
     pub origins: Origins,
+    pub holds: Holds,
+    owners: Owners,
     storage: Storage,
     locks: Locks,
-    /// How many snapshots of each to keep.
+    /// How many versions of each to keep.
     history: usize,
     /// As last seen, by path.
     doubts: Mutex<HashMap<String, Arc<survey::Doubts>>>,
-    /// Those with a new snapshot, until `take_written`.
+    /// Those with a new version, until `take_written`.
     written: Mutex<HashSet<StateRef>>,
 }
 
@@ -67,6 +83,10 @@ impl Place {
         format!("locks/{}", self.path)
     }
 
+    fn hold(&self) -> String {
+        format!("holds/{}", self.path)
+    }
+
     fn origin(&self) -> String {
         format!("origins/{}", self.path)
     }
@@ -97,14 +117,30 @@ impl Place {
 }
 
 impl States {
-    pub async fn open(storage: Storage, history: usize) -> Stored<Arc<States>> {
+    pub async fn open(storage: Storage, history: usize, cache_bytes: u64) -> Stored<Arc<States>> {
         let locks = Locks::inherit(storage.etcd.clone()).await?;
         let origins = Origins::open(&storage).await?;
-        Ok(Arc::new(States { origins, storage, locks, history, doubts: Mutex::default(), written: Mutex::default() }))
+        let holds = Holds::open(storage.etcd.clone()).await?;
+        let owners = Owners::new(cache_bytes);
+        Ok(Arc::new(States {
+            origins,
+            holds,
+            owners,
+            storage,
+            locks,
+            history,
+            doubts: Mutex::default(),
+            written: Mutex::default(),
+        }))
     }
 
     pub fn store(self: &Arc<Self>, place: Place, holder: Holder) -> Arc<EtcdStore> {
         Arc::new(EtcdStore::new(self.clone(), place, holder))
+    }
+
+    pub fn join_queue(&self, place: &Place, holder: &Holder, operation: &str, who: &str) -> Arc<Ticket> {
+        self.locks
+            .join(place, Lock { id: holder.id(), operation: operation.into(), who: who.into(), ..Lock::default() })
     }
 
     /// Whether it held a lock when this coordinator began to lead.
@@ -114,11 +150,6 @@ impl States {
 
     pub async fn clear_inherited_locks(&self) -> Stored<()> {
         self.locks.clear_inherited().await
-    }
-
-    /// Who holds the lock, in words.
-    pub fn holder(&self, place: &Place) -> Option<String> {
-        self.locks.holder(place)
     }
 
     pub async fn workspaces(&self, name: &str) -> Stored<Vec<String>> {
@@ -132,37 +163,52 @@ impl States {
     }
 
     pub async fn head(&self, place: &Place) -> Stored<Head> {
-        let Manifest { generation, version, chunks, .. } = self.manifest(place).await?;
-        let exists = !chunks.is_empty() || !self.storage.etcd.keys(&place.journals()).await?.is_empty();
-        Ok(Head { generation, version, exists })
+        let manifest = self.manifest(place).await?;
+        let exists = has_snapshot(&manifest) || !self.storage.etcd.keys(&place.journals()).await?.is_empty();
+        Ok(Head { generation: manifest.generation, version: manifest.version, exists })
     }
 
-    /// The present snapshot without its journal, after its generation.
+    /// The newest version, after its generation.
     pub async fn snapshot(&self, place: &Place) -> Stored<(u64, Option<State>)> {
         let manifest = self.manifest(place).await?;
-        Ok((manifest.generation, store::read_snapshot(&self.chunks(place), place, &manifest).await?))
+        let owner = self.owners.of(place);
+        let in_memory = owner.contents.lock().await.as_ref().and_then(|contents| {
+            let is_it = contents.is_at_version && contents.manifest == manifest && has_snapshot(&manifest);
+            is_it.then(|| contents.shared.state.clone())
+        });
+        match in_memory {
+            Some(state) => Ok((manifest.generation, Some(state))),
+            None => Ok((manifest.generation, self.state_at(place, &manifest).await?)),
+        }
     }
 
-    /// The states that have got a new snapshot since the last call.
+    /// A state with at least the outputs. Only one that the first release wrote is read whole for that.
+    pub async fn outputs(self: &Arc<Self>, place: Place) -> Stored<Option<State>> {
+        let chunks = self.manifest(&place).await?.outputs;
+        if chunks.is_empty() {
+            return self.store(place, Holder::Nobody).read().await;
+        }
+        let outputs = codec::decode(&self.chunks(&place).load(&chunks).await?);
+        Ok(Some(State { outputs: outputs.map_err(|error| unreadable(&place.head(), error))?, ..State::default() }))
+    }
+
+    /// Frees the memory of idle states, as far as the budget asks.
+    pub fn trim_cache(&self) {
+        self.owners.trim();
+    }
+
+    /// A write that failed may have got through all the same, so it counts too.
+    fn note_written(&self, place: &Place) {
+        crate::lock(&self.written).insert(place.state.clone());
+    }
+
+    /// The states that have got a new version since the last call.
     pub fn take_written(&self) -> HashSet<StateRef> {
         std::mem::take(&mut crate::lock(&self.written))
     }
 
     pub fn forget_written(&self, state: &StateRef) {
         crate::lock(&self.written).remove(state);
-    }
-
-    /// The newest first.
-    pub async fn versions(&self, place: &Place) -> Stored<Vec<Version>> {
-        Ok(self.manifests(place).await?.into_iter().filter_map(|manifest| manifest.version).collect())
-    }
-
-    pub async fn read_version(&self, place: &Place, serial: u64) -> Stored<Option<State>> {
-        let has_serial = |manifest: &Manifest| manifest.version.as_ref().is_some_and(|found| found.serial == serial);
-        match self.manifests(place).await?.into_iter().find(has_serial) {
-            Some(manifest) => store::read_snapshot(&self.chunks(place), place, &manifest).await,
-            None => Ok(None),
-        }
     }
 
     /// A full etcd refuses every write, and an apply could then not record what it has made.
@@ -187,26 +233,15 @@ impl States {
     async fn manifest(&self, place: &Place) -> Stored<Manifest> {
         Ok(self.storage.etcd.get(&place.head()).await?.0.map(|found| found.value).unwrap_or_default())
     }
+}
 
-    async fn manifests(&self, place: &Place) -> Stored<Vec<Manifest>> {
-        Ok(self.storage.etcd.list(&place.history(), 0).await?.into_iter().rev().map(|found| found.value).collect())
-    }
+fn entry_name(key: &str) -> &str {
+    key.rsplit('/').next().unwrap_or_default()
+}
 
-    /// Drops the oldest snapshots. The caller holds the lock, and the journal is fresh but for `journal_chunks`.
-    async fn prune(&self, place: &Place, journal_chunks: &[bytes::Bytes]) -> Stored<()> {
-        let etcd = &self.storage.etcd;
-        let manifests = self.manifests(place).await?;
-        let (used, quota) = etcd.usage().await?;
-        // History gives way to the present. One earlier snapshot stays, for whoever is reading it.
-        let kept = if used > quota / 2 { 2 } else { self.history };
-        if manifests.len() <= kept {
-            return Ok(());
-        }
-        let oldest_kept = place.version(manifests[kept - 1].generation);
-        etcd.commit(Write::default().delete_range(etcd, &place.history(), &oldest_kept)).await?;
-        let live = manifests[..kept].iter().flat_map(|manifest| &manifest.chunks).chain(journal_chunks);
-        self.chunks(place).keep_only(&live.cloned().collect::<HashSet<_>>()).await
-    }
+/// Whether the version ends with the journal entry at this key.
+fn ends_version(manifest: &Manifest, key: &str) -> bool {
+    entry_name(key) == if manifest.snapshot_generation.is_some() { &manifest.journal_end } else { OPENING_ENTRY }
 }
 
 pub fn check_name(what: &str, name: &str) -> Stored<()> {

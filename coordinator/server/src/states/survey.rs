@@ -65,7 +65,7 @@ impl States {
                 continue;
             }
             let addresses = self.store(place.clone(), Holder::Nobody).open_intents().await?;
-            if self.holder(&place).is_none() {
+            if !self.locks.is_held(&place) {
                 let found = Arc::new(Doubts { state: place.state, addresses, as_of });
                 lock(&self.doubts).insert(place.path, found.clone());
                 all.push(found);

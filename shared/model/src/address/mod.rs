@@ -176,6 +176,17 @@ impl ModuleInstance {
         ModuleInstance(self.0.iter().cloned().chain([ModuleStep { name, key }]).collect())
     }
 
+    /// The root first, and this one last.
+    pub fn with_ancestors(&self) -> impl Iterator<Item = ModuleInstance> {
+        (0..=self.0.len()).map(|depth| ModuleInstance(self.0[..depth].into()))
+    }
+
+    /// The innermost module instance around this one, or this one itself, that also holds the module at `path`.
+    pub fn as_far_as(&self, path: &ModulePath) -> ModuleInstance {
+        let depth = self.0.iter().zip(path.0.iter()).take_while(|(step, name)| step.name == **name).count();
+        if depth == self.0.len() { self.clone() } else { ModuleInstance(self.0[..depth].into()) }
+    }
+
     /// `inner`, which is relative to this module instance, as seen from the root.
     pub fn join(&self, inner: &ModuleInstance) -> ModuleInstance {
         ModuleInstance(self.0.iter().chain(inner.0.iter()).cloned().collect())

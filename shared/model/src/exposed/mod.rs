@@ -45,7 +45,7 @@ impl State {
         }
     }
 
-    fn sensitive_outputs(&self) -> SensitiveOutputs {
+    pub fn sensitive_outputs(&self) -> SensitiveOutputs {
         let field = self.unknown_fields.iter().find(|(name, _)| name == FIELD);
         field.and_then(|(_, json)| serde_json::from_str(json).ok()).unwrap_or_default()
     }

@@ -317,6 +317,11 @@ impl<'a> Page<'a> {
     }
 
     fn notes(&mut self, change: &Change) {
+        let undoings = &self.plan.undoings;
+        let undone = undoings.binary_search_by(|undoing| undoing.addr.cmp(&change.addr)).ok();
+        if let Some(position) = undone.filter(|_| change.deposed.is_none()) {
+            self.note(&format!("this undoes {}", undoings[position].author));
+        }
         if let Some(previous) = &change.previous_addr {
             self.note(&format!("moved from {previous}"));
         }

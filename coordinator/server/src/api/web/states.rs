@@ -23,23 +23,32 @@ pub(super) async fn list(State(web): State<Web>, Extension(caller): Token) -> We
     caller.require(Role::Read)?;
     let states = &web.api.parts.states;
     let (heads, locks, doubts) = tokio::try_join!(states.all(), states.held_locks(), states.doubts())?;
-    let (heads, locks): (HashMap<_, _>, HashMap<_, _>) = (heads.into_iter().collect(), locks.into_iter().collect());
+    let heads: HashMap<_, _> = heads.into_iter().collect();
+    let mut writers: HashMap<_, Vec<_>> = HashMap::new();
+    locks.into_iter().for_each(|(state, lock)| writers.entry(state).or_default().push(lock));
+    let holds = states.holds.all();
     let doubts: HashMap<_, _> = doubts.iter().map(|doubts| (&doubts.state, &doubts.addresses)).collect();
     // A state is locked before it is first written.
-    let mut listed: Vec<_> = heads.keys().chain(locks.keys()).filter(|it| caller.covers_state(&it.name)).collect();
+    let mut listed: Vec<_> =
+        heads.keys().chain(writers.keys()).chain(holds.keys()).filter(|it| caller.covers_state(&it.name)).collect();
     listed.sort_by_key(|state| (&state.name, &state.workspace));
     listed.dedup();
     let describe = |state: &StateRef| {
-        let lock = locks.get(state).map(|lock| {
+        let locks = writers.get(state).into_iter().flatten().map(|lock| {
             let run = Holder::run_in(lock);
-            json!({"run": run, "operation": lock.operation, "who": lock.who, "since": json::time(lock.since)})
+            let holding = run.and_then(|id| web.api.parts.runs.find_live(id)?.info().holding);
+            json!({"run": run, "operation": lock.operation, "who": lock.who, "since": json::time(lock.since), "holding": holding})
         });
+        let locks = Vec::from_iter(locks);
+        let hold =
+            holds.get(state).map(|it| json!({"reason": it.reason, "who": it.who, "since": json::time(it.since)}));
         let in_doubt: Vec<_> = doubts.get(state).into_iter().copied().flatten().map(ToString::to_string).collect();
         let version = heads.get(state).and_then(Option::as_ref).map(json::version);
         let copy = states.origins.get(state).and_then(|binding| {
             Some(json!({"place": binding.copy_place()?.object, "trouble": binding.trouble(state)}))
         });
-        json!({"state": state.name, "workspace": state.workspace, "version": version, "lock": lock, "in_doubt": in_doubt, "copy": copy})
+        json!({"state": state.name, "workspace": state.workspace, "version": version, "lock": locks.first(),
+            "locks": locks, "hold": hold, "in_doubt": in_doubt, "copy": copy})
     };
     Ok(Json(listed.into_iter().map(describe).collect()))
 }

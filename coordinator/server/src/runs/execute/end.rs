@@ -69,7 +69,13 @@ impl Execution<'_> {
         self.update_copy().await;
         let status = if has_succeeded { Status::Succeeded } else { self.status_of_halt() };
         let tally = self.result.tally;
-        let info = RunInfo { status: status.into(), finished_at: Some(crate::now()), tally, ..self.live.info() };
+        let info = RunInfo {
+            status: status.into(),
+            finished_at: Some(crate::now()),
+            tally,
+            holding: None,
+            ..self.live.info()
+        };
         let files = self.new_changes();
         let diagnostics = diagnostics_to_wire(self.diagnostics, &self.sources);
         let finished = Kind::Finished(Finished { status: status.into(), diagnostics, files, ..self.result });

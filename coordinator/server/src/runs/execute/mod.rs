@@ -1,10 +1,11 @@
 //! One run in a leader, from the queue to its end.
 //!
 //! The order of its steps is [`life::perform`]'s. An [`Execution`] supplies what they need here: the state in etcd
-//! (`state_access`), the cluster's workers (`workers`), and an approval that may come from anyone (`review`).
+//! (`state_access`, `reservation`), the cluster's workers (`workers`), and an approval that may come from anyone (`review`).
 
 mod end;
 mod origin;
+mod reservation;
 mod resume;
 mod review;
 mod saved_plan;
@@ -52,6 +53,9 @@ struct Execution<'a> {
     is_settled: bool,
     is_abandoned: bool,
     has_begun_to_write: bool,
+    /// The id of the plan whose footprint is reserved, and was found unchanged.
+    validated_plan: Option<u128>,
+    stale_plans: u32,
 }
 
 pub(super) async fn execute(
@@ -113,6 +117,7 @@ impl<'a> Execution<'a> {
             Some(resume_context) => resume_context.store.clone(),
             None => runs.states.store(spec.place.clone(), live.holder()),
         };
+        run.share_providers(store.gate_pass());
         Execution {
             spec,
             runs,
@@ -131,6 +136,8 @@ impl<'a> Execution<'a> {
             is_settled: true,
             is_abandoned: false,
             has_begun_to_write: resume_context.is_some(),
+            validated_plan: None,
+            stale_plans: 0,
         }
     }
 
@@ -154,6 +161,14 @@ impl<'a> Execution<'a> {
             biased;
             () = self.live.cancelled(1) => Err(Halt::silently()),
             done = work => Ok(done),
+        }
+    }
+
+    fn other_states(&self) -> OtherStates {
+        OtherStates {
+            states: self.runs.states.clone(),
+            files: self.files.clone(),
+            submitter: self.spec.submitter.clone(),
         }
     }
 

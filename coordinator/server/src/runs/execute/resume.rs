@@ -9,6 +9,7 @@ use prost::Message;
 
 use super::{Execution, halting};
 use crate::runs::takeover::{ResumeContext, cut_off};
+use crate::states::Claim;
 
 impl Execution<'_> {
     /// Gives what is left to do.
@@ -21,9 +22,13 @@ impl Execution<'_> {
             self.is_abandoned = true;
             return Err(Halt::Failed(cut_off(cause).into()));
         }
-        let Operation::Apply(plan) = &self.spec.operation else { return Err(Halt::silently()) };
+        let spec = self.spec;
+        let Operation::Apply(plan) = &spec.operation else { return Err(Halt::silently()) };
         self.publish_saved_plan();
         if self.live.info().status() == Status::Applying {
+            if let Some(footprint) = &plan.footprint {
+                self.reserve(Claim::Part(footprint.clone())).await?;
+            }
             if resume_context.lacks_ends {
                 self.add_ends_of_first_format(plan, &side_effects).await?;
             }

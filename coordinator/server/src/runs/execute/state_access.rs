@@ -1,19 +1,18 @@
-//! A run's way to its state in etcd: the queue for the lock, and what must be stored before the first write.
+//! A run's way to its state in etcd: when it takes the lock, and what must be stored before the first write.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures::future::join_all;
 use hectare_model::{Action, Plan, SideEffects, State};
 use hectare_proto::cluster::{Finished, RunInfo, Status, diagnostics_to_wire};
 use hectare_run::Verdict;
 use hectare_run::life::{Halt, Operation, StateAccess, Writes};
-use hectare_store::{LockRequest, Store, StoreError};
+use hectare_run::shared::SharedStore;
+use hectare_store::Store;
 
 use super::{Execution, halting};
 use crate::runs::checkpoint::CheckpointingStore;
-use crate::storage::Stored;
+use crate::states::Claim;
 
 impl StateAccess for Execution<'_> {
     /// Plans take no lock on a cluster, since a read always gives one whole version.
@@ -21,10 +20,8 @@ impl StateAccess for Execution<'_> {
         if self.is_resumed || !self.spec.may_write() {
             return Ok(());
         }
-        if let Some(holder) = self.runs.states.holder(&self.spec.place) {
-            self.live.notice(format!("Waiting for the state {}, which is locked by {holder}.", self.live.state));
-        }
-        self.unless_cancelled(self.lock_in_turn()).await?.map_err(halting("Error acquiring the state lock"))
+        self.check_hold()?;
+        if self.spec.shares_state() { Ok(()) } else { self.reserve(Claim::Whole).await }
     }
 
     async fn read(&mut self) -> Result<State, Halt> {
@@ -38,7 +35,22 @@ impl StateAccess for Execution<'_> {
             Writes::RestOfApply => {}
         }
         self.is_settled = false;
-        Ok(Arc::new(CheckpointingStore { store: self.store.clone(), checkpoint: self.checkpoint.clone() }))
+        Ok(self.checkpointing_store())
+    }
+
+    async fn must_plan_again(&mut self, plan: &Plan) -> Result<bool, Halt> {
+        self.must_replace(plan).await
+    }
+
+    fn shared_store(&self) -> Option<Arc<dyn SharedStore>> {
+        Some(self.checkpointing_store())
+    }
+
+    async fn mark_undoings(&mut self, plan: &mut Plan) -> Result<(), Halt> {
+        if plan.footprint.is_some() && plan.has_changes() {
+            plan.undoings = self.store.undoings(plan).await.map_err(halting("Cannot read the state"))?;
+        }
+        Ok(())
     }
 
     /// If this fails, a leader that finds the last snapshot says that the verdict was lost.
@@ -55,27 +67,20 @@ impl StateAccess for Execution<'_> {
 }
 
 impl Execution<'_> {
-    /// Runs get the lock in the order of their submission.
-    async fn lock_in_turn(&self) -> Stored<()> {
-        let patience = self.spec.submission.lock_timeout_milliseconds.map_or(Duration::MAX, Duration::from_millis);
-        let start = Instant::now();
-        let ahead = self.runs.ahead_of(self.live);
-        if tokio::time::timeout(patience, join_all(ahead.iter().map(|earlier| earlier.completed()))).await.is_err() {
-            let holder = self.runs.states.holder(&self.spec.place).unwrap_or_else(|| "an earlier run".into());
-            return Err(StoreError::Locked(format!("the state {} is locked by {holder}", self.live.state)));
-        }
-        let operation = self.spec.submission.operation().word();
-        let timeout = patience.saturating_sub(start.elapsed());
-        self.store.lock(&LockRequest { operation, who: self.spec.signature.clone(), timeout }).await
+    fn checkpointing_store(&self) -> Arc<CheckpointingStore> {
+        Arc::new(CheckpointingStore { store: self.store.clone(), checkpoint: self.checkpoint.clone() })
     }
 
     async fn begin_to_apply(&mut self, plan: &Plan, current: &State) -> Result<(), Halt> {
+        if let Some(refusal) = self.reserve_and_validate(plan).await? {
+            return Err(Halt::Failed(refusal.into()));
+        }
         let room = room_needed(plan, self.plan_file.len() as u64);
         self.runs.states.check_room(room).await.map_err(halting("Cannot start the apply"))?;
         self.note_counts(plan);
         self.begin_to_write().await?;
         // A stale plan is about to be refused, which resuming it would not do.
-        if plan.prior.revision != current.revision {
+        if plan.footprint.is_none() && plan.prior.revision != current.revision {
             return Ok(());
         }
         let is_plan_stored =

@@ -1,0 +1,48 @@
+//! Writes one apply into a state that it shares with others: only appends, of which the last makes the version.
+
+use std::sync::Arc;
+
+use hectare_model::{Footprint, Plan, Record, State};
+use hectare_store::StoreError;
+
+use super::{Saved, persist};
+use crate::shared::{SharedStore, Start};
+
+pub struct DeltaWriter {
+    store: Arc<dyn SharedStore>,
+    plan: Arc<Plan>,
+    footprint: Arc<Footprint>,
+    /// An append has failed, so the journal lacks some results.
+    has_gap: bool,
+}
+
+impl DeltaWriter {
+    pub fn new(store: Arc<dyn SharedStore>, plan: Arc<Plan>, footprint: Arc<Footprint>) -> DeltaWriter {
+        DeltaWriter { store, plan, footprint, has_gap: false }
+    }
+
+    pub async fn open(&self) -> Result<Start, StoreError> {
+        persist(|| self.store.open(&self.plan, &self.footprint)).await
+    }
+
+    /// The records are durable when it returns.
+    pub async fn append(&mut self, records: Vec<Record>) -> Result<(), StoreError> {
+        persist(|| self.store.append(records.clone())).await.inspect_err(|_| self.has_gap = true)
+    }
+
+    /// Stores what the apply has ended with. The state that it gives has the outputs of all applies.
+    pub async fn finish(&mut self, state: State, unwritten: Vec<Record>) -> (Arc<State>, Saved, Option<StoreError>) {
+        let ended = Arc::new(state);
+        match persist(|| self.store.commit(&self.plan, &self.footprint, &ended)).await {
+            Ok(State { revision, outputs, .. }) => {
+                let mut state = State { revision, outputs, ..Arc::unwrap_or_clone(ended) };
+                state.doubts.retain(|addr, _| self.footprint.writes(addr));
+                (Arc::new(state), Saved::InSnapshot, None)
+            }
+            Err(error) => {
+                let is_whole = !self.has_gap && (unwritten.is_empty() || self.store.append(unwritten).await.is_ok());
+                (ended, if is_whole { Saved::InJournal } else { Saved::Not }, Some(error))
+            }
+        }
+    }
+}
