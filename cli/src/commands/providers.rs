@@ -11,6 +11,7 @@ use hectare_value::Str;
 use super::about::require_json;
 use super::plan;
 use super::test::{Suite, SuiteFile};
+use super::tree::{Branch, draw};
 use crate::context::Context;
 use crate::dispatch;
 use crate::embedded::Runner;
@@ -83,9 +84,6 @@ fn platforms(context: Context) -> Vec<String> {
     context.args.values(flags::PLATFORM).map(String::from).collect()
 }
 
-/// A line of the tree, and what hangs below it.
-struct Branch(String, Vec<Branch>);
-
 /// A module's providers, then the given tests, then its calls.
 fn branches(config: &Config, id: ModuleId, tests: Vec<Branch>) -> Vec<Branch> {
     let node = &config.modules[id];
@@ -106,12 +104,4 @@ fn test_branch(file: &SuiteFile) -> Branch {
     let stem = file.path.rsplitn(3, '.').last().unwrap_or_default();
     let runs = file.runs.iter().map(|(name, config)| Branch(format!("run.{name}"), branches(config, 0, Vec::new())));
     Branch(format!("test.{}", stem.replace('/', ".")), runs.collect())
-}
-
-fn draw(branches: &[Branch], margin: &str, text: &mut String) {
-    for (index, Branch(line, below)) in branches.iter().enumerate() {
-        let (fork, stem) = if index + 1 < branches.len() { ("├── ", "│   ") } else { ("└── ", "    ") };
-        put!(text, "{margin}{fork}{line}\n");
-        draw(below, &format!("{margin}{stem}"), text);
-    }
 }
