@@ -58,6 +58,10 @@ fn making_an_argument_unknown_never_changes_a_known_result() {
                 let mut early_args = args.clone();
                 early_args[index] = hidden;
                 let early = function.call(early_args.clone(), &World::default());
+                // As in OpenTofu, `assumenotnull` refuses a value whose type is not known.
+                if function.name == "assumenotnull" && early_args[index] == Value::dynamic() {
+                    continue;
+                }
                 // As in the peers, `coalesce(1, x)` is a number until `x` proves to be a string.
                 let may_convert = function.name == "coalesce" && early_args[index] == Value::dynamic();
                 let holds = early.as_ref().is_ok_and(|early| may_convert || early.try_equals(&result) != Some(false));
