@@ -5,14 +5,14 @@ use std::fmt::{self, Display, Formatter};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use hectare_model::InstanceAddr;
+use hectare_model::{InstanceAddr, Overlap};
 use hectare_proto::stored::Lock;
+use hectare_run::queue::{Claim, Queue};
 use hectare_store::StoreError;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::Place;
-use super::queue::{Blocker, Claim, Queue};
 use crate::lock;
 use crate::storage::{Etcd, Found, Stored, Write};
 
@@ -21,7 +21,7 @@ const RUN: &str = "run ";
 pub(super) struct Locks {
     etcd: Arc<Etcd>,
     /// By the state's path.
-    queues: Mutex<HashMap<String, Weak<watch::Sender<Queue>>>>,
+    queues: Mutex<HashMap<String, Weak<watch::Sender<Queue<Lock>>>>>,
     /// Those that the last leader left, and the keys among them that this one has taken again.
     inherited: Vec<Found<Lock>>,
     taken_again: Mutex<HashSet<String>>,
@@ -31,9 +31,15 @@ pub(super) struct Locks {
 /// A place in one state's queue. Dropping it leaves the queue.
 pub struct Ticket {
     place: Place,
-    queue: Arc<watch::Sender<Queue>>,
+    queue: Arc<watch::Sender<Queue<Lock>>>,
     number: u64,
     record: Lock,
+}
+
+/// Whom a writer waits for, in the form that messages show.
+pub struct Blocker {
+    pub record: Lock,
+    pub overlap: Option<Overlap>,
 }
 
 /// Dropping it releases it too, in the background.
@@ -131,7 +137,7 @@ impl Locks {
 
     /// Tells whether a writer other than `holder` has reserved an instance to write it.
     pub fn reserved_by_others(&self, place: &Place, holder: &Holder) -> impl Fn(&InstanceAddr) -> bool + use<> {
-        self.queue(place).borrow().parts_of_others(&holder.id())
+        self.queue(place).borrow().parts_of_others(&|record: &Lock| record.id == holder.id())
     }
 
     /// Gives the key's revision. A transaction may be sent twice, and if the first copy came second, an unguarded put
@@ -156,7 +162,7 @@ impl Locks {
         }
     }
 
-    fn queue(&self, place: &Place) -> Arc<watch::Sender<Queue>> {
+    fn queue(&self, place: &Place) -> Arc<watch::Sender<Queue<Lock>>> {
         let mut queues = lock(&self.queues);
         queues.retain(|_, queue| queue.strong_count() > 0);
         let queue = queues.get(&place.path).and_then(Weak::upgrade).unwrap_or_default();
@@ -176,7 +182,7 @@ impl Ticket {
             let mut answer = None;
             // A grant can only make others wait longer, so nobody is woken for it.
             self.queue.send_if_modified(|queue| {
-                answer = queue.grant(self.number);
+                answer = queue.grant(self.number).map(|it| Blocker { record: it.record, overlap: it.overlap });
                 false
             });
             let Some(blocker) = answer else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! Who may write one state now, and who waits for whom. It is pure: `lock` carries it, and keeps the keys in etcd.
+//! Who may write one state now, and who waits for whom. It does no I/O: the server keeps the keys in etcd.
 //!
 //! A writer goes on once it clashes with nobody who is writing, and with nobody who came before it. So disjoint applies
 //! pass each other, overlapping ones keep their order, and a large one is not starved by small ones that came later.
@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use hectare_model::{Footprint, InstanceAddr, Overlap};
-use hectare_proto::stored::Lock;
 
 #[derive(Clone)]
 pub enum Claim {
@@ -19,17 +18,18 @@ pub enum Claim {
     Inherited,
 }
 
+/// A `Record` says who a writer is.
 #[derive(Default)]
-pub(super) struct Queue {
-    entries: Vec<Entry>,
+pub struct Queue<Record> {
+    entries: Vec<Entry<Record>>,
     issued: u64,
     /// What two parts have in common, under the lower and then the higher number.
     overlaps: HashMap<(u64, u64), Overlap>,
 }
 
-struct Entry {
+struct Entry<Record> {
     number: u64,
-    record: Lock,
+    record: Record,
     claim: Claim,
     is_granted: bool,
     /// It has been granted before, and may be writing.
@@ -38,15 +38,15 @@ struct Entry {
 
 /// Whom a writer waits for.
 #[derive(Clone, PartialEq)]
-pub struct Blocker {
-    pub record: Lock,
+pub struct Blocker<Record> {
+    pub record: Record,
     /// There is none unless both have claimed a part.
     pub overlap: Option<Overlap>,
 }
 
-impl Queue {
+impl<Record: Clone> Queue<Record> {
     /// Gives the newcomer's number.
-    pub fn join(&mut self, record: Lock) -> u64 {
+    pub fn join(&mut self, record: Record) -> u64 {
         self.issued += 1;
         self.entries.push(Entry {
             number: self.issued,
@@ -78,7 +78,7 @@ impl Queue {
     }
 
     /// Grants the claim, unless there is someone to wait for.
-    pub fn grant(&mut self, number: u64) -> Option<Blocker> {
+    pub fn grant(&mut self, number: u64) -> Option<Blocker<Record>> {
         let own = self.entries.iter().find(|entry| entry.number == number).filter(|entry| !entry.is_granted)?;
         let writing = self.entries.iter().filter(|other| other.is_granted);
         let earlier = self.entries.iter().filter(|other| other.number < number);
@@ -89,25 +89,25 @@ impl Queue {
         None
     }
 
-    pub fn note_key(&mut self, number: u64, record: Lock) {
+    pub fn note_key(&mut self, number: u64, record: Record) {
         if let Some(entry) = self.entry(number) {
             entry.record = record;
             entry.has_key = true;
         }
     }
 
-    pub fn holders(&self) -> impl Iterator<Item = &Lock> {
+    pub fn holders(&self) -> impl Iterator<Item = &Record> {
         self.entries.iter().filter(|entry| entry.has_key).map(|entry| &entry.record)
     }
 
-    /// The parts that the writers other than `id` have been granted.
-    pub fn parts_of_others(&self, id: &str) -> impl Fn(&InstanceAddr) -> bool + use<> {
-        let others = self.entries.iter().filter(|entry| entry.has_key && entry.record.id != id);
+    /// The parts that the writers other than the caller have been granted.
+    pub fn parts_of_others(&self, is_own: &dyn Fn(&Record) -> bool) -> impl Fn(&InstanceAddr) -> bool + use<Record> {
+        let others = self.entries.iter().filter(|entry| entry.has_key && !is_own(&entry.record));
         let claims: Vec<_> = others.map(|entry| entry.claim.clone()).collect();
         move |addr| claims.iter().any(|claim| matches!(claim, Claim::Part(part) if part.writes(addr)))
     }
 
-    fn clash(&self, own: &Entry, other: &Entry) -> Option<Blocker> {
+    fn clash(&self, own: &Entry<Record>, other: &Entry<Record>) -> Option<Blocker<Record>> {
         let overlap = match (&own.claim, &other.claim) {
             (Claim::Inherited, Claim::Inherited) => return None,
             (Claim::Part(_), Claim::Part(_)) => Some(self.overlaps.get(&pair(own.number, other.number))?.clone()),
@@ -116,7 +116,7 @@ impl Queue {
         Some(Blocker { record: other.record.clone(), overlap })
     }
 
-    fn entry(&mut self, number: u64) -> Option<&mut Entry> {
+    fn entry(&mut self, number: u64) -> Option<&mut Entry<Record>> {
         self.entries.iter_mut().find(|entry| entry.number == number)
     }
 }
@@ -133,14 +133,14 @@ mod tests {
         Claim::Part(Arc::new(Footprint::of_writes(names.iter().map(|name| format!("a_b.{name}").parse().unwrap()))))
     }
 
-    fn join(queue: &mut Queue, id: &str, claim: Claim) -> u64 {
-        let number = queue.join(Lock { id: id.into(), ..Lock::default() });
+    fn join(queue: &mut Queue<String>, id: &str, claim: Claim) -> u64 {
+        let number = queue.join(id.into());
         queue.claim(number, claim);
         number
     }
 
-    fn waits_for(queue: &mut Queue, number: u64) -> Option<String> {
-        queue.grant(number).map(|blocker| blocker.record.id)
+    fn waits_for(queue: &mut Queue<String>, number: u64) -> Option<String> {
+        queue.grant(number).map(|blocker| blocker.record)
     }
 
     #[test]
