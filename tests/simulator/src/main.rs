@@ -1,81 +1,62 @@
 //! A deterministic simulator around the real run loop, takeover, journal and task log, with a fake cloud, store and network.
 //!
-//!     cargo run --release -p hectare-simulator -- 100000 [FIRST_SEED]
+//!     simulate [team] [COUNT [FIRST_SEED]] [--omit=KIND]
 //!
-//! Each seed takes a random estate through a create and a change, under delays, duplicates, crashes and partitions.
+//! [`solo`] has one run at a time and [`team`] has overlapping ones, both under delays, duplicates, crashes and partitions.
 
 mod cloud;
 mod environment;
-mod estate;
+mod solo;
 mod store;
+mod team;
 mod worker;
 mod world;
 
-use std::ops::Range;
+use std::ops::{AddAssign, Range};
 use std::process::ExitCode;
 
-use hectare_model::{Action, Plan};
-use rand::SeedableRng;
-use rand::rngs::StdRng;
-
-use estate::Estate;
-use world::{Faults, World};
+use team::Omission;
 
 /// An invariant that does not hold.
 type Verdict<T = ()> = Result<T, String>;
+type RunId = usize;
+type JobId = usize;
 
 fn main() -> ExitCode {
-    let numbers: Vec<u64> = std::env::args().skip(1).map(|text| text.parse().expect("a number of seeds")).collect();
+    let (report, code) = match run(std::env::args().skip(1)) {
+        Ok(report) => (report, ExitCode::SUCCESS),
+        Err(broken) => (broken, ExitCode::FAILURE),
+    };
+    println!("{report}");
+    code
+}
+
+fn run(arguments: impl Iterator<Item = String>) -> Verdict<String> {
+    let mut is_team = false;
+    let mut omission = None;
+    let mut numbers = Vec::<u64>::new();
+    for argument in arguments {
+        match argument.strip_prefix("--omit=") {
+            Some(kind) => omission = Some(Omission::named(kind)?),
+            None if argument == "team" => is_team = true,
+            None => numbers.push(argument.parse().map_err(|_| format!("{argument:?} is not a number"))?),
+        }
+    }
     let count = numbers.first().copied().unwrap_or(1000);
     let first = numbers.get(1).copied().unwrap_or(0);
-    match simulate_each(first..first + count) {
-        Ok(faults) => {
-            println!("{count} seeds passed, with {faults} faults");
-            ExitCode::SUCCESS
-        }
-        Err(broken) => {
-            println!("{broken}");
-            ExitCode::FAILURE
-        }
+    let seeds = first..first + count;
+    Ok(if is_team || omission.is_some() {
+        format!("{count} seeds passed, with {}", simulate_each(seeds, |seed| team::simulate(seed, omission))?)
+    } else {
+        format!("{count} seeds passed, with {} faults", simulate_each(seeds, solo::simulate)?)
+    })
+}
+
+/// Stops at the first seed that breaks an invariant. Adds up what the seeds have counted.
+fn simulate_each<T: Default + AddAssign>(seeds: Range<u64>, simulate: impl Fn(u64) -> Verdict<T>) -> Verdict<T> {
+    let mut total = T::default();
+    for seed in seeds {
+        total += simulate(seed).map_err(|broken| format!("seed {seed}: {broken}"))?;
     }
-}
-
-/// Stops at the first seed that breaks an invariant. Gives the number of faults that all of them injected.
-fn simulate_each(seeds: Range<u64>) -> Verdict<u64> {
-    seeds.map(|seed| simulate(seed).map_err(|broken| format!("seed {seed}: {broken}"))).sum()
-}
-
-/// Gives the number of faults that it injected.
-fn simulate(seed: u64) -> Verdict<u64> {
-    let mut chance = StdRng::seed_from_u64(seed);
-    let mut estate = Estate::random(&mut chance);
-    let mut world = World::new(seed);
-    for _ in 0..2 {
-        let config = estate.load();
-        let plan = world.plan(&config, 3, Faults::Some)?;
-        if outline(&plan) != outline(&world.plan(&config, 1, Faults::None)?) {
-            return Err("the plan depends on the number of workers".into());
-        }
-        world.apply(&config, plan, Faults::Some)?;
-
-        world.heal()?;
-        let plan = world.plan(&config, 3, Faults::None)?;
-        world.apply(&config, plan, Faults::None)?;
-        if world.plan(&config, 2, Faults::None)?.has_changes() {
-            return Err("once the faults have stopped, an apply leaves a plan that is not empty".into());
-        }
-        world.check_state_is_the_cloud()?;
-        estate.edit(&mut chance);
-    }
-    Ok(world.faults)
-}
-
-fn outline(plan: &Plan) -> Vec<(String, Action, String)> {
-    plan.changes.iter().map(|change| (change.addr.to_string(), change.action, format!("{:?}", change.after))).collect()
-}
-
-#[test]
-fn no_seed_breaks_an_invariant() {
-    let faults = simulate_each(0..300).unwrap();
-    assert!(faults > 0);
+    Ok(total)
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
-use hectare_model::{Record, State};
+use hectare_model::{Record, SharedState, State};
 use hectare_store::{LockRequest, Store, StoreError};
 
 #[derive(Default)]
@@ -12,7 +12,7 @@ pub struct MemoryStore(Mutex<Contents>);
 #[derive(Default)]
 struct Contents {
     /// The snapshot with the journal replayed over it.
-    state: State,
+    shared: SharedState,
     /// Only this many more writes get through.
     writes_left: Option<u32>,
     repeats_appends: bool,
@@ -20,19 +20,19 @@ struct Contents {
 
 impl MemoryStore {
     pub fn state(&self) -> State {
-        self.contents().state.clone()
+        self.contents().shared.state.clone()
     }
 
     pub fn look<T>(&self, look: impl FnOnce(&State) -> T) -> T {
-        look(&self.contents().state)
+        look(&self.contents().shared.state)
+    }
+
+    pub fn with_shared<T>(&self, action: impl FnOnce(&mut SharedState) -> T) -> T {
+        action(&mut self.contents().shared)
     }
 
     pub fn replay(&self, records: impl IntoIterator<Item = Record>) {
-        let state = &mut self.contents().state;
-        for record in records {
-            state.replay(record);
-            state.revision.journal_position += 1;
-        }
+        self.contents().shared.replay(records.into_iter().collect());
     }
 
     pub fn fence_after(&self, writes: Option<u32>) {
@@ -44,7 +44,7 @@ impl MemoryStore {
         self.contents().repeats_appends = repeats;
     }
 
-    fn admit_write(&self) -> Result<(), StoreError> {
+    pub fn admit_write(&self) -> Result<(), StoreError> {
         if let Some(left) = &mut self.contents().writes_left {
             *left = left.checked_sub(1).ok_or(StoreError::Fenced("another coordinator leads".into()))?;
         }
@@ -82,7 +82,7 @@ impl Store for MemoryStore {
         self.admit_write()?;
         let mut snapshot = State { progress: Default::default(), ..State::clone(&state) };
         snapshot.revision.journal_position = 0;
-        self.contents().state = snapshot;
+        self.contents().shared.state = snapshot;
         self.replay(state.opening_records());
         Ok(())
     }

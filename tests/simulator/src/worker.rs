@@ -3,10 +3,15 @@
 use std::collections::BTreeMap;
 
 use hectare_model::task_log::{SideEffectTracker, TaskLog};
-use hectare_model::{Outcome, Receipt, Task, TaskId};
+use hectare_model::{InstanceAddr, Outcome, Receipt, Task, TaskId};
+
+use crate::{JobId, RunId};
 
 #[derive(Default)]
 pub struct Worker {
+    /// A simulated worker serves one job of one run.
+    pub run: RunId,
+    pub job: JobId,
     pub health: Health,
     pub task_log: TaskLog,
     /// The disk is all that is left of a dead worker.
@@ -19,8 +24,17 @@ pub struct Worker {
     pub has_left: bool,
     /// The tasks that are running, and whether each changes anything.
     running: BTreeMap<TaskId, bool>,
-    /// The provider configuration of each write that is running.
-    pub writing: BTreeMap<TaskId, String>,
+    /// The writes that are running.
+    pub writing: BTreeMap<TaskId, Write>,
+}
+
+/// What decides whether two writes may run at once.
+pub struct Write {
+    /// The label of the provider configuration.
+    pub account: String,
+    pub addr: InstanceAddr,
+    /// The block that the written one refers to.
+    pub dependency: Option<String>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -32,6 +46,10 @@ pub enum Health {
 }
 
 impl Worker {
+    pub fn new(run: RunId, job: JobId) -> Worker {
+        Worker { run, job, ..Worker::default() }
+    }
+
     pub fn hears_orders(&self) -> bool {
         self.health == Health::Well && !self.has_left
     }

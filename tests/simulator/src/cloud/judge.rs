@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use hectare_model::{Action, InstanceAddr, Plan};
 
-use super::{Cloud, text};
-use crate::Verdict;
+use hectare_value::Value;
 
-/// What the cloud has seen of the present apply.
+use super::{Cloud, text};
+use crate::{RunId, Verdict};
+
+/// What the cloud has seen of one apply.
 #[derive(Default)]
 pub struct ApplyLog {
     /// The object that each instance's last write was for, and whether that succeeded.
@@ -16,6 +18,17 @@ pub struct ApplyLog {
     broken: BTreeSet<String>,
     /// The old object of each replacement that destroys first.
     to_go_first: BTreeMap<InstanceAddr, String>,
+    pub effects: Vec<CallEffect>,
+}
+
+/// What one call did to one object, whether or not it reported an error.
+pub struct CallEffect {
+    pub addr: InstanceAddr,
+    pub id: String,
+    /// The arguments of the resource and of its provider configuration. A destroy has none.
+    pub asked: Option<(Value, Value)>,
+    /// The object as the call left it.
+    pub left: Option<Value>,
 }
 
 impl ApplyLog {
@@ -40,21 +53,23 @@ impl ApplyLog {
 
 impl Cloud {
     /// Nothing is written on top of a change that has failed.
-    pub(super) fn check_footing(&self, addr: &InstanceAddr, parents: &str) -> Verdict {
-        if let Some(parent) = parents.split_whitespace().find(|id| self.log.broken.contains(*id)) {
+    pub(super) fn check_footing(&self, run: RunId, addr: &InstanceAddr, parents: &str) -> Verdict {
+        let log = &self.logs[&run];
+        if let Some(parent) = parents.split_whitespace().find(|id| log.broken.contains(*id)) {
             return Err(format!("{addr} was written although the change of {parent}, which it needs, had failed"));
         }
-        match self.log.to_go_first.get(addr).filter(|old| self.things.contains_key(*old)) {
+        match log.to_go_first.get(addr).filter(|old| self.things.contains_key(*old)) {
             Some(old) => Err(format!("{addr} was created although {old}, which it replaces, was not destroyed")),
             None => Ok(()),
         }
     }
 
     /// An apply that reports no error has done all of its plan.
-    pub fn check_plan_is_done(&self, plan: &Plan) -> Verdict {
+    pub fn check_plan_is_done(&self, run: RunId, plan: &Plan) -> Verdict {
+        let log = &self.logs[&run];
         for change in &plan.changes {
-            let is_written = match self.log.writes.get(&change.addr) {
-                Some((Some(id), true)) => !self.log.broken.contains(id),
+            let is_written = match log.writes.get(&change.addr) {
+                Some((Some(id), true)) => !log.broken.contains(id),
                 _ => false,
             };
             if change.action.writes() && !is_written {

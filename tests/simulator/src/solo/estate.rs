@@ -1,13 +1,12 @@
 //! Random configurations of `sim_thing`s, and edits to them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use hectare_config::{Config, LoadOptions, Purpose, SnapshotReader};
-use hectare_lang::functions::EmptyHost;
-use hectare_model::{ConfigSnapshot, ModulePath};
+use hectare_config::Config;
 use rand::Rng;
 use rand::rngs::StdRng;
+
+use crate::environment;
 
 /// Each block uses only earlier ones.
 pub struct Estate(Vec<Block>);
@@ -49,17 +48,7 @@ impl Estate {
 
     pub fn load(&self) -> Arc<Config> {
         let blocks: String = self.0.iter().enumerate().map(|(index, block)| block.text(index)).collect();
-        let files =
-            BTreeMap::from([("main.tf".into(), format!("provider \"sim\" {{ alias = \"other\" }}\n{blocks}").into())]);
-        let snapshot = ConfigSnapshot {
-            modules: [(ModulePath::default(), ".".into())].into(),
-            folders: [(".".into(), files)].into(),
-        };
-        let options =
-            LoadOptions { purpose: Purpose::Run, workspace: "default", original_directory: "/", host: &EmptyHost };
-        let (config, _, diagnostics) = hectare_config::load(&mut SnapshotReader(&snapshot), Vec::new(), options);
-        assert!(!diagnostics.has_errors(), "{diagnostics}");
-        Arc::new(config)
+        environment::load(&format!("provider \"sim\" {{ alias = \"other\" }}\n{blocks}"))
     }
 }
 
