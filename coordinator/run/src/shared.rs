@@ -8,7 +8,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_lang::Diagnostic;
 use hectare_model::{
-    Author, Closing, Digest, Footprint, InstanceAddr, Intent, Mode, Overlap, Plan, PlanMode, Record, SharedState, State,
+    Access, Author, Closing, Digest, Footprint, InstanceAddr, Intent, Mode, Overlap, Plan, PlanMode, Record,
+    SharedState, State,
 };
 use hectare_store::StoreError;
 
@@ -51,7 +52,7 @@ pub fn refusal(
     if shared.authorship.may_have_forgotten(plan.timestamp) {
         return Some(stale("So many plans have been applied since that the state cannot tell if this one was.".into()));
     }
-    let changed = footprint.first_change_in(&shared.state)?;
+    let changed = footprint.first_change_in(&shared.state).or_else(|| refreshed_midway(plan, footprint, shared))?;
     let by = match (shared.authorship.author_of(&changed), otherwise) {
         (Some(author), _) => format!(", by {author}"),
         (None, Some(writer)) => format!(". The state was last written by {writer}"),
@@ -66,6 +67,20 @@ pub fn refusal(
         }
         _ => format!("The plan writes {changed}, which has been changed since it was made{by}."),
     }))
+}
+
+/// An instance that a run has written since the plan read the state, and that the plan's refresh may have caught half way.
+/// Its digest cannot tell: it may have been changed back, or have gained dependencies that the plan would write over.
+fn refreshed_midway(plan: &Plan, footprint: &Footprint, shared: &SharedState) -> Option<Overlap> {
+    let is_suspect = |(addr, access): &(&InstanceAddr, &Access)| {
+        // The footprint does not say what the refresh found of an object that moves.
+        let moves_away =
+            || access.is_written && access.stored != Digest::default() && plan.prior.instance(addr).is_none();
+        (access.stored != access.refreshed || moves_away())
+            && shared.authorship.may_have_written_since(addr, &plan.prior.revision)
+            && (access.is_written || Digest::of(&shared.state, addr) != access.refreshed)
+    };
+    footprint.instances.iter().find(is_suspect).map(|(addr, _)| Overlap::Instance(addr.clone()))
 }
 
 /// Why the plan fits no version of this state.
@@ -98,11 +113,14 @@ pub fn opening(
     author: Author,
     plan: &Plan,
     footprint: &Footprint,
-    current: &State,
+    shared: &SharedState,
     is_reserved_by_another: impl Fn(&InstanceAddr) -> bool,
 ) -> Vec<Record> {
+    let current = &shared.state;
     let is_free = |(addr, stored): &(&InstanceAddr, &Digest)| {
-        Digest::of(current, addr) == **stored && !is_reserved_by_another(addr)
+        Digest::of(current, addr) == **stored
+            && !shared.authorship.may_have_written_since(addr, &plan.prior.revision)
+            && !is_reserved_by_another(addr)
     };
     // The refreshes come before the author, since they are nobody's work.
     let refreshed = footprint.refreshed.iter().filter(is_free).map(|(addr, _)| addr);

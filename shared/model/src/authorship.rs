@@ -7,7 +7,7 @@ use std::sync::Arc;
 use hectare_value::{Str, Value};
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Change, InstanceAddr, Mode, Object, Overlap, Plan, PlanMode, State};
+use crate::{Action, Change, InstanceAddr, Mode, Object, Overlap, Plan, PlanMode, Revision, State};
 
 /// A plan that is older than this many applies is refused, since the state no longer knows whether it was applied.
 const MOST_AUTHORS: usize = 1000;
@@ -33,6 +33,8 @@ pub struct Authorship {
     /// No plan of an author that has been forgotten was made after this.
     horizon: u64,
     instances: BTreeMap<InstanceAddr, LastWrite>,
+    /// No write that has been dropped from `instances` came after this.
+    last_dropped: Moment,
     outputs: BTreeMap<Str, u64>,
 }
 
@@ -41,7 +43,11 @@ struct LastWrite {
     author: u64,
     /// The current object before that run.
     before: Option<Arc<Object>>,
+    at: Moment,
 }
+
+/// A serial, and a position in the journal that follows it.
+type Moment = (u64, u64);
 
 /// A change of a plan that takes back what a recent run did.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,10 +80,18 @@ impl Authorship {
 
     /// Call this before the write is replayed on `state`.
     pub fn note_write(&mut self, author: u64, addr: &InstanceAddr, state: &State) {
-        if addr.resource.mode == Mode::Managed && self.instances.get(addr).is_none_or(|last| last.author != author) {
+        let at = moment(&state.revision);
+        if let Some(last) = self.instances.get_mut(addr).filter(|last| last.author == author) {
+            last.at = at;
+        } else if addr.resource.mode == Mode::Managed {
             let before = state.instance(addr).and_then(|instance| instance.current.clone());
-            self.instances.insert(addr.clone(), LastWrite { author, before });
+            self.instances.insert(addr.clone(), LastWrite { author, before, at });
         }
+    }
+
+    /// Whether a run may have written the instance after the state had that revision.
+    pub fn may_have_written_since(&self, addr: &InstanceAddr, revision: &Revision) -> bool {
+        self.instances.get(addr).map_or(self.last_dropped, |last| last.at) > moment(revision)
     }
 
     pub fn note_output(&mut self, author: u64, name: Str) {
@@ -88,6 +102,9 @@ impl Authorship {
     pub fn forget_differences(&mut self, old: &State, new: &State) {
         self.instances.retain(|addr, _| old.instance(addr) == new.instance(addr));
         self.outputs.retain(|name, _| old.outputs.get(name) == new.outputs.get(name));
+        // A forced push can lower the serial, and no write may seem to come after it.
+        let moments = self.instances.values_mut().map(|last| &mut last.at).chain([&mut self.last_dropped]);
+        moments.for_each(|at| *at = (new.revision.serial, 0).min(*at));
     }
 
     pub fn author_of(&self, changed: &Overlap) -> Option<&Author> {
@@ -119,7 +136,8 @@ impl Authorship {
         if let Some(first_dropped) = numbers.get(MOST_WRITES) {
             oldest_kept = oldest_kept.max(first_dropped + 1);
         }
-        self.instances.retain(|_, last| last.author >= oldest_kept);
+        let dropped = self.instances.extract_if(.., |_, last| last.author < oldest_kept);
+        self.last_dropped = dropped.map(|(_, last)| last.at).fold(self.last_dropped, Moment::max);
         self.outputs.retain(|_, author| *author >= oldest_kept);
     }
 
@@ -130,6 +148,10 @@ impl Authorship {
     fn author(&self, number: u64) -> Option<&Author> {
         self.authors.get(usize::try_from(number.checked_sub(self.forgotten)?).ok()?)
     }
+}
+
+fn moment(revision: &Revision) -> Moment {
+    (revision.serial, revision.journal_position)
 }
 
 /// Whether the change brings back the object's absence, the object, or an attribute's value from before the last write.

@@ -45,7 +45,7 @@ impl EtcdStore {
             contents = self.writer(&held).snapshot(contents, first).await?;
         }
         let is_reserved = self.states.locks.reserved_by_others(&self.place, &self.holder);
-        let records = shared::opening(author, plan, footprint, &contents.shared.state, is_reserved);
+        let records = shared::opening(author, plan, footprint, &contents.shared, is_reserved);
         *slot = Some(self.writer(&held).append(contents, records).await?);
         Ok(Start::Fresh)
     }

@@ -18,7 +18,7 @@ use rand::Rng;
 
 use super::estate::Estate;
 use super::store::{RunStore, fold};
-use super::{JOB_TIME, Leader, MOST_DEATHS, Proposal, Team};
+use super::{JOB_TIME, Leader, MOST_DEATHS, Omission, Proposal, Team};
 use crate::world::{Ended, Event, Faults, Job, JobSetup, run_name};
 use crate::{RunId, Verdict, environment};
 
@@ -61,10 +61,11 @@ enum Phase {
     Over,
 }
 
-/// A plan that has passed its validation, with the footprint that it passed by.
+/// A plan that has passed its validation, in the form that it passed in.
 #[derive(Clone)]
 struct Accepted {
     proposal: Rc<Proposal>,
+    plan: Arc<Plan>,
     footprint: Arc<Footprint>,
 }
 
@@ -218,7 +219,7 @@ impl Team {
     fn validate(&mut self, run: RunId, proposal: Rc<Proposal>) -> Verdict<Phase> {
         self.take_key(run);
         let footprint = self.footprint(run, &proposal);
-        let plan = proposal.plan.clone();
+        let plan = self.plan_to_apply(&proposal);
         if let Some(refusal) = self.world.store.with_shared(|shared| shared::refusal(&plan, &footprint, shared, None)) {
             return self.after_stale_plan(run, &refusal.detail);
         }
@@ -228,7 +229,7 @@ impl Team {
         self.world.cloud.begin_apply(run, &plan);
         self.world.run(run).dependencies = proposal.estate.dependencies();
         self.world.run(run).is_disturbed = false;
-        let phase = self.resume(run, Accepted { proposal: proposal.clone(), footprint })?;
+        let phase = self.resume(run, Accepted { proposal: proposal.clone(), plan, footprint })?;
         self.history.begin(run, proposal, &mut self.world).map(|()| phase)
     }
 
@@ -257,7 +258,7 @@ impl Team {
             run: run_name(run),
             is_reserved_by_another: Box::new(self.leader.queue.parts_of_others(&|holder| *holder == run)),
         };
-        let writer = DeltaWriter::new(Arc::new(store), accepted.proposal.plan.clone(), accepted.footprint.clone());
+        let writer = DeltaWriter::new(Arc::new(store), accepted.plan.clone(), accepted.footprint.clone());
         let reached = match block_on(writer.open()).map_err(|error| error.to_string())? {
             Start::Fresh => None,
             Start::From(state) => {
@@ -265,11 +266,11 @@ impl Team {
             }
             Start::Finished(_) => return self.end(run),
             // A plan with nothing to do has no journal, and so is validated again.
-            Start::Refused(_) if shared::is_idle(&accepted.proposal.plan, &accepted.footprint) => return self.end(run),
+            Start::Refused(_) if shared::is_idle(&accepted.plan, &accepted.footprint) => return self.end(run),
             Start::Refused(refusal) => return Err(format!("run {run} is refused half way: {}", refusal.detail)),
         };
         let config = accepted.proposal.config.clone();
-        let plan = accepted.proposal.plan.clone();
+        let plan = accepted.plan.clone();
         let work =
             async move |port: Rc<Port>| hectare_engine::apply(&port, config, &plan, Variables::new(), reached).await;
         let mut setup = JobSetup { journal: Some(Journal::Delta(writer)), ..self.job_setup(run) };
@@ -320,6 +321,15 @@ impl Team {
             self.world.store.look(|current| omission.apply(Arc::make_mut(&mut footprint), run, proposal, current));
         }
         footprint
+    }
+
+    /// The revision that a plan was made from guards its refreshes too, so it goes when they are omitted.
+    fn plan_to_apply(&self, proposal: &Proposal) -> Arc<Plan> {
+        let mut plan = proposal.plan.clone();
+        if self.omission == Some(Omission::Refreshes) || self.omission == Some(Omission::Revision) {
+            Arc::make_mut(&mut plan).prior.revision = self.world.store.look(|state| state.revision.clone());
+        }
+        plan
     }
 
     fn read_state(&self) -> State {

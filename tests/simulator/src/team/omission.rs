@@ -32,13 +32,15 @@ pub enum Omission {
     Outputs,
     /// That an object is unchanged before its refresh is stored.
     Refreshes,
+    /// The revision that the plan was made from, which tells that an object was changed and changed back.
+    Revision,
     PlanId,
     /// The direct dependencies, by which writes of two types are related.
     Related,
 }
 
 impl Omission {
-    pub const ALL: [(&str, Omission); 14] = [
+    pub const ALL: [(&str, Omission); 15] = [
         ("upstream", Omission::Upstream),
         ("literal-key", Omission::LiteralKey),
         ("count", Omission::Count),
@@ -51,6 +53,7 @@ impl Omission {
         ("dependencies", Omission::Dependencies),
         ("outputs", Omission::Outputs),
         ("refreshes", Omission::Refreshes),
+        ("revision", Omission::Revision),
         ("plan-id", Omission::PlanId),
         ("related", Omission::Related),
     ];
@@ -91,6 +94,8 @@ impl Omission {
             Omission::Refreshes => {
                 footprint.refreshed.iter_mut().for_each(|(addr, old)| *old = Digest::of(current, addr));
             }
+            // The plan holds it, and not the footprint.
+            Omission::Revision => {}
             Omission::PlanId => footprint.plan_id ^= run as u128,
             Omission::Related => footprint.direct_dependencies.clear(),
         }

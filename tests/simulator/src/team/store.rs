@@ -28,7 +28,8 @@ impl SharedStore for RunStore {
             }
             if !shared::is_idle(plan, footprint) {
                 let author = self.author(plan, footprint);
-                shared.replay(shared::opening(author, plan, footprint, &shared.state, &self.is_reserved_by_another));
+                let records = shared::opening(author, plan, footprint, shared, &self.is_reserved_by_another);
+                shared.replay(records);
             }
             Start::Fresh
         }))
