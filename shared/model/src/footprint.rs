@@ -20,8 +20,9 @@ pub struct Footprint {
     pub regions: Regions,
     /// By block: the module instances in which the plan destroys an object of it, and all those around them.
     pub destroyed: BTreeMap<ConfigResource, BTreeSet<ModuleInstance>>,
-    /// The instances that depended on a destroyed block when the plan was made.
-    pub dependents: BTreeSet<InstanceAddr>,
+    /// The instances that depended on a destroyed block when the plan was made, as they were. One that has changed may
+    /// now rest on the very object that is destroyed.
+    pub dependents: BTreeMap<InstanceAddr, Digest>,
     /// The outputs that the plan writes, as they were.
     pub outputs: BTreeMap<Str, Option<OutputState>>,
     /// The instances that only the refresh has changed, as they were.
@@ -95,8 +96,11 @@ impl Footprint {
         if let Some(addr) = self.regions.members(state).find(is_new) {
             return Some(Overlap::Instance(addr));
         }
-        let mut new_dependents = self.dependents_in(state).filter(|(addr, _)| !self.dependents.contains(addr));
-        new_dependents.find(|(addr, _)| !self.writes(addr)).map(|(addr, block)| Overlap::Dependent(addr, block.clone()))
+        let mut dependents = self.dependents_in(state).filter(|(addr, _)| !self.writes(addr));
+        dependents.find_map(|(addr, block)| match self.dependents.get(&addr) {
+            Some(known) => (*known != Digest::of(state, &addr)).then_some(Overlap::Instance(addr)),
+            None => Some(Overlap::Dependent(addr, block.clone())),
+        })
     }
 
     /// The managed instances that depend on an object which the plan destroys, each with that object's block.

@@ -48,9 +48,13 @@ pub fn of(graph: &Graph, stored: &State, plan: &Plan, plan_id: u128) -> Footprin
     let refreshed = differing.iter().filter(|addr| !written.contains(*addr));
     footprint.refreshed = refreshed.map(|addr| (addr.clone(), Digest::of(stored, addr))).collect();
     for change in plan.changes.iter().filter(|change| change.action.destroys() && is_managed(&change.addr)) {
-        footprint.destroyed.entry(change.addr.config()).or_default().extend(change.addr.module.with_ancestors());
+        // Other runs know an object that moves by its old address.
+        for addr in addresses(change) {
+            footprint.destroyed.entry(addr.config()).or_default().extend(addr.module.with_ancestors());
+        }
     }
-    footprint.dependents = footprint.dependents_in(stored).map(|(addr, _)| addr).collect();
+    footprint.dependents =
+        footprint.dependents_in(stored).map(|(addr, _)| (addr.clone(), Digest::of(stored, &addr))).collect();
     footprint.direct_dependencies = direct_dependencies(graph, plan);
     footprint
 }
