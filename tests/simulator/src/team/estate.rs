@@ -48,7 +48,7 @@ pub enum Link {
 }
 
 impl Estate {
-    pub fn random(chance: &mut StdRng) -> Estate {
+    pub fn random(hot_block: usize, chance: &mut StdRng) -> Estate {
         let blocks = (0..chance.gen_range(3..7)).map(|index| Block {
             type_name: TYPES[chance.gen_range(0..2)],
             uses_for_each: chance.gen_bool(0.25),
@@ -58,7 +58,7 @@ impl Estate {
             is_declared: index == 0 || chance.gen_bool(0.75),
             is_moved: false,
             count: chance.gen_range(1..3),
-            link: random_link(index, chance).filter(|_| chance.gen_bool(0.7)),
+            link: random_link(index, hot_block, chance).filter(|_| chance.gen_bool(0.7)),
             value: chance.gen_range(0..3),
             trigger: 0,
             output: chance.gen_bool(0.2).then_some(0),
@@ -67,14 +67,14 @@ impl Estate {
     }
 
     /// Changes one block, and gives its index. Values are few, so that edits also bring back earlier ones.
-    pub fn edit(&mut self, chance: &mut StdRng) -> usize {
-        let index = chance.gen_range(0..self.0.len());
+    pub fn edit(&mut self, hot_block: usize, chance: &mut StdRng) -> usize {
+        let index = if chance.gen_bool(0.25) { hot_block } else { chance.gen_range(0..self.0.len()) };
         let block = &mut self.0[index];
         match chance.gen_range(0..12) {
             _ if !block.is_declared => block.is_declared = true,
             0 => block.trigger += 1,
             1 | 2 => block.count = (block.count + chance.gen_range(0..2)) % MOST_KEYS + 1,
-            3..=5 if index > 0 => block.link = random_link(index, chance),
+            3..=5 if index > 0 => block.link = random_link(index, hot_block, chance),
             6 if index > 0 => block.is_declared = false,
             7 if !block.is_moved => block.is_moved = true,
             8 => block.output = Some(chance.gen_range(1..100)).filter(|_| chance.gen_bool(0.9)),
@@ -188,8 +188,9 @@ pub fn slot_of(addr: &InstanceAddr) -> (usize, usize) {
     (index_of(&addr.resource.name), key)
 }
 
-fn random_link(index: usize, chance: &mut StdRng) -> Option<(Link, usize)> {
+fn random_link(index: usize, hot_block: usize, chance: &mut StdRng) -> Option<(Link, usize)> {
     let key = Link::Key(chance.gen_range(0..MOST_KEYS));
-    let link = [Link::Whole, key, key, Link::Count, Link::DependsOn][chance.gen_range(0..5)];
-    (index > 0 && chance.gen_bool(0.85)).then(|| (link, chance.gen_range(0..index)))
+    let link = [Link::Whole, Link::Whole, key, key, Link::Count, Link::DependsOn][chance.gen_range(0..6)];
+    (index > 0 && chance.gen_bool(0.85))
+        .then(|| (link, if hot_block < index && chance.gen_bool(0.6) { hot_block } else { chance.gen_range(0..index) }))
 }

@@ -87,7 +87,7 @@ impl Team {
         }
         if self.runs[run].manner != Manner::Founder {
             let mut estate = self.trunk.clone();
-            self.runs[run].edited = Some(estate.edit(&mut self.world.chance));
+            self.runs[run].edited = Some(estate.edit(self.hot_block, &mut self.world.chance));
             self.runs[run].estate = estate;
         }
         // Some branches are merged before they are applied, so that other plans hold the same edit.
@@ -201,9 +201,12 @@ impl Team {
             return Ok(self.reserve(run, proposal));
         }
         let delay = self.world.chance.gen_range(0..4 * JOB_TIME);
+        // Plans that are submitted at the same moment have their writes in flight together.
+        let until_round = 4 * JOB_TIME - self.world.clock().as_millis() as u64 % (4 * JOB_TIME);
+        let delay = if self.world.chance.r#gen() { delay } else { until_round };
         self.world.after(delay, Event::UserActs(run));
-        if self.runs.len() <= 8 && self.world.chance.gen_bool(0.2) {
-            let delay = self.world.chance.gen_range(0..10 * JOB_TIME);
+        if self.runs.len() <= 8 && self.world.chance.gen_bool(0.3) {
+            let delay = self.world.chance.gen_range(0..16 * JOB_TIME);
             let again = self.add_run(Manner::Saved, delay);
             self.runs[again].phase = Phase::Saved(proposal.clone());
         }
@@ -323,10 +326,10 @@ impl Team {
         footprint
     }
 
-    /// The revision that a plan was made from guards its refreshes too, so it goes when they are omitted.
+    /// The revision that a plan was made from guards its refreshes and moves too, so it goes when they are omitted.
     fn plan_to_apply(&self, proposal: &Proposal) -> Arc<Plan> {
         let mut plan = proposal.plan.clone();
-        if self.omission == Some(Omission::Refreshes) || self.omission == Some(Omission::Revision) {
+        if matches!(self.omission, Some(Omission::Refreshes | Omission::Moves | Omission::Revision)) {
             Arc::make_mut(&mut plan).prior.revision = self.world.store.look(|state| state.revision.clone());
         }
         plan

@@ -38,6 +38,8 @@ struct Team {
     world: World,
     /// The main branch. Each run starts from it as it then is.
     trunk: Estate,
+    /// Many edits change this block or refer to it, so that plans meet often.
+    hot_block: usize,
     runs: Vec<Run>,
     leader: Leader,
     history: History,
@@ -84,8 +86,10 @@ impl Team {
     fn new(seed: u64, omission: Option<Omission>) -> Team {
         let mut world = World::new(seed);
         world.store.with_shared(|shared| shared.state.revision.lineage = "team".into());
+        let hot_block = world.chance.gen_range(0..2);
         Team {
-            trunk: Estate::random(&mut world.chance),
+            trunk: Estate::random(hot_block, &mut world.chance),
+            hot_block,
             world,
             runs: Vec::new(),
             leader: Leader::new(Takeover::new([])),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use hectare_model::{Action, Change, Digest, Footprint, InstanceAddr, Regions, State};
+use hectare_model::{Access, Action, Change, Digest, Footprint, InstanceAddr, Regions, State};
 
 use super::Proposal;
 use super::estate::{Estate, Link, index_of};
@@ -125,8 +125,11 @@ impl Omission {
 
 fn accept(footprint: &mut Footprint, current: &State, addresses: impl Iterator<Item = InstanceAddr>) {
     for addr in addresses {
-        let stored = Digest::of(current, &addr);
-        footprint.instances.entry(addr).and_modify(|access| access.stored = stored);
+        let digest = Digest::of(current, &addr);
+        footprint
+            .instances
+            .entry(addr)
+            .and_modify(|access| *access = Access { stored: digest, refreshed: digest, ..*access });
     }
 }
 

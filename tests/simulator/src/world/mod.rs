@@ -162,7 +162,7 @@ impl World {
         self.runs.entry(run).or_default()
     }
 
-    fn clock(&self) -> Duration {
+    pub fn clock(&self) -> Duration {
         Duration::from_millis(self.now.get())
     }
 

@@ -4,7 +4,7 @@ use hectare_model::{Finding, Outcome, Reply, Task};
 use hectare_scheduler::WorkerId;
 use rand::Rng;
 
-use super::{Event, Faults, World};
+use super::{Event, Faults, LEASE, World};
 use crate::cloud::Fault;
 use crate::worker::{Health, Write};
 use crate::{RunId, Verdict};
@@ -64,7 +64,8 @@ impl World {
             self.workers[id.0 as usize].writing.insert(task.id, write);
         }
         self.workers[id.0 as usize].begin(&task);
-        self.soon(Event::Acts(id, task));
+        let delay = self.chance.gen_range(1..if task.is_write() { LEASE / 2 } else { 40 });
+        self.after(delay, Event::Acts(id, task));
         Ok(())
     }
 
