@@ -29,7 +29,7 @@ pub struct Block {
     is_moved: bool,
     count: usize,
     link: Option<(Link, usize)>,
-    value: usize,
+    pub value: usize,
     trigger: usize,
     /// The block's output holds this number, and the value of its first instance.
     pub output: Option<usize>,
@@ -70,12 +70,12 @@ impl Estate {
     pub fn edit(&mut self, hot_block: usize, chance: &mut StdRng) -> usize {
         let index = if chance.gen_bool(0.25) { hot_block } else { chance.gen_range(0..self.0.len()) };
         let block = &mut self.0[index];
-        match chance.gen_range(0..12) {
+        match chance.gen_range(0..14) {
             _ if !block.is_declared => block.is_declared = true,
-            0 => block.trigger += 1,
+            0 | 9 => block.trigger += 1,
             1 | 2 => block.count = (block.count + chance.gen_range(0..2)) % MOST_KEYS + 1,
             3..=5 if index > 0 => block.link = random_link(index, hot_block, chance),
-            6 if index > 0 => block.is_declared = false,
+            6 | 10 if index > 0 => block.is_declared = false,
             7 if !block.is_moved => block.is_moved = true,
             8 => block.output = Some(chance.gen_range(1..100)).filter(|_| chance.gen_bool(0.9)),
             _ => block.value = (block.value + chance.gen_range(1..3)) % 3,
@@ -190,7 +190,8 @@ pub fn slot_of(addr: &InstanceAddr) -> (usize, usize) {
 
 fn random_link(index: usize, hot_block: usize, chance: &mut StdRng) -> Option<(Link, usize)> {
     let key = Link::Key(chance.gen_range(0..MOST_KEYS));
-    let link = [Link::Whole, Link::Whole, key, key, Link::Count, Link::DependsOn][chance.gen_range(0..6)];
+    let link =
+        [Link::Whole, Link::Whole, key, key, Link::Count, Link::DependsOn, Link::DependsOn][chance.gen_range(0..7)];
     (index > 0 && chance.gen_bool(0.85))
         .then(|| (link, if hot_block < index && chance.gen_bool(0.6) { hot_block } else { chance.gen_range(0..index) }))
 }

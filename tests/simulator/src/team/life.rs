@@ -326,10 +326,11 @@ impl Team {
         footprint
     }
 
-    /// The revision that a plan was made from guards its refreshes and moves too, so it goes when they are omitted.
+    /// The revision that a plan was made from would stand in for some kinds of entry, so it is omitted with them.
     fn plan_to_apply(&self, proposal: &Proposal) -> Arc<Plan> {
         let mut plan = proposal.plan.clone();
-        if matches!(self.omission, Some(Omission::Refreshes | Omission::Moves | Omission::Revision)) {
+        if matches!(self.omission, Some(Omission::Refreshes | Omission::Absence | Omission::Moves | Omission::Revision))
+        {
             Arc::make_mut(&mut plan).prior.revision = self.world.store.look(|state| state.revision.clone());
         }
         plan

@@ -102,7 +102,7 @@ impl Model {
     /// The write holds what its configuration comes to on the objects that are there now.
     fn check_write(&self, proposal: &Proposal, effect: &CallEffect) -> Verdict {
         let Some((arguments, provider)) = &effect.asked else { return Ok(()) };
-        let (index, key) = slot_of(&effect.addr);
+        let index = index_of(&effect.addr.resource.name);
         let expect = |sent: &Value, name, expected: Option<String>| match expected {
             Some(expected) if expected != text(sent, name) => {
                 Err(format!("{} is written with the {name} {:?}, not {expected:?}", effect.addr, text(sent, name)))
@@ -116,9 +116,9 @@ impl Model {
             Some((Link::Whole, target)) => (target, None),
             Some((Link::Key(key), target)) => (target, Some(key)),
             Some((Link::Count, target)) => {
-                let last = self.read(proposal, target, Some(0), "value");
-                return match last.filter(|last| !last.parse().is_ok_and(|last: usize| key <= last)) {
-                    Some(last) => Err(format!("{} is written although the last key is {last:?}", effect.addr)),
+                let planned = proposal.estate.0[target].value.to_string();
+                return match self.read(proposal, target, Some(0), "value").filter(|value| *value != planned) {
+                    Some(value) => Err(format!("{} is counted from {planned:?}, not {value:?}", effect.addr)),
                     None => Ok(()),
                 };
             }
