@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use hectare_tests::fake::Cloud;
 use hectare_tests::{Folder, Ran};
 use serde_json::{Value, json};
 
@@ -148,6 +149,89 @@ fn mistakes_around_a_test_file_are_refused_with_their_place() {
 
 fn asserting(condition: &str) -> String {
     format!("assert {{\ncondition = {condition}\nerror_message = \"No.\"\n}}")
+}
+
+/// Only the second run shows that the first has missed the test folder's variables.
+fn suite_for_folder_variables(fault: &str, expected: &str) -> (Folder, Cloud) {
+    let folder = Folder::with_main(&format!(
+        r#"provider "fake" {{ cloud = "cloud" }}
+        variable "v" {{ default = "module" }}
+        resource "fake_thing" "a" {{
+          name  = var.v
+          fault = {fault}
+        }}
+        output "name" {{ value = fake_thing.a.name }}"#
+    ));
+    folder.write("tests/terraform.tfvars", "v = \"tests\"");
+    let assertion = asserting(&format!("run.first.name == {expected:?}"));
+    folder.write("a.tftest.hcl", &format!("run \"first\" {{}}\nrun \"second\" {{\n{assertion}\n}}"));
+    let cloud = Cloud(folder.path().join("cloud"));
+    (folder, cloud)
+}
+
+#[test]
+fn a_file_is_run_again_with_the_test_folders_variables_once_its_objects_are_gone() {
+    let (folder, cloud) = suite_for_folder_variables("null", "tests");
+    let printed = folder.ok(&["test"]);
+    assert!(printed.contains("2 passed, 0 failed") && printed.matches("run \"first\"").count() == 1, "{printed}");
+    assert_eq!((cloud.calls_to("create").len(), cloud.objects().len()), (2, 0));
+
+    let (folder, cloud) = suite_for_folder_variables("null", "module");
+    folder.ok(&["test"]);
+    assert_eq!((cloud.calls_to("create").len(), cloud.objects().len()), (1, 0));
+
+    let (folder, cloud) = suite_for_folder_variables("null", "neither");
+    let printed = folder.refused(&["test"]);
+    assert!(printed.contains("1 passed, 1 failed") && printed.contains("a.tftest.hcl line 4"), "{printed}");
+    assert!(cloud.objects().is_empty());
+}
+
+#[test]
+fn objects_that_either_round_leaves_behind_are_reported_and_kept() {
+    for (undeletable, creates) in [("module", 1), ("tests", 2)] {
+        let fault = format!("var.v == {undeletable:?} ? \"delete_error\" : null");
+        let (folder, cloud) = suite_for_folder_variables(&fault, "tests");
+        let printed = folder.refused(&["test"]);
+        let kept = printed.split_whitespace().find(|word| word.contains("test-state-")).expect(&printed);
+        assert!(folder.read(kept.trim_end_matches('.')).contains(&format!("{undeletable:?}")), "{printed}");
+        assert_eq!((cloud.calls_to("create").len(), cloud.objects().len()), (creates, 1));
+    }
+}
+
+#[test]
+fn a_given_text_must_suit_a_variable_only_where_no_test_sets_another_value() {
+    let mut folder = Folder::with_main("variable \"v\" { type = map(string) }");
+    folder.write("helper/main.tf", "variable \"v\" { type = any }");
+    let helper = "module { source = \"./helper\" }";
+    let wraps = format!("variables {{ v = [var.v] }}\n{}", asserting("var.v[0] == \"a b\""));
+    folder.write("a.tftest.hcl", &format!("run \"helper\" {{\n{helper}\n{wraps}\n}}"));
+    folder.write("b.tftest.hcl", "variables { v = {} }\nrun \"root\" {}");
+    assert!(folder.ok(&["test", "-var=v=a b"]).contains("2 passed, 0 failed"));
+
+    folder.environment.push(("TF_VAR_v", "a b".into()));
+    for command in ["init", "validate", "test"] {
+        folder.ok(&[command]);
+    }
+    assert!(folder.refused(&["plan"]).contains("<value for var.v>"));
+    folder.write("c.tftest.hcl", &format!("run \"unset\" {{\n{helper}\n}}"));
+    let printed = folder.refused(&["test"]);
+    assert!(printed.contains("2 passed, 1 failed") && printed.contains("<value for var.v>"), "{printed}");
+}
+
+#[test]
+fn a_tofutest_file_always_counts_and_takes_the_place_of_its_namesake() {
+    let folder = Folder::with_main(r#"output "o" { value = 1 }"#);
+    let expecting = |value| format!("run \"r\" {{\n{}\n}}", asserting(&format!("output.o == {value}")));
+    folder.write("x.tftest.hcl", &expecting(2));
+    folder.write("x.tofutest.hcl", &expecting(1));
+    assert!(folder.ok(&["test"]).contains("1 passed, 0 failed"));
+
+    folder.write("x.tftest.hcl", &expecting(1));
+    folder.write("x.tofutest.hcl", &expecting(2));
+    assert!(folder.refused(&["test"]).contains("0 passed, 1 failed"));
+
+    std::fs::rename(folder.path().join("x.tftest.hcl"), folder.path().join("y.tftest.hcl")).unwrap();
+    assert!(folder.refused(&["test"]).contains("1 passed, 1 failed"));
 }
 
 #[test]

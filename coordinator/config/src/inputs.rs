@@ -47,8 +47,17 @@ pub fn read_test_variables(
     sources: &mut Sources,
 ) -> Result<(Module, Variables), Diagnostics> {
     let (module, mut diagnostics) = decode::blocks_alone(blocks, sources);
-    let values = read(given, &module, sources, &mut diagnostics);
+    let RootValues { values, unparsed } = read(given, &module, sources, &mut diagnostics);
+    diagnostics.extend(unparsed.into_values().flatten());
     diagnostics.into_result((module, values))
+}
+
+#[derive(Default)]
+pub(crate) struct RootValues {
+    pub values: Variables,
+    /// The mistakes in each text that is no expression. Such a text is among the values as a string, which a test's
+    /// `variables` block may make a suitable value of.
+    pub unparsed: BTreeMap<Str, Diagnostics>,
 }
 
 /// Text is read only if nothing later replaces it.
@@ -62,7 +71,7 @@ pub(crate) fn read(
     root: &Module,
     sources: &mut Sources,
     diagnostics: &mut Diagnostics,
-) -> Variables {
+) -> RootValues {
     let mut winners: BTreeMap<Str, Given> = BTreeMap::new();
     for source in given {
         match source {
@@ -80,17 +89,22 @@ pub(crate) fn read(
             }
         }
     }
-    let settled = winners.into_iter().filter_map(|(name, given)| {
-        let variable = root.variables.get(&name)?;
+    let mut settled = RootValues::default();
+    for (name, given) in winners {
+        let Some(variable) = root.variables.get(&name) else { continue };
         let input = match given {
             Given::Text(text) => {
-                InputValue { value: diagnostics.keep(read_text(text, variable, sources))?, span: None }
+                let value = read_text(&text, variable, sources).unwrap_or_else(|mistakes| {
+                    settled.unparsed.insert(name.clone(), mistakes);
+                    Value::from(text)
+                });
+                InputValue { value, span: None }
             }
             Given::Value(input) => input,
         };
-        Some((name, input))
-    });
-    settled.collect()
+        settled.values.insert(name, input);
+    }
+    settled
 }
 
 fn read_file(
@@ -153,13 +167,13 @@ fn warn_of_undeclared(file: &str, attributes: &[&Attribute], root: &Module, diag
     }
 }
 
-fn read_text(text: String, variable: &Variable, sources: &mut Sources) -> Result<Value, Diagnostics> {
+fn read_text(text: &str, variable: &Variable, sources: &mut Sources) -> Result<Value, Diagnostics> {
     if variable.constraint.as_ref().is_none_or(|constraint| constraint.ty.is_primitive()) {
         return Ok(Value::from(text));
     }
-    let shown = if variable.is_secret() { "" } else { &text };
+    let shown = if variable.is_secret() { "" } else { text };
     let file = sources.add(format!("<value for var.{}>", variable.name), shown);
-    parse_expression(&text, file).and_then(|expr| evaluate_constant(&expr)).map_err(|mistakes| {
+    parse_expression(text, file).and_then(|expr| evaluate_constant(&expr)).map_err(|mistakes| {
         let hidden =
             Diagnostic::error("Invalid value for input variable", "The value given is no constant expression.");
         if variable.is_secret() { hidden.at(variable.span).into() } else { mistakes }

@@ -11,6 +11,7 @@ use hectare_value::Str;
 
 use crate::early::{Early, Usable};
 use crate::folder::{self, Role, SETTINGS_FILE};
+use crate::inputs::RootValues;
 use crate::{Config, Module, ModuleCall, ModuleId, ModuleNode, ModuleReader, ModuleSource, Settings, VariableSource};
 use crate::{bindings, calls, decode, inputs, requirements};
 
@@ -60,7 +61,7 @@ pub fn load(
     let directory = folder::join(&loader.reader.root(), ".");
     let root = loader.folder(&directory, None).unwrap_or_default();
     loader.add_node(ModulePath::default(), None, (directory, ModuleSource::default()), root.clone());
-    let mut values = Variables::new();
+    let mut values = RootValues::default();
     // A module with mistakes may lack declarations, which would make right things look wrong.
     if !loader.diagnostics.has_errors() {
         let outcome = loader.descend(0);
@@ -71,9 +72,21 @@ pub fn load(
         }
         values = inputs::read(loader.variables, &root, &mut loader.sources, &mut loader.diagnostics);
     }
+    let RootValues { values, unparsed } = values;
+    if matches!(options.purpose, Purpose::Run | Purpose::Query) {
+        loader.diagnostics.extend(unparsed.values().flatten().cloned());
+    }
     let Loader { sources, snapshot, settings, nodes, diagnostics, .. } = loader;
     let snapshot = Arc::new(snapshot);
-    let config = Config { sources, snapshot, modules: nodes, settings, is_under_test: false, overrides: Vec::new() };
+    let config = Config {
+        sources,
+        snapshot,
+        modules: nodes,
+        settings,
+        is_under_test: false,
+        overrides: Vec::new(),
+        unparsed_inputs: unparsed,
+    };
     (config, values, distinct(diagnostics))
 }
 
@@ -174,7 +187,7 @@ impl Loader<'_> {
         let variables = self.early_variables.get_or_init(|| {
             let mut sources = Default::default();
             let mut repeated = Default::default();
-            inputs::read(self.variables.clone(), &self.nodes[0].module, &mut sources, &mut repeated)
+            inputs::read(self.variables.clone(), &self.nodes[0].module, &mut sources, &mut repeated).values
         });
         let value = Early::new(&self.nodes, variables, &self.options, usable).evaluate(module, expr)?;
         let detail = match hectare_value::convert(&value, &hectare_value::Type::String) {

@@ -19,6 +19,9 @@ pub struct Config {
     pub is_under_test: bool,
     /// What a test puts in place of a module instance's outputs, or of a remote state. The last that fits wins.
     pub overrides: Vec<(Address, Value)>,
+    /// The root variables whose given text is no expression, each with the mistakes in it. Only loading for a run fails
+    /// on these: a test may set another value, and validation uses none.
+    pub unparsed_inputs: BTreeMap<Str, Diagnostics>,
 }
 
 /// A position in `Config::modules`.

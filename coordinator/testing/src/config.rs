@@ -68,7 +68,11 @@ pub fn assemble(
     let functions = host.early_host(Phase::Apply { timestamp: SystemTime::now() });
     let file_variables = FileVariables::new(&root, &file, given, earlier, functions);
     let scope = TestScope { file: &file_variables, run: &file_variables.evaluate_block(&run.variables)? };
-    inputs.extend(scope.inputs()?);
+    let set_by_test = scope.inputs()?;
+    let in_use =
+        std::mem::take(&mut config.unparsed_inputs).into_iter().filter(|(name, _)| !set_by_test.contains_key(name));
+    in_use.flat_map(|(_, mistakes)| mistakes).collect::<Diagnostics>().into_result(())?;
+    inputs.extend(set_by_test);
     let names = scope.names_for(run.assertions.iter().flat_map(|it| [&it.condition, &it.error_message]))?;
 
     let mocks = providers::replace(&mut config, &file, &run, scope, request)?;

@@ -2,6 +2,7 @@
 
 mod assertions;
 mod failures;
+mod news;
 mod run_block;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,12 +10,14 @@ use std::sync::Arc;
 
 use hectare_lang::{Diagnostic, DiagnosticKind, Diagnostics};
 use hectare_model::{Mode, PlanMode, PlanOptions, Provider, ProviderConfig, Refresh, State};
+use hectare_render::diagnostic::Quotable;
 use hectare_store::{LocalStore, Store};
 use hectare_value::Str;
 
+use self::news::News;
 use self::run_block::Attempt;
-use crate::config::{Earlier, TestConfig};
-use crate::file::{HelperModule, Reading, RunBlock, TestFile};
+use crate::config::{Earlier, TestConfig, misses_folder_variables};
+use crate::file::{Dialect, HelperModule, Reading, RunBlock, TestFile};
 use crate::host::{Result, TestHost, TestRun};
 use crate::mocks::Mocks;
 use crate::report::{FileReport, Reporter, RunReport, Verdict};
@@ -33,12 +36,16 @@ pub async fn run_files<'a>(
         reporter.file_begins(path)?;
         reporter.output.quote_from(quotable);
         let mut file_run = FileRun::start(host, reporter, path)?;
-        let ran = match file {
-            Ok(file) => file_run.run_all(&file).await,
-            Err(errors) => reporter.add_file_errors(&mut file_run.report, errors),
-        };
-        // The objects are destroyed even if nobody reads the output any more.
-        file_run.clean_up().await.and(ran)?;
+        match file {
+            Ok(file) if file.dialect.is_none() && misses_folder_variables(host, path).unwrap_or(false) => {
+                file_run = file_run.run_in_either_dialect(&file).await?;
+            }
+            Ok(file) => file_run.run_and_clean_up(&file, file.dialect).await?,
+            Err(errors) => {
+                file_run.tell(News::FileErrors(errors))?;
+                file_run.clean_up().await?;
+            }
+        }
         reporter.file_ends(&file_run.report)?;
         reports.push(file_run.report);
         if file_run.is_interrupted {
@@ -61,6 +68,13 @@ struct FileRun<'a> {
     root_providers: Option<BTreeMap<Str, Provider>>,
     /// Each state that was applied to, the latest last.
     applied: Vec<AppliedState>,
+    /// While another round may yet take this one's place, its news waits here, with the files that it points into.
+    held_news: Option<Vec<(News, Quotable)>>,
+    /// How many runs have passed.
+    passed: usize,
+    /// A run has left objects or outputs that it made by Terraform's rules.
+    rests_on_terraform: bool,
+    has_left_objects: bool,
     is_interrupted: bool,
 }
 
@@ -94,22 +108,53 @@ impl<'a> FileRun<'a> {
             earlier: Earlier::default(),
             root_providers: None,
             applied: Vec::new(),
+            held_news: None,
+            passed: 0,
+            rests_on_terraform: false,
+            has_left_objects: false,
             is_interrupted: false,
         })
     }
 
-    async fn run_all(&mut self, file: &TestFile) -> Result {
-        for (index, run) in file.runs.iter().enumerate() {
-            let mut report = RunReport::new(&run.name);
-            let mut attempt = Attempt::new(Verdict::Skip);
-            if self.report.verdict() != Verdict::Error {
-                self.reporter.run_begins(self.path, &run.name)?;
-                attempt = self.run_one(index, run, file).await;
+    /// The test folder's variable files may have been missed by a run that passed, and by the objects that it made. So
+    /// a file that fails is run again from nothing, once all of its objects are gone. The better round is reported.
+    async fn run_in_either_dialect(mut self, file: &TestFile) -> Result<FileRun<'a>> {
+        self.held_news = Some(Vec::new());
+        self.run_and_clean_up(file, None).await?;
+        let may_pass = self.passed < file.runs.len() && self.rests_on_terraform;
+        if may_pass && !self.is_interrupted && !self.has_left_objects {
+            let mut second = FileRun::start(self.host, self.reporter, self.path)?;
+            second.held_news = Some(Vec::new());
+            second.run_and_clean_up(file, Some(Dialect::OpenTofu)).await?;
+            if second.passed > self.passed || second.is_interrupted || second.has_left_objects {
+                self = second;
             }
-            report.verdict = attempt.verdict;
+        }
+        self.tell_held_news().map(|()| self)
+    }
+
+    /// With no dialect, each run may pass in either.
+    async fn run_and_clean_up(&mut self, file: &TestFile, dialect: Option<Dialect>) -> Result {
+        let ran = self.run_all(file, dialect).await;
+        // The objects are destroyed even if nobody reads the output any more.
+        self.clean_up().await.and(ran)
+    }
+
+    async fn run_all(&mut self, file: &TestFile, dialect: Option<Dialect>) -> Result {
+        let mut has_erred = false;
+        for (index, run) in file.runs.iter().enumerate() {
+            let report = RunReport::new(&run.name);
+            let mut attempt = Attempt::new(Verdict::Skip);
+            if !has_erred {
+                self.tell(News::RunBegins(run.name.clone()))?;
+                attempt = self.run_one(index, run, file, dialect).await;
+            }
+            has_erred |= attempt.verdict == Verdict::Error;
+            self.passed += usize::from(attempt.verdict == Verdict::Pass);
+            self.rests_on_terraform |= attempt.hands_on_terraforms_values();
             self.is_interrupted |= attempt.is_interrupted();
             self.earlier.outputs.extend(attempt.outputs.map(|outputs| (run.name.clone(), outputs)));
-            self.reporter.run_ends(&mut self.report, report, attempt.details, attempt.diagnostics)?;
+            self.tell(News::RunEnds(report.ended(attempt.verdict), attempt.details, attempt.diagnostics))?;
         }
         Ok(())
     }
@@ -127,7 +172,7 @@ impl<'a> FileRun<'a> {
 
     /// Destroys what the file's runs made. A state that still holds something afterwards is kept, and named.
     async fn clean_up(&mut self) -> Result {
-        let mut told = self.reporter.teardown_begins(self.path);
+        let mut told = self.tell(News::TeardownBegins);
         if self.is_interrupted {
             self.runner = self.host.start_run(self.mocks.clone())?;
         }
@@ -145,7 +190,8 @@ impl<'a> FileRun<'a> {
                 let detail =
                     format!("Objects that {} made could not be destroyed. They are in {}.", self.path, kept.display());
                 errors.push(Diagnostic::error("Objects left behind", detail));
-                told = told.and(self.reporter.add_file_errors(&mut self.report, errors));
+                self.has_left_objects = true;
+                told = told.and(self.tell(News::FileErrors(errors)));
             }
         }
         told

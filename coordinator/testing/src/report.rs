@@ -93,7 +93,6 @@ impl Reporter<'_> {
         details: Option<RunDetails>,
         diagnostics: Diagnostics,
     ) -> Result {
-        run.took = run.clock.elapsed();
         let first = diagnostics.iter().find(|found| found.is_error());
         run.cause = first.map(|error| format!("{}: {}", error.summary, error.detail)).unwrap_or_default();
         run.diagnostics = self.plain_text(&diagnostics);
@@ -222,6 +221,10 @@ impl RunReport {
             diagnostics: String::new(),
             clock: Instant::now(),
         }
+    }
+
+    pub(crate) fn ended(self, verdict: Verdict) -> RunReport {
+        RunReport { verdict, took: self.clock.elapsed(), ..self }
     }
 }
 

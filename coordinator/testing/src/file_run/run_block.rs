@@ -26,20 +26,27 @@ pub(super) struct Attempt {
     /// What a verbose report shows, even if the run has then failed.
     pub details: Option<RunDetails>,
     pub outputs: Option<Value>,
+    dialect: Dialect,
     has_applied: bool,
     divergence: Divergence,
 }
 
 impl FileRun<'_> {
-    pub(super) async fn run_one(&mut self, index: usize, outline: &RunBlock, file: &TestFile) -> Attempt {
+    pub(super) async fn run_one(
+        &mut self,
+        index: usize,
+        outline: &RunBlock,
+        file: &TestFile,
+        dialect: Option<Dialect>,
+    ) -> Attempt {
         if outline.module.is_some() && !file.providers.is_empty() && self.root_providers.is_none() {
             match root_providers(self.host) {
                 Ok(providers) => self.root_providers = Some(providers),
                 Err(diagnostics) => return Attempt { diagnostics, ..Attempt::new(Verdict::Error) },
             }
         }
-        let mut first = self.attempt(index, outline, file.dialect.unwrap_or_default()).await;
-        if file.dialect.is_some() || !first.may_pass_in_opentofu() {
+        let mut first = self.attempt(index, outline, dialect.unwrap_or_default()).await;
+        if dialect.is_some() || !first.may_pass_in_opentofu() {
             return first;
         }
         let second = self.attempt(index, outline, Dialect::OpenTofu).await;
@@ -54,7 +61,7 @@ impl FileRun<'_> {
     }
 
     async fn attempt(&mut self, index: usize, outline: &RunBlock, dialect: Dialect) -> Attempt {
-        let mut attempt = Attempt::new(Verdict::Error);
+        let mut attempt = Attempt { dialect, ..Attempt::new(Verdict::Error) };
         match self.perform(index, outline, dialect, &mut attempt).await {
             Ok(()) if attempt.diagnostics.has_errors() => attempt.verdict = Verdict::Fail,
             Ok(()) => attempt.verdict = Verdict::Pass,
@@ -138,6 +145,7 @@ impl Attempt {
             diagnostics: Diagnostics::default(),
             details: None,
             outputs: None,
+            dialect: Dialect::default(),
             has_applied: false,
             divergence: Divergence::None,
         }
@@ -145,6 +153,10 @@ impl Attempt {
 
     pub fn is_interrupted(&self) -> bool {
         is_interruption(&self.diagnostics)
+    }
+
+    pub fn hands_on_terraforms_values(&self) -> bool {
+        self.dialect == Dialect::Terraform && (self.has_applied || self.outputs.is_some())
     }
 
     fn may_pass_in_opentofu(&self) -> bool {
