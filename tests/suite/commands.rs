@@ -134,6 +134,21 @@ fn the_graph_leaves_out_edges_that_others_imply() {
 }
 
 #[test]
+fn the_graph_draws_a_junction_between_large_modules_only() {
+    let edges = |size: usize| {
+        let folder = Folder::with_main(
+            "module \"a\" { source = \"./m\" }\nmodule \"b\" {\nsource = \"./m\"\ndepends_on = [module.a]\n}",
+        );
+        let mut blocks: String = (0..size).map(|n| format!("resource \"terraform_data\" \"n{n}\" {{}}\n")).collect();
+        blocks += "resource \"terraform_data\" \"last\" { input = terraform_data.n0.id }";
+        folder.write("m/main.tf", &blocks);
+        let graph = folder.ok(&["graph"]);
+        (graph.matches("->").count(), graph.matches("\"module.a (close)\" ->").count())
+    };
+    assert_eq!([edges(5), edges(40)], [(5 * 5 + 2, 0), (40 + 40 + 2, 40)]);
+}
+
+#[test]
 fn the_schemas_hold_types_that_the_configuration_does_not_use() {
     let schemas = Folder::with_main(ONE).json(&["providers", "schema", "-json"]);
     let remote_state = &schemas["provider_schemas"]["terraform.io/builtin/terraform"]["data_source_schemas"];

@@ -70,12 +70,123 @@ fn a_configuration_that_is_itself_quadratic_is_noticed() {
         Folder::with_main(&format!(
             r#"resource "terraform_data" "n" {{
               count = {size}
-              input = index(range({size}), count.index)
+              input = length([for other in range({size}) : other if other == count.index])
             }}"#
         ))
     };
-    let [apply, _] = growth(scanning);
-    assert!(apply > GROWTH_ALLOWED, "{apply:.2}");
+    let growth = growth_of(&["plan"], Ending::Success, scanning);
+    assert!(growth > GROWTH_ALLOWED, "{growth:.2}");
+}
+
+#[test]
+fn conditionals_conversions_and_searches_of_large_values_in_a_loop() {
+    let rounds = [
+        "lookup(v != \"\" ? local.object : {}, k).v",
+        "(v != \"\" ? local.object : { (k) = { v = v } })[k].v",
+        "(v != \"\" ? local.tuple : [k])[0]",
+        "try(coalesce(v == \"\" ? {} : null, local.object)[k].v, null)",
+        "contains(keys(local.map), k)",
+        "contains(local.secrets, k)",
+        "index(local.tuple, k)",
+        "length(setintersection(local.tuple, [k]))",
+        "length(setsubtract([k], local.tuple))",
+        "matchkeys(local.tuple, local.tuple, [k])[0]",
+    ];
+    let main = format!("locals {{ all = [for k, v in local.map : [{}]] }}", rounds.join(", "));
+    check_command(&["plan"], Ending::Success, |size| beside_large_values(size, &main));
+}
+
+#[test]
+fn nested_module_instances_that_each_go_over_one_large_value() {
+    let outer = "module \"m\" {\nsource = \"./outer\"\nfor_each = local.map\nall = local.object\nkey = each.key\n}";
+    let variables =
+        "variable \"key\" {}\nvariable \"all\" { type = map(object({ v = string, w = optional(number, 1) })) }";
+    let call = "module \"m\" {\nsource = \"../inner\"\nall = var.all\nkey = var.key\n}";
+    let uses = r#"variable "checked" {
+          default = ""
+          validation {
+            condition     = alltrue([for it in var.all : it.v != var.checked]) && contains(keys(var.all), var.key)
+            error_message = "No."
+          }
+        }
+        locals { count = length(distinct(flatten([values(var.all)[*].v, ["x"]]))) }"#;
+    check_command(&["plan"], Ending::Success, |size| {
+        let folder = beside_large_values(size, outer);
+        folder.write("outer/main.tf", &format!("{variables}\n{call}"));
+        folder.write("inner/main.tf", &format!("{variables}\n{uses}"));
+        folder
+    });
+}
+
+/// The first apply has unknowns to check, and the second has prior elements to match with unknown ones.
+#[test]
+fn set_blocks_with_unknowns() {
+    let main = r#"resource "terraform_data" "seed" { triggers_replace = timestamp() }
+        resource "fake_nest" "a" {
+          name = "a"
+          dynamic "set" {
+            for_each = local.map
+            content {
+              key  = md5("${set.key}${terraform_data.seed.id}")
+              note = set.key
+            }
+          }
+        }"#;
+    check_command(&["apply", "-auto-approve"], Ending::Success, |size| {
+        let folder = beside_large_values(size, main);
+        folder.apply();
+        folder
+    });
+}
+
+#[test]
+fn references_to_undeclared_names() {
+    let block =
+        |n| format!("resource \"terraform_data\" \"a{n}\" {{ input = [terraform_data.b{n}.id, local.b{n}] }}\n");
+    check_command(&["validate"], Ending::Failure, |size| Folder::with_main(&(0..size).map(block).collect::<String>()));
+}
+
+#[test]
+fn the_graph_of_a_module_that_depends_on_another() {
+    check_command(&["graph"], Ending::Success, |size| {
+        let folder = Folder::with_main(
+            "module \"a\" { source = \"./m\" }\nmodule \"b\" {\nsource = \"./m\"\ndepends_on = [module.a]\n}",
+        );
+        let block = |n| format!("resource \"terraform_data\" \"n{n}\" {{}}\n");
+        folder.write("m/main.tf", &(0..size).map(block).collect::<String>());
+        folder
+    });
+}
+
+fn beside_large_values(size: usize, main: &str) -> Folder {
+    Folder::with_main(&format!(
+        r#"locals {{
+          map     = tomap({{ for n in range({size}) : "k${{n}}" => "v${{n}}" }})
+          object  = {{ for k, v in local.map : k => {{ v = v }} }}
+          tuple   = [for k, v in local.map : k]
+          secrets = [for k, v in local.map : sensitive(k)]
+        }}
+        {main}"#
+    ))
+}
+
+#[derive(Clone, Copy)]
+enum Ending {
+    Success = 0,
+    Failure = 1,
+}
+
+fn check_command(arguments: &[&str], ending: Ending, estate: impl Fn(usize) -> Folder) {
+    let growth = growth_of(arguments, ending, estate);
+    println!("in the larger estate, {} costs {growth:.2} times as much for each element", arguments[0]);
+    assert!(growth < GROWTH_ALLOWED);
+}
+
+/// The fixed cost of one command is that of the same estate with one element.
+fn growth_of(arguments: &[&str], ending: Ending, estate: impl Fn(usize) -> Folder) -> f64 {
+    let fixed = blocks(&estate(1), arguments, ending);
+    let [small, large] = SIZES.map(|size| (blocks(&estate(size), arguments, ending) - fixed) / (size - 1) as f64);
+    large / small
 }
 
 fn check_shape(name: &str) {
@@ -106,17 +217,18 @@ fn growth(estate: impl Fn(usize) -> Folder) -> Counts {
 }
 
 fn life(folder: &Folder) -> Counts {
-    COMMANDS.map(|command| blocks(folder, &[command, "-auto-approve"]))
+    COMMANDS.map(|command| blocks(folder, &[command, "-auto-approve"], Ending::Success))
 }
 
 /// valgrind makes one "event check" for each block that it runs. Counting instructions instead takes twice as long.
-fn blocks(folder: &Folder, arguments: &[&str]) -> f64 {
+fn blocks(folder: &Folder, arguments: &[&str], ending: Ending) -> f64 {
     let mut valgrind = Command::new("valgrind");
     valgrind.args(["--tool=none", "--stats=yes", "--log-file=counts"]);
     // Most code runs only a few times, so valgrind would lose more by optimising it than it gains.
     valgrind.args(["--vex-iropt-level=0", "--vex-guest-chase=no"]);
     valgrind.arg(&*STRIPPED).args(arguments).current_dir(folder.path()).envs(fake::environment());
-    Ran::from(valgrind.output().expect("valgrind starts")).succeeded();
+    let ran = Ran::from(valgrind.output().expect("valgrind starts"));
+    assert_eq!(ran.code, Some(ending as i32), "{}{}", ran.stdout, ran.stderr);
     let log = folder.read("counts");
     let count = log.split_once(" event checks").and_then(|(before, _)| before.rsplit(' ').next());
     count.and_then(|count| count.replace(',', "").parse().ok()).expect("a count")

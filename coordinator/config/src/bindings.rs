@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hectare_lang::{Diagnostic, Diagnostics, Span};
+use hectare_lang::{Diagnostic, Diagnostics, Span, Suggester};
 use hectare_model::{ModulePath, Provider, ProviderConfig};
 use hectare_value::Str;
 
@@ -22,17 +22,18 @@ struct Offer {
 /// Fills in each node's `providers`.
 pub(crate) fn resolve(nodes: &mut [ModuleNode], purpose: Purpose, diagnostics: &mut Diagnostics) {
     let mut visible: Vec<Visible> = Vec::with_capacity(nodes.len());
+    let suggester = Suggester::default();
     for id in 0..nodes.len() {
         let node = &nodes[id];
         let mut here = node.parent.map(|parent| defaults(&visible[parent])).unwrap_or_default();
         here.extend(node.module.providers.values().map(|block| own(node, block)));
         match node.parent {
-            Some(parent) => receive(nodes, id, &visible[parent], &mut here, diagnostics),
+            Some(parent) => receive(nodes, id, &visible[parent], &mut here, &suggester, diagnostics),
             None if purpose == Purpose::Validate => assume_aliases(node, &mut here),
             None if purpose == Purpose::Test => assume_used(node, &mut here),
             None => {}
         }
-        nodes[id].providers = bind_uses(node, &here, diagnostics);
+        nodes[id].providers = bind_uses(node, &here, &suggester, diagnostics);
         visible.push(here);
     }
 }
@@ -70,12 +71,19 @@ fn assume_used(root: &ModuleNode, here: &mut Visible) {
 }
 
 /// Adds what a module's call hands it in `providers`.
-fn receive(nodes: &[ModuleNode], id: ModuleId, outer: &Visible, here: &mut Visible, diagnostics: &mut Diagnostics) {
+fn receive(
+    nodes: &[ModuleNode],
+    id: ModuleId,
+    outer: &Visible,
+    here: &mut Visible,
+    suggester: &Suggester,
+    diagnostics: &mut Diagnostics,
+) {
     let node = &nodes[id];
     let Some((parent, call)) = call_of(nodes, node) else { return };
     for (name, passed) in &call.providers {
         let span = passed.span.unwrap_or(call.span);
-        let Some(mut offer) = diagnostics.keep(find(parent, outer, passed, span)) else { continue };
+        let Some(mut offer) = diagnostics.keep(find(parent, outer, passed, span, suggester)) else { continue };
         diagnostics.extend(misfit(node, name, &offer.binding.config.provider).map(|error| error.at(span)));
         if let Some(key) = &passed.key {
             (offer.binding.key, offer.needs_key) = (Some((id, key.clone())), false);
@@ -124,6 +132,7 @@ fn repeated_call(nodes: &[ModuleNode], node: &ModuleNode) -> Option<Diagnostic> 
 fn bind_uses(
     node: &ModuleNode,
     here: &Visible,
+    suggester: &Suggester,
     diagnostics: &mut Diagnostics,
 ) -> BTreeMap<ProviderName, ProviderBinding> {
     let module = &node.module;
@@ -132,13 +141,19 @@ fn bind_uses(
     let functions = module.function_providers.iter().filter_map(|used| Some((used, used.span?)));
     let uses = resources.chain(imports.map(|import| (&import.provider, import.span))).chain(functions);
     let bound = uses.filter_map(|(used, block)| {
-        let offer = diagnostics.keep(find(node, here, used, used.span.unwrap_or(block)))?;
+        let offer = diagnostics.keep(find(node, here, used, used.span.unwrap_or(block), suggester))?;
         Some((used.name.clone(), offer.binding))
     });
     bound.collect()
 }
 
-fn find(node: &ModuleNode, visible: &Visible, used: &ProviderRef, span: Span) -> Result<Offer, Diagnostic> {
+fn find(
+    node: &ModuleNode,
+    visible: &Visible,
+    used: &ProviderRef,
+    span: Span,
+    suggester: &Suggester,
+) -> Result<Offer, Diagnostic> {
     let name = &used.name;
     let key = key_of(node, &used.name);
     let offer = match (visible.get(&key), &name.alias) {
@@ -147,9 +162,8 @@ fn find(node: &ModuleNode, visible: &Visible, used: &ProviderRef, span: Span) ->
         (None, Some(alias)) => {
             let detail = format!("{name} is neither configured in this module nor passed to it.");
             let aliases = visible.keys().filter(|other| other.0 == key.0).filter_map(|other| other.1.as_ref());
-            return Err(Diagnostic::error("Provider configuration not present", detail)
-                .at(span)
-                .suggest(alias, aliases));
+            let mistake = Diagnostic::error("Provider configuration not present", detail).at(span);
+            return Err(suggester.suggest(mistake, alias, aliases));
         }
     };
     let detail = match (offer.needs_key, &used.key) {

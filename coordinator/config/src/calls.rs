@@ -1,6 +1,6 @@
 //! The checks that need more than one module: calls against what they call, and what only a root may or may not hold.
 
-use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_lang::{Diagnostic, Diagnostics, Suggester};
 
 use crate::{Module, ModuleCall, ModuleNode, Purpose, Removed};
 
@@ -10,20 +10,25 @@ pub(crate) fn check(nodes: &[ModuleNode], purpose: Purpose, diagnostics: &mut Di
         let detail = "The root module's outputs are saved in the state, so they cannot be ephemeral.";
         Diagnostic::error("Ephemeral output not allowed", detail).at(output.span)
     }));
+    let suggester = Suggester::default();
     for node in nodes {
         for (name, &child) in &node.children {
-            check_arguments(&node.module.calls[name], &nodes[child].module, diagnostics);
+            check_arguments(&node.module.calls[name], &nodes[child].module, &suggester, diagnostics);
             check_called(&nodes[child].module, diagnostics);
         }
         diagnostics.extend(node.module.removals.iter().filter_map(|removed| still_declared(nodes, node, removed)));
     }
 }
 
-fn check_arguments(call: &ModuleCall, called: &Module, diagnostics: &mut Diagnostics) {
+fn check_arguments(call: &ModuleCall, called: &Module, suggester: &Suggester, diagnostics: &mut Diagnostics) {
     let context = || format!("module {:?}", call.name);
     for (name, argument) in call.arguments.iter().filter(|(name, _)| !called.variables.contains_key(*name)) {
         let error = Diagnostic::error("Unsupported argument", format!("The module has no variable named {name:?}."));
-        diagnostics.push(error.at(argument.name_span).context(context()).suggest(name, called.variables.keys()));
+        diagnostics.push(suggester.suggest(
+            error.at(argument.name_span).context(context()),
+            name,
+            called.variables.keys(),
+        ));
     }
     let required = called.variables.values().filter(|variable| variable.default.is_none());
     for variable in required.filter(|variable| !call.arguments.contains_key(&variable.name)) {

@@ -1,22 +1,20 @@
 //! What tools ask for besides plans: which block needs which, and the providers' whole schemas.
 
+mod needs;
+
 use std::sync::Arc;
 
 use hectare_config::Config;
 use hectare_lang::Diagnostics;
-use hectare_model::{Call, ConfigResource, Inputs, Mode, Provider, ProviderRelease, Reply, Schemas, State};
-use petgraph::adj::{NodeIndex, UnweightedList};
-use petgraph::algo::tred::dag_transitive_reduction_closure;
-use petgraph::visit::IntoNeighbors;
+use hectare_model::{Call, Inputs, Mode, Provider, ProviderRelease, Reply, Schemas, State};
 
+pub use self::needs::Needs;
+use self::needs::needs;
 use crate::Port;
 use crate::failure::{Attempt, Failed, Reports, diagnose};
-use crate::graph::{Graph, Kind, NodeId, Via, components};
+use crate::graph::{Graph, Kind, NodeId, components};
 use crate::schemas::{Providers, fetch};
 use crate::validate::valid_graph;
-
-/// Sorted: each resource block with those that it needs, but for any that it needs through another.
-pub type Needs = Vec<(ConfigResource, Vec<ConfigResource>)>;
 
 pub async fn dependencies(port: &Port, config: Arc<Config>, inputs: &Inputs) -> (Needs, Diagnostics) {
     let reports = Reports::default();
@@ -85,33 +83,4 @@ fn step_name(graph: &Graph, id: NodeId) -> String {
         Kind::CallOutput { output, .. } => format!("{} (all instances)", graph.name(*output)),
         _ => name,
     }
-}
-
-fn needs(graph: &Graph) -> Needs {
-    // Resources are numbered in the graph's order, and edges lead from what is needed to what needs it.
-    let mut addresses = Vec::new();
-    let mut edges = UnweightedList::<u32>::new();
-    let mut nearest: Vec<Vec<NodeIndex>> = vec![Vec::new(); graph.nodes.len()];
-    for &id in &graph.order {
-        let needed = graph.nodes[id].needs.iter().filter(|need| need.via != Via::Trigger);
-        let mut above: Vec<_> = needed.flat_map(|need| &nearest[need.node]).copied().collect();
-        above.sort_unstable();
-        above.dedup();
-        if let Some(resource) = graph.resource(id) {
-            let number = edges.add_node();
-            addresses.push(&resource.addr);
-            for needed in std::mem::replace(&mut above, vec![number]) {
-                edges.add_edge(needed, number, ());
-            }
-        }
-        nearest[id] = above;
-    }
-    let (reduced, _) = dag_transitive_reduction_closure(&edges);
-    let mut needs: Needs = addresses.iter().map(|&addr| (addr.clone(), Vec::new())).collect();
-    for (needed, &addr) in (0..).zip(&addresses) {
-        reduced.neighbors(needed).for_each(|needing| needs[needing as usize].1.push(addr.clone()));
-    }
-    needs.iter_mut().for_each(|(_, needed)| needed.sort());
-    needs.sort();
-    needs
 }

@@ -1,5 +1,7 @@
 //! Errors and warnings as data.
 
+use std::cell::Cell;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Span;
@@ -142,6 +144,32 @@ impl Diagnostics {
     }
 }
 
+/// Suggests names for many mistakes, where the candidates may be as many. Comparing each with all would be quadratic, so
+/// after the first few mistakes it stops once it has made a fixed number of comparisons.
+#[derive(Default)]
+pub struct Suggester {
+    mistakes: Cell<usize>,
+    comparisons: Cell<usize>,
+}
+
+impl Suggester {
+    const LEAST_MISTAKES: usize = 10;
+    const MOST_COMPARISONS: usize = 5000;
+
+    pub fn suggest<S: AsRef<str>>(
+        &self,
+        mistake: Diagnostic,
+        name: &str,
+        candidates: impl IntoIterator<Item = S>,
+    ) -> Diagnostic {
+        if self.mistakes.get() >= Self::LEAST_MISTAKES && self.comparisons.get() >= Self::MOST_COMPARISONS {
+            return mistake;
+        }
+        self.mistakes.set(self.mistakes.get() + 1);
+        mistake.suggest(name, candidates.into_iter().inspect(|_| self.comparisons.set(self.comparisons.get() + 1)))
+    }
+}
+
 /// The candidate that `name` is most likely a slip for.
 pub fn did_you_mean<S: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = S>) -> Option<S> {
     const LONGEST: usize = 256;
@@ -231,5 +259,15 @@ mod tests {
     fn only_near_names_are_suggested() {
         assert_eq!(did_you_mean("inptu", ["id", "input", "output"]), Some("input"));
         assert_eq!(did_you_mean("colour", ["id", "input"]), None);
+    }
+
+    #[test]
+    fn suggestions_stop_only_after_many_mistakes_among_many_names() {
+        let hints = |candidates| {
+            let suggester = Suggester::default();
+            let suggest = |_| suggester.suggest(Diagnostic::error("", ""), "inptu", vec!["input"; candidates]).hint;
+            (0..100).filter_map(suggest).count()
+        };
+        assert_eq!([hints(20), hints(6000)], [100, Suggester::LEAST_MISTAKES]);
     }
 }

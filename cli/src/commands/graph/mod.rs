@@ -16,7 +16,11 @@ use crate::flags::{self, invalid_value};
 use crate::project::Project;
 use crate::{dispatch, install};
 
-type Needs = Vec<(ConfigResource, Vec<ConfigResource>)>;
+/// Each resource block in order, and each junction between many, with the names of those that it needs.
+struct Needs {
+    blocks: Vec<(ConfigResource, Vec<String>)>,
+    junctions: Vec<(String, Vec<String>)>,
+}
 
 pub async fn graph(context: Context<'_>) -> Result {
     let args = context.args;
@@ -58,18 +62,23 @@ async fn resource_needs(context: Context<'_>, saved: Option<&Plan>) -> Result<Ne
     let (project, inputs) = load(context, saved)?;
     let runner = Runner::start(context)?;
     let (needs, diagnostics) = runner.wait(runner.run.dependencies(project.config, inputs)).await;
-    context.ui.check(diagnostics).map(|()| needs)
+    context.ui.check(diagnostics).map(|()| Needs { blocks: needs.blocks, junctions: needs.junctions })
 }
 
 fn resources(needs: Needs) -> Drawing {
     let mut drawing = Drawing::default();
-    for (block, _) in &needs {
+    for (block, _) in &needs.blocks {
         drawing.add_in_group(block.to_string(), block.resource.to_string(), block.module.to_string());
     }
-    for (block, needed) in &needs {
-        needed.iter().for_each(|needed| drawing.connect(block.to_string(), needed.to_string()));
-    }
+    connect_all(&mut drawing, &needs);
     drawing
+}
+
+fn connect_all(drawing: &mut Drawing, needs: &Needs) {
+    let blocks = needs.blocks.iter().map(|(block, needed)| (block.to_string(), needed));
+    for (name, needed) in blocks.chain(needs.junctions.iter().map(|(name, needed)| (name.clone(), needed))) {
+        needed.iter().for_each(|needed| drawing.connect(name.clone(), needed.clone()));
+    }
 }
 
 async fn steps(context: Context<'_>, saved: Option<&Plan>) -> Result<Drawing> {
@@ -118,13 +127,12 @@ fn changes(plan: &Plan, needs: Needs) -> Drawing {
         if change.action.writes() || change.action == Action::Read {
             let block = change.addr.config();
             drawing.connect(block.to_string(), write_name(change));
-            let needed = needs.binary_search_by(|(other, _)| other.cmp(&block)).map_or(&[][..], |at| &needs[at].1);
+            let position = needs.blocks.binary_search_by(|(other, _)| other.cmp(&block));
+            let needed = position.map_or(&[][..], |at| &needs.blocks[at].1);
             needed.iter().for_each(|needed| drawing.connect(write_name(change), needed.to_string()));
         }
     }
-    for (block, needed) in &needs {
-        needed.iter().for_each(|needed| drawing.connect(block.to_string(), needed.to_string()));
-    }
+    connect_all(&mut drawing, &needs);
     let name = |position: u32| match plan.order.nodes.get(position as usize)? {
         Operation::Write(change) => plan.changes.get(*change as usize).map(write_name),
         Operation::Destroy(change) => plan.changes.get(*change as usize).map(destroy_name),

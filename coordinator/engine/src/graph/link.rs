@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hectare_config::{Condition, InstanceRef, ModuleId, Repetition};
 use hectare_lang::schema::{Block, Nesting};
-use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Severity, Span, Traversal, TraversalStep};
+use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Severity, Span, Suggester, Traversal, TraversalStep};
 use hectare_model::{ConfigResource, Key, Mode, ModulePath, ResourceName, TriggerEvent};
 use hectare_value::{PathStep, Str};
 
@@ -16,9 +16,11 @@ use crate::failure::Reports;
 pub fn link(graph: &mut Graph, reports: &Reports) -> Vec<NodeId> {
     add_call_outputs(graph);
     let mut broken = Vec::new();
+    let suggester = Suggester::default();
     for id in 0..graph.nodes.len() {
         let mut linker = Linker {
             graph,
+            suggester: &suggester,
             id,
             needs: Vec::new(),
             mistakes: Diagnostics::default(),
@@ -76,6 +78,7 @@ fn link_imports(graph: &mut Graph) {
 
 struct Linker<'a> {
     graph: &'a Graph,
+    suggester: &'a Suggester,
     id: NodeId,
     needs: Vec<Need>,
     mistakes: Diagnostics,
@@ -310,12 +313,12 @@ impl<'a> Linker<'a> {
                 let validated =
                     self.graph.find(place.module, &Name::Validation((*name).clone())).filter(|id| *id != self.id);
                 let id = validated.or_else(|| self.graph.find(place.module, &Name::Variable((*name).clone())));
-                let id = id.ok_or_else(|| undeclared("input variable", name).suggest(name, module.variables.keys()))?;
+                let id = id.ok_or_else(|| self.undeclared_among("input variable", name, module.variables.keys()))?;
                 self.need(id, place.via, Some(span));
             }
             Subject::Local(name) => {
                 let id = self.graph.find(place.module, &Name::Local((*name).clone()));
-                let id = id.ok_or_else(|| undeclared("local value", name).suggest(name, module.locals.keys()))?;
+                let id = id.ok_or_else(|| self.undeclared_among("local value", name, module.locals.keys()))?;
                 self.need(id, place.via, Some(span));
             }
             Subject::Module(name) => self.module_reference(name, reference, place, span)?,
@@ -348,7 +351,7 @@ impl<'a> Linker<'a> {
     ) -> Result<(), Diagnostic> {
         let node = &self.graph.config.modules[place.module];
         let (Some(call), Some(&child)) = (node.module.calls.get(name), node.children.get(name)) else {
-            return Err(undeclared("module", name).suggest(name, node.module.calls.keys()));
+            return Err(self.undeclared_among("module", name, node.module.calls.keys()));
         };
         let output = self.graph.output_of(place.module, call, reference);
         let declared = reference.attribute().and_then(|name| self.graph.config.modules[child].module.outputs.get(name));
@@ -414,15 +417,18 @@ impl<'a> Linker<'a> {
         let resources = &graph.config.modules[module].module.resources;
         if !resources.contains_key(name) {
             let text = name.to_string();
-            let others = resources.keys();
-            return Err(
-                match others.clone().find(|other| other.type_name == name.type_name && other.name == name.name) {
-                    Some(other) => undeclared("resource", &text).hint(format!("did you mean {other}?")),
-                    None => undeclared("resource", &text).suggest(&text, others.map(ResourceName::to_string)),
-                },
-            );
+            let modes = [Mode::Data, Mode::Managed, Mode::Ephemeral, Mode::Action, Mode::List];
+            let mut namesakes = modes.into_iter().map(|mode| ResourceName { mode, ..name.clone() });
+            return Err(match namesakes.find(|other| resources.contains_key(other)) {
+                Some(other) => undeclared("resource", &text).hint(format!("did you mean {other}?")),
+                None => self.undeclared_among("resource", &text, resources.keys().map(ResourceName::to_string)),
+            });
         }
         Ok(graph.find(module, &Name::Resource(name.clone())).and_then(|id| Some((id, graph.resource(id)?))))
+    }
+
+    fn undeclared_among(&self, kind: &str, name: &str, declared: impl Iterator<Item: AsRef<str>>) -> Diagnostic {
+        self.suggester.suggest(undeclared(kind, name), name, declared)
     }
 
     fn check_visible(&self, resource: &ResourceNode) -> Result<(), Diagnostic> {

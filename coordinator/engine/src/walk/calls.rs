@@ -13,7 +13,9 @@ use crate::graph::{Kind, NodeId, Via};
 pub async fn expand(site: &Site<'_>, call: &ModuleCall, child: ModuleId) -> Attempt<Sealed> {
     let graph = site.graph();
     let expansion = site.expand(&call.repetition, graph.modules[child].nodes.len().max(1)).await?;
-    let siblings = Rc::new(Siblings { awaits_change: site.awaits_change(Via::DependsOn), ..Siblings::default() });
+    let cache = site.frame.siblings.cache.clone();
+    let siblings =
+        Rc::new(Siblings { awaits_change: site.awaits_change(Via::DependsOn), cache, ..Siblings::default() });
     let frames =
         expansion.instances.iter().map(|repeat| site.frame.child(graph, child, repeat.clone(), siblings.clone()));
     let frames = frames.collect();

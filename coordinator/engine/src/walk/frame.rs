@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use hectare_config::ModuleId;
-use hectare_lang::Memo;
+use hectare_lang::{Cache, Memo};
 use hectare_model::{Key, ModuleInstance, ProviderSetup};
 use hectare_value::Value;
 use rustc_hash::FxHashMap;
@@ -35,6 +35,8 @@ pub struct Siblings {
     pub conversions: RefCell<FxHashMap<NodeId, (Value, Value)>>,
     /// This call, or one above it, has `depends_on` something that will change.
     pub awaits_change: bool,
+    /// Every call gets this from its caller, so a walk has only one.
+    pub cache: Rc<Cache>,
 }
 
 pub struct Cell {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use hectare_config::Repetition;
 use hectare_lang::functions::{CallError, Host};
-use hectare_lang::{BodyPlan, Diagnostic, Diagnostics, Expr, Memo, Span, Traversal};
+use hectare_lang::{BodyPlan, Cache, Diagnostic, Diagnostics, Expr, Memo, Span, Traversal};
 use hectare_model::Key;
 use hectare_value::{Marks, Str, Type, Value};
 
@@ -202,5 +202,9 @@ impl hectare_lang::Scope for Scope<'_> {
     fn memo(&self) -> Option<&Memo> {
         // With `self` in scope, the block's own name means this instance. In the console nothing is repeated.
         (self.itself.is_none() && self.site.id().is_some()).then_some(self.memo)
+    }
+
+    fn cache(&self) -> Option<&Cache> {
+        self.stand_in_for_unknown_text.is_none().then_some(&self.frame.siblings.cache)
     }
 }

@@ -61,7 +61,7 @@ fn converted(site: &Site<'_>, variable: &Variable, value: Value) -> Result<Value
         return Ok(converted.clone());
     }
 
-    let converted = constraint.convert(&value).map_err(|error| {
+    let converted = site.frame.siblings.cache.constrain(&value, constraint, variable.span).map_err(|error| {
         // The path may hold the keys of a secret map.
         let is_secret = variable.sensitive || variable.ephemeral || value.contains_marks();
         let reason =
@@ -121,7 +121,7 @@ pub async fn output(site: &Site<'_>, output: &Output, planned: Option<Value>) ->
         result => scope.keep(result)?,
     };
     if let Some(constraint) = &output.constraint {
-        value = constraint.convert(&value).map_err(|error| {
+        value = site.frame.siblings.cache.constrain(&value, constraint, output.span).map_err(|error| {
             let detail = format!("The value does not match the output's type: {error}.");
             scope.fail(Diagnostic::error("Invalid output value", detail).at(output.value.span()))
         })?;

@@ -3,17 +3,13 @@
 use hectare_value::{Refinements, Str, Type, Value, convert, quote};
 
 use super::Evaluator;
+use super::loops::Loop;
 use crate::expr::Access;
 use crate::{Diagnostic, Expr, Span, Traversal, TraversalStep};
 
 impl Evaluator<'_> {
     pub(super) fn reference(&mut self, traversal: &Traversal, places: &[Span], expr: &Expr) -> Value {
-        let found = match (self.bindings.iter().rfind(|(name, _)| *name == traversal.root), self.scope) {
-            (Some((_, value)), _) => Ok((value.clone(), 0)),
-            (None, Some(scope)) => scope.resolve(traversal),
-            (None, None) => Err(Diagnostic::error("Variables not allowed", "A constant is required here.")),
-        };
-        let (root, consumed) = match found {
+        let (root, consumed) = match self.resolve(traversal) {
             Ok(found) => found,
             Err(error) => {
                 self.report(error.or_at(traversal.span));
@@ -21,13 +17,34 @@ impl Evaluator<'_> {
             }
         };
         let value = traversal.steps.iter().enumerate().skip(consumed).try_fold(root, |value, (position, step)| {
-            let next = match step {
-                TraversalStep::Attr(name) => self.attribute(&value, name),
-                TraversalStep::Index(key) => self.index(&value, key),
-            };
-            next.map_err(|error| error.at(places.get(position).copied()))
+            self.step(&value, step).map_err(|error| error.at(places.get(position).copied()))
         });
         value.unwrap_or_else(|error| self.fail_with(expr, error))
+    }
+
+    /// The last value on a reference's way, and how many steps lead to it. Nothing is reported.
+    pub(super) fn as_far_as_valid(&self, traversal: &Traversal) -> Option<(Value, usize)> {
+        let (mut value, mut taken) = self.resolve(traversal).ok()?;
+        while let Some(Ok(next)) = traversal.steps.get(taken).map(|step| self.step(&value, step)) {
+            value = next;
+            taken += 1;
+        }
+        Some((value, taken))
+    }
+
+    fn resolve(&self, traversal: &Traversal) -> Result<(Value, usize), Diagnostic> {
+        match (self.bindings.iter().rfind(|(name, _)| *name == traversal.root), self.scope) {
+            (Some((_, value)), _) => Ok((value.clone(), 0)),
+            (None, Some(scope)) => scope.resolve(traversal),
+            (None, None) => Err(Diagnostic::error("Variables not allowed", "A constant is required here.")),
+        }
+    }
+
+    fn step(&self, source: &Value, step: &TraversalStep) -> Result<Value, Diagnostic> {
+        match step {
+            TraversalStep::Attr(name) => self.attribute(source, name),
+            TraversalStep::Index(key) => self.index(source, key),
+        }
     }
 
     pub(super) fn accesses(&mut self, source: &Expr, accesses: &[Access], whole: &Expr) -> Value {
@@ -43,7 +60,10 @@ impl Evaluator<'_> {
                     let key = self.value(key);
                     (self.index(&value, &key), span)
                 }
-                Access::Splat(each, span) => (Ok(self.splat(&value, each, *span, whole)), span),
+                Access::Splat(each, span) => {
+                    let splat = |this: &mut Self| this.splat(&value, each, *span, whole);
+                    (Ok(self.shared_loop(Loop::Splat(*span), whole, &value, splat)), span)
+                }
             };
             value = next.unwrap_or_else(|error| self.fail_with(whole, error.at(*span)));
         }
@@ -134,7 +154,7 @@ impl Evaluator<'_> {
             Value::Unknown(unknown) => unknown.ty().as_object().map(|object| object.names()).unwrap_or_default(),
             _ => return error,
         };
-        error.suggest(name, names.iter().take(MAX_CANDIDATES))
+        self.cache().suggester.suggest(error, name, names.iter().take(MAX_CANDIDATES))
     }
 
     fn splat(&mut self, source: &Value, each: &[Access], span: Span, whole: &Expr) -> Value {

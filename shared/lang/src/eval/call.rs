@@ -4,6 +4,7 @@ use hectare_value::{Type, Value};
 
 use super::operators::truth;
 use super::{Evaluator, Scope};
+use crate::cache::{Operation, SameExpr};
 use crate::constraint::constraint;
 use crate::expr::Call;
 use crate::functions::{self, CallError, Withheld};
@@ -41,7 +42,7 @@ impl Evaluator<'_> {
         let Some(args) = self.arguments(call)? else { return Ok(Value::dynamic()) };
         match (&call.provider, function) {
             (Some(provider), _) => scope.call_provider(provider, &call.name, args),
-            (None, Some(function)) => function.call(args, scope.host()),
+            (None, Some(function)) => function.call_cached(args, scope.host(), self.cache()),
             (None, None) => self.render(call, &args, scope),
         }
     }
@@ -108,7 +109,11 @@ impl Evaluator<'_> {
         let [value, ty] = expressions(call)? else { return Err(CallError::new("a value and a type are required")) };
         let constraint = constraint(ty).map_err(|mistake| CallError::at(1, mistake.detail))?;
         let Some(value) = self.checked(value) else { return Ok(Value::dynamic()) };
-        match constraint.convert(&value.unmark_deep()) {
+        let cache = self.cache();
+        let bare = cache.unmark_deep(&value);
+        match cache.recall(Operation::Expression(SameExpr(ty.clone()), ty.span()), std::slice::from_ref(&bare), || {
+            constraint.convert(&bare)
+        }) {
             Ok(converted) => Ok(converted.with_marks(value.deep_marks())),
             Err(_) if value.contains_marks() => Err(CallError::at(0, "the value does not suit the type")),
             Err(problem) => Err(CallError::at(0, problem.to_string())),

@@ -6,6 +6,7 @@ use hectare_value::{Marks, Str, Type, Value, convert, quote};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Evaluator;
+use super::loops::Loop;
 use crate::expr::{For, Kind};
 use crate::{Diagnostic, Expr};
 
@@ -77,19 +78,23 @@ impl Evaluator<'_> {
     }
 
     pub(super) fn for_expression(&mut self, each: &For, whole: &Expr) -> Value {
-        let known = self.errors.len();
         let Some(collection) = self.iterable(&each.collection, "Invalid 'for' collection") else {
             return Value::dynamic();
         };
+        self.shared_loop(Loop::For(each), whole, &collection, |this| this.rounds(each, &collection, whole))
+    }
+
+    fn rounds(&mut self, each: &For, collection: &Value, whole: &Expr) -> Value {
+        let known = self.errors.len();
         let mut harvest =
             Harvest { marks: collection.marks(), shape_unknown: !collection.is_known(), ..Harvest::default() };
-        let source = (&collection, whole.span());
+        let source = (collection, whole.span());
         // A condition that could never be right is a mistake even when there are no elements.
         if let Some(condition) = each.condition.as_ref().filter(|_| !collection.type_ref().is_dynamic()) {
             let unknowns = iterators(each, Value::dynamic(), Value::dynamic());
             self.iteration(source, unknowns, |this| this.admits(condition, &mut Marks::default()));
         }
-        for (key, value) in entries_of(&collection) {
+        for (key, value) in entries_of(collection) {
             if self.errors.len() > known || self.budget.exceeded.is_some() {
                 break;
             }

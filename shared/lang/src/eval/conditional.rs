@@ -1,10 +1,11 @@
 //! `condition ? yes : no`. Both results decide the type, and lend their marks, whichever is chosen.
 
-use hectare_value::{Bound, Marks, Refinements, Type, Value, convert, unify};
+use hectare_value::{Bound, Marks, Refinements, Type, Value, unify};
 
 use super::Evaluator;
+use crate::cache::is_large;
 use crate::functions::Phase;
-use crate::{Diagnostic, Expr};
+use crate::{Cache, Diagnostic, Expr};
 
 impl Evaluator<'_> {
     pub(super) fn conditional(&mut self, condition: &Expr, yes: &Expr, no: &Expr) -> Value {
@@ -14,7 +15,7 @@ impl Evaluator<'_> {
         let first = if choice == Some(true) { self.value(yes) } else { self.unchosen(yes, choice) };
         let second = if choice == Some(false) { self.value(no) } else { self.unchosen(no, choice) };
         marks |= first.marks() | second.marks();
-        let Some(ty) = result_type(&first, &second) else {
+        let Some(ty) = result_type(&first, &second, self.cache()) else {
             return self.inconsistent(yes, no, &first, &second);
         };
         let (chosen, expr) = match choice {
@@ -23,7 +24,7 @@ impl Evaluator<'_> {
             None if test.is_none() => return Value::unknown(ty),
             None => return either(first.unmark().0, second.unmark().0, ty).with_marks(marks),
         };
-        match convert(&chosen, &ty) {
+        match self.cache().convert(&chosen, &ty) {
             Ok(converted) => converted.with_marks(marks),
             Err(problem) => {
                 self.fail(
@@ -59,14 +60,14 @@ impl Evaluator<'_> {
     }
 }
 
-fn result_type(first: &Value, second: &Value) -> Option<Type> {
+fn result_type(first: &Value, second: &Value, cache: &Cache) -> Option<Type> {
     let is_bare_null = |value: &Value| matches!(value, Value::Null(Type::Dynamic));
     match (first.ty(), second.ty()) {
         (_, ty) if is_bare_null(first) => Some(ty),
         (ty, _) if is_bare_null(second) => Some(ty),
         (Type::Dynamic, _) | (_, Type::Dynamic) => Some(Type::Dynamic),
-        (first, second) if first == second => Some(first),
-        (first, second) => unify(&[first, second]),
+        (ty, other) if !is_large(first) && ty == other => Some(ty),
+        _ => cache.unify(&[first.clone(), second.clone()]),
     }
 }
 

@@ -6,6 +6,7 @@ mod call;
 mod collections;
 mod conditional;
 mod explain;
+mod loops;
 mod memo;
 mod operators;
 mod template;
@@ -17,7 +18,7 @@ pub use memo::Memo;
 
 use crate::expr::Kind;
 use crate::functions::{CallError, Host};
-use crate::{Diagnostic, Diagnostics, Expr, Span, Traversal};
+use crate::{Cache, Diagnostic, Diagnostics, Expr, Span, Traversal};
 
 /// How many expressions may be under evaluation inside one another, through every template that calls another.
 const MAX_RECURSION: usize = 600;
@@ -54,6 +55,11 @@ pub trait Scope {
     fn memo(&self) -> Option<&Memo> {
         None
     }
+
+    /// Shared by all scopes of a configuration that have the same host, and no stand-in for unknown text.
+    fn cache(&self) -> Option<&Cache> {
+        None
+    }
 }
 
 pub fn evaluate(expr: &Expr, scope: &dyn Scope) -> Result<Value, Diagnostics> {
@@ -76,6 +82,7 @@ pub(crate) struct Evaluator<'a> {
     errors: Vec<Diagnostic>,
     /// Serves loops when the scope has no memo.
     own_memo: Memo,
+    own_cache: Cache,
     /// An enclosing expression will be remembered, so its parts need not be.
     remembering: bool,
     /// Errors will be dropped, so they get no hints or values.
@@ -102,6 +109,7 @@ impl<'a> Evaluator<'a> {
             bindings: Default::default(),
             errors: Default::default(),
             own_memo: Default::default(),
+            own_cache: Default::default(),
             remembering: Default::default(),
             speculating: Default::default(),
             concealing: Default::default(),
@@ -147,6 +155,10 @@ impl<'a> Evaluator<'a> {
 
     pub fn wrong_references_in(&self, dynamic: Span) -> &'a [Diagnostic] {
         self.scope.map_or(&[], |scope| scope.wrong_references_in(dynamic))
+    }
+
+    fn cache(&self) -> &Cache {
+        self.scope.and_then(Scope::cache).unwrap_or(&self.own_cache)
     }
 
     fn compute(&mut self, expr: &Expr) -> Value {

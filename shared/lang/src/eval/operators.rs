@@ -50,7 +50,7 @@ impl Evaluator<'_> {
     }
 
     fn equality(&self, operator: Operator, left: &Value, right: &Value) -> Value {
-        let answer = left.try_equals(right).map(|equal| equal == (operator == Operator::Equal));
+        let answer = self.cache().try_equals(left, right).map(|equal| equal == (operator == Operator::Equal));
         // Whether a value is null tells nothing of what is inside it.
         let is_shallow =
             (left.is_null() || right.is_null()) && self.scope.is_some_and(|scope| scope.host().is_later_release());

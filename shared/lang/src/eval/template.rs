@@ -5,7 +5,7 @@ use hectare_value::{Marks, Refinements, Str, Type, Value, convert, stable_prefix
 use super::{Evaluator, Scope};
 use crate::expr::Call;
 use crate::functions::{self, CallError, Host};
-use crate::{Diagnostic, Diagnostics, Expr, Sources, Span, Traversal, is_identifier, parse_template};
+use crate::{Cache, Diagnostic, Diagnostics, Expr, Sources, Span, Traversal, is_identifier, parse_template};
 
 const MAX_STRING_BYTES: usize = 256 << 20;
 
@@ -152,6 +152,10 @@ impl Scope for TemplateScope<'_> {
 
     fn host(&self) -> &dyn Host {
         self.outer.host()
+    }
+
+    fn cache(&self) -> Option<&Cache> {
+        self.outer.cache()
     }
 
     fn call_provider(&self, provider: &str, function: &str, args: Vec<Value>) -> Result<Value, CallError> {

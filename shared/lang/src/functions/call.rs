@@ -1,8 +1,9 @@
 //! The one wrapper around every function: arity, conversion, nulls, unknowns and marks.
 
-use hectare_value::{Entries, Marks, Number, Seq, Type, Value, convert};
+use hectare_value::{Entries, Marks, Number, Seq, Type, Value};
 
 use super::{Host, Phase};
+use crate::cache::{Cache, Operation, is_large};
 
 /// The most elements that a function puts in a result which is not just a rearrangement of its arguments.
 pub(super) const MAX_ELEMENTS: usize = 10_000_000;
@@ -19,6 +20,7 @@ pub struct Function {
     body: fn(&Call<'_>) -> FunctionResult,
     impure: bool,
     may_return_null: bool,
+    is_lookup: bool,
 }
 
 /// By default the body sees only values that are not null, known at the top, typed, and free of marks.
@@ -46,6 +48,7 @@ pub struct CallError {
 pub(super) struct Call<'a> {
     pub args: Vec<Value>,
     pub host: &'a dyn Host,
+    pub cache: &'a Cache,
     /// The type that the result must have.
     pub returns: Type,
     /// Of all the arguments, including the marks that were taken off them.
@@ -58,15 +61,26 @@ pub(super) type FunctionResult = Result<Value, CallError>;
 
 impl Function {
     pub fn call(&self, args: Vec<Value>, host: &dyn Host) -> Result<Value, CallError> {
+        self.compute(args, host, &Cache::default())
+    }
+
+    pub(crate) fn call_cached(&self, args: Vec<Value>, host: &dyn Host, cache: &Cache) -> FunctionResult {
+        if self.impure || self.is_lookup || !args.iter().any(is_large) {
+            return self.compute(args, host, cache);
+        }
+        cache.recall(Operation::Call(self.name), &args, || self.compute(args.clone(), host, cache))
+    }
+
+    fn compute(&self, args: Vec<Value>, host: &dyn Host, cache: &Cache) -> FunctionResult {
         self.check_arity(args.len())?;
         let marks = args.iter().map(Value::deep_marks).collect();
-        let mut call = Call { args, host, returns: self.return_type.clone(), marks };
+        let mut call = Call { args, host, cache, returns: self.return_type.clone(), marks };
         let mut lifted = Marks::NONE;
         for (index, (arg, param)) in call.args.iter_mut().zip(self.each_param()).enumerate() {
-            *arg = param.admit(arg).map_err(|message| CallError::at(index, message))?;
+            *arg = param.admit(arg, cache).map_err(|message| CallError::at(index, message))?;
             if !param.allows_marks && arg.contains_marks() {
                 lifted |= arg.deep_marks();
-                *arg = arg.unmark_deep();
+                *arg = cache.unmark_deep(arg);
             }
         }
         Ok(self.run(call)?.with_marks(lifted))
@@ -130,6 +144,7 @@ impl Function {
             body,
             impure: false,
             may_return_null: false,
+            is_lookup: false,
         }
     }
 
@@ -144,6 +159,11 @@ impl Function {
 
     pub(super) fn impure(self) -> Function {
         Function { impure: true, ..self }
+    }
+
+    /// It takes no longer on a large collection than on a small one, so its results are not worth keeping.
+    pub(super) fn lookup(self) -> Function {
+        Function { is_lookup: true, ..self }
     }
 
     pub(super) fn nullable(self) -> Function {
@@ -198,11 +218,11 @@ impl Param {
         Param { allows_marks: true, ..self }
     }
 
-    fn admit(&self, arg: &Value) -> Result<Value, String> {
+    fn admit(&self, arg: &Value, cache: &Cache) -> Result<Value, String> {
         if arg.is_null() && !self.allows_null {
             return Err("argument must not be null".to_owned());
         }
-        convert(arg, &self.ty).map_err(|error| error.to_string())
+        cache.convert(arg, &self.ty).map_err(|error| error.to_string())
     }
 
     fn lacks_type(&self, arg: &Value) -> bool {

@@ -4,6 +4,7 @@ use hectare_value::{Bound, Marks, Refinements, Type, Value, convert, unify};
 
 use super::call::{Call, CallError, Function, FunctionResult, any, check_element_count, number, param};
 use super::strings::grapheme_count;
+use crate::cache::is_large;
 
 pub(super) fn functions() -> Vec<Function> {
     let list = |name| param(name, Type::list(Type::Dynamic));
@@ -25,15 +26,19 @@ pub(super) fn functions() -> Vec<Function> {
         Function::new("compact", [param("list", strings()).wholly_known()], strings(), compact),
         Function::new("concat", [], Type::Dynamic, concat).variadic(any("seqs").marked().unknown()),
         Function::new("contains", [any("list"), any("value").null().untyped()], Type::Dynamic, contains)
-            .typed_by(|_| Ok(Type::Bool)),
+            .typed_by(|_| Ok(Type::Bool))
+            .lookup(),
         Function::new("distinct", [list("list").wholly_known()], Type::list(Type::Dynamic), distinct)
             .typed_by(first_type),
         Function::new("element", [any("list").marked(), number("index")], Type::Dynamic, element)
             .typed_by(element_type)
+            .lookup()
             .nullable(),
         Function::new("flatten", [any("list").marked()], Type::Dynamic, flatten),
-        Function::new("index", [any("list"), any("value")], Type::Dynamic, index).typed_by(|_| Ok(Type::Number)),
-        Function::new("length", [any("value").unknown().untyped().marked()], Type::Number, length),
+        Function::new("index", [any("list"), any("value")], Type::Dynamic, index)
+            .typed_by(|_| Ok(Type::Number))
+            .lookup(),
+        Function::new("length", [any("value").unknown().untyped().marked()], Type::Number, length).lookup(),
         Function::new(
             "matchkeys",
             [list("values"), list("keys"), list("searchset")],
@@ -91,13 +96,12 @@ fn chunklist(call: &Call<'_>) -> FunctionResult {
 }
 
 fn coalesce_type(call: &Call<'_>) -> Result<Type, CallError> {
-    let types: Vec<_> = call.args.iter().map(Value::ty).collect();
-    unify(&types).ok_or_else(|| CallError::new("all arguments must have the same type"))
+    call.cache.unify(&call.args).ok_or_else(|| CallError::new("all arguments must have the same type"))
 }
 
 fn coalesce(call: &Call<'_>) -> FunctionResult {
     for (index, candidate) in call.args.iter().enumerate() {
-        match convert(candidate, &call.returns).map_err(|error| CallError::at(index, error.to_string()))? {
+        match call.cache.convert(candidate, &call.returns).map_err(|error| CallError::at(index, error.to_string()))? {
             Value::Unknown(_) => return Ok(call.unknown()),
             Value::Null(_) => {}
             Value::String(text) if text.is_empty() && call.returns == Type::String => {}
@@ -169,15 +173,32 @@ fn contains(call: &Call<'_>) -> FunctionResult {
     if matches!(call.args[0], Value::Set(_)) && !wanted.is_null() && call.args.iter().all(Value::is_wholly_known) {
         return Ok(elements.set_contains(wanted).into());
     }
-    let mut answer = Value::Bool(false);
-    for element in elements {
-        match element.try_equals(wanted) {
-            Some(true) => return Ok(true.into()),
-            Some(false) => {}
-            None => answer = call.unknown(),
-        }
+    Ok(match first_equal(call) {
+        Some(_) => true.into(),
+        None if first_undecided(call, elements.len()).is_some() => call.unknown(),
+        None => false.into(),
+    })
+}
+
+/// The first element of the first argument that certainly equals the second.
+fn first_equal(call: &Call<'_>) -> Option<usize> {
+    let wanted = &call.args[1];
+    match &call.args[0] {
+        sequence if is_large(sequence) => call.cache.positions(sequence).of_equals(wanted).first().copied(),
+        sequence => sequence.children().iter().position(|element| element.try_equals(wanted) == Some(true)),
     }
-    Ok(answer)
+}
+
+/// The first element before `end` that may turn out to equal the second argument.
+fn first_undecided(call: &Call<'_>, end: usize) -> Option<usize> {
+    let sequence = &call.args[0];
+    let wanted = &call.args[1];
+    let is_undecided = |position: &usize| sequence.children()[*position].try_equals(wanted).is_none();
+    if is_large(sequence) && wanted.is_wholly_known() {
+        let positions = call.cache.positions(sequence);
+        return positions.unknown.iter().copied().take_while(|position| *position < end).find(is_undecided);
+    }
+    (0..end).find(is_undecided)
 }
 
 fn distinct(call: &Call<'_>) -> FunctionResult {
@@ -231,10 +252,9 @@ fn index(call: &Call<'_>) -> FunctionResult {
     let (Value::List(elements) | Value::Tuple(elements)) = &call.args[0] else {
         return Err(CallError::at(0, "argument must be a list or tuple"));
     };
-    let mut answers = elements.iter().map(|element| element.try_equals(&call.args[1])).enumerate();
-    match answers.find(|(_, answer)| *answer != Some(false)) {
-        Some((position, Some(_))) => Ok(Value::Number(position.into())),
-        Some((_, None)) => Ok(call.unknown()),
+    match first_equal(call) {
+        found if first_undecided(call, found.unwrap_or(elements.len())).is_some() => Ok(call.unknown()),
+        Some(position) => Ok(Value::Number(position.into())),
         None => Err(CallError::new("item not found")),
     }
 }
@@ -262,7 +282,7 @@ fn length(call: &Call<'_>) -> FunctionResult {
 fn matchkeys(call: &Call<'_>) -> FunctionResult {
     let mismatch = || CallError::new("keys and searchset must be of the same type");
     let common = unify(&[call.args[1].ty(), call.args[2].ty()]).ok_or_else(mismatch)?;
-    let [keys, wanted] = [1, 2].map(|index| convert(&call.args[index], &common).map_err(|_| mismatch()));
+    let [keys, wanted] = [1, 2].map(|index| call.cache.convert(&call.args[index], &common).map_err(|_| mismatch()));
     let values = call.seq(0)?;
     let keys = keys?;
     let wanted = wanted?;
@@ -273,9 +293,22 @@ fn matchkeys(call: &Call<'_>) -> FunctionResult {
     if !(values.is_empty() || is_decided && call.args[0].is_wholly_known()) {
         return Ok(call.unknown());
     }
-    let wanted: std::collections::HashSet<_> = wanted.children().iter().collect();
-    let matched = values.iter().zip(keys.children()).filter(|(_, key)| wanted.contains(key));
-    Ok(sequence(&call.returns, matched.map(|(value, _)| value.clone()).collect()))
+    let matched = shared_positions(call, &keys, &wanted);
+    Ok(sequence(&call.returns, matched.into_iter().map(|position| values[position].clone()).collect()))
+}
+
+/// The positions in `these` of the elements that `others` has too, in order. It goes through the shorter of the two.
+pub(super) fn shared_positions(call: &Call<'_>, these: &Value, others: &Value) -> Vec<usize> {
+    if these.children().len() <= others.children().len() {
+        let others = call.cache.positions(others);
+        return (0..these.children().len()).filter(|at| !others.of_equals(&these.children()[*at]).is_empty()).collect();
+    }
+    let these = call.cache.positions(these);
+    let distinct: std::collections::HashSet<&Value> = others.children().iter().collect();
+    let mut shared: Vec<usize> = distinct.into_iter().flat_map(|other| these.of_equals(other)).copied().collect();
+    shared.sort_unstable();
+    shared.dedup();
+    shared
 }
 
 fn more_than_one() -> CallError {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use hectare_value::{Marks, Str, Type, Value, convert};
+use hectare_value::{Marks, Str, Type, Value};
 
 use super::call::{Call, CallError, Function, FunctionResult, any, param, string};
 
@@ -13,7 +13,8 @@ pub(super) fn functions() -> Vec<Function> {
         Function::new("values", [any("mapping").unknown().marked()], Type::Dynamic, values),
         Function::new("lookup", [any("inputMap").unknown().marked(), string("key").unknown()], Type::Dynamic, lookup)
             .variadic(any("default").null().unknown().untyped().marked())
-            .nullable(),
+            .nullable()
+            .lookup(),
         Function::new("merge", [], Type::Dynamic, merge).variadic(any("maps").null().unknown().untyped().marked()),
         Function::new("transpose", [param("values", lists_by_key()).wholly_known()], lists_by_key(), transpose),
         Function::new(
@@ -69,7 +70,7 @@ fn lookup(call: &Call<'_>) -> FunctionResult {
         _ if matches!(map.type_ref(), Type::Map(_)) => &map.type_ref().children()[0],
         _ => return Err(not_a_map(0)),
     };
-    let default = call.args.get(2).map(|default| convert(default, element)).transpose();
+    let default = call.args.get(2).map(|default| call.cache.convert(default, element)).transpose();
     let default =
         default.map_err(|_| CallError::at(2, "the default value must have the same type as the map elements"))?;
     let missing = |key| CallError::at(0, format!("lookup failed to find key {}", call.quote(key)));

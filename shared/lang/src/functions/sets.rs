@@ -1,11 +1,9 @@
 //! Functions of sets.
 
-use std::collections::HashSet;
-
 use hectare_value::{Marks, Type, Value, convert, unify};
 
 use super::call::{Call, CallError, Function, FunctionResult, Param, any, check_element_count, param};
-use super::lists::has_known_length;
+use super::lists::{has_known_length, shared_positions};
 
 pub(super) fn functions() -> Vec<Function> {
     let set = |name| param(name, Type::set(Type::Dynamic));
@@ -15,9 +13,8 @@ pub(super) fn functions() -> Vec<Function> {
     };
     vec![
         operation("setunion", vec![set("first_set")], setunion).variadic(set("other_sets")),
-        operation("setintersection", vec![known("first_set")], |call| keep(call, |found| found))
-            .variadic(known("other_sets")),
-        operation("setsubtract", vec![known("a"), known("b")], |call| keep(call, |found| !found)),
+        operation("setintersection", vec![known("first_set")], setintersection).variadic(known("other_sets")),
+        operation("setsubtract", vec![known("a"), known("b")], setsubtract),
         Function::new("setproduct", [], Type::Dynamic, setproduct)
             .variadic(any("sets").unknown().marked())
             .typed_by(product_type),
@@ -36,7 +33,8 @@ fn common_type(call: &Call<'_>) -> Result<Type, CallError> {
 }
 
 fn converted_sets(call: &Call<'_>) -> Result<Vec<Value>, CallError> {
-    let converted = |(index, set)| convert(set, &call.returns).map_err(|error| CallError::at(index, error.to_string()));
+    let converted =
+        |(index, set)| call.cache.convert(set, &call.returns).map_err(|error| CallError::at(index, error.to_string()));
     call.args.iter().enumerate().map(converted).collect()
 }
 
@@ -48,15 +46,22 @@ fn setunion(call: &Call<'_>) -> FunctionResult {
     Ok(result_set(call, converted_sets(call)?.iter().flat_map(Value::children).cloned().collect()))
 }
 
-/// The elements of the first set for which `wanted` holds of whether each other set has them.
-fn keep(call: &Call<'_>, wanted: fn(bool) -> bool) -> FunctionResult {
+fn setintersection(call: &Call<'_>) -> FunctionResult {
     let sets = converted_sets(call)?;
-    let mut kept = sets[0].children().to_vec();
-    for other in &sets[1..] {
-        let other: HashSet<&Value> = other.children().iter().collect();
-        kept.retain(|element| wanted(other.contains(element)));
-    }
-    Ok(result_set(call, kept))
+    let smallest = sets.iter().min_by_key(|set| set.children().len()).unwrap_or(&sets[0]);
+    let narrowed = |kept: Value, other: &Value| {
+        let shared = shared_positions(call, &kept, other);
+        Value::tuple(shared.into_iter().map(|position| kept.children()[position].clone()).collect())
+    };
+    let kept = std::iter::once(smallest).chain(&sets[1..]).fold(sets[0].clone(), narrowed);
+    Ok(result_set(call, kept.children().to_vec()))
+}
+
+fn setsubtract(call: &Call<'_>) -> FunctionResult {
+    let sets = converted_sets(call)?;
+    let unwanted = call.cache.positions(&sets[1]);
+    let kept = sets[0].children().iter().filter(|element| unwanted.of_equals(element).is_empty());
+    Ok(result_set(call, kept.cloned().collect()))
 }
 
 fn product_type(call: &Call<'_>) -> Result<Type, CallError> {

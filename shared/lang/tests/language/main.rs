@@ -14,13 +14,14 @@ use std::io;
 use std::time::SystemTime;
 
 use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
-use hectare_lang::{Diagnostic, Diagnostics, FileId, Memo, Scope, Traversal, evaluate, parse_expression};
+use hectare_lang::{Cache, Diagnostic, Diagnostics, FileId, Memo, Scope, Traversal, evaluate, parse_expression};
 use hectare_value::{Marks, Type, Value};
 
 /// Knows `unknown`, `secret`, `list` (whose uses it counts) and `count.index`. A file's text is its path.
 #[derive(Default)]
 struct World {
     memo: Memo,
+    cache: Cache,
     index: Cell<i64>,
     list_uses: Cell<usize>,
     random: Cell<u8>,
@@ -55,6 +56,10 @@ impl Scope for World {
 
     fn memo(&self) -> Option<&Memo> {
         Some(&self.memo)
+    }
+
+    fn cache(&self) -> Option<&Cache> {
+        Some(&self.cache)
     }
 }
 

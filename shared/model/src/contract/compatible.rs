@@ -3,6 +3,7 @@
 use hectare_lang::schema::{Block, Nesting};
 use hectare_value::{PathStep, Value};
 
+use super::likeness::{Mask, groups};
 use super::{Audit, Breach, have_same_shape, is_single};
 
 /// For a final plan against the saved one, and for a result against the final plan.
@@ -69,19 +70,45 @@ fn elements(audit: &mut Audit, planned: &Value, actual: &Value, check: Check) {
 fn set(audit: &mut Audit, planned: &[Value], actual: &[Value], check: Check) {
     let fits = |planned: &Value, actual: &Value| Audit::passes(|audit| check(audit, planned, actual));
     if actual.len() > planned.len() {
-        audit.report("the set has more elements than were planned");
-    } else if !each_has_partner(planned, actual, fits) {
+        return audit.report("the set has more elements than were planned");
+    }
+    let mut is_kept = vec![false; planned.len()];
+    let mut was_planned = vec![false; actual.len()];
+    let fits_at = |promised: usize, found: usize| fits(&planned[promised], &actual[found]);
+    for group in groups(planned, actual, known_parts) {
+        find_partners(&group.patterns, &group.others, &mut is_kept, fits_at);
+        find_partners(&group.others, &group.patterns, &mut was_planned, |found, promised| fits_at(promised, found));
+    }
+    // The checks allow a little more than the groups do, such as null for no blocks.
+    if !planned.iter().zip(is_kept).all(|(this, is_kept)| is_kept || actual.iter().any(|it| fits(this, it))) {
         audit.report("a planned element of the set has vanished");
-    } else if !each_has_partner(actual, planned, |actual, planned| fits(planned, actual)) {
+    } else if !actual.iter().zip(was_planned).all(|(this, was)| was || planned.iter().any(|it| fits(it, this))) {
         audit.report("the set has an element that was not planned");
     }
 }
 
 /// Both sides are sorted much alike, so each search starts where the last one ended.
-fn each_has_partner(these: &[Value], others: &[Value], fits: impl Fn(&Value, &Value) -> bool) -> bool {
+fn find_partners(these: &[usize], others: &[usize], has_partner: &mut [bool], fits: impl Fn(usize, usize) -> bool) {
     let mut start = 0;
-    these.iter().all(|this| {
-        let partner = (start..others.len()).chain(0..start).find(|at| fits(this, &others[*at]));
-        partner.inspect(|at| start = *at).is_some()
-    })
+    for &this in these {
+        if !has_partner[this] {
+            let partner = (start..others.len()).chain(0..start).find(|at| fits(this, others[*at]));
+            start = partner.unwrap_or(start);
+            has_partner[this] = partner.is_some();
+        }
+    }
+}
+
+fn known_parts(planned: &Value) -> Mask {
+    match planned {
+        Value::Unknown(unknown) if unknown.refinements().prefix.is_empty() => Mask::Nothing,
+        Value::Unknown(unknown) => Mask::Prefix(unknown.refinements().prefix.len()),
+        // An untyped null promises nothing, and the old SDK does not keep null and empty apart.
+        _ if planned.children().is_empty() && !planned.type_ref().is_primitive() => Mask::Nothing,
+        Value::Object(_) => Mask::Parts(planned.children().iter().map(known_parts).collect()),
+        _ if planned.is_wholly_known() => Mask::Whole,
+        // Once its unknowns are filled in, a set may have another order.
+        Value::Set(elements) if elements.len() > 1 => Mask::Nothing,
+        _ => Mask::Parts(planned.children().iter().map(known_parts).collect()),
+    }
 }

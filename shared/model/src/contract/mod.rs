@@ -4,6 +4,7 @@
 
 mod compatible;
 mod ignore;
+mod likeness;
 mod propose;
 mod stored;
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use hectare_lang::schema::{Attribute, Block, Nesting};
 use hectare_value::{Marks, PathStep, Value};
 
+use super::likeness::{Mask, groups};
 use super::{counterpart, have_same_shape, is_single, map_members, marked};
 
 pub fn proposed(block: &Block, prior: &Value, config: &Value) -> Value {
@@ -46,11 +47,33 @@ fn proposed_nested(nesting: Nesting, block: &Block, prior: &Value, config: &Valu
 
 /// Elements of a set have no key, so each takes the first prior one that it could have led to.
 fn proposed_set(block: &Block, prior: &Value, config: &Value) -> Value {
-    let mut unclaimed: VecDeque<&Value> = prior.children().iter().collect();
-    config.map_children(|element| {
-        let position = unclaimed.iter().position(|before| could_come_from(block, before, element));
-        proposed(block, position.and_then(|at| unclaimed.remove(at)).unwrap_or(&Value::null()), element)
-    })
+    let before = prior.children();
+    let mut group_of = vec![0; config.children().len()];
+    let mut candidates: Vec<VecDeque<usize>> = Vec::new();
+    for group in groups(config.children(), before, |element| configured_parts(block, element)) {
+        group.patterns.iter().for_each(|at| group_of[*at] = candidates.len());
+        candidates.push(group.others.into());
+    }
+    let mut is_claimed = vec![false; before.len()];
+    let elements = config.children().iter().zip(group_of).map(|(element, group)| {
+        let candidates = &mut candidates[group];
+        let first = candidates.iter().position(|at| !is_claimed[*at] && could_come_from(block, &before[*at], element));
+        let claimed = first.and_then(|first| candidates.remove(first)).inspect(|at| is_claimed[*at] = true);
+        proposed(block, claimed.map_or(&Value::null(), |at| &before[at]), element)
+    });
+    config.with_children(elements.collect())
+}
+
+/// What a prior element must have in common with this one for `could_come_from` to hold.
+fn configured_parts(block: &Block, config: &Value) -> Mask {
+    let Some(members) = config.as_entries() else { return Mask::Whole };
+    let masks = members.iter().map(|(name, configured)| match block.nested(name) {
+        _ if configured.is_null() && block.is_computed(name) => Mask::Nothing,
+        None | Some((Nesting::Set, _)) => Mask::Whole,
+        Some((nesting, inner)) if is_single(nesting) => configured_parts(inner, configured),
+        Some((_, inner)) => Mask::Parts(configured.children().iter().map(|it| configured_parts(inner, it)).collect()),
+    });
+    Mask::Parts(masks.collect())
 }
 
 /// Whether the two differ only in computed attributes that the configuration leaves open.

@@ -132,3 +132,26 @@ fn a_computed_block_that_is_not_configured_is_the_providers_to_fill() {
     assert_eq!(places(check_plan(&block, &Value::null(), &config, &filled)), [""; 0]);
     assert!(!planned_data(&block, &config).get("rule").unwrap().is_known());
 }
+
+/// An object with a set of forty elements, which is more than are tried pair by pair.
+fn with_large_set(element: impl Fn(usize) -> String) -> Value {
+    value(&format!(r#"{{"set":[{}]}}"#, (0..40).map(element).collect::<Vec<_>>().join(",")))
+}
+
+#[test]
+fn elements_of_a_large_set_find_their_partners_in_any_order() {
+    let made = |n: usize| format!(r#"{{"key":"k{n}","id":"{}"}}"#, n * 17 % 40);
+    let prior = with_large_set(made);
+    let config = with_large_set(|n| format!(r#"{{"key":"k{}"}}"#, n + 1));
+    let expected = with_large_set(|n| if n == 0 { r#"{"key":"k40"}"#.into() } else { made(n) });
+    assert_eq!(proposed(&schema(), &prior, &config), expected);
+
+    let planned = with_large_set(|n| format!(r#"{{"key":"k{n}","id":"?"}}"#));
+    let problems = |planned: &Value, actual: &Value| -> Vec<_> {
+        check_compatible(&schema(), planned, actual).iter().map(|breach| breach.problem).collect()
+    };
+    assert!(problems(&planned, &prior).is_empty());
+    assert_eq!(problems(&planned, &with_large_set(|n| made(n + 1))), ["a planned element of the set has vanished"]);
+    let doubled = with_large_set(|n| if n == 0 { r#"{"key":"k1","id":"?"}"#.into() } else { made(n) });
+    assert_eq!(problems(&doubled, &prior), ["the set has an element that was not planned"]);
+}
