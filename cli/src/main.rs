@@ -1,4 +1,4 @@
-//! The `hectare` program. What belongs to a whole process is here: the allocator and the signal handlers.
+//! The `hectare` program. What belongs to a whole process is here: the allocator, the limits and the signal handlers.
 
 use std::process::{self, ExitCode};
 use std::time::Duration;
@@ -13,6 +13,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
 fn main() -> ExitCode {
+    hectare_telemetry::raise_open_file_limit();
     ExitCode::from(hectare::run(Process {
         arguments: env::args_os().skip(1).collect(),
         environment: env::vars_os().collect(),

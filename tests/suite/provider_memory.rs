@@ -1,7 +1,7 @@
 //! Providers that leak are replaced, and many of them share a budget.
 
-use hectare_tests::fake::{Cloud, lives, peak};
-use hectare_tests::{Folder, Ran};
+use hectare_tests::fake::{Cloud, environment, lives, peak};
+use hectare_tests::{Folder, Ran, binary};
 
 #[test]
 fn a_leaking_provider_is_drained_and_replaced_below_a_gibibyte() {
@@ -53,6 +53,31 @@ fn two_hundred_configurations_share_a_budget_of_a_gibibyte() {
     Ran::from(apply.wait_with_output().unwrap()).succeeded();
     assert_eq!(cloud.objects().len(), 200);
     assert!((512 << 20..1100 << 20).contains(&most), "{} MiB", most >> 20);
+}
+
+#[test]
+fn providers_may_take_more_files_than_the_soft_limit_which_provisioners_keep() {
+    let folder = Folder::with_main(
+        r#"locals { accounts = toset([for n in range(30) : tostring(n)]) }
+           provider "fake" {
+             alias    = "each"
+             for_each = local.accounts
+             cloud    = "cloud"
+           }
+           resource "fake_thing" "a" {
+             for_each = local.accounts
+             provider = fake.each[each.key]
+             name     = each.key
+           }
+           resource "terraform_data" "last" {
+             depends_on = [fake_thing.a]
+             provisioner "local-exec" { command = "ulimit -Sn >limit" }
+           }"#,
+    );
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-c", "ulimit -Sn 64 && exec \"$0\" apply -auto-approve"]).arg(binary("hectare"));
+    Ran::from(shell.current_dir(folder.path()).envs(environment()).output().unwrap()).succeeded();
+    assert_eq!((Cloud(folder.path().join("cloud")).objects().len(), folder.read("limit").trim()), (30, "64"));
 }
 
 fn watch(mut process: std::process::Child, mut look: impl FnMut(u32)) -> std::process::Child {

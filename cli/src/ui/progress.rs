@@ -19,7 +19,8 @@ use crate::render::timeline::Timeline;
 
 const REMINDER: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(200);
-const QUEUED_BATCHES: usize = 1024;
+/// A batch may hold a provisioner's line of 64 KiB.
+const QUEUED_BATCHES: usize = 256;
 
 pub struct Progress(SyncSender<Message>);
 

@@ -39,6 +39,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const STACK_BYTES: usize = 64 << 20;
 
 fn main() {
+    hectare_telemetry::raise_open_file_limit();
     let options = Options::parse();
     let telemetry = options.telemetry;
     telemetry.start("hectare-coordinator");

@@ -1,9 +1,10 @@
-//! What operators use of hectare's programs: logs, metrics, health, traces, and the signals that stop them.
+//! What operators use of hectare's programs: logs, metrics, health, traces, limits, and the signals that stop them.
 
 mod export;
 mod listen;
 pub mod metrics;
 mod monitor;
+mod open_files;
 mod provider_call;
 mod signals;
 pub mod trace;
@@ -14,6 +15,7 @@ use clap::{Args, ValueEnum};
 pub use export::{finish_tracing, start_tracing};
 pub use listen::listen;
 pub use monitor::Monitored;
+pub use open_files::{raise_open_file_limit, restore_open_file_limit};
 pub use provider_call::ProviderCall;
 pub use signals::termination_signals;
 use tracing_subscriber::EnvFilter;

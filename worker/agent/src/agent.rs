@@ -1,6 +1,6 @@
 //! The worker's end of the link: passes frames to and from its runs, keeps the lease, and drains on a signal.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use hectare_client::{Connection, Dialer};
 use hectare_link::{LinkEnd, Timing};
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{CopyReport, Empty, Hello};
+use hectare_runtime::PendingLine;
 use hectare_telemetry::termination_signals;
 use hectare_tree::ChunkClient;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -29,6 +30,8 @@ struct Agent<'a> {
     dialer: Dialer,
     resources: Arc<WorkerResources>,
     link_end: LinkEnd,
+    /// For each unacknowledged frame of a run, the line of output in it, if it has one.
+    unacknowledged: VecDeque<Option<PendingLine>>,
     connection: Option<Connection>,
     /// What the coordinator has said in its welcome.
     timing: Timing,
@@ -86,6 +89,7 @@ impl<'a> Agent<'a> {
             dialer,
             resources,
             link_end: Default::default(),
+            unacknowledged: VecDeque::new(),
             connection: Default::default(),
             timing: Timing::default(),
             heartbeat: heartbeat(Timing::default()),
@@ -157,6 +161,7 @@ impl<'a> Agent<'a> {
                 if let Some((run, body)) = self.link_end.accept(*frame) {
                     self.obey(run, body)?;
                 }
+                self.unacknowledged.drain(..self.unacknowledged.len().saturating_sub(self.link_end.backlog()));
             }
             StreamEvent::Broken => {
                 self.link_end.detach();
@@ -201,9 +206,10 @@ impl<'a> Agent<'a> {
         Ok(())
     }
 
-    fn pass_on(&mut self, Message { run, body, is_vital, .. }: Message) {
-        if is_vital || self.link_end.backlog() < BACKLOG {
+    fn pass_on(&mut self, Message { run, body, line, .. }: Message) {
+        if line.is_none() || self.link_end.backlog() < BACKLOG {
             self.link_end.send(&run, body);
+            self.unacknowledged.push_back(line);
         }
     }
 

@@ -70,6 +70,7 @@ fn main() {
     if std::env::args_os().nth(1).is_some_and(|first| first == namespace::COMMAND) {
         namespace::run_launcher();
     }
+    hectare_telemetry::raise_open_file_limit();
     serve();
 }
 

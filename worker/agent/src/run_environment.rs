@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use hectare_model::Report;
 use hectare_proto::cluster::{Entry, Load, Opening, Tree};
-use hectare_runtime::{Binaries, MemoryBudget, Relocation, Session, SessionSetup, default_schema_cache};
+use hectare_runtime::{Binaries, MemoryBudget, OutputBacklog, Relocation, Session, SessionSetup, default_schema_cache};
 use hectare_tree::{ChunkClient, Layout, Refusal};
 use tokio::process::Command;
 use tokio::sync::Semaphore;
@@ -32,6 +32,7 @@ pub struct WorkerResources {
 
 pub struct RunEnvironment {
     pub session: Session,
+    pub output_backlog: OutputBacklog,
     chunk_client: ChunkClient,
     copy: Arc<FileCopy>,
     /// The root module's folder in the copy.
@@ -124,8 +125,12 @@ impl RunEnvironment {
             schema_cache: default_schema_cache(),
             reports: Box::new(move |report| drop(reports.send(report))),
         };
+        let session = Session::start_within(setup, resources.memory.clone());
+        let output_backlog = OutputBacklog::default();
+        session.pace_output(output_backlog.clone());
         Ok(RunEnvironment {
-            session: Session::start_within(setup, resources.memory.clone()),
+            session,
+            output_backlog,
             chunk_client,
             copy: Arc::new(copy),
             directory,

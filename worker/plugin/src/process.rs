@@ -118,11 +118,18 @@ fn socket_folder() -> io::Result<TempDir> {
         .tempdir_in(parent.unwrap_or_else(|| "/tmp".into()))
 }
 
-/// A command that runs `program`, through the launcher unless that is empty.
+/// A command that runs `program`, through the launcher unless that is empty, with the user's limit on open files.
 pub fn launched(launcher: &[OsString], program: &OsStr) -> Command {
-    let Some((first, arguments)) = launcher.split_first() else { return Command::new(program) };
-    let mut command = Command::new(first);
-    command.args(arguments).arg(program);
+    let mut words = launcher.iter().map(OsString::as_os_str).chain([program]);
+    let mut command = Command::new(words.next().unwrap_or(program));
+    command.args(words);
+    // SAFETY: between fork and exec this makes one system call and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            hectare_telemetry::restore_open_file_limit();
+            Ok(())
+        });
+    }
     command
 }
 

@@ -1,6 +1,6 @@
 //! The actor that takes one run's orders on one worker, and reports what came of them.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -12,7 +12,7 @@ use hectare_plugin::Attachments;
 use tokio_util::sync::CancellationToken;
 
 use crate::providers::{MemoryBudget, ProcessSettings, Providers};
-use crate::{Relocation, task};
+use crate::{OutputBacklog, Relocation, task};
 
 /// Finds a release's executable. It may block, since it may have to install it.
 pub type Binaries = Arc<dyn Fn(&ProviderRelease) -> Result<PathBuf, String> + Send + Sync>;
@@ -52,8 +52,13 @@ impl Session {
             schema_cache,
             memory,
         });
-        let outbox = Rc::new(Outbox { outcomes: RefCell::default(), reports });
+        let outbox = Rc::new(Outbox { outcomes: RefCell::default(), reports, backlog: OnceCell::new() });
         Session(SessionActor { job: Job::new(Providers::new(process_settings), outbox) }.start())
+    }
+
+    /// From now on, provisioners wait while this backlog is full. Call it once, before the first order.
+    pub fn pace_output(&self, backlog: OutputBacklog) {
+        self.0.do_send(backlog);
     }
 
     pub fn order(&self, order: Order) {
@@ -75,11 +80,16 @@ pub(crate) struct Job {
 struct Outbox {
     outcomes: RefCell<Vec<Outcome>>,
     reports: Box<dyn Fn(Report) + Send>,
+    backlog: OnceCell<OutputBacklog>,
 }
 
 struct Ordered(Order);
 
 impl Message for Ordered {
+    type Result = ();
+}
+
+impl Message for OutputBacklog {
     type Result = ();
 }
 
@@ -109,6 +119,14 @@ impl Handler<Ordered> for SessionActor {
     }
 }
 
+impl Handler<OutputBacklog> for SessionActor {
+    type Result = ();
+
+    fn handle(&mut self, backlog: OutputBacklog, _: &mut Context<Self>) {
+        self.job.outbox.backlog.get_or_init(|| backlog);
+    }
+}
+
 impl SessionActor {
     fn begin(&self, task: Task) {
         let job = self.job.clone();
@@ -122,7 +140,14 @@ impl Job {
     }
 
     pub fn progress(&self, task: TaskId, line: String) {
+        self.outbox.backlog.get().into_iter().for_each(|backlog| backlog.add(&line));
         (self.outbox.reports)(Report::Progress(task, line));
+    }
+
+    pub async fn until_output_has_room(&self) {
+        if let Some(backlog) = self.outbox.backlog.get() {
+            backlog.until_it_has_room().await;
+        }
     }
 
     async fn release(self: Rc<Self>) {

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Bundle, Opening};
+use hectare_runtime::PendingLine;
 use hectare_telemetry::trace::{KeyValue, Span};
 use hectare_tree::ChunkClient;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -43,7 +44,8 @@ pub struct OrphanedSession {
 pub struct Message {
     pub run: String,
     pub body: Body,
-    pub is_vital: bool,
+    /// A line of output is the only frame that may be dropped. It holds back its provisioner until it is gone.
+    pub line: Option<PendingLine>,
     _busy: Vec<Busy>,
 }
 

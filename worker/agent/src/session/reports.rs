@@ -87,7 +87,7 @@ impl SessionLoop {
         if !entries.is_empty() {
             self.receipts.note_changes(Changes { entries: entries.clone() });
             let body = Body::Files(Changes { entries });
-            let _ = self.messages.send(Message { run: self.run.clone(), body, is_vital: true, _busy: Vec::new() });
+            let _ = self.messages.send(Message { run: self.run.clone(), body, line: None, _busy: Vec::new() });
         }
         Ok(())
     }
@@ -114,8 +114,11 @@ impl SessionLoop {
             Report::Progress(..) => Vec::new(),
         };
         let body = Body::Report(codec::encode(&report).expect("a report holds nothing that cannot be encoded").into());
-        let is_vital = !matches!(report, Report::Progress(..));
-        let _ = self.messages.send(Message { run: self.run.clone(), body, is_vital, _busy: busy });
+        let line = match (&report, &self.environment) {
+            (Report::Progress(_, line), Ok(environment)) => Some(environment.output_backlog.remove(line)),
+            _ => None,
+        };
+        let _ = self.messages.send(Message { run: self.run.clone(), body, line, _busy: busy });
         self.settled.notify_waiters();
     }
 }

@@ -99,6 +99,7 @@ async fn relay(output: impl AsyncRead + Unpin, stage: &Stage<'_>) -> io::Result<
     let mut line = Vec::new();
     let mut tail = VecDeque::<u8>::new();
     while (&mut output).take(LONGEST_LINE).read_until(b'\n', &mut line).await? > 0 {
+        stage.job.until_output_has_room().await;
         (stage.say)(String::from_utf8_lossy(&line).trim_end());
         tail.extend(line.drain(..));
         tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
