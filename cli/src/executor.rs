@@ -19,7 +19,12 @@ pub trait Executor {
     fn backend(&self) -> Arc<dyn Backend>;
 
     /// The plan is there, marked as errored, even if the diagnostics hold errors.
-    async fn plan(&self, project: &Project, options: PlanOptions) -> Result<(Arc<Plan>, Diagnostics)>;
+    async fn plan(
+        &self,
+        project: &Project,
+        options: PlanOptions,
+        plan_use: PlanUse,
+    ) -> Result<(Arc<Plan>, Diagnostics)>;
 
     async fn apply(&self, project: &Project, plan: Arc<Plan>) -> Result<Applied>;
 
@@ -40,11 +45,19 @@ pub trait Executor {
 
 /// What a run is to do.
 pub enum RunRequest {
-    Plan(PlanOptions),
+    Plan(PlanOptions, PlanUse),
     PlanAndApply(PlanOptions),
     Apply(Arc<Plan>),
     Import(InstanceAddr, String),
     Query(PlanOptions),
+}
+
+/// What becomes of a plan, which decides how much of its unchanged objects a cluster must provide.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PlanUse {
+    Shown,
+    Saved,
+    Evaluated,
 }
 
 #[async_trait(?Send)]

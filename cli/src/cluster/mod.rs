@@ -7,6 +7,7 @@
 //! read by `follow`.
 
 mod backend;
+mod base;
 mod client;
 mod files;
 mod follow;
@@ -29,6 +30,7 @@ use hectare_store::{Backend, BackendKind, Settings};
 use serde::{Deserialize, Serialize};
 
 use self::backend::RootBackend;
+pub use self::base::whole_plan;
 pub use self::client::{Client, cluster_failed};
 pub use self::follow::Follower;
 pub use self::migration::initialise;
@@ -38,7 +40,7 @@ pub use self::store::{is_readable, read_adopted_state, read_state_of_cluster};
 use self::target::{StateStatus, Target};
 use crate::backend::STATE_FILE_FLAGS;
 use crate::context::{CommandKind, Context};
-use crate::executor::{Executor, Reviewer, RunRequest};
+use crate::executor::{Executor, PlanUse, Reviewer, RunRequest};
 use crate::failure::{Failure, Result, failed};
 use crate::flags::{self, Args, Flag};
 use crate::process::Environment;
@@ -215,7 +217,7 @@ impl<'a> Cluster<'a> {
         request: RunRequest,
         read: impl AsyncFnOnce(&mut Follower) -> Result<T>,
     ) -> Result<T> {
-        let may_write = !matches!(request, RunRequest::Plan(_) | RunRequest::Query(_));
+        let may_write = !matches!(request, RunRequest::Plan(..) | RunRequest::Query(_));
         let (id, files, secrets) = submit::submit(self, project, request).await?;
         let mut run = Follower::new(self.context.ui, self.client.clone(), id).returning(files).holding(secrets);
         let cancel = run.canceller();
@@ -234,15 +236,26 @@ impl Executor for Cluster<'_> {
         Arc::new(RootBackend::new(self.target.clone(), selected, self.context.ui.events()))
     }
 
-    async fn plan(&self, project: &Project, options: PlanOptions) -> Result<(Arc<Plan>, Diagnostics)> {
+    async fn plan(
+        &self,
+        project: &Project,
+        options: PlanOptions,
+        plan_use: PlanUse,
+    ) -> Result<(Arc<Plan>, Diagnostics)> {
         let read = async |run: &mut Follower| {
             let (mut plan, mut diagnostics) = run.plan().await?;
             plan.backend = self.describe()?;
             let (_, later) = run.end().await?;
             diagnostics.extend(later.into_iter().filter(|_| !plan.errored));
-            Ok((Arc::new(plan), diagnostics))
+            Ok((plan, diagnostics))
         };
-        self.carry_out(project, RunRequest::Plan(options), read).await
+        let (mut plan, diagnostics) = self.carry_out(project, RunRequest::Plan(options, plan_use), read).await?;
+        match plan_use {
+            PlanUse::Shown => {}
+            PlanUse::Saved => base::carry_if_small(&mut plan, &self.client).await?,
+            PlanUse::Evaluated => plan = whole_plan(self.context, plan).await?,
+        }
+        Ok((Arc::new(plan), diagnostics))
     }
 
     async fn apply(&self, project: &Project, plan: Arc<Plan>) -> Result<Applied> {

@@ -16,7 +16,7 @@ use super::client::cluster_failed;
 use super::files::{self, Files};
 use crate::backend::lock_request;
 use crate::context::Context;
-use crate::executor::RunRequest;
+use crate::executor::{PlanUse, RunRequest};
 use crate::failure::{Failure, Result, failed, sentence};
 use crate::flags;
 use crate::install;
@@ -42,6 +42,9 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunReques
         trace_context: hectare_telemetry::trace::carrier(),
         ..Submission::default()
     };
+    if matches!(request, RunRequest::PlanAndApply(_) | RunRequest::Apply(_)) {
+        submission.commits = crate::project::since::recent_commits(&workdir.root);
+    }
     let is_ephemeral = |name: &Str| project.config.root().module.variables.get(name).is_some_and(|it| it.ephemeral);
     let (variables, lasting) = project.variables.clone().into_iter().partition(|(name, _)| is_ephemeral(name));
     let choice = files::choice(cluster.context, project)?;
@@ -94,7 +97,10 @@ impl PlanRequest {
 /// Writes the request's operation into the submission, and gives the options to plan with. A saved plan has none.
 fn describe(request: RunRequest, submission: &mut Submission) -> Result<Option<PlanOptions>> {
     let (operation, options) = match request {
-        RunRequest::Plan(options) => (Operation::Plan, Some(options)),
+        RunRequest::Plan(options, plan_use) => {
+            submission.keeps_base = plan_use != PlanUse::Shown;
+            (Operation::Plan, Some(options))
+        }
         RunRequest::PlanAndApply(options) => (Operation::Apply, Some(options)),
         RunRequest::Query(options) => (Operation::Query, Some(options)),
         RunRequest::Apply(plan) => {

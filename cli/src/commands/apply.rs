@@ -56,7 +56,8 @@ pub async fn refresh(context: Context<'_>) -> Result {
 
 async fn apply_saved(context: Context<'_>, path: &str) -> Result {
     let Context { args, ui, .. } = context;
-    let plan = Arc::new(plan::read(path)?);
+    // An apply needs nothing of the base.
+    let plan = Arc::new(Plan { base: Default::default(), ..plan::read(path)? });
     check_applicable(&plan, context)?;
     check_selection(&plan.inputs.options, args)?;
     let project = Project::of_plan_to_apply(context, &plan).await?;

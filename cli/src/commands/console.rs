@@ -12,6 +12,7 @@ use super::plan::address;
 use crate::context::Context;
 use crate::dispatch;
 use crate::embedded::Runner;
+use crate::executor::PlanUse;
 use crate::failure::{Result, cannot};
 use crate::flags::{self, invalid_value};
 use crate::project::Project;
@@ -25,7 +26,7 @@ pub async fn console(context: Context<'_>) -> Result {
     let executor = dispatch::open(context, &project).await?;
     let mut planned = None;
     if context.args.is_on(flags::CONSOLE_PLAN) {
-        let (plan, diagnostics) = executor.plan(&project, PlanOptions::default()).await?;
+        let (plan, diagnostics) = executor.plan(&project, PlanOptions::default(), PlanUse::Evaluated).await?;
         ui.check(diagnostics)?;
         planned = Some(plan);
     }

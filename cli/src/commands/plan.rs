@@ -9,7 +9,7 @@ use hectare_model::{Address, AddressError, Exposed, Mode, Plan, PlanMode, PlanOp
 use hectare_proto::planfile;
 
 use crate::context::Context;
-use crate::executor::RunRequest;
+use crate::executor::{PlanUse, RunRequest};
 use crate::failure::{Result, cannot, create_privately, failed, read_file, sentence};
 use crate::flags::{self, Args, List};
 use crate::project::Project;
@@ -32,9 +32,10 @@ pub async fn plan(context: Context<'_>) -> Result<u8> {
         args.at_most_one(&[&flags::DETACH, &flags::OUT])?;
         args.at_most_one(&[&flags::DETACH, &flags::GENERATE_CONFIG_OUT])?;
         args.at_most_one(&[&flags::DETACH, &flags::DETAILED_EXITCODE])?;
-        return executor.detach(&project, RunRequest::Plan(options)).await.map(|()| 0);
+        return executor.detach(&project, RunRequest::Plan(options, PlanUse::Shown)).await.map(|()| 0);
     }
-    let (plan, diagnostics) = executor.plan(&project, options).await?;
+    let plan_use = if args.value(flags::OUT).is_some() { PlanUse::Saved } else { PlanUse::Shown };
+    let (plan, diagnostics) = executor.plan(&project, options, plan_use).await?;
     let kept = keep(&plan, args);
     show(&plan, context)?;
     let checked = ui.check(diagnostics);

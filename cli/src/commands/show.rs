@@ -25,14 +25,14 @@ pub async fn show(context: Context<'_>) -> Result {
         return show_config(context).await;
     }
     if let Some(path) = args.value(flags::SHOW_PLAN) {
-        return show_plan(context, plan::read(path)?);
+        return show_plan(context, plan::read(path)?).await;
     }
     let Some(path) = args.operand(0) else {
         return show_state(context, dispatch::store(context).await?.read().await?).await;
     };
     let bytes = read_file(path)?;
     match planfile::read(&bytes) {
-        Ok(plan) => show_plan(context, plan),
+        Ok(plan) => show_plan(context, plan).await,
         Err(PlanFileError::NotAPlan) => {
             let state = statefile::read(&bytes).map_err(|error| cannot("read as a plan or a state", path, error))?;
             show_state(context, Some(super::state::with_journal(state, path).await?)).await
@@ -92,8 +92,9 @@ pub fn outputs_as_text(state: &State, Context { args, ui, .. }: Context) -> Resu
     })
 }
 
-fn show_plan(context: Context, plan: Plan) -> Result {
+async fn show_plan(context: Context<'_>, mut plan: Plan) -> Result {
     if context.ui.wants_json() {
+        plan = crate::cluster::whole_plan(context, plan).await?;
         let project = Project::of_plan(context, &plan)?;
         context.ui.print_json(&json::plan::Document { plan: &plan, config: &project.config })?;
     }

@@ -18,7 +18,7 @@ use self::execution::Execution;
 pub use self::runner::Runner;
 use crate::backend::Location;
 use crate::context::Context;
-use crate::executor::{Executor, Reviewer};
+use crate::executor::{Executor, PlanUse, Reviewer};
 use crate::failure::{Failure, Result, failed};
 use crate::flags;
 use crate::install;
@@ -35,7 +35,7 @@ impl Executor for Embedded<'_> {
         self.location.open()
     }
 
-    async fn plan(&self, project: &Project, options: PlanOptions) -> Result<(Arc<Plan>, Diagnostics)> {
+    async fn plan(&self, project: &Project, options: PlanOptions, _: PlanUse) -> Result<(Arc<Plan>, Diagnostics)> {
         match self.perform(Operation::Plan, project, options, None).await? {
             Conclusion::Planned(plan, diagnostics) => Ok((plan, diagnostics)),
             _ => Err(wrong_conclusion()),

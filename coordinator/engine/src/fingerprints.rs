@@ -2,7 +2,7 @@
 //!
 //! A digest vouches for itself. One that is stale, damaged or from another state matches nothing, and costs a refresh.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::hash::{BuildHasher, Hash};
 
 use hectare_model::{InstanceAddr, ProviderSetup, SetupId, codec};
@@ -11,69 +11,38 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use crate::fingerprint_table::{Fingerprint, FingerprintChange, FingerprintTable};
 use crate::graph::ResourceNode;
-
-const HEADER: &[u8] = b"hectare fingerprints 1\n";
-
-pub(crate) type Fingerprint = [u8; 16];
 
 /// Takes no digest until it has been loaded.
 #[derive(Default)]
 pub struct Fingerprints {
-    is_loaded: Cell<bool>,
-    is_changed: Cell<bool>,
-    /// By a hash of the address. The address is in the digest too, so a collision is only a miss.
-    entries: RefCell<FxHashMap<u64, Entry>>,
+    stored: RefCell<Option<FingerprintTable>>,
+    /// The entries that the job has confirmed, made or removed, by their key in the table.
+    seen: RefCell<FxHashMap<u64, Option<Fingerprint>>>,
     /// None for a provider that nothing can vouch for.
     setups: RefCell<FxHashMap<SetupId, Option<Fingerprint>>>,
 }
 
-struct Entry {
-    fingerprint: Fingerprint,
-    /// Since it was loaded.
-    is_confirmed: bool,
-}
-
 impl Fingerprints {
-    /// Takes what `changes` gave. Anything else counts as none.
-    pub fn load(&self, stored: &[u8]) {
-        let (records, _) = stored.strip_prefix(HEADER).unwrap_or_default().as_chunks::<24>();
-        let entry = |record: &[u8; 24]| {
-            let entry = Entry { fingerprint: *record.last_chunk()?, is_confirmed: false };
-            Some((u64::from_be_bytes(*record.first_chunk()?), entry))
-        };
-        let mut entries = FxHashMap::with_capacity_and_hasher(records.len(), FxBuildHasher);
-        entries.extend(records.iter().filter_map(entry));
-        self.entries.replace(entries);
-        self.is_loaded.set(true);
-        self.is_changed.set(false);
+    pub fn load(&self, stored: FingerprintTable) {
+        self.stored.replace(Some(stored));
+        self.seen.take();
     }
 
-    /// All of them, if any has changed since the last call. Sorted, so that two versions share most of their bytes.
-    pub fn changes(&self) -> Option<Vec<u8>> {
-        self.is_changed.take().then(|| {
-            let mut entries: Vec<_> = self.entries.borrow().iter().map(|(key, it)| (*key, it.fingerprint)).collect();
-            entries.sort_unstable_by_key(|(key, _)| *key);
-            let mut stored = HEADER.to_vec();
-            for (key, fingerprint) in entries {
-                stored.extend(key.to_be_bytes().into_iter().chain(fingerprint));
-            }
-            stored
-        })
-    }
-
-    /// Those of two stored versions that are in both.
-    pub fn common(one: &[u8], other: &[u8]) -> Vec<u8> {
-        let [one, other] =
-            [one, other].map(|stored| stored.strip_prefix(HEADER).unwrap_or_default().as_chunks::<24>().0);
-        let shared = one.iter().filter(|record| other.binary_search(record).is_ok());
-        HEADER.iter().chain(shared.flatten()).copied().collect()
+    /// What has changed since the last call.
+    pub fn take_changes(&self) -> Vec<FingerprintChange> {
+        let mut stored = self.stored.borrow_mut();
+        let Some(stored) = stored.as_mut() else { return Vec::new() };
+        let changes =
+            self.seen.take().into_iter().map(|(key, new)| FingerprintChange { key, old: stored.get(key), new });
+        let changes = Vec::from_iter(changes.filter(|change| change.old != change.new));
+        stored.merge(&changes);
+        changes
     }
 
     pub fn forget(&self, addr: &InstanceAddr) {
-        if self.entries.borrow_mut().remove(&FxBuildHasher.hash_one(addr)).is_some() {
-            self.is_changed.set(true);
-        }
+        self.seen.borrow_mut().insert(FxBuildHasher.hash_one(addr), None);
     }
 
     /// None if the provider has no checksum, or a value must leave no trace: a digest would let a guess be checked.
@@ -84,7 +53,7 @@ impl Fingerprints {
         rest: &impl Serialize,
     ) -> Option<Fingerprint> {
         let is_set = |path: &hectare_value::Path| config.at(path).is_none_or(|value| !value.is_null());
-        if !self.is_loaded.get()
+        if self.stored.borrow().is_none()
             || is_ephemeral(config)
             || resource.schema.block.write_only_paths(config).iter().any(is_set)
         {
@@ -95,24 +64,23 @@ impl Fingerprints {
     }
 
     pub(crate) fn vouch_for(&self, subject: &impl Hash, fingerprint: Option<Fingerprint>) -> bool {
-        let mut entries = self.entries.borrow_mut();
-        let entry = entries.get_mut(&FxBuildHasher.hash_one(subject));
-        entry.filter(|entry| Some(entry.fingerprint) == fingerprint).map(|entry| entry.is_confirmed = true).is_some()
+        let key = FxBuildHasher.hash_one(subject);
+        let known = self.seen.borrow().get(&key).copied().unwrap_or_else(|| self.stored.borrow().as_ref()?.get(key));
+        let is_same = known.is_some() && known == fingerprint;
+        self.seen.borrow_mut().extend(is_same.then_some((key, fingerprint)));
+        is_same
     }
 
     pub(crate) fn remember(&self, subject: &impl Hash, fingerprint: Option<Fingerprint>) {
-        let Some(fingerprint) = fingerprint else { return };
-        let entry = Entry { fingerprint, is_confirmed: true };
-        let old = self.entries.borrow_mut().insert(FxBuildHasher.hash_one(subject), entry);
-        self.is_changed.set(self.is_changed.get() || old.is_none_or(|old| old.fingerprint != fingerprint));
+        self.seen.borrow_mut().extend(fingerprint.map(|_| (FxBuildHasher.hash_one(subject), fingerprint)));
     }
 
     /// After a plan that looked at everything, the others are of what is gone.
     pub(crate) fn keep_confirmed(&self) {
-        let mut entries = self.entries.borrow_mut();
-        let before = entries.len();
-        entries.retain(|_, entry| entry.is_confirmed);
-        self.is_changed.set(self.is_changed.get() || entries.len() < before);
+        let mut seen = self.seen.borrow_mut();
+        for (key, _) in self.stored.borrow().iter().flat_map(FingerprintTable::entries) {
+            seen.entry(key).or_default();
+        }
     }
 }
 

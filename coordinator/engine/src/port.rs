@@ -13,7 +13,7 @@ use hectare_model::{
 use hectare_value::Value;
 use rustc_hash::FxHashMap;
 
-use crate::Fingerprints;
+use crate::fingerprints::Fingerprints;
 use crate::signal::{Admission, Window};
 
 pub struct Port {

@@ -97,11 +97,12 @@ impl Run {
         config: Arc<Config>,
         (plan, footprint): (Arc<Plan>, Arc<Footprint>),
         variables: Variables,
+        current: State,
         store: Arc<dyn SharedStore>,
         earlier: Option<EarlierAttempts>,
     ) -> Unsaved {
         let EarlierAttempts { side_effects, verdict } = earlier.unwrap_or_default();
-        let writer = DeltaWriter::new(store, plan.clone(), footprint.clone());
+        let writer = DeltaWriter::new(store, plan.clone(), footprint.clone(), current);
         let reached = match writer.open().await {
             Ok(Start::Fresh) => None,
             Ok(Start::From(state)) => Some(Reached { state: *state, side_effects }),
@@ -113,7 +114,7 @@ impl Run {
             }
         };
         self.send(Input::Footprint(footprint));
-        self.execute(config, plan, variables, Journal::Delta(writer), reached).await
+        self.execute(config, plan, variables, Journal::Delta(Box::new(writer)), reached).await
     }
 
     async fn execute(

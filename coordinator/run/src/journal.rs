@@ -26,7 +26,7 @@ const WORTH_FOLDING: usize = 250_000;
 /// The writer of the apply that is under way.
 pub enum Journal {
     Whole(Box<JournalWriter>),
-    Delta(DeltaWriter),
+    Delta(Box<DeltaWriter>),
 }
 
 /// The writer of an apply that has the whole state to itself.

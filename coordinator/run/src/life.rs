@@ -189,8 +189,7 @@ async fn apply(
     let variables = supplier.variables();
     let unsaved = match supplier.shared_store().zip(plan.footprint.clone()) {
         Some((store, footprint)) => {
-            drop(current);
-            supplier.wait(run.carry_out_shared(config, (plan, footprint), variables, store, earlier)).await
+            supplier.wait(run.carry_out_shared(config, (plan, footprint), variables, current, store, earlier)).await
         }
         None => supplier.wait(run.carry_out(config, plan, variables, current, store, earlier)).await,
     };

@@ -56,6 +56,8 @@ pub fn plan(mut plan: wire::Plan) -> Read<Plan> {
         since: plan.since.map(decoded).transpose()?,
         footprint: plan.footprint.map(decoded).transpose()?,
         undoings: each(plan.undoings, decoded)?,
+        delta: plan.delta.map(decoded).transpose()?,
+        base: plan.base,
         files: plan.files,
     })
 }
@@ -169,7 +171,10 @@ impl Tables {
         let module = at(&self.modules, resource.module)?;
         let addr = ResourceAddr { module, resource: at(&self.resource_names, resource.resource_name)? };
         let provider = at(&self.provider_configs, resource.provider_config)?;
-        Ok((addr, ResourceState { provider, instances, unknown_fields: fields(resource.unknown_fields) }))
+        Ok((
+            addr,
+            ResourceState { provider, instances: instances.into(), unknown_fields: fields(resource.unknown_fields) },
+        ))
     }
 
     fn object(&self, object: wire::Object) -> Read<Object> {

@@ -83,6 +83,8 @@ impl Encoder {
             since: plan.since.as_ref().map(encoded).transpose()?,
             footprint: plan.footprint.as_ref().map(encoded).transpose()?,
             undoings: each(&plan.undoings, encoded)?,
+            delta: plan.delta.as_ref().map(encoded).transpose()?,
+            base: plan.base.clone(),
             files: plan.files.clone(),
             ..Default::default()
         })

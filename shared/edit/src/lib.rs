@@ -126,7 +126,7 @@ pub fn take(state: &mut State, moves: &Moves) -> Taken {
         let resource = state.resources.get(&from.resource_addr())?;
         let provider = resource.provider.clone();
         let unknown_fields = resource.unknown_fields.clone();
-        let instances = [(to.key.clone(), state.remove(from)?)].into();
+        let instances = std::collections::BTreeMap::from([(to.key.clone(), state.remove(from)?)]).into();
         Some((to.clone(), ResourceState { provider, instances, unknown_fields }))
     });
     Taken { objects: taken.collect(), doubts }
@@ -135,7 +135,7 @@ pub fn take(state: &mut State, moves: &Moves) -> Taken {
 pub fn put(state: &mut State, taken: Taken) {
     state.doubts.extend(taken.doubts);
     for (addr, mut resource) in taken.objects {
-        let instances = std::mem::take(&mut resource.instances);
+        let instances = std::mem::take(&mut *resource.instances);
         state.resources.entry(addr.resource_addr()).or_insert(resource).instances.extend(instances);
     }
 }

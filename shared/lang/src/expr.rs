@@ -132,6 +132,14 @@ impl Expr {
         self.kind().children(&mut |child| child.provider_functions(visit));
     }
 
+    /// Whether it may give another value later although its references keep theirs: it may read a file, the clock or
+    /// a random source, or ask a provider.
+    pub fn is_volatile(&self) -> bool {
+        let mut is_volatile = self.0.impure || matches!(self.kind(), Kind::Call(call) if call.may_read_files());
+        self.kind().children(&mut |child| is_volatile = is_volatile || child.is_volatile());
+        is_volatile
+    }
+
     /// The free root names (`var`, `each`, `aws_vpc`), sorted.
     pub fn root_names(&self) -> &[Str] {
         &self.0.names
@@ -353,6 +361,11 @@ impl For {
 impl Call {
     pub(crate) fn is_impure(&self) -> bool {
         self.provider.is_some() || matches!(self.name.as_str(), "uuid" | "timestamp" | "bcrypt")
+    }
+
+    /// A template can call any function.
+    fn may_read_files(&self) -> bool {
+        self.name.starts_with("file") || self.name.starts_with("template")
     }
 
     /// The second argument of `convert` is a type, whose words are no references.

@@ -8,8 +8,8 @@ use hectare_value::{Path, Str, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BranchSummary, CheckResult, ConfigSnapshot, DeposedKey, Footprint, Inputs, InstanceAddr, Key, ModuleInstance,
-    PlanMode, ProviderConfig, Schemas, State, Undoing,
+    BranchSummary, CheckResult, ConfigSnapshot, Delta, DeposedKey, Footprint, Inputs, InstanceAddr, Key,
+    ModuleInstance, PlanMode, ProviderConfig, Schemas, State, Undoing,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -53,6 +53,10 @@ pub struct Plan {
     pub footprint: Option<Arc<Footprint>>,
     /// Sorted by address.
     pub undoings: Vec<Undoing>,
+    /// With this, `prior` and `changes` hold only what the plan changes or reads.
+    pub delta: Option<Arc<Delta>>,
+    /// For a saved delta of a small state: its base, in the coordinator's encoding.
+    pub base: Bytes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -227,6 +231,12 @@ impl Plan {
             || self.changes.iter().any(|c| c.action != Action::NoOp || c.previous_addr.is_some() || c.import.is_some())
             || self.outputs.iter().any(|output| output.action != Action::NoOp)
             || !self.invocations.is_empty()
+    }
+
+    /// An apply needs these provider configurations whether or not a block still refers to them.
+    pub fn providers_of_destroys_and_actions(&self) -> impl Iterator<Item = &ProviderConfig> {
+        let destroys = self.changes.iter().filter(|change| change.action.destroys());
+        destroys.map(|change| &change.provider).chain(self.invocations.iter().map(|invocation| &invocation.provider))
     }
 
     /// Whether a plan made after applying this one should be empty.

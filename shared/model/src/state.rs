@@ -1,6 +1,7 @@
 //! The state in memory: every object that hectare knows of. Objects are shared, so a copy of a state is cheap.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -44,9 +45,13 @@ pub struct Revision {
 pub struct ResourceState {
     pub provider: ProviderConfig,
     /// Empty only after an apply that failed before it came to ask for the first object, as in the peers' states.
-    pub instances: BTreeMap<Key, InstanceState>,
+    pub instances: Instances,
     pub unknown_fields: UnknownFields,
 }
+
+/// Copies of a state share the instances of a resource until one of them changes any.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Instances(Arc<BTreeMap<Key, InstanceState>>);
 
 /// Holds at least one object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -131,6 +136,11 @@ impl State {
         })
     }
 
+    /// How many instances it has.
+    pub fn size(&self) -> usize {
+        self.resources.values().map(|resource| resource.instances.len()).sum()
+    }
+
     /// Stores the objects of an instance, in place of any that it had.
     pub fn insert(&mut self, addr: &InstanceAddr, provider: &ProviderConfig, instance: InstanceState) {
         if instance.is_empty() {
@@ -142,13 +152,18 @@ impl State {
         if resource.provider != *provider {
             resource.provider = provider.clone();
         }
-        resource.instances.insert(addr.key.clone(), instance);
+        if resource.instances.get(&addr.key) != Some(&instance) {
+            resource.instances.insert(addr.key.clone(), instance);
+        }
     }
 
     /// The entry of a resource, made if there is none.
     pub fn declare(&mut self, addr: ResourceAddr, provider: &ProviderConfig) -> &mut ResourceState {
-        let empty =
-            || ResourceState { provider: provider.clone(), instances: BTreeMap::new(), unknown_fields: Vec::new() };
+        let empty = || ResourceState {
+            provider: provider.clone(),
+            instances: Instances::default(),
+            unknown_fields: Vec::new(),
+        };
         self.resources.entry(addr).or_insert_with(empty)
     }
 
@@ -165,6 +180,41 @@ impl State {
     /// Whether the two would be the same state file, but for lineage and serial.
     pub fn has_same_snapshot(&self, other: &State) -> bool {
         self.resources == other.resources && self.outputs == other.outputs && self.checks == other.checks
+    }
+}
+
+impl Deref for Instances {
+    type Target = BTreeMap<Key, InstanceState>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Instances {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+impl PartialEq for Instances {
+    fn eq(&self, other: &Instances) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
+    }
+}
+
+impl From<BTreeMap<Key, InstanceState>> for Instances {
+    fn from(instances: BTreeMap<Key, InstanceState>) -> Instances {
+        Instances(Arc::new(instances))
+    }
+}
+
+impl<'a> IntoIterator for &'a Instances {
+    type Item = (&'a Key, &'a InstanceState);
+    type IntoIter = std::collections::btree_map::Iter<'a, Key, InstanceState>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
     }
 }
 
@@ -278,5 +328,10 @@ impl ObjectData {
         let value = json::decode(text.as_bytes(), &schema.block.implied_type()).map_err(|error| error.to_string())?;
         let by_schema = schema.block.sensitive_paths(&value);
         Ok(value.mark_paths(&by_schema, Marks::SENSITIVE).mark_paths(&self.sensitive_paths, Marks::SENSITIVE))
+    }
+
+    pub fn decode_identity(&self, schema: &ResourceSchema) -> Result<Option<Value>, String> {
+        let Some((stored, schema)) = self.identity.as_ref().zip(schema.identity.as_ref()) else { return Ok(None) };
+        json::decode(stored.json.as_bytes(), &schema.block.implied_type()).map(Some).map_err(|error| error.to_string())
     }
 }

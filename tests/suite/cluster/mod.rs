@@ -2,6 +2,7 @@
 
 mod backup;
 mod chaos;
+mod deltas;
 mod etcd_users;
 mod failover;
 mod faults;

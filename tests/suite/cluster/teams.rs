@@ -159,6 +159,42 @@ fn a_disjoint_apply_passes_and_an_overlapping_one_waits_and_plans_again() {
 }
 
 #[test]
+fn an_apply_that_takes_back_an_unfinished_one_waits_for_it() {
+    let cluster = Cluster::with_workers(1);
+    let (folder, slow) = with_one_apply_under_way(&cluster, "reverted");
+    std::fs::remove_file(folder.path().join("gate.tf")).unwrap();
+    // The gate is in the state already, and `a` is not.
+    let revert = folder.detach(&["apply", "-auto-approve", "-exclude=terraform_data.gate"]);
+    eventually("it waits", || folder.run_info(&revert)["waiting_for"].to_string().contains(&slow));
+    open_gate(&cluster);
+    folder.ok(&["runs", "logs", "-f", &revert]);
+    assert_eq!(folder.addresses(), ["terraform_data.b", "terraform_data.gate"]);
+}
+
+#[test]
+fn an_apply_of_a_later_commit_plans_after_that_of_its_ancestor() {
+    let cluster = Cluster::with_workers(1);
+    let folder = cluster.folder("trunk", &data("b", "1"));
+    folder.git(&["init", "--quiet"]);
+    folder.write(".gitignore", ".terraform*");
+    folder.write("gate.tf", &(gate(&cluster) + &data("a", "terraform_data.gate.id")));
+    folder.commit();
+    let slow = folder.detach(&["apply", "-auto-approve"]);
+    await_gate(&cluster);
+
+    std::fs::remove_file(folder.path().join("gate.tf")).unwrap();
+    folder.write("c.tf", &data("c", "1"));
+    folder.commit();
+    let later = folder.detach(&["apply", "-auto-approve"]);
+    eventually("it waits", || folder.run_info(&later)["waiting_for"].to_string().contains(&slow));
+    assert_eq!(folder.run_info(&later)["planned"], serde_json::Value::Null);
+    open_gate(&cluster);
+    let log = folder.ok(&["runs", "logs", "-f", &later]);
+    assert!(!log.contains("Planning again"), "{log}");
+    assert_eq!(folder.addresses(), ["terraform_data.b", "terraform_data.c"]);
+}
+
+#[test]
 fn reservations_and_approvals_survive_a_change_of_leader() {
     let mut cluster = Cluster::with_workers(1);
     let (folder, slow) = with_one_apply_under_way(&cluster, "inherited");

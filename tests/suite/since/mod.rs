@@ -5,9 +5,7 @@ mod mistakes;
 mod ownership;
 mod selection;
 
-use std::process::Command;
-
-use hectare_tests::{Folder, Ran};
+use hectare_tests::Folder;
 
 const NOTHING: [&str; 0] = [];
 
@@ -53,14 +51,11 @@ impl Repository {
     }
 
     fn git(&self, arguments: &[&str]) -> String {
-        let mut git = Command::new("git");
-        git.args(["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]);
-        Ran::from(git.args(arguments).current_dir(self.folder.path()).output().unwrap()).succeeded()
+        self.folder.git(arguments)
     }
 
     fn commit(&self) {
-        self.git(&["add", "--all"]);
-        self.git(&["commit", "--quiet", "--allow-empty", "--message=work"]);
+        self.folder.commit();
     }
 
     fn write(&self, files: &[(&str, &str)]) {

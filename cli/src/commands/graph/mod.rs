@@ -37,7 +37,7 @@ pub async fn graph(context: Context<'_>) -> Result {
         }
         (None, None) if !args.is_on(flags::DRAW_CYCLES) => resources(resource_needs(context, None).await?),
         (None | Some("plan" | "plan-refresh-only"), saved) => steps(context, saved.as_ref()).await?,
-        (Some("plan-destroy"), Some(plan)) => destroys(&plan.prior),
+        (Some("plan-destroy"), Some(plan)) => destroys(&crate::cluster::whole_plan(context, plan.clone()).await?.prior),
         (Some("plan-destroy"), None) => destroys(&dispatch::store(context).await?.read().await?.unwrap_or_default()),
         (Some(other), _) => {
             return Err(invalid_value(&flags::GRAPH_TYPE, other, "plan, plan-refresh-only, plan-destroy or apply"));

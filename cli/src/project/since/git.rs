@@ -70,6 +70,19 @@ impl Git {
         Ok(ids.lines().map(String::from).collect())
     }
 
+    /// The commit that is checked out, and then its nearest ancestors.
+    pub fn recent_commits(&self, most: usize) -> Result<Vec<String>> {
+        let listed = self.line(&["rev-list", &format!("--max-count={most}"), "HEAD", "--"])?;
+        let mut ids = Vec::from_iter(listed.lines().map(String::from));
+        // A shallow clone lists no ancestor of its oldest commit, which still names its parents.
+        if let Some(oldest) = ids.last().filter(|_| ids.len() < most) {
+            let commit = self.line(&["cat-file", "commit", oldest])?;
+            let header = commit.lines().take_while(|line| !line.is_empty());
+            ids.extend(header.filter_map(|line| line.strip_prefix("parent ")).map(String::from));
+        }
+        Ok(ids)
+    }
+
     pub fn changed_since(&self, commit: &str) -> Result<Vec<Changed>> {
         let options = ["--raw", "-z", "--no-abbrev", "--no-renames", "--no-ext-diff", "--ignore-submodules=untracked"];
         let fields = self.fields(&[&["diff"], &options[..], &[commit, "--"]].concat())?;

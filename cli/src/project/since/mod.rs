@@ -25,6 +25,9 @@ use crate::install;
 /// How many of the branch's newest commits can explain what the state holds.
 const MOST_OWN_COMMITS: usize = 20;
 
+/// How many commits an apply names, so that it can wait for the applies of its ancestors.
+const MOST_RECENT_COMMITS: usize = 50;
+
 /// The remote modules that the base has in another version are installed in this folder of the data folder.
 const BASE_DATA: &str = "merge-base";
 
@@ -182,4 +185,10 @@ impl ModuleReader for PastReader<'_> {
         let modules = self.modules.as_mut().ok_or("it is not installed")?;
         modules.locate(&path.0.join("."), source, version).map_err(|error| error.to_string())
     }
+}
+
+/// Gives none outside git.
+pub fn recent_commits(root: &str) -> Vec<String> {
+    let git = hectare_tree::repository_of(Path::new(root)).and_then(Path::to_str).map(|top| Git { top: top.into() });
+    git.and_then(|git| git.recent_commits(MOST_RECENT_COMMITS).ok()).unwrap_or_default()
 }

@@ -21,7 +21,7 @@ use hectare_lang::functions::Phase;
 use hectare_lang::{Diagnostic, Diagnostics, Severity};
 use hectare_model::{
     Action, ApplyProgress, Change, ConfigResource, DeposedKey, Exposed, Inputs, InstanceAddr, Mode, ModuleInstance,
-    OutputState, Plan, PlanMode, Record, SideEffects, State, Tally, Variables,
+    ObjectCheck, OutputState, Plan, PlanMode, Record, SideEffects, State, Tally, Variables,
 };
 use hectare_value::{Str, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -29,7 +29,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::Port;
 use crate::console::root_values;
 use crate::failure::{Attempt, Failed, Reports};
-use crate::graph::{Graph, Name, NodeId, ResourceNode, Selection, StoredDependencies, spread_flag};
+use crate::graph::{Graph, Name, NodeId, ResourceNode, Selection, StoredDependencies, Upstream, spread_flag};
 use crate::plan::{DestroySet, store_output};
 use crate::schemas::Providers;
 use crate::signal::all;
@@ -184,7 +184,7 @@ impl<'a> Applier<'a> {
         }
         let selection = self.select();
         let walk = Walk::new(self.job, &selection, self.rules());
-        walk.checks.expect_as_planned(self.job.graph, &self.plan.checks);
+        walk.checks.expect_as_planned(self.job.graph, &self.plan.checks, |id, it| self.skips(&selection, id, it));
         self.tally.borrow_mut().imported =
             self.plan.changes.iter().filter(|change| change.import.is_some()).count() as u64;
         self.forget();
@@ -205,6 +205,9 @@ impl<'a> Applier<'a> {
 
     fn select(&self) -> Selection {
         let graph = self.job.graph;
+        if let Some(delta) = &self.plan.delta {
+            return Selection::of_cells(graph, Upstream::of_apply(graph, self.plan, &delta.cells));
+        }
         let mut selection = match self.mode() {
             PlanMode::Destroy => Selection::needed_by(graph, []),
             _ => Selection::of(graph, &self.plan.inputs.options),
@@ -214,12 +217,23 @@ impl<'a> Applier<'a> {
             let calls = graph.config.root().module.calls.keys();
             selection.include(graph, calls.filter_map(|name| graph.find(0, &Name::Close(name.clone()))));
         }
-        let destroying =
-            self.plan.changes.iter().filter(|change| change.action.destroys()).map(|change| &change.provider);
-        let providers: FxHashSet<_> =
-            destroying.chain(self.plan.invocations.iter().map(|invocation| &invocation.provider)).collect();
+        let providers: FxHashSet<_> = self.plan.providers_of_destroys_and_actions().collect();
         selection.include(graph, providers.into_iter().filter_map(|provider| graph.providers.get(provider).copied()));
         selection
+    }
+
+    /// Whether a delta leaves out a check that the apply of the whole plan would repeat.
+    fn skips(&self, selection: &Selection, id: NodeId, check: &ObjectCheck) -> bool {
+        let is_left_out = || match self.job.graph.resource(id).map(|resource| &resource.block.name) {
+            Some(name) => {
+                let addr =
+                    InstanceAddr { module: check.module.clone(), resource: name.clone(), key: check.key.clone() };
+                let is_visited = selection.has_cell(id, &check.module) && self.changes.contains_key(&addr);
+                name.mode == Mode::Managed && !is_visited
+            }
+            None => !selection.has_cell(id, &check.module),
+        };
+        self.plan.delta.is_some() && self.mode() == PlanMode::Normal && is_left_out()
     }
 
     fn rules(&self) -> Rules {

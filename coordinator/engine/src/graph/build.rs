@@ -31,6 +31,7 @@ impl Graph {
             Failed
         })?;
         graph.measure_urgency();
+        graph.spread_volatility();
         Ok((graph, broken))
     }
 
@@ -80,6 +81,7 @@ impl Graph {
             needs: Vec::new(),
             watched: Vec::new(),
             urgency: 0,
+            is_volatile: false,
             wrong_references,
         });
         id
@@ -236,6 +238,21 @@ impl Graph {
             Some((other, _)) => mistake.hint(format!("it has one of that name for a `{}` block", other.keyword())),
             None => mistake.suggest(name, known.iter().filter(|(other, _)| *other == mode).map(|(_, name)| name)),
         })
+    }
+
+    /// The value of a managed resource or a data source is the plan's, whatever it was computed from.
+    fn spread_volatility(&mut self) {
+        let mut passes_on = vec![false; self.nodes.len()];
+        for position in 0..self.order.len() {
+            let id = self.order[position];
+            let mode = self.resource(id).map(|resource| resource.addr.resource.mode);
+            let node = &mut self.nodes[id];
+            node.is_volatile |= mode == Some(Mode::Ephemeral)
+                || matches!(&node.kind, Kind::Variable(variable) if variable.ephemeral)
+                || node.needs.iter().any(|need| passes_on[need.node]);
+            let has_value = !matches!(node.kind, Kind::Provider(_) | Kind::Import(_));
+            passes_on[id] = node.is_volatile && has_value && mode.is_none_or(|mode| mode == Mode::Ephemeral);
+        }
     }
 
     fn measure_urgency(&mut self) {

@@ -25,9 +25,10 @@ pub fn link(graph: &mut Graph, reports: &Reports) -> Vec<NodeId> {
             needs: Vec::new(),
             mistakes: Diagnostics::default(),
             wrong_references: BTreeMap::new(),
+            is_volatile: false,
         };
         linker.link_node();
-        let Linker { mut needs, mut mistakes, wrong_references, .. } = linker;
+        let Linker { mut needs, mut mistakes, wrong_references, is_volatile, .. } = linker;
         if let Kind::Provider(provider) = &mut graph.nodes[id].kind {
             provider.mistakes.extend(std::mem::take(&mut mistakes));
         }
@@ -41,6 +42,7 @@ pub fn link(graph: &mut Graph, reports: &Reports) -> Vec<NodeId> {
             graph.nodes[need.node].watched.extend(need.key.clone());
         }
         graph.nodes[id].needs = needs;
+        graph.nodes[id].is_volatile = is_volatile;
         graph.nodes[id].wrong_references = wrong_references;
     }
     link_imports(graph);
@@ -83,6 +85,7 @@ struct Linker<'a> {
     needs: Vec<Need>,
     mistakes: Diagnostics,
     wrong_references: BTreeMap<Span, Vec<Diagnostic>>,
+    is_volatile: bool,
 }
 
 /// Where an expression stands, which decides what it may refer to.
@@ -228,6 +231,7 @@ impl<'a> Linker<'a> {
 
     fn exprs<'e>(&mut self, exprs: impl IntoIterator<Item = &'e Expr>, place: Place) {
         for expr in exprs {
+            self.is_volatile |= expr.is_volatile();
             expr.traversals(&mut |traversal| self.traversal(traversal, place));
         }
     }
@@ -321,6 +325,7 @@ impl<'a> Linker<'a> {
                 let id = id.ok_or_else(|| self.undeclared_among("local value", name, module.locals.keys()))?;
                 self.need(id, place.via, Some(span));
             }
+            Subject::Applying => self.is_volatile = true,
             Subject::Module(name) => self.module_reference(name, reference, place, span)?,
             Subject::Resource(name) => self.resource_reference(name, reference, place, span)?,
             Subject::CountIndex if !matches!(place.repetition, Repetition::Count(_)) => {

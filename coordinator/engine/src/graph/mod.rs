@@ -6,6 +6,7 @@ mod dependencies;
 mod link;
 mod reference;
 mod selection;
+mod upstream;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,8 +25,10 @@ use rustc_hash::FxHashMap;
 pub use build::compile_provisioners;
 pub use cycles::components;
 pub use dependencies::{StoredDependencies, spread_flag};
+pub use hectare_model::NodeName as Name;
 pub use reference::{Reference, Subject};
 pub use selection::{Filter, Selection};
+pub use upstream::{REMOTE_STATE, Upstream};
 
 pub type NodeId = usize;
 
@@ -54,19 +57,6 @@ pub struct ModuleGraph {
     pub removals: FxHashMap<Address, Arc<Removed>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Name {
-    Variable(Str),
-    Validation(Str),
-    Local(Str),
-    Output(Str),
-    Resource(ResourceName),
-    Expand(Str),
-    CallOutput(Str, Str),
-    Close(Str),
-    Check(Str),
-}
-
 pub struct Node {
     pub module: ModuleId,
     /// Its place among its module's nodes, and so among the cells of each instance of that module.
@@ -77,6 +67,9 @@ pub struct Node {
     pub watched: Vec<Key>,
     /// The length of the longest chain of resources that waits for it.
     pub urgency: u32,
+    /// Its value or a condition of it may come out otherwise at the apply, although no object changes. A resource's
+    /// arguments do not count, since the apply of an unchanged one does not evaluate them.
+    pub is_volatile: bool,
     /// The wrong references that are errors only when they are followed: those in the content of each `dynamic` block,
     /// by its header, and those of `replace_triggered_by`.
     pub wrong_references: BTreeMap<Span, Vec<Diagnostic>>,

@@ -1,10 +1,10 @@
 //! Which nodes a walk visits, and which of their instances: `-target` and `-exclude`.
 
-use hectare_model::{Address, ConfigResource, InstanceAddr, Key, Mode, PlanOptions};
+use hectare_model::{Address, ConfigResource, InstanceAddr, Key, Mode, ModuleInstance, PlanOptions};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dependencies::innermost_call;
-use super::{Graph, Kind, Node, NodeId, Via};
+use super::{Graph, Kind, Node, NodeId, Upstream, Via};
 
 pub struct Selection {
     /// By node. It holds all that its members need.
@@ -13,6 +13,8 @@ pub struct Selection {
     /// Also the module calls that a target depends on as a whole.
     pub named: Vec<bool>,
     pub filter: Filter,
+    /// If only some cells of the nodes are visited: see [`Upstream::cells`].
+    pub cells: Option<FxHashSet<(NodeId, ModuleInstance)>>,
 }
 
 /// The addresses given to `-target` or to `-exclude`.
@@ -32,7 +34,7 @@ impl Selection {
 
     pub fn needed_by(graph: &Graph, nodes: impl IntoIterator<Item = NodeId>) -> Selection {
         let none = vec![false; graph.nodes.len()];
-        let mut selection = Selection { nodes: none.clone(), named: none, filter: Filter::default() };
+        let mut selection = Selection { nodes: none.clone(), named: none, filter: Filter::default(), cells: None };
         selection.include(graph, nodes);
         selection
     }
@@ -51,6 +53,16 @@ impl Selection {
         }
         let chosen = with_outputs(graph, chosen);
         Selection { named, filter, ..Selection::needed_by(graph, chosen) }
+    }
+
+    pub fn of_cells(graph: &Graph, upstream: Upstream) -> Selection {
+        let nodes = Selection::needed_by(graph, upstream.cells.iter().map(|(id, _)| *id));
+        Selection { cells: Some(upstream.cells), ..nodes }
+    }
+
+    pub fn has_cell(&self, node: NodeId, module: &ModuleInstance) -> bool {
+        let is_among = |cells: &FxHashSet<_>| module.with_ancestors().any(|outer| cells.contains(&(node, outer)));
+        self.nodes[node] && self.cells.as_ref().is_none_or(is_among)
     }
 
     pub fn include(&mut self, graph: &Graph, nodes: impl IntoIterator<Item = NodeId>) {
@@ -116,7 +128,7 @@ fn names_for(addr: &InstanceAddr) -> impl Iterator<Item = Address> {
     let own = [addr.key.clone(), Key::None].map(|key| Address { key, ..addr.clone().into() });
     let steps = &addr.module.0;
     let modules = steps.iter().enumerate().flat_map(|(depth, step)| {
-        let outer = hectare_model::ModuleInstance(steps[..depth].into());
+        let outer = ModuleInstance(steps[..depth].into());
         [step.key.clone(), Key::None].map(|key| Address {
             module: outer.child(step.name.clone(), key),
             resource: None,
@@ -128,7 +140,7 @@ fn names_for(addr: &InstanceAddr) -> impl Iterator<Item = Address> {
 
 fn block_address(path: &[hectare_value::Str], resource: Option<&hectare_model::ResourceName>) -> Address {
     let steps = path.iter().map(|name| hectare_model::ModuleStep { name: name.clone(), key: Key::None });
-    Address { module: hectare_model::ModuleInstance(steps.collect()), resource: resource.cloned(), key: Key::None }
+    Address { module: ModuleInstance(steps.collect()), resource: resource.cloned(), key: Key::None }
 }
 
 /// A provider configuration or a view of a module call matters only to what uses it.

@@ -5,14 +5,12 @@ use std::rc::Rc;
 
 use hectare_model::{
     Access, Action, Change, ConfigResource, Digest, Footprint, InstanceAddr, Mode, ModuleInstance, Plan, PlanMode,
-    Regions, State,
+    State,
 };
 use hectare_value::Str;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::graph::{Graph, Kind, Name, NodeId};
-
-const REMOTE_STATE: &str = "terraform_remote_state";
+use crate::graph::{Graph, Kind, Name, NodeId, REMOTE_STATE, Upstream};
 
 /// `stored` is the state that the plan was made from.
 pub fn of(graph: &Graph, stored: &State, plan: &Plan, plan_id: u128) -> Footprint {
@@ -22,11 +20,10 @@ pub fn of(graph: &Graph, stored: &State, plan: &Plan, plan_id: u128) -> Footprin
     footprint.outputs =
         written_outputs(stored, plan).map(|name| (name.clone(), stored.outputs.get(name).cloned())).collect();
 
-    let mut reader = Reader::new(graph);
-    reader.read_inputs_of(plan, footprint.outputs.keys());
+    let upstream = read_inputs(graph, plan, footprint.outputs.keys());
     // A deferred instance is read: whatever it waits for may be another run's to end.
     let deferred = plan.deferred.iter().map(|deferred| deferred.change.addr.clone());
-    let members = reader.regions.members(stored).chain(reader.regions.members(&plan.prior));
+    let members = upstream.regions.members(stored).chain(upstream.regions.members(&plan.prior));
     let (read, data): (Vec<_>, Vec<_>) = members.chain(deferred).partition(|addr| addr.resource.mode == Mode::Managed);
     for addr in read.iter().chain(&written) {
         footprint.instances.entry(addr.clone()).or_insert_with(|| Access {
@@ -40,10 +37,10 @@ pub fn of(graph: &Graph, stored: &State, plan: &Plan, plan_id: u128) -> Footprin
         footprint.instances.entry(addr.clone()).and_modify(|access| access.refreshed = access.stored);
     }
     for addr in data.into_iter().filter(|addr| addr.resource.type_name == REMOTE_STATE) {
-        let used = reader.used_outputs.get(&addr.config()).cloned().flatten();
+        let used = upstream.used_outputs.get(&addr.config()).cloned().flatten();
         footprint.other_states.insert(addr, used);
     }
-    footprint.regions = reader.regions;
+    footprint.regions = upstream.regions;
 
     let refreshed = differing.iter().filter(|addr| !written.contains(*addr));
     footprint.refreshed = refreshed.map(|addr| (addr.clone(), Digest::of(stored, addr))).collect();
@@ -65,6 +62,9 @@ fn differences(old: &State, new: &State) -> BTreeSet<InstanceAddr> {
     for (one, other) in [(old, new), (new, old)] {
         for (addr, resource) in &one.resources {
             let counterpart = other.resources.get(addr).filter(|other| other.provider == resource.provider);
+            if counterpart.is_some_and(|other| other.instances == resource.instances) {
+                continue;
+            }
             let instances = resource.instances.iter();
             let changed =
                 instances.filter(|(key, it)| counterpart.and_then(|other| other.instances.get(key)) != Some(it));
@@ -98,7 +98,7 @@ fn written_outputs<'a>(stored: &'a State, plan: &'a Plan) -> impl Iterator<Item 
     changed.chain(names.filter(|name| stored.outputs.get(*name) != plan.prior.outputs.get(*name)))
 }
 
-fn has_effect(change: &Change) -> bool {
+pub fn has_effect(change: &Change) -> bool {
     change.action != Action::NoOp || relocates(change)
 }
 
@@ -114,77 +114,40 @@ fn is_managed(addr: &InstanceAddr) -> bool {
     addr.resource.mode == Mode::Managed
 }
 
-/// Walks up the graph. A path that stays inside one instance of a module reads only that instance's objects.
-struct Reader<'a> {
-    graph: &'a Graph,
-    visited: FxHashSet<(NodeId, ModuleInstance)>,
-    regions: Regions,
-    /// By `terraform_remote_state` block. None stands for all outputs.
-    used_outputs: FxHashMap<ConfigResource, Option<BTreeSet<Str>>>,
-}
-
-impl<'a> Reader<'a> {
-    fn new(graph: &'a Graph) -> Reader<'a> {
-        Reader { graph, visited: FxHashSet::default(), regions: Regions::default(), used_outputs: FxHashMap::default() }
-    }
-
-    fn read_inputs_of<'n>(&mut self, plan: &Plan, outputs: impl Iterator<Item = &'n Str>) {
-        let graph = self.graph;
-        let mut seen_dependencies = FxHashSet::default();
-        for change in plan.changes.iter().filter(|change| has_effect(change) && is_managed(&change.addr)) {
-            let module = &change.addr.module;
-            let provider = graph.providers.get(&change.provider).copied();
-            graph.find_resource(&change.addr.config()).into_iter().chain(provider).for_each(|id| self.read(id, module));
-            // What an object rested on must outlive its destroy, even if its block says so no longer.
-            let destroyed = plan.prior.instance(&change.addr).filter(|_| change.action.destroys());
-            for (_, object) in destroyed.into_iter().flat_map(|instance| instance.objects()) {
-                if seen_dependencies.insert((object.dependencies.as_ptr(), module)) {
-                    for block in object.dependencies.iter().filter(|block| block.resource.mode == Mode::Managed) {
-                        self.regions.insert(block.clone(), module.as_far_as(&block.module), None);
-                    }
+fn read_inputs<'n>(graph: &Graph, plan: &Plan, outputs: impl Iterator<Item = &'n Str>) -> Upstream {
+    let mut upstream = Upstream::default();
+    let mut seen_dependencies = FxHashSet::default();
+    for change in plan.changes.iter().filter(|change| is_managed(&change.addr)) {
+        let module = &change.addr.module;
+        if !has_effect(change) {
+            // The branch asks for this instance, so that it is found unchanged is a result too.
+            if plan.since.is_some() {
+                upstream.read_instance(&change.addr);
+            }
+            continue;
+        }
+        let provider = graph.providers.get(&change.provider).copied();
+        let nodes = graph.find_resource(&change.addr.config()).into_iter().chain(provider);
+        nodes.for_each(|id| upstream.read(graph, id, module));
+        // What an object rested on must outlive its destroy, even if its block says so no longer.
+        let destroyed = plan.prior.instance(&change.addr).filter(|_| change.action.destroys());
+        for (_, object) in destroyed.into_iter().flat_map(|instance| instance.objects()) {
+            if seen_dependencies.insert((object.dependencies.as_ptr(), module)) {
+                for block in object.dependencies.iter().filter(|block| block.resource.mode == Mode::Managed) {
+                    upstream.regions.insert(block.clone(), module.as_far_as(&block.module), None);
                 }
             }
         }
-        for invocation in &plan.invocations {
-            let action = graph.find_resource(&invocation.addr.config());
-            action.into_iter().for_each(|id| self.read(id, &invocation.addr.module));
-            if let Some(caller) = &invocation.caller {
-                self.regions.insert(caller.config(), caller.module.clone(), Some(caller.key.clone()));
-            }
-        }
-        for id in outputs.filter_map(|name| graph.find(0, &Name::Output(name.clone()))) {
-            self.read(id, &ModuleInstance::default());
-        }
     }
-
-    /// Reads all that one instance of the node needs.
-    fn read(&mut self, id: NodeId, module: &ModuleInstance) {
-        let graph = self.graph;
-        let path_of = |id: NodeId| &graph.config.modules[graph.nodes[id].module].path;
-        let mut stack = vec![(id, module.as_far_as(path_of(id)))];
-        while let Some((id, module)) = stack.pop() {
-            if !self.visited.insert((id, module.clone())) {
-                continue;
-            }
-            for need in &graph.nodes[id].needs {
-                let module = module.as_far_as(path_of(need.node));
-                if let Some(resource) = graph.resource(need.node) {
-                    // A key such as "0" is converted when it is used, so only one of the block's own kind narrows.
-                    let key =
-                        need.key.clone().filter(|key| crate::walk::Shape::of(&resource.block.repetition).fits(key));
-                    self.regions.insert(resource.addr.clone(), module.clone(), key);
-                    if resource.addr.resource.type_name == REMOTE_STATE {
-                        let used = self.used_outputs.entry(resource.addr.clone()).or_insert(Some(BTreeSet::new()));
-                        match (used.as_mut(), &need.output) {
-                            (Some(names), Some(name)) => drop(names.insert(name.clone())),
-                            _ => *used = None,
-                        }
-                    }
-                }
-                stack.push((need.node, module));
-            }
-        }
+    for invocation in &plan.invocations {
+        let action = graph.find_resource(&invocation.addr.config());
+        action.into_iter().for_each(|id| upstream.read(graph, id, &invocation.addr.module));
+        invocation.caller.iter().for_each(|caller| upstream.read_instance(caller));
     }
+    for id in outputs.filter_map(|name| graph.find(0, &Name::Output(name.clone()))) {
+        upstream.read(graph, id, &ModuleInstance::default());
+    }
+    upstream
 }
 
 /// The blocks that a written block refers to with no other resource in between. Where the block is gone, all that its

@@ -2,6 +2,7 @@
 
 mod actions;
 mod data;
+mod delta;
 mod destroy_set;
 mod doubts;
 mod footprint;
@@ -39,6 +40,7 @@ pub use destroy_set::DestroySet;
 pub use import_command::import;
 pub use outputs::store as store_output;
 
+use self::delta::Unsettled;
 use crate::failure::{Attempt, Failed, Reports};
 use crate::graph::{Kind, NodeId, ResourceNode, Selection, StoredDependencies, spread_flag};
 use crate::schemas::Providers;
@@ -59,11 +61,13 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
     {
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
         let stored = inputs.options.shares_state.then(|| state.clone());
-        reports.conclude(decide(job, state, &mut plan).await);
-        if let Some(stored) = stored.filter(|_| !reports.has_errors()) {
+        let unsettled = reports.conclude(decide(job, state, &mut plan).await);
+        if let Some((stored, unsettled)) = stored.zip(unsettled).filter(|_| !reports.has_errors()) {
             let mut id = [0; 16];
             port.environment.fill_random(&mut id);
-            plan.footprint = Some(Arc::new(footprint::of(&graph, &stored, &plan, u128::from_le_bytes(id))));
+            let footprint = footprint::of(&graph, &stored, &plan, u128::from_le_bytes(id));
+            delta::reduce(&graph, &stored, &mut plan, &footprint, unsettled);
+            plan.footprint = Some(Arc::new(footprint));
         }
         plan.schemas = graph.schemas;
     }
@@ -81,7 +85,7 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
     (plan, diagnostics)
 }
 
-async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
+async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<Unsettled> {
     let base = match &job.inputs.since {
         Some(since) => Some(Box::pin(since::Base::load(job, since)).await?),
         None => None,
@@ -125,6 +129,8 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
     } else {
         Vec::new()
     };
+    let is_reduced = job.inputs.options.shares_state && planner.mode == PlanMode::Normal;
+    let unsettled = if is_reduced { Unsettled::of(&walk, plan) } else { Unsettled::default() };
     drop(walk);
     if planner.mode == PlanMode::Normal
         && planner.refreshes()
@@ -141,7 +147,7 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<()> {
         plan.relevant_attributes = relevant::attributes(job.graph, plan, module_outputs);
         plan.order = order::decide(job.graph, &start, plan).map_err(|cycle| job.reports.fail(cycle))?;
     }
-    Ok(())
+    Ok(unsettled)
 }
 
 struct Planner<'a> {

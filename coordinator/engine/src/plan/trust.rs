@@ -1,7 +1,7 @@
 //! `-refresh=changed`: taking an object for unchanged without asking its provider, and noting those found so.
 
 use hectare_model::{Decoded, Effect, Object, Planned, Proposal, Refresh};
-use hectare_value::{Value, json};
+use hectare_value::Value;
 
 use super::Planner;
 use crate::failure::Attempt;
@@ -43,10 +43,7 @@ impl Planner<'_> {
 fn unchanged(instance: &Instance, Object { data, .. }: &Object) -> Option<Planned> {
     let schema = &instance.resource.schema;
     let value = data.decode(schema).ok()?;
-    let identity = match data.identity.as_ref().zip(schema.identity.as_ref()) {
-        Some((stored, schema)) => Some(json::decode(stored.json.as_bytes(), &schema.block.implied_type()).ok()?),
-        None => None,
-    };
+    let identity = data.decode_identity(schema).ok()?;
     let proposal = Proposal {
         effect: Effect::NoOp,
         after: value.clone(),

@@ -178,15 +178,23 @@ impl Checks {
         Checks(RefCell::new(outputs.map(|id| (*id, unchecked())).collect()))
     }
 
-    /// An apply expects the objects that its plan had, whether or not it gets as far as them.
-    pub fn expect_as_planned(&self, graph: &Graph, planned: &[CheckResult]) {
+    /// An apply expects the objects that its plan had, whether or not it gets as far as them. One that
+    /// `is_skipped` has passed in the plan for good.
+    pub fn expect_as_planned(
+        &self,
+        graph: &Graph,
+        planned: &[CheckResult],
+        is_skipped: impl Fn(NodeId, &ObjectCheck) -> bool,
+    ) {
         let planned: FxHashMap<_, _> =
             planned.iter().map(|result| ((&result.module, &result.subject), result)).collect();
         for (id, node) in graph.nodes.iter().enumerate() {
-            let Some((subject, _)) = subject(&node.kind) else { continue };
+            let Some((subject, rules)) = subject(&node.kind) else { continue };
             let Some(result) = planned.get(&(&graph.config.modules[node.module].path, &subject)) else { continue };
-            let objects =
-                result.objects.iter().map(|object| ((object.module.clone(), object.key.clone()), Progress::default()));
+            let objects = result.objects.iter().map(|object| {
+                let passed = if object.status == CheckStatus::Pass && is_skipped(id, object) { rules } else { 0 };
+                ((object.module.clone(), object.key.clone()), Progress { passed, ..Progress::default() })
+            });
             self.0.borrow_mut().insert(id, objects.collect());
         }
     }

@@ -13,7 +13,7 @@ use hectare_value::{Marks, Value};
 
 use super::{Repeat, Rule, Scope, Site, awaits_values};
 use crate::failure::{Attempt, Failed};
-use crate::fingerprints::Fingerprint;
+use crate::fingerprint_table::Fingerprint;
 use crate::graph::ResourceNode;
 use crate::signal::Admission;
 

@@ -162,7 +162,8 @@ impl<'a> Walk<'a> {
     fn run_frame<'b>(&'b self, pass: &'b dyn Pass, frame: Rc<Frame>) -> LocalBoxFuture<'b, ()> {
         async move {
             let graph = self.job.graph;
-            let selected = graph.modules[frame.module].nodes.iter().copied().filter(|node| self.selection.nodes[*node]);
+            let nodes = graph.modules[frame.module].nodes.iter().copied();
+            let selected = nodes.filter(|node| self.selection.has_cell(*node, &frame.addr));
             let (last, first): (Vec<_>, Vec<_>) = selected.partition(|node| graph.nodes[*node].kind.runs_last());
             self.held_back.borrow_mut().extend(last.into_iter().map(|node| (frame.clone(), node)));
             all(first.into_iter().map(|node| self.run_cell(pass, &frame, node))).await;
@@ -221,6 +222,15 @@ impl<'a> Walk<'a> {
     fn stand_in_for_failure(&self, kind: &Kind) -> Attempt<Sealed> {
         let has_value = !matches!(kind, Kind::Expand(..));
         if self.is_validating() && has_value { Ok(Sealed::of(Value::dynamic())) } else { Err(Failed) }
+    }
+
+    /// None if the walk has made no such module instance.
+    pub fn frame(&self, addr: &ModuleInstance) -> Option<&Rc<Frame>> {
+        let graph = self.job.graph;
+        addr.0.iter().try_fold(&self.root, |frame, step| {
+            let call = graph.find(frame.module, &Name::Expand(step.name.clone()))?;
+            frame.sealed(&graph.nodes[call])?.frame(&step.key)
+        })
     }
 
     /// The frame of a module that is not repeated, as one that holds a provider configuration is not.

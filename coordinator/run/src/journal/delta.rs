@@ -6,19 +6,21 @@ use hectare_model::{Footprint, Plan, Record, State};
 use hectare_store::StoreError;
 
 use super::{Saved, persist};
-use crate::shared::{SharedStore, Start};
+use crate::shared::{SharedStore, Start, closing};
 
 pub struct DeltaWriter {
     store: Arc<dyn SharedStore>,
     plan: Arc<Plan>,
     footprint: Arc<Footprint>,
+    /// The whole state as the run last read it.
+    base: State,
     /// An append has failed, so the journal lacks some results.
     has_gap: bool,
 }
 
 impl DeltaWriter {
-    pub fn new(store: Arc<dyn SharedStore>, plan: Arc<Plan>, footprint: Arc<Footprint>) -> DeltaWriter {
-        DeltaWriter { store, plan, footprint, has_gap: false }
+    pub fn new(store: Arc<dyn SharedStore>, plan: Arc<Plan>, footprint: Arc<Footprint>, base: State) -> DeltaWriter {
+        DeltaWriter { store, plan, footprint, base, has_gap: false }
     }
 
     pub async fn open(&self) -> Result<Start, StoreError> {
@@ -41,8 +43,15 @@ impl DeltaWriter {
             }
             Err(error) => {
                 let is_whole = !self.has_gap && (unwritten.is_empty() || self.store.append(unwritten).await.is_ok());
-                (ended, if is_whole { Saved::InJournal } else { Saved::Not }, Some(error))
+                (Arc::new(self.whole(&ended)), if is_whole { Saved::InJournal } else { Saved::Not }, Some(error))
             }
         }
+    }
+
+    /// The plan holds only a part of the state, and a user may push what the store has not taken.
+    fn whole(&self, ended: &State) -> State {
+        let mut state = self.base.clone();
+        closing(&self.plan, &self.footprint, &self.base, ended).into_iter().for_each(|it| state.replay_objects(it));
+        State { revision: self.base.revision.clone(), ..state }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, future, stream};
+use hectare_model::State;
 use hectare_proto::cluster::coordinator_server::Coordinator;
 use hectare_proto::cluster::{
     self as wire, Empty, FollowRequest, Grant, LockRef, NewToken, ReadStateRequest, ReadStateResponse, Role, RunInfo,
@@ -153,10 +154,15 @@ impl Coordinator for Api {
             Some(serial) => states.read_version(&place, serial).await,
             None => states.store(place, Holder::Nobody).read().await,
         };
-        let pack = || {
-            state?.as_ref().map(wire::State::pack).transpose().map_err(|error| StoreError::Refused(error.to_string()))
-        };
-        Ok(Response::new(ReadStateResponse { state: compute(pack).await.map_err(status)? }))
+        packed(state.map_err(status)?).await
+    }
+
+    async fn read_base(&self, request: Request<RunRef>) -> Reply<ReadStateResponse> {
+        let (caller, RunRef { id }) = open(request)?;
+        self.run_info(&caller, &id, |_| Role::Read)?;
+        let Some(base) = self.parts.runs.archive.base(&id) else { return packed(None).await };
+        tracing::info!(target: "audit", by = caller.name(), state = %base.place.state, "state read");
+        packed(self.parts.states.read_base(&base).await.map_err(status)?).await
     }
 
     async fn summarize_state(&self, request: Request<StateRef>) -> Reply<wire::StateSummary> {
@@ -316,6 +322,12 @@ impl Api {
         let changed = change(&store).await;
         changed.and(store.unlock().await).map_err(status).and_then(|()| done())
     }
+}
+
+async fn packed(state: Option<State>) -> Reply<ReadStateResponse> {
+    let pack =
+        move || state.as_ref().map(wire::State::pack).transpose().map_err(|it| StoreError::Refused(it.to_string()));
+    Ok(Response::new(ReadStateResponse { state: compute(pack).await.map_err(status)? }))
 }
 
 fn done() -> Reply<Empty> {

@@ -69,6 +69,7 @@ impl LiveRun {
             folder: spec.tree.root.clone(),
             approved_by: spec.is_approved.then(|| spec.signature.clone()),
             shares_state: spec.shares_state(),
+            commit: spec.submission.commits.first().cloned(),
             ..RunInfo::default()
         };
         LiveRun::of(info)

@@ -9,6 +9,7 @@ mod measure;
 mod other_states;
 mod plan_files;
 mod query;
+mod records;
 mod repository;
 mod spec;
 pub mod submission;
@@ -77,7 +78,7 @@ impl Runs {
         submitter_absence: Duration,
     ) -> Stored<Arc<Runs>> {
         Ok(Arc::new(Runs {
-            archive: Archive::open(storage.clone(), limits).await?,
+            archive: Archive::open(storage.clone(), &states, limits).await?,
             repository: Repository::open(storage, limits).await?,
             copies: OriginCopies::open(states.clone(), registry.clone()).await?,
             states,

@@ -15,6 +15,7 @@ use crate::tokens::Caller;
 
 /// A binding is one value in etcd, and all of them are in memory.
 const LARGEST_ORIGIN: usize = 128 << 10;
+const LONGEST_COMMIT: usize = 64;
 
 /// The role that it takes to submit a run, or to cancel one.
 pub fn role_for(operation: wire::Operation) -> Role {
@@ -37,6 +38,9 @@ pub fn check(submitter: Arc<Caller>, mut submission: Submission) -> Result<RunSp
     let place = submitter.place(role_for(submission.operation()), submission.state.clone())?;
     submission.pool.iter().try_for_each(|pool| submitter.require_pool(pool))?;
     submission.origin.iter().try_for_each(check_origin_size)?;
+    if submission.commits.iter().any(|commit| commit.len() > LONGEST_COMMIT) {
+        return Err(invalid(format!("the id of a commit has at most {LONGEST_COMMIT} digits")));
+    }
     let operation = operation(&submission)?;
     let mut secrets = submission.secrets.take().unwrap_or_default();
     // Only the copy needs these, so a run can be resumed without them.

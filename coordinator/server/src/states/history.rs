@@ -34,9 +34,11 @@ impl States {
         let etcd = &self.storage.etcd;
         let mut kept = self.manifests(place).await?;
         let (used, quota) = etcd.usage().await?;
-        // History gives way to the present. One earlier version stays, for whoever is reading it.
-        let older = kept.split_off(kept.len().min(if used > quota / 2 { 2 } else { self.history }));
-        let needed: BTreeSet<_> = kept.iter().filter_map(|manifest| manifest.snapshot_generation).collect();
+        // History and the bases of plans give way to the present. One earlier version stays, for whoever is reading it.
+        let is_tight = used > quota / 2;
+        let older = kept.split_off(kept.len().min(if is_tight { 2 } else { self.history }));
+        let mut needed: BTreeSet<_> = kept.iter().filter_map(|manifest| manifest.snapshot_generation).collect();
+        needed.extend(self.bases.positions(place).iter().filter(|_| !is_tight).map(|base| base.generation));
         let (bases, dropped): (Vec<_>, Vec<_>) = older.into_iter().partition(|it| needed.contains(&it.generation));
         for manifest in &dropped {
             let write = Write::default().delete(etcd, &place.version(manifest.generation));

@@ -1,5 +1,6 @@
 //! States in etcd. A state is a snapshot and the journal that follows it, and each version of it has a manifest.
 
+mod bases;
 mod fingerprint_store;
 mod history;
 mod holds;
@@ -15,6 +16,8 @@ mod writing;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
+pub use bases::Base;
+use bases::Bases;
 use hectare_model::{State, codec};
 use hectare_proto::cluster::{StateRef, Version};
 use hectare_proto::stored::{Lock, Manifest};
@@ -42,6 +45,7 @@ pub struct States {
     pub origins: Origins,
     pub holds: Holds,
     owners: Owners,
+    bases: Bases,
     storage: Storage,
     locks: Locks,
     /// How many versions of each to keep.
@@ -125,6 +129,7 @@ impl States {
             origins,
             holds,
             owners,
+            bases: Bases::default(),
             storage,
             locks,
             history,

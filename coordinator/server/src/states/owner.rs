@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use hectare_model::SharedState;
 use hectare_proto::stored::Manifest;
-use hectare_run::Gate;
+use hectare_run::{FingerprintTable, Gate};
 use hectare_store::StoreError;
 
 use super::reading::{Tip, has_snapshot};
@@ -29,6 +29,7 @@ struct Listed {
 pub(super) struct Owner {
     /// A write takes the contents out until etcd has answered, so after any failure they are read anew.
     pub contents: tokio::sync::Mutex<Option<Contents>>,
+    pub fingerprints: tokio::sync::Mutex<Option<LoadedFingerprints>>,
     pub gate: Arc<Gate>,
 }
 
@@ -43,6 +44,14 @@ pub(super) struct Contents {
     pub weight: usize,
     /// Nothing has been appended since the head's version.
     pub is_at_version: bool,
+}
+
+#[derive(Default)]
+pub(super) struct LoadedFingerprints {
+    pub table: FingerprintTable,
+    /// When the list was written. It is 0 if there is none.
+    pub revision: i64,
+    pub appends: usize,
 }
 
 impl Owners {

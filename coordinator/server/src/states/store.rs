@@ -18,7 +18,7 @@ use super::lock::Held;
 use super::owner::{Contents, Owner};
 use super::reading::has_snapshot;
 use super::writing::Writer;
-use super::{Claim, Holder, Place, States, Ticket};
+use super::{Base, Claim, Holder, Place, States, Ticket};
 use crate::storage::Stored;
 
 pub struct EtcdStore {
@@ -32,15 +32,7 @@ pub struct EtcdStore {
 #[async_trait]
 impl Store for EtcdStore {
     async fn read(&self) -> Stored<Option<State>> {
-        let mut slot = self.owner.contents.lock().await;
-        let mut runs = self.states.locks.runs_holding(&self.place);
-        runs.retain(|run| Some(run.as_str()) != self.holder.run());
-        let contents = self.states.current(&self.place, &mut slot).await?;
-        let mut state = contents.exists().then(|| contents.shared.state.clone());
-        if let Some(state) = &mut state {
-            state.note_running_creates(|ticket| runs.iter().any(|run| is_session_of(&ticket.worker, run)));
-        }
-        Ok(state)
+        Ok(self.read_with(|_| ()).await?.0)
     }
 
     async fn lock(&self, request: &LockRequest) -> Stored<()> {
@@ -95,6 +87,24 @@ impl EtcdStore {
         EtcdStore { owner: states.owners.of(&place), states, place, holder, held: Mutex::new(None) }
     }
 
+    /// Reads the state, and keeps it as it now is.
+    pub async fn read_as_base(&self) -> Stored<(Option<State>, Arc<Base>)> {
+        self.read_with(|contents| self.states.keep_base(self.place.clone(), contents.position())).await
+    }
+
+    /// No write comes between the reading and `also`.
+    async fn read_with<T>(&self, also: impl FnOnce(&Contents) -> T) -> Stored<(Option<State>, T)> {
+        let mut slot = self.owner.contents.lock().await;
+        let mut runs = self.states.locks.runs_holding(&self.place);
+        runs.retain(|run| Some(run.as_str()) != self.holder.run());
+        let contents = self.states.current(&self.place, &mut slot).await?;
+        let mut state = contents.exists().then(|| contents.shared.state.clone());
+        if let Some(state) = &mut state {
+            state.note_running_creates(|ticket| runs.iter().any(|run| is_session_of(&ticket.worker, run)));
+        }
+        Ok((state, also(contents)))
+    }
+
     pub fn join_queue(&self, operation: &str, who: &str) -> Arc<Ticket> {
         self.states.join_queue(&self.place, &self.holder, operation, who)
     }
@@ -133,6 +143,8 @@ impl EtcdStore {
         let held = self.held().await?;
         let mut slot = self.owner.contents.lock().await;
         *slot = None;
+        let mut fingerprints = self.owner.fingerprints.lock().await;
+        *fingerprints = None;
         let folders = [place.history(), place.journals(), place.chunks(), place.fingerprints()];
         let write = folders.iter().fold(held.fence(), |write, folder| write.delete_all(etcd, folder));
         self.states.origins.delete_with(place, write.delete(etcd, &place.head())).await
@@ -162,7 +174,16 @@ impl EtcdStore {
         appended.and(self.unlock().await)
     }
 
+    /// A state that is not in memory is not read for this: its manifest and its journal say enough.
     pub async fn summarize(&self) -> Stored<StateSummary> {
+        if let Some(contents) = &*self.owner.contents.lock().await {
+            let state = &contents.shared.state;
+            let stored = state.resources.values().map(|resource| &resource.provider);
+            let used = stored.chain(state.doubts.values().map(|intent| &intent.provider));
+            let providers = BTreeSet::from_iter(used.map(|config| &config.provider));
+            let providers = providers.into_iter().map(ToString::to_string).collect();
+            return Ok(StateSummary { exists: contents.exists(), providers });
+        }
         let tip = self.states.tip(&self.place).await?;
         let exists = has_snapshot(&tip.manifest) || !tip.journal.is_empty();
         let mut providers = BTreeSet::from_iter(tip.manifest.providers);

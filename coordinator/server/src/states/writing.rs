@@ -14,9 +14,12 @@ use hectare_store::StoreError;
 
 use super::lock::{Held, Holder};
 use super::owner::Contents;
-use super::reading::{journal_of, weight};
+use super::reading::{has_snapshot, journal_of, weight};
 use super::{OPENING_ENTRY, Place, States};
 use crate::storage::{Stored, Write, compute};
+
+/// How many times smaller a state file is expected to be in etcd.
+const LEAST_COMPRESSION: u64 = 4;
 
 pub(super) struct Writer<'a> {
     pub states: &'a States,
@@ -39,15 +42,16 @@ impl Writer<'_> {
     /// folding costs a constant for each record.
     pub async fn commit(&self, mut contents: Contents, records: Vec<Record>) -> Stored<Contents> {
         contents.weight += weight(&records);
-        let objects: usize = contents.shared.state.resources.values().map(|resource| resource.instances.len()).sum();
-        if 2 * contents.weight > objects {
+        let bytes = contents.manifest.version.as_ref().map_or(0, |version| version.bytes);
+        // The apply has asked room only for what it changes, and a fold can wait.
+        let is_due = 2 * contents.weight > contents.shared.state.size();
+        if is_due && self.states.check_room(bytes / LEAST_COMPRESSION).await.is_ok() {
             contents.shared.replay(records);
             let shared = std::mem::take(&mut contents.shared);
             return self.snapshot(contents, shared).await;
         }
         let entry = self.states.entry(self.place, &records).await?;
         contents.shared.replay(records);
-        let bytes = contents.manifest.version.as_ref().map_or(0, |version| version.bytes);
         let manifest = Manifest {
             snapshot_generation: Some(journal_of(&contents.manifest)),
             journal_end: next_entry(&contents),
@@ -74,12 +78,7 @@ impl Writer<'_> {
         let manifest = self.manifest(&old, &state, file.len() as u64).await?;
         let manifest = Manifest { chunks: states.chunks(place).save(file).await?, ..manifest };
 
-        // Kept versions rest on the old journal as far as the last of them.
-        let old_journal = place.journal(journal_of(&old.manifest));
-        let unused = old
-            .manifest
-            .snapshot_generation
-            .map_or(old_journal.clone(), |_| format!("{old_journal}{}~", old.manifest.journal_end));
+        let unused = self.first_unused_key(&old);
         let journal = place.journal(manifest.generation);
         let mut write = self.switch(&old, &manifest).delete_range(etcd, &unused, &journal);
         if !opening.is_empty() {
@@ -104,6 +103,17 @@ impl Writer<'_> {
         let mut shared = SharedState { state, ..SharedState::default() };
         shared.replay(opening);
         Ok(Contents { shared, manifest, revision, entries, weight, is_at_version: true })
+    }
+
+    /// Kept versions and the bases of plans rest on the old journal as far as the last of them.
+    fn first_unused_key(&self, old: &Contents) -> String {
+        let generation = journal_of(&old.manifest);
+        let bases = self.states.bases.positions(self.place).into_iter();
+        // Nothing would ever drop the journal of a state that had no snapshot.
+        let bases = bases.filter(|base| base.generation == generation && has_snapshot(&old.manifest));
+        let version_end = old.manifest.snapshot_generation.map(|_| old.manifest.journal_end.clone());
+        let last_used = bases.map(|base| numbered_entry(base.entries)).chain(version_end).max();
+        self.place.journal(generation) + &last_used.map(|name| name + "~").unwrap_or_default()
     }
 
     /// Entries are numbered without gaps, and a number is taken only once. So an attempt that arrives late can neither
@@ -156,9 +166,13 @@ impl Writer<'_> {
     }
 }
 
-/// It sorts after the names of the first format, which are digits.
 fn next_entry(contents: &Contents) -> String {
-    format!("n{:012}", contents.entries + 1)
+    numbered_entry(contents.entries as u64 + 1)
+}
+
+/// It sorts after the names of the first format, which are digits.
+fn numbered_entry(number: u64) -> String {
+    format!("n{number:012}")
 }
 
 async fn encode(state: Arc<State>) -> Stored<Bytes> {

@@ -261,7 +261,7 @@ impl Team {
             run: run_name(run),
             is_reserved_by_another: Box::new(self.leader.queue.parts_of_others(&|holder| *holder == run)),
         };
-        let writer = DeltaWriter::new(Arc::new(store), accepted.plan.clone(), accepted.footprint.clone());
+        let writer = DeltaWriter::new(Arc::new(store), accepted.plan.clone(), accepted.footprint.clone(), Default::default());
         let reached = match block_on(writer.open()).map_err(|error| error.to_string())? {
             Start::Fresh => None,
             Start::From(state) => {
@@ -276,7 +276,7 @@ impl Team {
         let plan = accepted.plan.clone();
         let work =
             async move |port: Rc<Port>| hectare_engine::apply(&port, config, &plan, Variables::new(), reached).await;
-        let mut setup = JobSetup { journal: Some(Journal::Delta(writer)), ..self.job_setup(run) };
+        let mut setup = JobSetup { journal: Some(Journal::Delta(Box::new(writer))), ..self.job_setup(run) };
         setup.first_inputs.push(Input::Footprint(accepted.footprint.clone()));
         Ok(Phase::Applying(self.world.start_job(setup, work), accepted))
     }

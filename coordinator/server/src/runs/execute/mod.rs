@@ -56,6 +56,8 @@ struct Execution<'a> {
     /// The id of the plan whose footprint is reserved, and was found unchanged.
     validated_plan: Option<u128>,
     stale_plans: u32,
+    /// The run has waited for every earlier one.
+    has_had_whole_state: bool,
 }
 
 pub(super) async fn execute(
@@ -138,6 +140,7 @@ impl<'a> Execution<'a> {
             has_begun_to_write: resume_context.is_some(),
             validated_plan: None,
             stale_plans: 0,
+            has_had_whole_state: false,
         }
     }
 

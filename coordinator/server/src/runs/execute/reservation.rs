@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use hectare_lang::Diagnostic;
-use hectare_model::{Footprint, Plan, Record, SideEffects, State};
-use hectare_proto::cluster::Status;
-use hectare_run::life::Halt;
+use hectare_model::{Footprint, Inputs, Plan, PlanMode, Record, SideEffects, State};
+use hectare_proto::cluster::{RunInfo, Status};
+use hectare_run::life::{Halt, Operation, StateAccess};
 use hectare_run::shared::{SharedStore, Start};
 use hectare_store::{Store, StoreError};
 
@@ -31,6 +31,7 @@ impl Execution<'_> {
         let is_under_way = status == Status::Applying;
         let timeout = self.spec.submission.lock_timeout_milliseconds.filter(|_| !is_under_way);
         let holding = describe(&claim);
+        self.has_had_whole_state |= matches!(claim, Claim::Whole);
         // Those ahead may need the coordinator's turn that this run has.
         let mut turn = self.turn.take();
         let had_turn = turn.is_some();
@@ -78,10 +79,41 @@ impl Execution<'_> {
         Ok(refusal)
     }
 
+    /// Whether the run speaks for the whole state and is meant to come after those before it: it destroys all, or its
+    /// commit has that of an unfinished apply among its ancestors. Its plan could miss a change that it takes back.
+    pub(super) fn must_follow_earlier_runs(&self) -> bool {
+        let Inputs { options, since, .. } = &self.spec.inputs;
+        let is_whole = options.targets.is_empty() && options.excludes.is_empty() && since.is_none();
+        let ancestors = self.spec.submission.commits.get(1..).unwrap_or_default();
+        let is_ancestor = |run: &RunInfo| {
+            run.state.as_ref() == Some(&self.live.state)
+                && run.approved_by.is_some()
+                && run.commit.as_ref().is_some_and(|commit| ancestors.contains(commit))
+        };
+        matches!(self.spec.operation, Operation::PlanAndApply)
+            && self.spec.is_approved
+            && is_whole
+            && (options.mode == PlanMode::Destroy || self.runs.unfinished().iter().any(is_ancestor))
+    }
+
+    /// A run that finds nothing to do says that the state is as configured, and an earlier one may be about to make
+    /// that untrue. So it waits for all of those, and tells whether they have changed the state.
+    async fn may_miss_earlier_runs(&mut self, plan: &Plan) -> Result<bool, Halt> {
+        if plan.footprint.is_none() || plan.has_changes() || plan.since.is_some() || self.has_had_whole_state {
+            return Ok(false);
+        }
+        self.reserve(Claim::Whole).await?;
+        Ok(self.read().await?.revision != plan.prior.revision)
+    }
+
     /// Nobody has seen the plan of a run that was approved in advance, so a stale one can be replaced.
     pub(super) async fn must_replace(&mut self, plan: &Plan) -> Result<bool, Halt> {
         if !self.spec.is_approved {
             return Ok(false);
+        }
+        if self.may_miss_earlier_runs(plan).await? {
+            self.live.notice("Planning again, since an earlier run has changed the state.".into());
+            return Ok(true);
         }
         let Some(refusal) = self.reserve_and_validate(plan).await? else { return Ok(false) };
         self.stale_plans += 1;

@@ -21,11 +21,19 @@ impl StateAccess for Execution<'_> {
             return Ok(());
         }
         self.check_hold()?;
-        if self.spec.shares_state() { Ok(()) } else { self.reserve(Claim::Whole).await }
+        if self.spec.shares_state() && !self.must_follow_earlier_runs() {
+            Ok(())
+        } else {
+            self.reserve(Claim::Whole).await
+        }
     }
 
     async fn read(&mut self) -> Result<State, Halt> {
-        self.store.read().await.map(Option::unwrap_or_default).map_err(halting("Cannot read the state"))
+        let (state, base) = self.store.read_as_base().await.map_err(halting("Cannot read the state"))?;
+        if self.spec.submission.keeps_base && self.spec.inputs.options.shares_state {
+            self.runs.archive.keep_base(&self.live.id, base);
+        }
+        Ok(state.unwrap_or_default())
     }
 
     async fn open_for_writing(&mut self, writes: Writes<'_>) -> Result<Arc<dyn Store>, Halt> {
@@ -101,10 +109,10 @@ impl Execution<'_> {
     }
 }
 
-/// A plan's file holds the state, compressed, and an apply writes two snapshots. What it changes also goes into the
-/// journal, which is less compact.
+/// A plan's file holds its objects, compressed, and an apply may write two snapshots of them. What it changes also goes
+/// into the journal, which is less compact.
 fn room_needed(plan: &Plan, file_bytes: u64) -> u64 {
     let changes = plan.changes.iter().filter(|change| change.action != Action::NoOp).count() as u64;
-    let objects = changes.max(plan.prior.instances().count() as u64).max(1);
+    let objects = changes.max(plan.prior.size() as u64).max(1);
     2 * file_bytes + 6 * file_bytes * changes / objects
 }
