@@ -9,7 +9,7 @@ use std::thread;
 
 use hectare_model::{Event, Order, Report, Schemas, State};
 use hectare_run::{DiskFiles, FingerprintStore, Run, RunSetup, Serves, WorkerId, WorkerInfo};
-use hectare_runtime::{MemoryBudget, Session, SessionSetup, default_schema_cache, parse_size};
+use hectare_runtime::{MemoryBudget, OutputBacklog, Session, SessionSetup, default_schema_cache, parse_size};
 use hectare_testing::Mocks;
 use tokio::sync::oneshot;
 
@@ -54,10 +54,11 @@ impl Runner {
         mocks: Option<Arc<Mocks>>,
         fingerprints: Option<Arc<dyn FingerprintStore>>,
     ) -> Result<Runner> {
+        let backlog = OutputBacklog::default();
         let run = Run::start(RunSetup {
             files: Arc::new(DiskFiles { root: context.workdir.root.clone().into() }),
             remote_states: Arc::new(OtherStates(context.environment.clone())),
-            events,
+            events: backlog.drained_by(events),
             loads: Box::new(drop),
             parallelism: context.args.number(flags::PARALLELISM)?,
             pool: hectare_proto::cluster::DEFAULT_POOL.into(),
@@ -84,6 +85,7 @@ impl Runner {
             }),
         };
         let session = start_worker(setup, context.environment, dropped)?;
+        session.pace_output(backlog);
         let worker = WorkerInfo {
             id: WORKER,
             name: "local".into(),

@@ -11,6 +11,8 @@ use crate::{Condition, ProviderRef, Repetition};
 pub struct Resource {
     pub name: ResourceName,
     pub span: Span,
+    /// The block as it is written, with its meta-arguments and after any override.
+    pub written: Body,
     /// What the provider's schema describes: the block without its meta-arguments, or the `config` block of an action
     /// or a list.
     pub body: Body,

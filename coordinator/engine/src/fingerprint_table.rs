@@ -60,6 +60,18 @@ impl FingerprintTable {
         })
     }
 
+    /// The keys, sorted, whose fingerprint is gone or is another one in `later`.
+    pub(crate) fn changed_in(&self, later: &FingerprintTable) -> Vec<u64> {
+        let mut keys = match Arc::ptr_eq(&self.folded, &later.folded) {
+            true => Vec::from_iter(self.newer.keys().chain(later.newer.keys()).copied()),
+            false => Vec::from_iter(self.entries().map(|(key, _)| key)),
+        };
+        // In this order the lookups go through memory from one end to the other.
+        keys.sort_unstable();
+        keys.retain(|key| self.get(*key).is_some_and(|old| later.get(*key) != Some(old)));
+        keys
+    }
+
     pub(crate) fn entries(&self) -> impl Iterator<Item = (u64, Fingerprint)> {
         let folded = self.records().iter().map(split).filter(|(key, _)| !self.newer.contains_key(key));
         folded.chain(self.newer.iter().filter_map(|(key, fingerprint)| Some((*key, (*fingerprint)?))))

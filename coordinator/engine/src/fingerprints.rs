@@ -32,13 +32,34 @@ impl Fingerprints {
 
     /// What has changed since the last call.
     pub fn take_changes(&self) -> Vec<FingerprintChange> {
-        let mut stored = self.stored.borrow_mut();
-        let Some(stored) = stored.as_mut() else { return Vec::new() };
-        let changes =
-            self.seen.take().into_iter().map(|(key, new)| FingerprintChange { key, old: stored.get(key), new });
-        let changes = Vec::from_iter(changes.filter(|change| change.old != change.new));
-        stored.merge(&changes);
+        let changes = self.changes();
+        self.seen.take();
+        self.stored.borrow_mut().iter_mut().for_each(|stored| stored.merge(&changes));
         changes
+    }
+
+    /// All of them, as the job has them now.
+    pub(crate) fn table(&self) -> FingerprintTable {
+        let mut table = self.stored.borrow().clone().unwrap_or_default();
+        table.merge(&self.changes());
+        table
+    }
+
+    fn changes(&self) -> Vec<FingerprintChange> {
+        let Some(stored) = &*self.stored.borrow() else { return Vec::new() };
+        let seen = self.seen.borrow();
+        let changes = seen.iter().map(|(key, new)| FingerprintChange { key: *key, old: stored.get(*key), new: *new });
+        changes.filter(|change| change.old != change.new).collect()
+    }
+
+    /// The instance's key in the table, if this job has confirmed or made its fingerprint.
+    pub(crate) fn confirmed_key(&self, addr: &InstanceAddr) -> Option<u64> {
+        Some(FxBuildHasher.hash_one(addr)).filter(|key| self.seen.borrow().get(key).is_some_and(Option::is_some))
+    }
+
+    /// None for a provider that nothing can vouch for.
+    pub(crate) fn of_setup(&self, setup: &ProviderSetup) -> Option<Fingerprint> {
+        *self.setups.borrow_mut().entry(setup.id).or_insert_with(|| of_provider(setup))
     }
 
     pub fn forget(&self, addr: &InstanceAddr) {
@@ -59,8 +80,7 @@ impl Fingerprints {
         {
             return None;
         }
-        let provider = (*self.setups.borrow_mut().entry(setup.id).or_insert_with(|| of_provider(setup)))?;
-        digest(&(provider, config, rest))
+        digest(&(self.of_setup(setup)?, config, rest))
     }
 
     pub(crate) fn vouch_for(&self, subject: &impl Hash, fingerprint: Option<Fingerprint>) -> bool {
@@ -95,6 +115,6 @@ fn is_ephemeral(value: &Value) -> bool {
     value.deep_marks().contains(Marks::EPHEMERAL)
 }
 
-fn digest(parts: &impl Serialize) -> Option<Fingerprint> {
+pub(crate) fn digest(parts: &impl Serialize) -> Option<Fingerprint> {
     Sha256::digest(codec::encode(parts).ok()?).first_chunk().copied()
 }

@@ -14,10 +14,13 @@ use hectare_value::Value;
 use rustc_hash::FxHashMap;
 
 use crate::fingerprints::Fingerprints;
+use crate::plan_cache::PlanCache;
 use crate::signal::{Admission, Window};
 
 pub struct Port {
     pub fingerprints: Fingerprints,
+    /// A plan replaces it by the one for the next. Without one, it makes none.
+    pub plan_cache: RefCell<Option<Arc<PlanCache>>>,
     pub(crate) environment: Box<dyn Environment>,
     effects: RefCell<Vec<Effect>>,
     waiting: RefCell<FxHashMap<TaskId, oneshot::Sender<Outcome>>>,
@@ -70,6 +73,7 @@ impl Port {
     pub fn new(environment: Box<dyn Environment>) -> Rc<Port> {
         Rc::new(Port {
             fingerprints: Fingerprints::default(),
+            plan_cache: RefCell::default(),
             environment,
             effects: RefCell::default(),
             waiting: RefCell::default(),

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hectare_engine::{FingerprintChange, FingerprintTable, Port};
+use hectare_engine::{FingerprintChange, FingerprintTable, PlanCache, Port};
 
 /// Where one state's fingerprints are kept. Losing them only costs a refresh, so neither call can fail.
 #[async_trait]
@@ -13,6 +13,13 @@ pub trait FingerprintStore: Send + Sync {
 
     /// Merges the changes into what is stored, with no other writer in between.
     async fn merge(&self, changes: Vec<FingerprintChange>);
+
+    /// What the last plan of the state has left in memory. A store that does not outlive its run has none.
+    fn plan_cache(&self) -> Option<Arc<PlanCache>> {
+        None
+    }
+
+    fn keep_plan_cache(&self, _: Arc<PlanCache>) {}
 }
 
 impl crate::Run {

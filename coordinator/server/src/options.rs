@@ -49,7 +49,8 @@ pub struct Options {
     /// How many versions of each state to keep
     #[arg(long, value_name = "N", default_value_t = 20, value_parser = value_parser!(u16).range(2..))]
     pub history: u16,
-    /// How much of the states that no run is using to keep in memory, by the size of their state files
+    /// How much of the states that no run is using to keep in memory, by the size of their state files. The one that
+    /// was used last stays even if it is larger, unless this is 0
     #[arg(long, value_name = "MIB", default_value_t = 256)]
     pub state_cache: u32,
     #[command(flatten)]

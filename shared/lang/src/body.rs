@@ -6,7 +6,7 @@ use hectare_value::Str;
 use rustc_hash::FxHashSet;
 
 use crate::expr::Kind;
-use crate::{Diagnostic, Diagnostics, Expr, Span};
+use crate::{Diagnostic, Diagnostics, Expr, Sources, Span};
 
 /// The inside of a file or block; clones share it. Read it with a [`crate::BodyReader`] or a [`crate::BodyPlan`].
 #[derive(Clone, Debug, Default)]
@@ -68,6 +68,19 @@ impl Body {
                 Item::Block(block) => block.body.expressions(visit),
             }
         }
+    }
+
+    /// A text that is the same for two bodies only if they mean the same, wherever each stands in its file.
+    pub fn canonical_text(&self, sources: &Sources) -> String {
+        let text = |item: &Item| match item {
+            Item::Attribute(attribute) => format!("={:?}", sources.slice(sources.whole_lines(attribute.span()))),
+            Item::Property(property) => format!(":{:?}{:?}", property.name, sources.slice(property.expr.span())),
+            Item::Block(Block { kind, labels, body, .. }) => {
+                let labels = Vec::from_iter(labels.iter().map(|label| &label.text));
+                format!("{kind}{labels:?}{{{}}}", body.canonical_text(sources))
+            }
+        };
+        self.items.iter().map(text).collect()
     }
 
     /// Each argument of `newer` replaces the one of its name, and its blocks all those of their type.

@@ -132,10 +132,14 @@ impl Expr {
         self.kind().children(&mut |child| child.provider_functions(visit));
     }
 
-    /// Whether it may give another value later although its references keep theirs: it may read a file, the clock or
-    /// a random source, or ask a provider.
+    /// Whether it may give another value in another run although the blocks that it refers to keep theirs: it may read
+    /// a file, the clock, a random source or the place of the folder, or ask a provider.
     pub fn is_volatile(&self) -> bool {
-        let mut is_volatile = self.0.impure || matches!(self.kind(), Kind::Call(call) if call.may_read_files());
+        let mut is_volatile = match self.kind() {
+            Kind::Call(call) => call.is_impure() || call.may_ask_host(),
+            Kind::Reference(path, _) => path.root == "path" && path.attr(0).is_none_or(|name| name == "cwd"),
+            _ => false,
+        };
         self.kind().children(&mut |child| is_volatile = is_volatile || child.is_volatile());
         is_volatile
     }
@@ -364,8 +368,11 @@ impl Call {
     }
 
     /// A template can call any function.
-    fn may_read_files(&self) -> bool {
-        self.name.starts_with("file") || self.name.starts_with("template")
+    fn may_ask_host(&self) -> bool {
+        let name = self.name.as_str();
+        name.starts_with("file")
+            || name.starts_with("template")
+            || matches!(name, "abspath" | "pathexpand" | "plantimestamp")
     }
 
     /// The second argument of `convert` is a type, whose words are no references.

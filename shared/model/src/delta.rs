@@ -16,6 +16,8 @@ pub struct Delta {
     pub unchanged: Unchanged,
     /// How many instances the base has.
     pub base_size: u64,
+    /// How many of the unchanged ones an earlier plan has evaluated, in place of this one.
+    pub reused: u64,
 }
 
 /// The managed instances that were found unchanged, and whose `NoOp` changes are left out.
@@ -74,7 +76,7 @@ impl Plan {
             Unchanged::AllBut(listed) => !listed.contains(addr) && self.change_of(addr).is_none(),
         };
         let managed = self.prior.instances().map(|(addr, ..)| addr).filter(|it| it.resource.mode == Mode::Managed);
-        let unchanged = managed.filter(is_unchanged).filter_map(|addr| no_change(addr, &self.prior, &self.schemas));
+        let unchanged = managed.filter(is_unchanged).filter_map(|addr| Change::none(addr, &self.prior, &self.schemas));
         let mut changes: Vec<Change> = unchanged.collect::<Result<_, _>>()?;
         changes.extend(self.changes.iter().cloned());
         changes.sort_by(|a, b| (&a.addr, &a.deposed).cmp(&(&b.addr, &b.deposed)));
@@ -94,31 +96,34 @@ impl Plan {
     }
 }
 
-/// Gives none for an instance without a current object.
-fn no_change(addr: InstanceAddr, state: &State, schemas: &Schemas) -> Option<Result<Change, JoinError>> {
-    let resource = state.resources.get(&addr.resource_addr())?;
-    let instance = resource.instances.get(&addr.key)?;
-    let data = &instance.current.as_ref()?.data;
-    let schema = schemas.resource(&resource.provider.provider, &addr.resource).ok_or("its schema is missing".into());
-    let (value, identity) = match schema.and_then(|it| Ok((data.decode(it)?, data.decode_identity(it)?))) {
-        Ok(decoded) => decoded,
-        Err(cause) => return Some(Err(JoinError::Unreadable(addr, cause))),
-    };
-    Some(Ok(Change {
-        addr,
-        previous_addr: None,
-        deposed: None,
-        provider: resource.provider.clone(),
-        provider_key: instance.provider_key.clone(),
-        action: Action::NoOp,
-        reason: None,
-        before: value.clone(),
-        after: value,
-        before_identity: identity.clone(),
-        after_identity: identity,
-        replace_paths: Vec::new(),
-        configured_secrets: Vec::new(),
-        private: data.private.clone(),
-        import: None,
-    }))
+impl Change {
+    /// The `NoOp` change of an instance. Gives none if that has no current object.
+    pub fn none(addr: InstanceAddr, state: &State, schemas: &Schemas) -> Option<Result<Change, JoinError>> {
+        let resource = state.resources.get(&addr.resource_addr())?;
+        let instance = resource.instances.get(&addr.key)?;
+        let data = &instance.current.as_ref()?.data;
+        let schema =
+            schemas.resource(&resource.provider.provider, &addr.resource).ok_or("its schema is missing".into());
+        let (value, identity) = match schema.and_then(|it| Ok((data.decode(it)?, data.decode_identity(it)?))) {
+            Ok(decoded) => decoded,
+            Err(cause) => return Some(Err(JoinError::Unreadable(addr, cause))),
+        };
+        Some(Ok(Change {
+            addr,
+            previous_addr: None,
+            deposed: None,
+            provider: resource.provider.clone(),
+            provider_key: instance.provider_key.clone(),
+            action: Action::NoOp,
+            reason: None,
+            before: value.clone(),
+            after: value,
+            before_identity: identity.clone(),
+            after_identity: identity,
+            replace_paths: Vec::new(),
+            configured_secrets: Vec::new(),
+            private: data.private.clone(),
+            import: None,
+        }))
+    }
 }

@@ -1,7 +1,6 @@
 //! The state in memory: every object that hectare knows of. Objects are shared, so a copy of a state is cheap.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -10,8 +9,8 @@ use hectare_value::{Marks, Path, Str, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ApplyProgress, CheckResult, ConfigResource, DeposedKey, InstanceAddr, Intent, Key, ProviderConfig, ResourceAddr,
-    ResourceSchema,
+    ApplyProgress, CheckResult, ConfigResource, DeposedKey, InstanceAddr, Instances, Intent, Key, ProviderConfig,
+    ResourceAddr, ResourceSchema,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,10 +47,6 @@ pub struct ResourceState {
     pub instances: Instances,
     pub unknown_fields: UnknownFields,
 }
-
-/// Copies of a state share the instances of a resource until one of them changes any.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Instances(Arc<BTreeMap<Key, InstanceState>>);
 
 /// Holds at least one object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -180,41 +175,6 @@ impl State {
     /// Whether the two would be the same state file, but for lineage and serial.
     pub fn has_same_snapshot(&self, other: &State) -> bool {
         self.resources == other.resources && self.outputs == other.outputs && self.checks == other.checks
-    }
-}
-
-impl Deref for Instances {
-    type Target = BTreeMap<Key, InstanceState>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.0
-    }
-}
-
-impl DerefMut for Instances {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        Arc::make_mut(&mut self.0)
-    }
-}
-
-impl PartialEq for Instances {
-    fn eq(&self, other: &Instances) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0 == other.0
-    }
-}
-
-impl From<BTreeMap<Key, InstanceState>> for Instances {
-    fn from(instances: BTreeMap<Key, InstanceState>) -> Instances {
-        Instances(Arc::new(instances))
-    }
-}
-
-impl<'a> IntoIterator for &'a Instances {
-    type Item = (&'a Key, &'a InstanceState);
-    type IntoIter = std::collections::btree_map::Iter<'a, Key, InstanceState>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        self.0.iter()
     }
 }
 

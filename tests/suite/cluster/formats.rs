@@ -77,6 +77,33 @@ fn check_planned(cluster: &Cluster, plan: &str) {
 }
 
 #[test]
+fn a_plan_that_was_saved_on_an_earlier_cluster_shows_and_applies() {
+    for (version, is_held) in [("1", false), ("2", true)] {
+        let fixture = repository("tests/formats/cluster-plan").join(version);
+        let mut cluster = Cluster::only_etcd();
+        load(&cluster, serde_json::from_slice(&fs::read(fixture.join("keys.json")).unwrap()).unwrap());
+        cluster.restart_coordinator();
+        cluster.start_worker("w1", &[]);
+        let folder = cluster.folder("saved", "");
+        let history = folder.json(&["state", "history", "-json"]);
+        for (age, value) in ["third", "second", "first"].into_iter().enumerate() {
+            let state = folder.json(&["state", "pull", &history[age]["serial"].to_string()]);
+            assert_eq!(state["outputs"]["v"]["value"], value);
+        }
+        let plan = fixture.join("saved.plan");
+        let plan = plan.to_str().unwrap();
+        assert_eq!(folder.json(&["show", "-json", plan])["resource_changes"].as_array().unwrap().len(), 40);
+        if is_held {
+            assert!(folder.refused(&["apply", plan]).contains("frozen for the fixture"));
+            folder.ok(&["state", "release"]);
+        }
+        assert!(folder.ok(&["apply", plan]).contains("1 changed"));
+        assert_eq!((folder.ok(&["output", "-raw", "v"]), folder.addresses().len()), ("planned".into(), 40));
+        assert!(folder.refused(&["apply", plan]).contains("stale"));
+    }
+}
+
+#[test]
 fn a_submitter_of_the_first_release_is_refused_before_its_run_starts() {
     let cluster = Cluster::with_workers(0);
     let request = fs::read(repository("tests/formats/plan/1/saved.plan")).unwrap().into();

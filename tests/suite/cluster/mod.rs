@@ -8,6 +8,7 @@ mod failover;
 mod faults;
 mod files;
 mod formats;
+mod incremental;
 mod origins;
 mod outcomes;
 mod placement;

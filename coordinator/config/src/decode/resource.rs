@@ -18,6 +18,7 @@ impl Decoder<'_> {
             provider: provider.unwrap_or_else(|| implied_provider(&name.type_name)),
             name,
             span: block.header,
+            written: block.body.clone(),
             body: Body::empty(block.header),
             repetition: Repetition::Single,
             depends_on: if mode == Mode::Action { Vec::new() } else { self.depends_on(&mut reader) },

@@ -35,7 +35,7 @@ impl Applier<'_> {
                 .await?;
             }
         }
-        Ok(Sealed { detail: Detail::Instances(Box::new(expansion), Vec::new()), ..Sealed::empty() })
+        Ok(Sealed { detail: Detail::Instances(expansion.into(), Vec::new()), ..Sealed::empty() })
     }
 
     pub(super) async fn invoke_after_writes(&self, site: &Site<'_>, id: NodeId) -> Attempt<Sealed> {

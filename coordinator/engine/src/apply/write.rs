@@ -43,7 +43,7 @@ impl Applier<'_> {
         let values =
             all(expansion.instances.iter().zip(&changes).map(&apply_one)).await.into_iter().collect::<Attempt<_>>()?;
         let flags = Flags { deferred: deferred && changes.contains(&None), ..Flags::default() };
-        Ok(Sealed { value: expansion.assemble(values), flags, detail: Detail::Instances(Box::new(expansion), changes) })
+        Ok(Sealed { value: expansion.assemble(values), flags, detail: Detail::Instances(expansion.into(), changes) })
     }
 
     async fn apply_instance(

@@ -32,7 +32,7 @@ impl Planner<'_> {
                 self.plan_invoked(site, action, repeat).await?;
             }
         }
-        Ok(Sealed { detail: Detail::Instances(Box::new(expansion), Vec::new()), ..Sealed::empty() })
+        Ok(Sealed { detail: Detail::Instances(expansion.into(), Vec::new()), ..Sealed::empty() })
     }
 
     /// An action that uses `caller` is invoked once for each instance in the state that triggers it. `-target` chooses

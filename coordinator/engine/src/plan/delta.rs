@@ -5,13 +5,20 @@ use std::sync::Arc;
 
 use hectare_model::{
     Action, Change, CheckStatus, CheckSubject, Delta, Footprint, InstanceAddr, Mode, ModuleInstance, Plan, PlanMode,
-    ResourceState, State, Unchanged,
+    ResourceAddr, ResourceState, State, Unchanged,
 };
 use rustc_hash::FxHashSet;
 
 use super::footprint::has_effect;
 use crate::graph::{Graph, Kind, Name, Upstream};
 use crate::walk::Walk;
+
+/// What reducing a plan takes from its walk.
+pub struct Reduction {
+    pub unsettled: Unsettled,
+    /// The resources that were taken from the cache. They are unchanged, and the plan has no changes for them yet.
+    pub reused: FxHashSet<ResourceAddr>,
+}
 
 /// What the apply may find otherwise than the plan has, besides the changes themselves.
 #[derive(Default)]
@@ -81,21 +88,28 @@ impl Unsettled {
 }
 
 /// `stored` is the state that the plan was made from.
-pub fn reduce(graph: &Graph, stored: &State, plan: &mut Plan, footprint: &Footprint, unsettled: Unsettled) {
+pub fn reduce(graph: &Graph, stored: &State, plan: &mut Plan, footprint: &Footprint, reduction: Reduction) {
+    let Reduction { unsettled, reused } = reduction;
+    let is_reused = |addr: &&InstanceAddr| reused.contains(&addr.resource_addr());
     let cells = cells_to_apply(plan, unsettled.cells);
     let mut read = Upstream::of_apply(graph, plan, &cells);
-    unsettled.instances.iter().filter(|it| plan.change_of(it).is_some()).for_each(|it| read.read_instance(it));
+    let rechecked = unsettled.instances.iter().filter(|addr| plan.change_of(addr).is_some() || is_reused(addr));
+    rechecked.for_each(|addr| read.read_instance(addr));
     let mut kept: FxHashSet<InstanceAddr> = read.regions.members(&plan.prior).collect();
 
     let is_kept = |change: &&Change| !follows_from_object(change, &plan.prior) || kept.contains(&change.addr);
-    let changes = Vec::from_iter(plan.changes.iter().filter(is_kept).cloned());
-    let unchanged = unchanged(plan, &changes);
+    let mut changes = Vec::from_iter(plan.changes.iter().filter(is_kept).cloned());
+    let made = kept.iter().filter(is_reused).filter_map(|addr| Change::none(addr.clone(), &plan.prior, &graph.schemas));
+    changes.extend(made.flatten());
+    changes.sort_by(|a, b| (&a.addr, &a.deposed).cmp(&(&b.addr, &b.deposed)));
+    let count = reused.iter().filter_map(|addr| plan.prior.resources.get(addr)).map(|it| it.instances.len()).sum();
+    let unchanged = unchanged(plan, &changes, &reused, count);
     plan.replace_changes(changes);
 
     kept.extend(footprint.instances.keys().chain(footprint.refreshed.keys()).cloned());
     kept.extend(footprint.other_states.keys().chain(plan.changes.iter().map(|change| &change.addr)).cloned());
     keep_objects(plan, &kept);
-    plan.delta = Some(Arc::new(Delta { cells, unchanged, base_size: stored.size() as u64 }));
+    plan.delta = Some(Arc::new(Delta { cells, unchanged, base_size: stored.size() as u64, reused: count as u64 }));
 }
 
 /// Only a normal apply evaluates more than providers and actions.
@@ -113,7 +127,7 @@ fn cells_to_apply(plan: &Plan, mut cells: BTreeSet<(ModuleInstance, Name)>) -> V
 }
 
 /// Whether `Plan::join` can make the change again from its object.
-fn follows_from_object(change: &Change, prior: &State) -> bool {
+pub fn follows_from_object(change: &Change, prior: &State) -> bool {
     !has_effect(change)
         && change.deposed.is_none()
         && (change.before.is_same(&change.after) || change.before == change.after)
@@ -121,13 +135,17 @@ fn follows_from_object(change: &Change, prior: &State) -> bool {
         && prior.instance(&change.addr).is_some_and(|instance| instance.current.is_some())
 }
 
-/// Names the changes that are not among `kept` by the shorter of the two lists.
-fn unchanged(plan: &Plan, kept: &[Change]) -> Unchanged {
-    if 2 * (plan.changes.len() - kept.len()) < plan.prior.size() {
-        let is_kept = |change: &Change| {
-            kept.binary_search_by(|it| (&it.addr, &it.deposed).cmp(&(&change.addr, &change.deposed))).is_ok()
-        };
-        return Unchanged::Only(plan.changes.iter().filter(|it| !is_kept(it)).map(|it| it.addr.clone()).collect());
+/// Names the unchanged instances that are not among `kept` by the shorter of the two lists. `count` instances are `reused`.
+fn unchanged(plan: &Plan, kept: &[Change], reused: &FxHashSet<ResourceAddr>, count: usize) -> Unchanged {
+    let instances = |is_reused: bool| {
+        let resources = plan.prior.resources.iter().filter(move |(addr, _)| reused.contains(*addr) == is_reused);
+        resources.flat_map(|(addr, resource)| resource.instances.keys().map(|key| addr.instance(key.clone())))
+    };
+    if 2 * (plan.changes.len() + count - kept.len()) < plan.prior.size() {
+        let is_left_out =
+            |addr: &InstanceAddr| kept.binary_search_by(|it| (&it.addr, &it.deposed).cmp(&(addr, &None))).is_err();
+        let planned = plan.changes.iter().filter(|change| change.deposed.is_none()).map(|change| change.addr.clone());
+        return Unchanged::Only(planned.chain(instances(true)).filter(is_left_out).collect());
     }
     // Both are sorted by address, and the change of a current object comes before those of deposed ones.
     let mut changes = plan.changes.iter().peekable();
@@ -136,7 +154,7 @@ fn unchanged(plan: &Plan, kept: &[Change]) -> Unchanged {
         let is_planned = changes.peek().is_some_and(|change| change.addr == *addr && change.deposed.is_none());
         addr.resource.mode == Mode::Managed && !is_planned
     };
-    Unchanged::AllBut(plan.prior.instances().map(|(addr, ..)| addr).filter(is_unplanned).collect())
+    Unchanged::AllBut(instances(false).filter(is_unplanned).collect())
 }
 
 /// A destroy takes data sources out of the state with no change to show for it, so it keeps them all.

@@ -100,7 +100,7 @@ impl Pass for UpToTarget<'_> {
         }
         async move {
             let expansion = site.expand(&resource.block.repetition, 1).await?;
-            Ok(Sealed { detail: Detail::Instances(Box::new(expansion), Vec::new()), ..Sealed::of(Value::dynamic()) })
+            Ok(Sealed { detail: Detail::Instances(expansion.into(), Vec::new()), ..Sealed::of(Value::dynamic()) })
         }
         .boxed_local()
     }

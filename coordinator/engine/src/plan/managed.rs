@@ -22,6 +22,16 @@ use crate::walk::{Instance, Repeat, Sealed, Shape, Site, awaits_values, ignored_
 
 impl Planner<'_> {
     pub(super) async fn plan_managed(&self, site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
+        let Some((addr, premises)) = self.premises(site, resource) else { return self.plan_each(site, resource).await };
+        if let Some(sealed) = self.reused(site, &addr, &premises) {
+            return Ok(sealed);
+        }
+        let sealed = Box::pin(self.plan_each(site, resource)).await?;
+        self.offer_for_reuse(site, addr, premises, &sealed);
+        Ok(sealed)
+    }
+
+    async fn plan_each(&self, site: &Site<'_>, resource: &ResourceNode) -> Attempt<Sealed> {
         let expansion = site.expand(&resource.block.repetition, 1).await?;
         let is_selected = |repeat: &&Repeat| self.is_selected(site, resource, &repeat.key);
         site.expect_checks(expansion.instances.iter().filter(is_selected).map(|repeat| &repeat.key));
@@ -65,6 +75,7 @@ impl Planner<'_> {
         }
         instance.preconditions().await?;
         let config = instance.config().await?;
+        self.reuse.iter().for_each(|reuse| reuse.note_config(instance, &config));
 
         let forced = self.forced_replacement(instance, stored).await?;
         let origin = match (stored, &import) {

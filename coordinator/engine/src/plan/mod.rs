@@ -15,6 +15,7 @@ mod outputs;
 mod provisioners;
 mod relevant;
 mod retention;
+mod reuse;
 mod since;
 mod stored;
 mod trust;
@@ -40,7 +41,8 @@ pub use destroy_set::DestroySet;
 pub use import_command::import;
 pub use outputs::store as store_output;
 
-use self::delta::Unsettled;
+use self::delta::{Reduction, Unsettled};
+use self::reuse::Reuse;
 use crate::failure::{Attempt, Failed, Reports};
 use crate::graph::{Kind, NodeId, ResourceNode, Selection, StoredDependencies, spread_flag};
 use crate::schemas::Providers;
@@ -61,12 +63,12 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
     {
         let job = Job { port, graph: &graph, inputs: &inputs, providers: &providers, reports: &reports };
         let stored = inputs.options.shares_state.then(|| state.clone());
-        let unsettled = reports.conclude(decide(job, state, &mut plan).await);
-        if let Some((stored, unsettled)) = stored.zip(unsettled).filter(|_| !reports.has_errors()) {
+        let reduction = reports.conclude(decide(job, state, &mut plan).await);
+        if let Some((stored, reduction)) = stored.zip(reduction).filter(|_| !reports.has_errors()) {
             let mut id = [0; 16];
             port.environment.fill_random(&mut id);
             let footprint = footprint::of(&graph, &stored, &plan, u128::from_le_bytes(id));
-            delta::reduce(&graph, &stored, &mut plan, &footprint, unsettled);
+            delta::reduce(&graph, &stored, &mut plan, &footprint, reduction);
             plan.footprint = Some(Arc::new(footprint));
         }
         plan.schemas = graph.schemas;
@@ -85,7 +87,7 @@ pub async fn plan(port: &Port, config: Arc<Config>, inputs: Inputs, state: State
     (plan, diagnostics)
 }
 
-async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<Unsettled> {
+async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<Reduction> {
     let base = match &job.inputs.since {
         Some(since) => Some(Box::pin(since::Base::load(job, since)).await?),
         None => None,
@@ -98,7 +100,8 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<Unsettle
         Some(base) => Some(Box::pin(base.compare(job, &start, plan.timestamp)).await?),
         None => None,
     };
-    let planner = Planner { comparison: comparison.as_ref(), ..Planner::new(job, &start, moves) };
+    let reuse = Reuse::begin(job, start.doubts.keys().map(InstanceAddr::resource_addr));
+    let mut planner = Planner { comparison: comparison.as_ref(), reuse, ..Planner::new(job, &start, moves) };
     let selection = planner.select()?;
     let walk = Walk::new(job, &selection, planner.rules(plan.timestamp));
     walk.run(&planner).await;
@@ -137,17 +140,19 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<Unsettle
         && job.inputs.options.refresh != Refresh::Minimal
         && selection.filter.is_empty()
         && comparison.is_none()
+        && !planner.reuse.as_ref().is_some_and(Reuse::has_reused)
         && !job.reports.has_errors()
         && !job.port.is_stopped()
     {
         job.port.fingerprints.keep_confirmed();
     }
+    let reused = planner.reuse.take().map(|reuse| reuse.finish(job)).unwrap_or_default();
     planner.finish(plan);
     if !job.reports.has_errors() {
         plan.relevant_attributes = relevant::attributes(job.graph, plan, module_outputs);
         plan.order = order::decide(job.graph, &start, plan).map_err(|cycle| job.reports.fail(cycle))?;
     }
-    Ok(unsettled)
+    Ok(Reduction { unsettled, reused })
 }
 
 struct Planner<'a> {
@@ -166,6 +171,7 @@ struct Planner<'a> {
     moves: moves::Moves,
     /// `-since`: the branch and its merge base.
     comparison: Option<&'a since::Comparison<'a>>,
+    reuse: Option<Reuse>,
     destroy_set: DestroySet,
     /// The blocks that an object in doubt may depend on. None of their objects is destroyed until that is settled.
     needed_by_doubts: FxHashSet<ConfigResource>,
@@ -237,6 +243,7 @@ impl<'a> Planner<'a> {
             start,
             moves,
             comparison: None,
+            reuse: None,
             destroy_set: DestroySet::of(options, start),
             forced: options.replace.iter().collect(),
             prior: RefCell::new(start.clone()),
@@ -422,5 +429,5 @@ fn seal(expansion: Expansion, declared: Vec<Attempt<Decision>>, others: Vec<Atte
     }
     let (values, changes) = declared.into_iter().flatten().map(|decision| (decision.value, decision.change)).unzip();
     let value = expansion.assemble(values);
-    Ok(Sealed { value, flags, detail: Detail::Instances(Box::new(expansion), changes) })
+    Ok(Sealed { value, flags, detail: Detail::Instances(expansion.into(), changes) })
 }

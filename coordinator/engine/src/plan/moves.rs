@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hectare_config::{Config, Moved, Repetition};
 use hectare_lang::Diagnostic;
 use hectare_model::{
-    Address, InstanceAddr, Key, ModuleInstance, ModulePath, ModuleStep, Provider, ResourceAddr, State,
+    Address, InstanceAddr, Key, ModuleInstance, ModulePath, ModuleStep, Provider, ResourceAddr, ResourceState, State,
 };
 use hectare_value::Str;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -24,8 +24,9 @@ pub fn apply(graph: &Graph, base: Option<&Config>, mut state: State, reports: &R
     let mut moves = Moves::default();
     let mut moved = Vec::new();
     let addresses = state
-        .instances()
-        .map(|(addr, ..)| addr)
+        .resources
+        .iter()
+        .flat_map(|(addr, resource)| statements.candidates(&state, addr, resource))
         .chain(state.doubts.keys().filter(|addr| state.instance(addr).is_none()).cloned());
     let mut taken = FxHashSet::default();
     for from in addresses {
@@ -104,6 +105,8 @@ struct Statements<'a> {
     named: FxHashSet<Address>,
     /// Each module instance that the state has anything in.
     occupied: FxHashSet<ModuleInstance>,
+    /// The keys of instances that may move while the rest of their resource stays.
+    single_keys: BTreeSet<Key>,
     /// The resources with an object in doubt.
     in_doubt: FxHashSet<ResourceAddr>,
 }
@@ -127,8 +130,22 @@ impl<'a> Statements<'a> {
             named: all()
                 .flat_map(|(path, moved)| [&moved.from, &moved.to].map(|end| without_keys(path, end)))
                 .collect(),
+            single_keys: all().map(|(_, moved)| moved.from.key.clone()).chain([Key::None, Key::Int(0)]).collect(),
             in_doubt: state.doubts.keys().map(InstanceAddr::resource_addr).collect(),
             occupied: modules.into_iter().flat_map(prefixes).collect(),
+        }
+    }
+
+    /// The instances of a resource that may move. Nothing names an unknown key, so it shows whether they all do.
+    fn candidates(&self, state: &State, addr: &ResourceAddr, resource: &ResourceState) -> Vec<InstanceAddr> {
+        let any = addr.instance(Key::Unknown);
+        let is_each_a_candidate = resource.instances.len() <= self.single_keys.len()
+            || self.next_move(state, &any, &[]).is_some()
+            || self.implied(state, any.clone()) != any;
+        let instance = |key: &Key| addr.instance(key.clone());
+        match is_each_a_candidate {
+            true => resource.instances.keys().map(instance).collect(),
+            false => self.single_keys.iter().filter(|key| resource.instances.contains_key(key)).map(instance).collect(),
         }
     }
 

@@ -136,6 +136,13 @@ impl Site<'_> {
         }
     }
 
+    /// For instances whose conditions are known to hold without being evaluated.
+    pub fn pass_checks<'k>(&self, keys: impl IntoIterator<Item = &'k Key>) {
+        let Some((id, (_, passed))) = self.id().zip(self.node().and_then(|node| subject(&node.kind))) else { return };
+        let object = |key: &Key| ((self.frame.addr.clone(), key.clone()), Progress { passed, ..Progress::default() });
+        self.walk.checks.0.borrow_mut().entry(id).or_default().extend(keys.into_iter().map(object));
+    }
+
     /// For what goes wrong with the data source of a `check` block.
     pub(super) fn fail_check(&self, check: &Str, message: String) {
         let Some(id) = self.graph().find(self.frame.module, &Name::Check(check.clone())) else { return };

@@ -54,13 +54,20 @@ impl Site<'_> {
                 return Err(scope.fail(refuse(detail).hint(hint)));
             }
         };
-        let total = self.walk.instances.get().saturating_add(instances.len().saturating_mul(weight));
-        if total > MOST_IN_A_RUN {
+        if !self.count_instances(instances.len().saturating_mul(weight)) {
             return Err(scope
                 .fail(refuse(format!("A run is limited to {MOST_IN_A_RUN} instances of all its blocks together."))));
         }
-        self.walk.instances.set(total);
         Ok(Expansion { shape, instances })
+    }
+
+    /// Counts them, unless the run would pass its limit.
+    pub fn count_instances(&self, count: usize) -> bool {
+        let total = self.walk.instances.get().saturating_add(count);
+        if total <= MOST_IN_A_RUN {
+            self.walk.instances.set(total);
+        }
+        total <= MOST_IN_A_RUN
     }
 }
 

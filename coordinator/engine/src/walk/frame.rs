@@ -59,7 +59,7 @@ pub enum Detail {
     Argument(Value),
     Provider(BTreeMap<Key, Arc<ProviderSetup>>),
     /// A resource's instances, each with its place among the plan's changes if it has one.
-    Instances(Box<Expansion>, Vec<Option<usize>>),
+    Instances(Arc<Expansion>, Vec<Option<usize>>),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -175,7 +175,8 @@ impl Sealed {
 
     pub fn expansion(&self) -> Option<&Expansion> {
         match &self.detail {
-            Detail::Frames(expansion, _) | Detail::Instances(expansion, _) => Some(expansion),
+            Detail::Frames(expansion, _) => Some(expansion),
+            Detail::Instances(expansion, _) => Some(expansion),
             Detail::None | Detail::Argument(_) | Detail::Provider(_) => None,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use hectare_model::SharedState;
 use hectare_proto::stored::Manifest;
-use hectare_run::{FingerprintTable, Gate};
+use hectare_run::{FingerprintTable, Gate, PlanCache};
 use hectare_store::StoreError;
 
 use super::reading::{Tip, has_snapshot};
@@ -16,7 +16,7 @@ use crate::storage::Stored;
 pub(super) struct Owners {
     /// By the state's path.
     by_path: Mutex<HashMap<String, Listed>>,
-    /// The most that the idle states in memory may have together, in bytes of their state files.
+    /// The most that the idle states in memory may have together, in bytes of their state files and caches.
     budget: u64,
 }
 
@@ -30,6 +30,7 @@ pub(super) struct Owner {
     /// A write takes the contents out until etcd has answered, so after any failure they are read anew.
     pub contents: tokio::sync::Mutex<Option<Contents>>,
     pub fingerprints: tokio::sync::Mutex<Option<LoadedFingerprints>>,
+    pub plan_cache: Mutex<Arc<PlanCache>>,
     pub gate: Arc<Gate>,
 }
 
@@ -67,7 +68,8 @@ impl Owners {
         owner
     }
 
-    /// Drops the idle states that were used longest ago, until the rest are within the budget.
+    /// Drops the idle states that were used longest ago, until the rest are within the budget. The one that was used
+    /// last stays whatever its size: its run has needed that memory too.
     pub fn trim(&self) {
         let mut by_path = lock(&self.by_path);
         let idle = by_path.iter().filter(|(_, listed)| Arc::strong_count(&listed.owner) == 1);
@@ -77,7 +79,7 @@ impl Owners {
         let mut kept = 0;
         let mut dropped = Vec::new();
         for (_, bytes, path) in idle {
-            if bytes > 0 && kept + bytes <= self.budget {
+            if bytes > 0 && self.budget > 0 && (kept == 0 || kept + bytes <= self.budget) {
                 kept += bytes;
             } else {
                 dropped.push(by_path.remove(&path));
@@ -91,7 +93,8 @@ impl Owners {
 impl Owner {
     fn bytes(&self) -> u64 {
         let contents = self.contents.try_lock().ok();
-        contents.and_then(|contents| Some(contents.as_ref()?.manifest.version.as_ref()?.bytes)).unwrap_or(0)
+        let state = contents.and_then(|contents| Some(contents.as_ref()?.manifest.version.as_ref()?.bytes));
+        state.map_or(0, |bytes| bytes + lock(&self.plan_cache).bytes() as u64)
     }
 }
 

@@ -22,9 +22,10 @@ impl State {
     pub fn exposed_secrets(&self) -> BTreeSet<Str> {
         let mut texts = BTreeSet::new();
         for (addr, resource) in self.resources.iter().filter(|(_, resource)| resource.provider.provider.is_builtin()) {
-            let objects = resource.instances.values().flat_map(|instance| instance.objects());
-            let copying = objects.filter(|_| addr.resource.type_name == "terraform_data");
-            texts.extend(copying.flat_map(|(_, object)| object.data.exposed_secrets()));
+            if addr.resource.type_name == "terraform_data" && resource.instances.has_sensitive_paths() {
+                let objects = resource.instances.values().flat_map(|instance| instance.objects());
+                texts.extend(objects.flat_map(|(_, object)| object.data.exposed_secrets()));
+            }
         }
         for (addr, names) in self.sensitive_outputs() {
             let object = addr.parse().ok().and_then(|addr| self.instance(&addr)?.current.as_ref());

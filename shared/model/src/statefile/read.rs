@@ -210,7 +210,7 @@ impl<'de> Absorb<'de> for Resources<'_, 'de> {
         let provider = provider.ok_or_else(|| A::Error::missing_field("provider"))?;
         match resources.entry(ResourceAddr { module, resource }) {
             Entry::Vacant(entry) => {
-                drop(entry.insert(ResourceState { provider, instances: instances.into(), unknown_fields }))
+                entry.insert(ResourceState { provider, instances: instances.into(), unknown_fields });
             }
             Entry::Occupied(entry) => return Err(A::Error::custom(format!("{} is listed twice", entry.key()))),
         }

@@ -261,7 +261,8 @@ impl Team {
             run: run_name(run),
             is_reserved_by_another: Box::new(self.leader.queue.parts_of_others(&|holder| *holder == run)),
         };
-        let writer = DeltaWriter::new(Arc::new(store), accepted.plan.clone(), accepted.footprint.clone(), Default::default());
+        let writer =
+            DeltaWriter::new(Arc::new(store), accepted.plan.clone(), accepted.footprint.clone(), Default::default());
         let reached = match block_on(writer.open()).map_err(|error| error.to_string())? {
             Start::Fresh => None,
             Start::From(state) => {
