@@ -100,11 +100,11 @@ impl<Record: Clone> Queue<Record> {
         self.entries.iter().filter(|entry| entry.has_key).map(|entry| &entry.record)
     }
 
-    /// The parts that the writers other than the caller have been granted.
+    /// Tells whether a writer other than the caller has reserved an instance, to write it or because it has read it.
     pub fn parts_of_others(&self, is_own: &dyn Fn(&Record) -> bool) -> impl Fn(&InstanceAddr) -> bool + use<Record> {
         let others = self.entries.iter().filter(|entry| entry.has_key && !is_own(&entry.record));
         let claims: Vec<_> = others.map(|entry| entry.claim.clone()).collect();
-        move |addr| claims.iter().any(|claim| matches!(claim, Claim::Part(part) if part.writes(addr)))
+        move |addr| claims.iter().any(|claim| matches!(claim, Claim::Part(part) if part.instances.contains_key(addr)))
     }
 
     fn clash(&self, own: &Entry<Record>, other: &Entry<Record>) -> Option<Blocker<Record>> {
