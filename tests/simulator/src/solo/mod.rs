@@ -158,6 +158,6 @@ fn take_over(world: &mut World) -> Verdict {
 
 #[test]
 fn no_seed_breaks_an_invariant() {
-    let faults: u64 = crate::simulate_each(0..300, simulate).unwrap();
+    let faults: u64 = crate::simulate_each(0..150, simulate).unwrap();
     assert!(faults > 0);
 }

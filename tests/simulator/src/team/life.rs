@@ -23,6 +23,7 @@ use crate::world::{Ended, Event, Faults, Job, JobSetup, run_name};
 use crate::{RunId, Verdict, environment};
 
 const STALE_PLANS_BEFORE_LOCKING: u32 = 2;
+const MOST_STALE_PLANS: u32 = 5;
 
 pub struct Run {
     manner: Manner,
@@ -224,7 +225,7 @@ impl Team {
         let footprint = self.footprint(run, &proposal);
         let plan = self.plan_to_apply(&proposal);
         if let Some(refusal) = self.world.store.with_shared(|shared| shared::refusal(&plan, &footprint, shared, None)) {
-            return self.after_stale_plan(run, &refusal.detail);
+            return self.after_stale_plan(run, &proposal, &refusal.detail);
         }
         self.counts.applied += 1;
         self.counts.side_by_side += u64::from(self.history.turns.iter().any(|turn| !turn.is_over));
@@ -236,13 +237,15 @@ impl Team {
         self.history.begin(run, proposal, &mut self.world).map(|()| phase)
     }
 
-    fn after_stale_plan(&mut self, run: RunId, reason: &str) -> Verdict<Phase> {
+    fn after_stale_plan(&mut self, run: RunId, proposal: &Proposal, reason: &str) -> Verdict<Phase> {
         self.counts.stale += 1;
         self.runs[run].stale_plans += 1;
+        // Once a run narrows its claim, a disjoint one may start and come to depend on a block that it destroys in.
+        let destroys = proposal.changes().any(|change| change.action.destroys());
         Ok(match self.runs[run].stale_plans {
             _ if self.runs[run].manner == Manner::Saved => self.leave(run),
             ..STALE_PLANS_BEFORE_LOCKING => self.plan(run),
-            STALE_PLANS_BEFORE_LOCKING => {
+            stale if stale == STALE_PLANS_BEFORE_LOCKING || destroys && stale < MOST_STALE_PLANS => {
                 self.claim(run, Claim::Whole);
                 Phase::Locking
             }
@@ -327,11 +330,9 @@ impl Team {
         footprint
     }
 
-    /// The revision that a plan was made from would stand in for some kinds of entry, so it is omitted with them.
     fn plan_to_apply(&self, proposal: &Proposal) -> Arc<Plan> {
         let mut plan = proposal.plan.clone();
-        if matches!(self.omission, Some(Omission::Refreshes | Omission::Absence | Omission::Moves | Omission::Revision))
-        {
+        if self.omission.is_some_and(Omission::takes_revision) {
             Arc::make_mut(&mut plan).prior.revision = self.world.store.look(|state| state.revision.clone());
         }
         plan

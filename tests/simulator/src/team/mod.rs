@@ -210,16 +210,18 @@ mod tests {
 
     #[test]
     fn overlapping_runs_come_to_what_a_serial_order_does() {
-        let counts = simulate_each(0..60, |seed| simulate(seed, None)).unwrap();
+        let counts = simulate_each(0..100, |seed| simulate(seed, None)).unwrap();
         assert!(counts.side_by_side > 0 && counts.stale > 0 && counts.deaths > 0, "{counts}");
     }
 
+    /// Each search starts at a seed that has noticed before, and takes longer only if the product's timing has changed.
     #[test]
     fn each_kind_of_entry_is_missed_when_it_is_dropped() {
-        for (name, omission) in Omission::ALL {
-            let noticing = (0..2000).find(|seed| simulate(*seed, Some(omission)).is_err());
-            let seed = noticing.unwrap_or_else(|| panic!("no seed notices --omit={name}"));
-            assert_eq!(simulate(seed, None).err(), None, "seed {seed} fails without --omit={name} too");
+        let first_seeds: [u64; Omission::ALL.len()] = [115, 50, 124, 14, 435, 6, 0, 14, 166, 205, 99, 1, 0, 41, 90];
+        for ((name, omission), first) in Omission::ALL.into_iter().zip(first_seeds) {
+            let control = Some(Omission::Revision).filter(|it| *it != omission && omission.takes_revision());
+            let notices = |seed| simulate(seed, Some(omission)).is_err() && simulate(seed, control).is_ok();
+            assert!((first..first + 3000).any(notices), "no seed notices --omit={name}");
         }
     }
 }

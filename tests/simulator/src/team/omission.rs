@@ -63,6 +63,11 @@ impl Omission {
         found.ok_or_else(|| format!("the kinds to omit are {}", Omission::ALL.map(|(name, _)| name).join(", ")))
     }
 
+    /// The revision that a plan was made from would stand in for some kinds of entry, so it is omitted with them.
+    pub fn takes_revision(self) -> bool {
+        matches!(self, Omission::Absence | Omission::Moves | Omission::Refreshes | Omission::Revision)
+    }
+
     /// An entry that also says what to write cannot go, so it is made to match `current`, whatever that holds.
     pub(super) fn apply(self, footprint: &mut Footprint, run: RunId, proposal: &Proposal, current: &State) {
         let changes = || proposal.changes();
