@@ -71,6 +71,16 @@ fn all_three_workers_run_tasks_of_one_apply() {
 }
 
 #[test]
+fn a_provisioner_that_prints_more_than_a_worker_holds_waits_and_loses_nothing() {
+    let cluster = Cluster::with_workers(1);
+    let main = r#"resource "terraform_data" "a" {
+          provisioner "local-exec" { command = "for n in $(seq 100); do printf '%060000d end\\n' $n; done" }
+        }"#;
+    let printed = cluster.folder("chatty", main).apply();
+    assert_eq!(printed.lines().filter(|line| line.len() > 60_000 && line.ends_with(" end")).count(), 100);
+}
+
+#[test]
 fn recorded_cases_pass_through_a_cluster() {
     let mut conform = hectare_tests::script("conform");
     let cluster = Cluster::with_workers(3);
