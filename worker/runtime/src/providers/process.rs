@@ -20,6 +20,8 @@ const TICK: Duration = Duration::from_millis(200);
 const SIZE_ALLOWED: u64 = 640 << 20;
 /// Growth comes with tasks, so it is looked for after this many and not by the clock.
 const TASKS_PER_WEIGHING: u32 = 8;
+/// An idle process hardly changes, and weighing thousands at every tick would take a whole core.
+const IDLE_TICKS_PER_WEIGHING: u64 = 50;
 const SHORTEST_RENEWAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct RunningProvider {
@@ -91,6 +93,7 @@ impl RunningProvider {
             plugin: plugin.clone(),
             usage: running.usage.clone(),
             estimate: share.bytes(),
+            idle_ticks: 0,
             share,
             open: Vec::new(),
             findings: Vec::new(),
@@ -192,6 +195,7 @@ struct ProcessActor {
     share: Share,
     /// What it was admitted for, and may not have grown to yet.
     estimate: u64,
+    idle_ticks: u64,
     open: Vec<OpenEphemeral>,
     findings: Vec<Finding>,
 }
@@ -228,9 +232,12 @@ impl ProcessActor {
         if self.plugin.has_ended() {
             return self.share.set(0);
         }
-        self.share.set(self.plugin.resident_memory().unwrap_or(0).max(self.estimate));
         let is_free = !self.usage.holds_ephemerals.get();
         let is_idle = !self.usage.used_since_tick.replace(false) && self.usage.tasks.get() == 0;
+        self.idle_ticks = if is_idle { self.idle_ticks + 1 } else { 0 };
+        if self.idle_ticks.is_multiple_of(IDLE_TICKS_PER_WEIGHING) {
+            self.share.set(self.plugin.resident_memory().unwrap_or(0).max(self.estimate));
+        }
         if is_free && is_idle && self.share.is_wanted_back() && !self.usage.is_shut_down.get() {
             context.spawn(self.shut_down().into_actor(self));
         }
