@@ -116,7 +116,9 @@ fn a_plan_is_stale_once_an_output_that_it_uses_of_another_state_has_changed() {
 
     upstream.write("main.tf", &outputs(2, 1));
     upstream.apply();
-    assert!(folder.refused(&["apply", "first"]).contains("outputs.used"));
+    let writer = last_run(&upstream);
+    let refusal = folder.refused(&["apply", "first"]);
+    assert!(refusal.contains("outputs.used") && refusal.contains(&writer), "{refusal}");
     upstream.write("main.tf", &outputs(1, 2));
     upstream.apply();
     folder.ok(&["apply", "second"]);

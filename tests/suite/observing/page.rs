@@ -95,6 +95,7 @@ fn a_run_is_reviewed_approved_and_followed() {
     browser.screenshot("running");
     browser.activate("states");
     browser.await_text("Held by");
+    browser.await_text("fake_thing.app and 10 more");
     browser.activate("apply");
     cloud.release();
     browser.await_text("11 added");

@@ -13,7 +13,7 @@ use hectare_store::{Marker, Settings};
 use hectare_value::{Str, Value};
 
 use super::RunFiles;
-use crate::states::{DEFAULT_WORKSPACE, Place, States};
+use crate::states::{DEFAULT_WORKSPACE, Place, States, describe_writer};
 use crate::tokens::Caller;
 
 /// Serves `terraform_remote_state`.
@@ -57,16 +57,23 @@ impl OtherStates {
             change.is_ok_and(|position| plan.changes[position].action == Action::Read)
         };
         for (addr, used) in footprint.other_states.iter().filter(|(addr, _)| !is_read_by_apply(addr)) {
-            if let Some(name) = self.changed_output(plan, addr, used.as_ref()).await {
-                let detail = format!("The plan reads {addr}.outputs.{name}, which has been changed since it was made.");
+            if let Some((name, state)) = self.changed_output(plan, addr, used.as_ref()).await {
+                let mut detail =
+                    format!("The plan reads {addr}.outputs.{name}, which has been changed since it was made.");
+                detail.extend(self.last_writer(state).await.map(|it| format!(" That state was last written by {it}.")));
                 return Some(Diagnostic::error("Saved plan is stale", detail).hint("plan again"));
             }
         }
         None
     }
 
-    /// Gives none for a state that the coordinator cannot read for this submitter.
-    async fn changed_output(&self, plan: &Plan, addr: &InstanceAddr, used: Option<&BTreeSet<Str>>) -> Option<Str> {
+    /// Also gives the state, if the cluster has it. Gives none for one that the coordinator cannot read for this submitter.
+    async fn changed_output(
+        &self,
+        plan: &Plan,
+        addr: &InstanceAddr,
+        used: Option<&BTreeSet<Str>>,
+    ) -> Option<(Str, Option<StateRef>)> {
         let provider = &plan.prior.resources.get(&addr.resource_addr())?.provider.provider;
         let object = plan.prior.instance(addr)?.current.as_ref()?;
         let read = object.data.decode(plan.schemas.resource(provider, &addr.resource)?).ok()?.unmark_deep();
@@ -81,7 +88,14 @@ impl OtherStates {
             |name: &Str| outputs.get(name).map(|output| &output.value).or_else(|| read.get("defaults")?.get(name));
         let names = then.as_entries().into_iter().flatten().map(|(name, _)| name).chain(outputs.keys());
         let mut names = names.filter(|name| used.is_none_or(|used| used.contains(*name)));
-        names.find(|name| now(name) != then.get(name)).cloned()
+        let name = names.find(|name| now(name) != then.get(name))?.clone();
+        let own_name = config.get("name").and_then(Value::as_str).filter(|_| backend == "etcd");
+        let state = own_name.map(|name| StateRef { name: name.into(), workspace: workspace.into() });
+        Some((name, state.or_else(|| self.adopter(backend, config, workspace))))
+    }
+
+    async fn last_writer(&self, state: Option<StateRef>) -> Option<String> {
+        Some(describe_writer(&self.states.head(&Place::new(state?).ok()?).await.ok()?.version?))
     }
 
     async fn on_cluster(&self, name: &str, workspace: &str) -> Result<Option<State>, String> {

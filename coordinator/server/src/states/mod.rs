@@ -30,6 +30,7 @@ pub use origins::{Bind, Origins};
 use owner::Owners;
 pub use reading::JOURNAL_FORMAT;
 use reading::has_snapshot;
+pub use sharing::describe_writer;
 pub use store::EtcdStore;
 
 use crate::storage::{BlobStore, ChunkStore, Storage, Stored, escape, unescape, unreadable};

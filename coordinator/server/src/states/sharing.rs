@@ -2,6 +2,7 @@
 
 use hectare_lang::Diagnostic;
 use hectare_model::{Author, Closing, Footprint, Plan, Record, State, Undoing};
+use hectare_proto::cluster::Version;
 use hectare_run::shared::{self, Start};
 use hectare_store::successor;
 
@@ -92,9 +93,12 @@ impl EtcdStore {
 
 fn refusal(plan: &Plan, footprint: &Footprint, contents: &Contents) -> Option<Diagnostic> {
     let version = contents.manifest.version.as_ref().filter(|version| version.serial != plan.prior.revision.serial);
-    let last_writer = version.map(|version| match &version.run {
+    shared::refusal(plan, footprint, &contents.shared, version.map(describe_writer).as_deref())
+}
+
+pub fn describe_writer(version: &Version) -> String {
+    match &version.run {
         Some(run) => format!("the run {run}, submitted by {}", version.written_by),
         None => format!("{}, run by {}", version.operation, version.written_by),
-    });
-    shared::refusal(plan, footprint, &contents.shared, last_writer.as_deref())
+    }
 }
