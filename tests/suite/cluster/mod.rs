@@ -89,6 +89,6 @@ fn recorded_cases_pass_through_a_cluster() {
         format!("#!/bin/sh\nHECTARE_STATE=$(pwd | cksum | tr -d ' ') exec '{}' \"$@\"\n", binary("hectare").display());
     std::fs::write(&engine, wrapper).unwrap();
     std::fs::set_permissions(&engine, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    conform.arg(engine).arg("basics/").envs(cluster.folder("", "").environment);
+    conform.arg(engine).args(["--full", "basics/"]).envs(cluster.folder("", "").environment);
     Ran::from(conform.output().unwrap()).succeeded();
 }

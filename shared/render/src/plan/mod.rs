@@ -255,6 +255,7 @@ impl<'a> Page<'a> {
     }
 
     fn change(&mut self, change: &Change) -> io::Result<()> {
+        self.mark_undoing(change);
         self.heading(change);
         let kept = if change.action == Action::Forget { &change.before } else { &change.after };
         self.body(change, kept)
@@ -316,12 +317,17 @@ impl<'a> Page<'a> {
         self.notes(change);
     }
 
-    fn notes(&mut self, change: &Change) {
+    /// It stands above the change and at the margin, so that the change itself reads as in the peers.
+    fn mark_undoing(&mut self, change: &Change) {
         let undoings = &self.plan.undoings;
         let undone = undoings.binary_search_by(|undoing| undoing.addr.cmp(&change.addr)).ok();
         if let Some(position) = undone.filter(|_| change.deposed.is_none()) {
-            self.note(&format!("this undoes {}", undoings[position].author));
+            let mark = format!("For {}, this undoes {}:", change.addr, undoings[position].author);
+            put!(self.printer.text, "\n{}", self.colour.paint(YELLOW, &mark));
         }
+    }
+
+    fn notes(&mut self, change: &Change) {
         if let Some(previous) = &change.previous_addr {
             self.note(&format!("moved from {previous}"));
         }
