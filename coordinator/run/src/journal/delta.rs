@@ -55,3 +55,54 @@ impl DeltaWriter {
         State { revision: self.base.revision.clone(), ..state }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use async_trait::async_trait;
+    use hectare_model::{InstanceAddr, statefile};
+
+    use super::*;
+
+    struct Full;
+
+    #[async_trait]
+    impl SharedStore for Full {
+        async fn open(&self, _: &Plan, _: &Footprint) -> Result<Start, StoreError> {
+            Ok(Start::Fresh)
+        }
+
+        async fn append(&self, _: Vec<Record>) -> Result<(), StoreError> {
+            Err(StoreError::NoRoom("full".into()))
+        }
+
+        async fn commit(&self, _: &Plan, _: &Footprint, _: &Arc<State>) -> Result<State, StoreError> {
+            Err(StoreError::NoRoom("full".into()))
+        }
+    }
+
+    fn state_of(objects: &[(&str, &str)]) -> State {
+        let resource = |(name, id): &(&str, &str)| {
+            format!(
+                r#"{{"mode": "managed", "type": "a_b", "name": "{name}", "provider": "provider[\"registry.terraform.io/x/a\"]",
+                    "instances": [{{"attributes": {{"id": "{id}"}}}}]}}"#
+            )
+        };
+        let resources = Vec::from_iter(objects.iter().map(resource)).join(",");
+        statefile::read(
+            format!(r#"{{"version": 4, "serial": 3, "lineage": "l", "resources": [{resources}]}}"#).as_bytes(),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn a_state_that_cannot_be_stored_comes_back_with_the_objects_that_the_plan_left_out() {
+        let written = ["a_b.changed", "a_b.gone", "a_b.new"].map(|addr| addr.parse::<InstanceAddr>().unwrap());
+        let base = state_of(&[("changed", "1"), ("gone", "2"), ("other", "3")]);
+        let mut writer =
+            DeltaWriter::new(Arc::new(Full), Arc::default(), Arc::new(Footprint::of_writes(written)), base);
+        let ended = state_of(&[("changed", "4"), ("new", "5")]);
+        let (state, saved, _) = futures::executor::block_on(writer.finish(ended, vec![Record::Begun]));
+        assert!(saved == Saved::Not);
+        assert_eq!(*state, state_of(&[("changed", "4"), ("new", "5"), ("other", "3")]));
+    }
+}
