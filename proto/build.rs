@@ -8,11 +8,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut files = fs::read_dir("schema")?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     files.sort();
     let descriptors = protox::compile(files, ["schema"])?;
-    // Openings and copy orders are rare, and would otherwise set the size of every frame.
+    // Openings, copy orders and bundles are rare, and would otherwise set the size of every frame.
     tonic_prost_build::configure()
         .bytes(".")
         .boxed(".hectare.cluster.Frame.body.open")
         .boxed(".hectare.cluster.Frame.body.copy_order")
+        .boxed(".hectare.cluster.Frame.body.recalled")
         .compile_fds(descriptors)?;
     Ok(())
 }

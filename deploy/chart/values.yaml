@@ -26,7 +26,15 @@ secrets:
   etcdTls: ""
 
 coordinator:
+  # One leads. All of them host the runner processes that evaluate runs, so each one adds capacity.
   replicas: 2
+  # For each replica; 0 or "" leaves the default.
+  runners:
+    # How many runs it evaluates at once: by default, 64.
+    slots: 0
+    # The budgets of one run: by default, half of the container's limit and an hour of CPU time.
+    memory: ""
+    cpuSeconds: 0
   # The names and addresses by which submitters reach it from outside, for the certificate that the chart makes.
   hosts: []
   service:

@@ -2,6 +2,7 @@
 
 imagePullSecrets: [{ name: registry }]
 coordinator:
+  runners: { slots: 16, memory: 6Gi, cpuSeconds: 7200 }
   replicas: 3
   hosts: [hectare.example.com, 192.0.2.1]
   service: { type: LoadBalancer, port: 443, annotations: { example.com/internal: "true" } }

@@ -104,13 +104,27 @@ impl Cluster {
     }
 
     pub fn with_standby(workers: usize) -> Cluster {
-        let mut cluster = Cluster::with_workers(0);
+        Cluster::with_standby_and(&[], workers)
+    }
+
+    /// The coordinator is started with more arguments.
+    pub fn with_arguments(arguments: &[&str], workers: usize) -> Cluster {
+        let mut cluster = Cluster::only_etcd();
+        cluster.start_coordinator(cluster.coordinator_command().args(arguments));
+        (1..=workers).for_each(|number| cluster.start_worker(&format!("w{number}"), &[]));
+        cluster
+    }
+
+    /// The leader is started with more arguments. The standby hosts runners for it.
+    pub fn with_standby_and(arguments: &[&str], workers: usize) -> Cluster {
+        let mut cluster = Cluster::with_arguments(arguments, 0);
         let [other] = free_addresses();
         cluster.settings[0].1 += &format!(",http://{other}");
-        cluster.standby =
-            Some(Process::start(&mut cluster.coordinator_command_at(&other), cluster.path("standby.log")));
+        let mut standby = cluster.coordinator_command_at(&other);
+        cluster.standby = Some(Process::start(standby.envs(cluster.settings.clone()), cluster.path("standby.log")));
         let candidates = || cluster.etcdctl(&["get", "--prefix", "--keys-only", "/hectare/leader/"]).succeeded();
         eventually("the second stands by", || candidates().split_whitespace().count() == 2);
+        eventually("it hosts runners", || cluster.log("coordinator").contains("a standby hosts runners"));
         (1..=workers).for_each(|number| cluster.start_worker(&format!("w{number}"), &[]));
         cluster
     }
@@ -206,6 +220,12 @@ impl Cluster {
     }
 }
 
+/// Says whether the process was there.
+pub fn signal(process: u32, name: &str) -> bool {
+    let script = ["-c", "kill -s \"$0\" \"$1\"", name, &process.to_string()];
+    Command::new("sh").args(script).status().expect("a shell").success()
+}
+
 pub fn free_addresses<const N: usize>() -> [String; N] {
     [(); N].map(|()| crate::free_address())
 }
@@ -227,8 +247,14 @@ impl Process {
 
     /// `name` is as `kill` takes it: `TERM`, `STOP`.
     pub fn signal(&self, name: &str) {
-        let script = ["-c", "kill -s \"$0\" \"$1\"", name, &self.0.id().to_string()];
-        assert!(Command::new("sh").args(script).status().expect("a shell").success());
+        assert!(signal(self.0.id(), name));
+    }
+
+    /// The ids of its children, which for a coordinator are its runners.
+    pub fn children(&self) -> Vec<u32> {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.0.id())).expect("a running process").flatten();
+        let lists = Vec::from_iter(threads.flat_map(|thread| std::fs::read_to_string(thread.path().join("children"))));
+        lists.iter().flat_map(|list| list.split_whitespace().flat_map(str::parse)).collect()
     }
 
     pub fn exit_code(&mut self) -> Option<i32> {

@@ -4,19 +4,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use hectare_tests::{Folder, Ran, binary, fake, repository};
+use hectare_tests::cluster::Cluster;
+use hectare_tests::{Folder, Ran, binary, eventually, fake, repository};
 
 const SIZES: [usize; 2] = [120, 600];
 /// How much more an object may cost in the larger estate. Sorted maps add a few per cent, and so can the way in which
 /// outcomes happen to be batched.
 const GROWTH_ALLOWED: f64 = 1.15;
 
-/// valgrind takes longer to read a debug build's symbols than to run it.
-static STRIPPED: LazyLock<PathBuf> = LazyLock::new(|| {
-    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("hectare");
-    assert!(Command::new("strip").arg("-o").arg(&path).arg(binary("hectare")).status().unwrap().success());
-    path
-});
+static STRIPPED: LazyLock<PathBuf> = LazyLock::new(|| stripped("hectare"));
 
 /// What every run costs, whatever its size.
 static FIXED: LazyLock<Counts> = LazyLock::new(|| life(&Folder::with_main("resource \"terraform_data\" \"n\" {}")));
@@ -62,6 +58,17 @@ fn a_deep_chain_of_blocks() {
         let first = "resource \"terraform_data\" \"n0\" {}\nlocals { l0 = terraform_data.n0.id }\n";
         Folder::with_main(&(first.to_owned() + &(1..size).map(link).collect::<String>()))
     });
+}
+
+/// The coordinator's timers add to every count, so the sizes are larger here, and the smallest gives the fixed cost.
+#[test]
+fn the_life_of_a_state_on_a_cluster() {
+    let coordinator = stripped("hectare-coordinator");
+    let sizes = [1, 300, 1200];
+    let [fixed, small, large] = sizes.map(|size| blocks_on_a_cluster(&coordinator, size));
+    let growth = (large - fixed) / (small - fixed) * (sizes[1] - 1) as f64 / (sizes[2] - 1) as f64;
+    println!("in the larger estate, each object costs {growth:.2} times as much");
+    assert!(growth < GROWTH_ALLOWED);
 }
 
 #[test]
@@ -220,16 +227,65 @@ fn life(folder: &Folder) -> Counts {
     COMMANDS.map(|command| blocks(folder, &[command, "-auto-approve"], Ending::Success))
 }
 
-/// valgrind makes one "event check" for each block that it runs. Counting instructions instead takes twice as long.
 fn blocks(folder: &Folder, arguments: &[&str], ending: Ending) -> f64 {
+    let mut valgrind = valgrind();
+    valgrind.arg("--log-file=counts").arg(&*STRIPPED).args(arguments);
+    let output = valgrind.current_dir(folder.path()).envs(fake::environment()).output();
+    let ran = Ran::from(output.expect("valgrind starts"));
+    assert_eq!(ran.code, Some(ending as i32), "{}{}", ran.stdout, ran.stderr);
+    blocks_in(&folder.read("counts")).expect("a count")
+}
+
+/// Those of a coordinator and its runners, from their start to their end.
+fn blocks_on_a_cluster(coordinator: &Path, size: usize) -> f64 {
+    let mut cluster = Cluster::only_etcd();
+    let logs = cluster.path("counts");
+    std::fs::create_dir(&logs).unwrap();
+    let plain = cluster.coordinator_command();
+    let mut valgrind = valgrind();
+    valgrind.args(["--trace-children=yes", "--fair-sched=yes", &format!("--log-file={}/%p", logs.display())]);
+    valgrind.arg(coordinator).args(plain.get_args()).args(["--leader-lease=60", "--worker-lease=600"]);
+    cluster.start_coordinator(valgrind.envs(plain.get_envs().filter_map(|(name, value)| Some((name, value?)))));
+    cluster.start_worker("w1", &[]);
+    let main = format!(
+        r#"variable "v" {{ default = 0 }}
+        resource "terraform_data" "one" {{ input = var.v }}
+        resource "terraform_data" "many" {{
+          count = {size}
+          input = terraform_data.one.id
+        }}"#
+    );
+    let folder = cluster.folder("counted", &main);
+    folder.apply();
+    folder.ok(&["plan", "-refresh=changed", "-var=v=1", "-out=saved"]);
+    folder.ok(&["apply", "saved"]);
+    folder.ok(&["destroy", "-auto-approve"]);
+    cluster.coordinator.iter().for_each(|coordinator| coordinator.signal("TERM"));
+    let count = || {
+        let logs = logs.read_dir().unwrap().map(|log| std::fs::read_to_string(log.unwrap().path()).unwrap());
+        logs.map(|log| blocks_in(&log)).collect::<Option<Vec<_>>>()
+    };
+    eventually("each process has ended by itself", || count().is_some());
+    assert!(count().unwrap().len() > 1, "no runner was counted");
+    count().unwrap().iter().sum()
+}
+
+/// valgrind makes one "event check" for each block that it runs. Counting instructions instead takes twice as long.
+fn valgrind() -> Command {
     let mut valgrind = Command::new("valgrind");
-    valgrind.args(["--tool=none", "--stats=yes", "--log-file=counts"]);
+    valgrind.args(["--tool=none", "--stats=yes"]);
     // Most code runs only a few times, so valgrind would lose more by optimising it than it gains.
     valgrind.args(["--vex-iropt-level=0", "--vex-guest-chase=no"]);
-    valgrind.arg(&*STRIPPED).args(arguments).current_dir(folder.path()).envs(fake::environment());
-    let ran = Ran::from(valgrind.output().expect("valgrind starts"));
-    assert_eq!(ran.code, Some(ending as i32), "{}{}", ran.stdout, ran.stderr);
-    let log = folder.read("counts");
-    let count = log.split_once(" event checks").and_then(|(before, _)| before.rsplit(' ').next());
-    count.and_then(|count| count.replace(',', "").parse().ok()).expect("a count")
+    valgrind
+}
+
+fn blocks_in(log: &str) -> Option<f64> {
+    log.split_once(" event checks")?.0.rsplit(' ').next()?.replace(',', "").parse().ok()
+}
+
+/// valgrind takes longer to read a debug build's symbols than to run it.
+fn stripped(name: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+    assert!(Command::new("strip").arg("-o").arg(&path).arg(binary(name)).status().unwrap().success());
+    path
 }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use hectare_config::Config;
 use hectare_lang::Diagnostics;
-use hectare_model::{Inputs, Plan, PlanOptions, State, Variables};
-use hectare_run::Run;
-use hectare_run::life::{self, Halt, Operation, StateAccess, Workers, Writes};
+use hectare_model::{Inputs, InstanceAddr, Plan, PlanOptions, State};
+use hectare_run::life::{self, Conclusion, Evaluator, Halt, Operation, StateAccess, Writes};
+use hectare_run::{Applied, Executed, JournalSink, Reached};
 use hectare_store::Store;
 
 use super::runner::Runner;
@@ -57,38 +56,59 @@ impl StateAccess for Execution<'_> {
     }
 }
 
-impl Workers for Execution<'_> {
-    fn run(&self) -> Run {
-        Run::clone(&self.runner.run)
+impl Evaluator for Execution<'_> {
+    async fn plan(&mut self, state: State) -> Result<(Arc<Plan>, Diagnostics), Halt> {
+        let planning = self.runner.run.plan(self.project.config.clone(), self.inputs(&state)?, state);
+        let (mut plan, mut diagnostics) = self.runner.wait(planning).await;
+        if self.context.ui.signals.have_come() {
+            life::mark_interrupted(&mut plan, &mut diagnostics);
+        }
+        plan.backend = self.location.describe();
+        Ok((Arc::new(plan), diagnostics))
     }
 
-    async fn load(&mut self) -> Result<Arc<Config>, Halt> {
-        Ok(self.project.config.clone())
+    async fn execute(
+        &mut self,
+        plan: Arc<Plan>,
+        journal: Arc<dyn JournalSink>,
+        reached: Option<Reached>,
+    ) -> Result<Executed, Halt> {
+        let Project { config, variables, .. } = self.project;
+        Ok(self.runner.wait(self.runner.run.execute(config.clone(), plan, variables.clone(), journal, reached)).await)
     }
 
-    fn inputs(&mut self, state: &State) -> Result<Inputs, Halt> {
+    async fn await_saving(&self, saving: impl Future<Output = Applied> + Send) -> Applied {
+        let applied = self.runner.wait(saving).await;
+        self.runner.wait(self.runner.run.save_fingerprints()).await;
+        applied
+    }
+
+    async fn import(
+        &mut self,
+        state: State,
+        addr: InstanceAddr,
+        id: String,
+    ) -> Result<(Option<State>, Diagnostics), Halt> {
+        let importing = self.runner.run.import(self.project.config.clone(), self.inputs(&state)?, state, addr, id);
+        Ok(self.runner.wait(importing).await)
+    }
+
+    async fn query(&mut self) -> Result<Conclusion, Halt> {
+        let listing = self.runner.run.query(self.project.config.clone(), self.inputs(&State::default())?);
+        let (listed, diagnostics) = self.runner.wait(listing).await;
+        Ok(Conclusion::Listed(listed, diagnostics))
+    }
+}
+
+impl Execution<'_> {
+    /// They name the providers that the state needs too.
+    fn inputs(&self, state: &State) -> Result<Inputs, Halt> {
         let providers = install::for_run(self.context, &self.project.requirements(state))?;
         Ok(self.project.inputs(self.context.workdir, self.options.clone(), providers))
-    }
-
-    fn variables(&self) -> Variables {
-        self.project.variables.clone()
-    }
-
-    async fn wait<T>(&self, job: impl Future<Output = T>) -> T {
-        self.runner.wait(job).await
-    }
-
-    fn is_interrupted(&self) -> bool {
-        self.context.ui.signals.have_come()
     }
 }
 
 impl life::Reviewer for Execution<'_> {
-    fn annotate(&self, plan: &mut Plan) {
-        plan.backend = self.location.describe();
-    }
-
     async fn review(&mut self, plan: &Arc<Plan>, diagnostics: Diagnostics) -> Result<(), Halt> {
         match self.reviewer {
             Some(reviewer) => Ok(reviewer.review(plan, diagnostics).await?),

@@ -9,7 +9,7 @@ use std::thread;
 
 use hectare_model::{Event, Order, Report, Schemas, State};
 use hectare_run::{DiskFiles, FingerprintStore, Run, RunSetup, Serves, WorkerId, WorkerInfo};
-use hectare_runtime::{MemoryBudget, OutputBacklog, Session, SessionSetup, default_schema_cache, parse_size};
+use hectare_runtime::{MemoryBudget, OutputBacklog, Session, SessionSetup, default_schema_cache};
 use hectare_testing::Mocks;
 use tokio::sync::oneshot;
 
@@ -138,7 +138,7 @@ impl Runner {
 /// Providers end with the thread that started them, so this one lives until the runner is `dropped`.
 fn start_worker(setup: SessionSetup, environment: &Environment, dropped: oneshot::Receiver<()>) -> Result<Session> {
     let memory = match environment.setting("HECTARE_MEMORY") {
-        Some(size) => parse_size(&size)
+        Some(size) => hectare_telemetry::parse_size(&size)
             .map(MemoryBudget::new)
             .map_err(|cause| failed("Invalid HECTARE_MEMORY", format!("In it, {cause}.")))?,
         None => MemoryBudget::default(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +14,15 @@ pub type Fingerprint = [u8; 16];
 #[derive(Clone, Default)]
 pub struct FingerprintTable {
     /// What `to_bytes` gave: the header, then each key with its fingerprint, sorted.
-    folded: Arc<Vec<u8>>,
+    folded: Arc<Bytes>,
     newer: Arc<FxHashMap<u64, Option<Fingerprint>>>,
+}
+
+/// The parts in which a table differs from one that another process has.
+#[derive(Serialize, Deserialize)]
+pub struct FingerprintPatch {
+    folded: Option<Arc<Bytes>>,
+    newer: Option<Arc<FxHashMap<u64, Option<Fingerprint>>>>,
 }
 
 /// What one run wants of one entry, and what it last saw there.
@@ -28,7 +36,7 @@ pub struct FingerprintChange {
 impl FingerprintTable {
     /// Bytes that `to_bytes` did not give count as none.
     pub fn from_bytes(bytes: Vec<u8>) -> FingerprintTable {
-        FingerprintTable { folded: Arc::new(bytes), newer: Arc::default() }
+        FingerprintTable { folded: Arc::new(bytes.into()), newer: Arc::default() }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -79,6 +87,19 @@ impl FingerprintTable {
 
     fn records(&self) -> &[[u8; 24]] {
         self.folded.strip_prefix(HEADER).unwrap_or_default().as_chunks().0
+    }
+}
+
+impl FingerprintPatch {
+    pub fn between(old: &FingerprintTable, new: &FingerprintTable) -> FingerprintPatch {
+        FingerprintPatch {
+            folded: (!Arc::ptr_eq(&old.folded, &new.folded)).then(|| new.folded.clone()),
+            newer: (!Arc::ptr_eq(&old.newer, &new.newer)).then(|| new.newer.clone()),
+        }
+    }
+
+    pub fn apply_to(self, old: FingerprintTable) -> FingerprintTable {
+        FingerprintTable { folded: self.folded.unwrap_or(old.folded), newer: self.newer.unwrap_or(old.newer) }
     }
 }
 

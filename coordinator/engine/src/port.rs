@@ -86,6 +86,11 @@ impl Port {
         })
     }
 
+    /// For a run whose earlier tasks another engine has numbered.
+    pub fn number_tasks_from(&self, first: TaskId) {
+        self.next_task.set(first.0);
+    }
+
     pub fn take_effects(&self) -> Vec<Effect> {
         self.effects.take()
     }

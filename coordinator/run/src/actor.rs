@@ -8,12 +8,11 @@ use std::time::{Duration, Instant, UNIX_EPOCH};
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, System};
 use hectare_engine::{Engine, Port};
 use hectare_model::{Event, Order, Outcome};
-use hectare_scheduler::{Load, Scheduler, WorkerId, WorkerInfo};
-use hectare_telemetry::metrics::JOURNAL_APPENDS;
-use tokio::sync::{Mutex, oneshot};
+use hectare_scheduler::{Homes, Load, Scheduler, WorkerId, WorkerInfo};
+use tokio::sync::oneshot;
 
 use crate::environment::{Files, RemoteStates, SystemEnvironment, read_remote_state};
-use crate::journal::Journal;
+use crate::journal::JournalSink;
 use crate::progress::Clock;
 use crate::run_loop::{Input, JobEnd, JournalStatus, Output, RunLoop};
 
@@ -49,7 +48,7 @@ struct Peers {
     remote_states: Arc<dyn RemoteStates>,
     events: Box<dyn FnMut(Vec<Event>) + Send>,
     loads: Box<dyn FnMut(Vec<Load>) + Send>,
-    journal: Option<Arc<Mutex<Journal>>>,
+    journal: Option<Arc<dyn JournalSink>>,
     job_end: Option<oneshot::Sender<JobEnd>>,
     started: Instant,
 }
@@ -57,9 +56,10 @@ struct Peers {
 type MakeEngine = Box<dyn FnOnce(&Rc<Port>) -> Engine<()> + Send>;
 
 pub enum Command {
-    Start { engine: MakeEngine, journal: Option<Arc<Mutex<Journal>>>, end: oneshot::Sender<JobEnd> },
+    Start { engine: MakeEngine, journal: Option<Arc<dyn JournalSink>>, end: oneshot::Sender<JobEnd> },
     Join(WorkerInfo, Box<dyn Fn(Order) + Send>),
     Outcomes(WorkerId, Vec<Outcome>),
+    Homes(oneshot::Sender<Homes>),
     Input(Input),
 }
 
@@ -104,6 +104,7 @@ impl Handler<Command> for RunActor {
                 }
                 self.arrived.push((worker, outcomes));
             }
+            Command::Homes(answer) => drop(answer.send(self.run_loop.homes())),
             Command::Input(Input::WorkerLost(worker)) => {
                 self.feed(Input::WorkerLost(worker), context);
                 self.peers.workers.remove(&worker);
@@ -135,7 +136,7 @@ impl RunActor {
     fn start_job(
         &mut self,
         engine: MakeEngine,
-        journal: Option<Arc<Mutex<Journal>>>,
+        journal: Option<Arc<dyn JournalSink>>,
         end: oneshot::Sender<JobEnd>,
         context: &mut Context<Self>,
     ) {
@@ -172,23 +173,16 @@ impl RunActor {
         context.run_later(TICK, |run, context| {
             run.is_ticking = false;
             run.feed(Input::Tick, context);
-            run.write_snapshot_if_due(context);
+            run.tick_journal(context);
             run.keep_ticking(context);
         });
     }
 
-    fn write_snapshot_if_due(&self, context: &mut Context<Self>) {
+    fn tick_journal(&self, context: &mut Context<Self>) {
         let Some(journal) = self.peers.journal.clone() else { return };
         let now = self.peers.started.elapsed();
         let is_stopping = self.run_loop.is_stopping();
-        // The lock is fair, so appends that follow each other closely do not keep this waiting.
-        context.spawn(actix::fut::wrap_future(async move {
-            if let Journal::Whole(journal) = &mut *journal.lock().await
-                && journal.is_snapshot_due(now, is_stopping)
-            {
-                journal.write_due_snapshot(now).await;
-            }
-        }));
+        context.spawn(actix::fut::wrap_future(async move { journal.tick(now, is_stopping).await }));
     }
 }
 
@@ -203,17 +197,12 @@ impl Peers {
             Output::Append(records) => {
                 let Some(journal) = self.journal.clone() else { return };
                 let now = self.started.elapsed();
-                let append = async move {
-                    let since = Instant::now();
-                    let appended = journal.lock().await.append(records, now).await;
-                    Input::Appended(appended.inspect(|()| JOURNAL_APPENDS.observe([], since.elapsed())))
-                };
-                feed_when_ready(append, context);
+                feed_when_ready(async move { Input::Appended(journal.append(records, now).await) }, context);
             }
             Output::ReadRemoteState(request) => {
                 let states = self.remote_states.clone();
                 let read = async move {
-                    match states.is_for_workers(&request.backend, &request.config, &request.workspace) {
+                    match states.is_for_workers(&request.backend, &request.config, &request.workspace).await {
                         true => Input::ReadOnWorker(request),
                         false => Input::RemoteStateRead(read_remote_state(states, request).await),
                     }

@@ -1,4 +1,5 @@
-//! An apply from the store's side: refusing a stale plan, and storing the state that comes of it.
+//! The three parts of an apply: opening its journal, which refuses a stale plan; the engine's work; and storing the
+//! state that comes of it. On a cluster the second happens in another process than the others.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -7,15 +8,15 @@ use std::sync::Arc;
 use hectare_config::Config;
 use hectare_engine::Reached;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Footprint, Plan, Record, SideEffects, Stage, State, Tally, Variables};
+use hectare_model::{Plan, Record, SideEffects, Stage, State, Tally, Variables};
 use hectare_store::{Store, StoreError};
 use hectare_value::{Str, Value};
 use tokio::sync::Mutex;
 
 use crate::Run;
-use crate::journal::{DeltaWriter, Journal, JournalWriter, Resumed, Saved};
+use crate::journal::{DeltaWriter, Journal, JournalSink, JournalWriter, Resumed, Saved};
 use crate::run_loop::Input;
-use crate::shared::{SharedStore, Start, unfit};
+use crate::shared::{Start, unfit};
 
 pub struct Applied {
     pub state: Arc<State>,
@@ -40,13 +41,21 @@ pub struct EarlierAttempts {
     pub verdict: Option<Verdict>,
 }
 
-/// An apply whose work is over, and whose last snapshot [`Run::save`] is yet to write.
-pub struct Unsaved {
+/// An apply that may begin, or go on.
+pub(crate) struct OpenApply {
+    pub journal: Arc<Mutex<Journal>>,
+    pub reached: Option<Reached>,
+}
+
+/// What the engine's work has come to.
+#[derive(Default)]
+pub struct Executed {
+    /// There is none if the engine broke down.
+    pub state: Option<State>,
     pub verdict: Verdict,
-    state: State,
-    root_values: BTreeMap<Str, Value>,
-    /// There is no journal if there is nothing to write.
-    journal: Option<(Arc<Mutex<Journal>>, Vec<Record>)>,
+    /// The last records, which the journal has not been given.
+    pub unwritten: Vec<Record>,
+    pub root_values: BTreeMap<Str, Value>,
 }
 
 impl Run {
@@ -59,23 +68,51 @@ impl Run {
         current: State,
         store: Arc<dyn Store>,
     ) -> Applied {
-        self.save(self.carry_out(config, plan, variables, current, store, None).await).await
+        let journal = match OpenApply::alone(&plan, current, store, None) {
+            Ok(open) => open.journal,
+            Err(over) => return *over,
+        };
+        let executed = self.execute(config, plan, variables, journal.clone(), None).await;
+        let applied = executed.save(&journal).await;
+        self.save_fingerprints().await;
+        applied
     }
 
-    /// The work of an apply. With `earlier`, it goes on with one that another coordinator began, and whose lock this one
-    /// has taken over: no task of that may still be running, and `current` must hold what the workers' receipts settled.
-    pub async fn carry_out(
+    /// The caller then saves the state, and after that the fingerprints.
+    pub async fn execute(
         &self,
         config: Arc<Config>,
         plan: Arc<Plan>,
         variables: Variables,
+        journal: Arc<dyn JournalSink>,
+        reached: Option<Reached>,
+    ) -> Executed {
+        plan.footprint.iter().for_each(|footprint| self.send(Input::Footprint(footprint.clone())));
+        self.forget_what_changes(plan.clone()).await;
+        let _span = self.announce(Stage::Apply, crate::progress::total_of(&plan));
+        let job = async move |port: Rc<_>| {
+            let applied = hectare_engine::apply(&port, config, &plan, variables, reached).await;
+            ((Some(applied.state), applied.tally, applied.root_values), applied.diagnostics)
+        };
+        let (ended, diagnostics, unwritten) = self.journalled_job(Some(journal), job).await;
+        let (state, tally, root_values) = ended.unwrap_or_default();
+        Executed { state, verdict: Verdict { tally, diagnostics }, unwritten, root_values }
+    }
+}
+
+/// Each gives the apply's end instead, if there is nothing to do. With `earlier`, it goes on with an apply that was cut
+/// off: no task of that may still be running, and `current` must hold what the workers' receipts settled.
+impl OpenApply {
+    /// The caller holds the store's lock.
+    pub fn alone(
+        plan: &Arc<Plan>,
         current: State,
         store: Arc<dyn Store>,
         earlier: Option<EarlierAttempts>,
-    ) -> Unsaved {
+    ) -> Result<OpenApply, Box<Applied>> {
         let (writer, reached) = match earlier {
-            None => match refusal(&plan, &current) {
-                Some(refusal) => return Unsaved::nothing(current, Verdict::of(refusal)),
+            None => match refusal(plan, &current) {
+                Some(refusal) => return Err(Verdict::of(refusal).with_stored(current).into()),
                 None => (JournalWriter::begin(store, plan.clone(), current), None),
             },
             Some(EarlierAttempts { side_effects, verdict }) => {
@@ -84,99 +121,54 @@ impl Run {
                         let (writer, state) = *resumed;
                         (writer, Some(Reached { state, side_effects }))
                     }
-                    Resumed::Finished => return Unsaved::nothing(current, verdict.unwrap_or_else(Verdict::lost)),
+                    Resumed::Finished => return Err(verdict.unwrap_or_else(Verdict::lost).with_stored(current).into()),
                 }
             }
         };
-        self.execute(config, plan, variables, Journal::Whole(Box::new(writer)), reached).await
+        Ok(OpenApply { journal: Arc::new(Mutex::new(Journal::Whole(Box::new(writer)))), reached })
     }
 
-    /// Like `carry_out`, in a state that other applies write too. The caller has reserved the plan's footprint.
-    pub async fn carry_out_shared(
-        &self,
-        config: Arc<Config>,
-        (plan, footprint): (Arc<Plan>, Arc<Footprint>),
-        variables: Variables,
-        current: State,
-        store: Arc<dyn SharedStore>,
-        earlier: Option<EarlierAttempts>,
-    ) -> Unsaved {
+    /// In a state that other applies write too. The caller has reserved the plan's footprint.
+    pub async fn shared(writer: DeltaWriter, earlier: Option<EarlierAttempts>) -> Result<OpenApply, Box<Applied>> {
         let EarlierAttempts { side_effects, verdict } = earlier.unwrap_or_default();
-        let writer = DeltaWriter::new(store, plan.clone(), footprint.clone(), current);
+        let refuse = |refusal| Err(Verdict::of(refusal).with_stored(State::default()).into());
         let reached = match writer.open().await {
             Ok(Start::Fresh) => None,
             Ok(Start::From(state)) => Some(Reached { state: *state, side_effects }),
-            Ok(Start::Finished(state)) => return Unsaved::nothing(*state, verdict.unwrap_or_else(Verdict::lost)),
-            Ok(Start::Refused(refusal)) => return Unsaved::nothing(State::default(), Verdict::of(*refusal)),
-            Err(error) => {
-                let refusal = Diagnostic::error("Cannot write the journal", error.to_string());
-                return Unsaved::nothing(State::default(), Verdict::of(refusal));
-            }
+            Ok(Start::Finished(state)) => return Err(verdict.unwrap_or_else(Verdict::lost).with_stored(*state).into()),
+            Ok(Start::Refused(refusal)) => return refuse(*refusal),
+            Err(error) => return refuse(Diagnostic::error("Cannot write the journal", error.to_string())),
         };
-        self.send(Input::Footprint(footprint));
-        self.execute(config, plan, variables, Journal::Delta(Box::new(writer)), reached).await
-    }
-
-    async fn execute(
-        &self,
-        config: Arc<Config>,
-        plan: Arc<Plan>,
-        variables: Variables,
-        writer: Journal,
-        reached: Option<Reached>,
-    ) -> Unsaved {
-        let writer = Arc::new(Mutex::new(writer));
-        self.forget_what_changes(plan.clone()).await;
-        let _span = self.announce(Stage::Apply, crate::progress::total_of(&plan));
-        let job = async move |port: Rc<_>| {
-            let applied = hectare_engine::apply(&port, config, &plan, variables, reached).await;
-            ((applied.state, applied.tally, applied.root_values), applied.diagnostics)
-        };
-        match self.journalled_job(Some(writer.clone()), job).await {
-            (Some((state, tally, root_values)), diagnostics, unwritten) => Unsaved {
-                verdict: Verdict { tally, diagnostics },
-                state,
-                root_values,
-                journal: Some((writer, unwritten)),
-            },
-            (None, diagnostics, _) => {
-                let verdict = Verdict { tally: Tally::default(), diagnostics };
-                match &*writer.lock().await {
-                    Journal::Whole(writer) => Unsaved::nothing(writer.stored_state().await, verdict),
-                    Journal::Delta(_) => Unsaved::nothing(State::default(), verdict),
-                }
-            }
-        }
-    }
-
-    pub async fn save(&self, unsaved: Unsaved) -> Applied {
-        let Verdict { tally, mut diagnostics } = unsaved.verdict;
-        let root_values = unsaved.root_values;
-        let Some((writer, unwritten)) = unsaved.journal else {
-            return Applied {
-                state: Arc::new(unsaved.state),
-                saved: Saved::InSnapshot,
-                tally,
-                diagnostics,
-                root_values,
-            };
-        };
-        let (state, saved, error) = writer.lock().await.finish(unsaved.state, unwritten).await;
-        diagnostics.extend(error.map(|error| cannot_save(&error, saved)));
-        self.save_fingerprints().await;
-        Applied { state, saved, tally, diagnostics, root_values }
+        Ok(OpenApply { journal: Arc::new(Mutex::new(Journal::Delta(Box::new(writer)))), reached })
     }
 }
 
-impl Unsaved {
-    fn nothing(state: State, verdict: Verdict) -> Unsaved {
-        Unsaved { verdict, state, root_values: BTreeMap::new(), journal: None }
+impl Executed {
+    /// Writes the apply's last snapshot, or the record that makes its version.
+    pub(crate) async fn save(self, journal: &Mutex<Journal>) -> Applied {
+        let mut journal = journal.lock().await;
+        let Some(state) = self.state else {
+            return self.verdict.with_stored(match &*journal {
+                Journal::Whole(writer) => writer.stored_state().await,
+                Journal::Delta(_) => State::default(),
+            });
+        };
+        let Verdict { tally, mut diagnostics } = self.verdict;
+        let (state, saved, error) = journal.finish(state, self.unwritten).await;
+        diagnostics.extend(error.map(|error| cannot_save(&error, saved)));
+        Applied { state, saved, tally, diagnostics, root_values: self.root_values }
     }
 }
 
 impl Verdict {
     fn of(error: Diagnostic) -> Verdict {
         Verdict { tally: Tally::default(), diagnostics: error.into() }
+    }
+
+    /// The end of an apply that has nothing left to write.
+    fn with_stored(self, state: State) -> Applied {
+        let Verdict { tally, diagnostics } = self;
+        Applied { state: Arc::new(state), saved: Saved::InSnapshot, tally, diagnostics, root_values: BTreeMap::new() }
     }
 
     fn lost() -> Verdict {

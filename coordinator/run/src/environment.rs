@@ -33,7 +33,7 @@ pub trait RemoteStates: Send + Sync {
     async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String>;
 
     /// Whether that state is read by a worker instead, with the credentials that it has.
-    fn is_for_workers(&self, _backend: &str, _config: &Value, _workspace: &str) -> bool {
+    async fn is_for_workers(&self, _backend: &str, _config: &Value, _workspace: &str) -> bool {
         false
     }
 }

@@ -45,7 +45,7 @@ impl crate::Run {
         self.save_fingerprints().await;
     }
 
-    pub(crate) async fn save_fingerprints(&self) {
+    pub async fn save_fingerprints(&self) {
         let Some(fingerprint_store) = &self.fingerprint_store else { return };
         let (changes, _) =
             self.job(async |port: Rc<Port>| (port.fingerprints.take_changes(), Default::default())).await;

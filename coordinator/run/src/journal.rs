@@ -7,11 +7,14 @@ mod upcoming;
 
 use std::future::Future;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use async_trait::async_trait;
 use hectare_model::{ApplyProgress, InstanceAddr, Intent, Plan, Record, Revision, State};
 use hectare_retry::Backoff;
 use hectare_store::{Store, StoreError, successor};
+use hectare_telemetry::metrics::JOURNAL_APPENDS;
+use tokio::sync::Mutex;
 
 pub use self::delta::DeltaWriter;
 use self::upcoming::Upcoming;
@@ -22,6 +25,16 @@ const RETRIES: usize = 9;
 
 /// A shorter journal is never folded into the snapshot before the apply ends.
 const WORTH_FOLDING: usize = 250_000;
+
+/// Where a run's records go: to a [`Journal`], or to the process that has it. `now` is the time since any one moment.
+#[async_trait]
+pub trait JournalSink: Send + Sync {
+    /// The records are durable when it returns.
+    async fn append(&self, records: Vec<Record>, now: Duration) -> Result<(), StoreError>;
+
+    /// Comes a few times a second.
+    async fn tick(&self, _now: Duration, _is_stopping: bool) {}
+}
 
 /// The writer of the apply that is under way.
 pub enum Journal {
@@ -67,6 +80,23 @@ pub enum Saved {
     InLocalJournal,
     /// The store lacks some results, so the caller must keep the state somewhere else.
     Not,
+}
+
+#[async_trait]
+impl JournalSink for Mutex<Journal> {
+    async fn append(&self, records: Vec<Record>, now: Duration) -> Result<(), StoreError> {
+        let since = Instant::now();
+        self.lock().await.append(records, now).await.inspect(|()| JOURNAL_APPENDS.observe([], since.elapsed()))
+    }
+
+    /// The lock is fair, so appends that follow each other closely do not keep this waiting.
+    async fn tick(&self, now: Duration, is_stopping: bool) {
+        if let Journal::Whole(journal) = &mut *self.lock().await
+            && journal.is_snapshot_due(now, is_stopping)
+        {
+            journal.write_due_snapshot(now).await;
+        }
+    }
 }
 
 impl Journal {

@@ -1,17 +1,18 @@
 //! The life of a run, the same in one process and on a cluster: lock, read, plan, review, apply.
 //!
-//! [`perform`] decides the order of the steps. Its caller supplies a [`StateAccess`], [`Workers`] and a [`Reviewer`],
-//! which know where the state is, who runs the tasks, and who says yes.
+//! [`perform`] decides the order of the steps. Its caller supplies a [`StateAccess`], an [`Evaluator`] and a
+//! [`Reviewer`], which know where the state is, where the engine runs, and who says yes.
 
 use std::sync::Arc;
 
-use hectare_config::Config;
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{Inputs, InstanceAddr, Listed, Plan, State, Variables};
+use hectare_model::{InstanceAddr, Listed, Plan, State};
 use hectare_store::{Store, StoreError, commit};
 
+use crate::applying::OpenApply;
+use crate::journal::DeltaWriter;
 use crate::shared::SharedStore;
-use crate::{Applied, EarlierAttempts, Run, Verdict};
+use crate::{Applied, EarlierAttempts, Executed, JournalSink, Reached, Verdict};
 
 /// What a run is asked to do.
 #[derive(Clone)]
@@ -20,7 +21,7 @@ pub enum Operation {
     /// There is a review between the two.
     PlanAndApply,
     Apply(Arc<Plan>),
-    /// Finishes an apply that another coordinator began.
+    /// Finishes an apply that was cut off with its leader or its runner.
     Resume(Arc<Plan>, EarlierAttempts),
     Import(InstanceAddr, String),
     Query,
@@ -44,7 +45,7 @@ pub enum Halt {
 }
 
 /// The run's way to its state.
-#[expect(async_fn_in_trait, reason = "a run stays on one thread")]
+#[expect(async_fn_in_trait, reason = "each caller knows whether its own futures are Send")]
 pub trait StateAccess {
     /// Takes the lock, if the operation needs one in this store.
     async fn lock(&mut self, operation: &Operation) -> Result<(), Halt>;
@@ -65,11 +66,6 @@ pub trait StateAccess {
         None
     }
 
-    /// Marks the changes of a new plan that would undo a recent run.
-    async fn mark_undoings(&mut self, _: &mut Plan) -> Result<(), Halt> {
-        Ok(())
-    }
-
     /// Comes just before an apply's last snapshot, after which only this can tell another leader how the apply went.
     async fn note_verdict(&mut self, _: &Verdict) {}
 
@@ -84,41 +80,48 @@ pub enum Writes<'a> {
     Import,
 }
 
-/// Who does the run's work, and with what.
-#[expect(async_fn_in_trait, reason = "a run stays on one thread")]
-pub trait Workers {
-    /// The run that the workers have joined.
-    fn run(&self) -> Run;
-
-    /// Waits until the work may begin, and gives the configuration.
-    async fn load(&mut self) -> Result<Arc<Config>, Halt>;
-
-    /// Gives the inputs of a plan, an import or a query. They name the providers that the state needs too.
-    fn inputs(&mut self, state: &State) -> Result<Inputs, Halt>;
-
-    /// The values of the variables for an apply, since a plan does not keep the ephemeral ones.
-    fn variables(&self) -> Variables;
-
-    /// Waits for the engine, and passes the user's interrupts on to it meanwhile.
-    async fn wait<T>(&self, job: impl Future<Output = T>) -> T {
-        job.await
+/// Does the engine's jobs, in this process or in a runner.
+#[expect(async_fn_in_trait, reason = "each caller knows whether its own futures are Send")]
+pub trait Evaluator {
+    /// Comes before the state is read.
+    async fn prepare(&mut self) -> Result<(), Halt> {
+        Ok(())
     }
 
-    fn is_interrupted(&self) -> bool;
+    async fn plan(&mut self, state: State) -> Result<(Arc<Plan>, Diagnostics), Halt>;
+
+    async fn execute(
+        &mut self,
+        plan: Arc<Plan>,
+        journal: Arc<dyn JournalSink>,
+        reached: Option<Reached>,
+    ) -> Result<Executed, Halt>;
+
+    /// Waits while the state that `execute` has come to is stored.
+    async fn await_saving(&self, saving: impl Future<Output = Applied> + Send) -> Applied {
+        saving.await
+    }
+
+    /// Gives the state with the object in it.
+    async fn import(
+        &mut self,
+        state: State,
+        addr: InstanceAddr,
+        id: String,
+    ) -> Result<(Option<State>, Diagnostics), Halt>;
+
+    async fn query(&mut self) -> Result<Conclusion, Halt>;
 }
 
-#[expect(async_fn_in_trait, reason = "a run stays on one thread")]
+#[expect(async_fn_in_trait, reason = "each caller knows whether its own futures are Send")]
 pub trait Reviewer {
-    /// Adds to a new plan what its apply needs to know of the place where it was made.
-    fn annotate(&self, plan: &mut Plan);
-
     /// Shows the plan and its diagnostics. Succeeds if the plan is to be applied.
     async fn review(&mut self, plan: &Arc<Plan>, diagnostics: Diagnostics) -> Result<(), Halt>;
 }
 
 pub async fn perform<S>(operation: Operation, supplier: &mut S) -> Result<Conclusion, Halt>
 where
-    S: StateAccess + Workers + Reviewer,
+    S: StateAccess + Evaluator + Reviewer,
 {
     supplier.lock(&operation).await?;
     let conclusion = perform_locked(operation, supplier).await;
@@ -126,87 +129,74 @@ where
     conclusion
 }
 
+/// An interrupted plan may lack changes, so it must never be applied.
+pub fn mark_interrupted(plan: &mut Plan, diagnostics: &mut Diagnostics) {
+    if !diagnostics.has_errors() {
+        diagnostics.push(Diagnostic::interrupted("Nothing was changed."));
+        plan.errored = true;
+    }
+}
+
 async fn perform_locked<S>(operation: Operation, supplier: &mut S) -> Result<Conclusion, Halt>
 where
-    S: StateAccess + Workers + Reviewer,
+    S: StateAccess + Evaluator + Reviewer,
 {
-    let config = supplier.load().await?;
+    supplier.prepare().await?;
     let mut state = if let Operation::Query = operation { State::default() } else { supplier.read().await? };
     match operation {
         Operation::Plan => {
-            let (plan, diagnostics) = plan(supplier, config, state).await?;
+            let (plan, diagnostics) = supplier.plan(state).await?;
             Ok(Conclusion::Planned(plan, diagnostics))
         }
         Operation::PlanAndApply => {
             let (plan, diagnostics) = loop {
-                let (plan, diagnostics) = plan(supplier, config.clone(), state.clone()).await?;
+                let (plan, diagnostics) = supplier.plan(state.clone()).await?;
                 if plan.errored || !supplier.must_plan_again(&plan).await? {
                     break (plan, diagnostics);
                 }
                 state = supplier.read().await?;
             };
             supplier.review(&plan, diagnostics).await?;
-            apply(supplier, config, plan, state, None).await
+            apply(supplier, plan, state, None).await
         }
-        Operation::Apply(plan) => apply(supplier, config, plan, state, None).await,
-        Operation::Resume(plan, earlier) => apply(supplier, config, plan, state, Some(earlier)).await,
-        Operation::Import(addr, id) => import(supplier, config, state, addr, id).await,
-        Operation::Query => {
-            let inputs = supplier.inputs(&state)?;
-            let (listed, diagnostics) = supplier.wait(supplier.run().query(config, inputs)).await;
-            Ok(Conclusion::Listed(listed, diagnostics))
-        }
+        Operation::Apply(plan) => apply(supplier, plan, state, None).await,
+        Operation::Resume(plan, earlier) => apply(supplier, plan, state, Some(earlier)).await,
+        Operation::Import(addr, id) => import(supplier, state, addr, id).await,
+        Operation::Query => supplier.query().await,
     }
-}
-
-async fn plan(
-    supplier: &mut (impl StateAccess + Workers + Reviewer),
-    config: Arc<Config>,
-    state: State,
-) -> Result<(Arc<Plan>, Diagnostics), Halt> {
-    let inputs = supplier.inputs(&state)?;
-    let (mut plan, mut diagnostics) = supplier.wait(supplier.run().plan(config, inputs, state)).await;
-    // An interrupted plan may lack changes, so it must never be applied.
-    if supplier.is_interrupted() && !diagnostics.has_errors() {
-        diagnostics.push(Diagnostic::interrupted("Nothing was changed."));
-        plan.errored = true;
-    }
-    supplier.annotate(&mut plan);
-    supplier.mark_undoings(&mut plan).await?;
-    Ok((Arc::new(plan), diagnostics))
 }
 
 async fn apply(
-    supplier: &mut (impl StateAccess + Workers),
-    config: Arc<Config>,
+    supplier: &mut (impl StateAccess + Evaluator),
     plan: Arc<Plan>,
     current: State,
     earlier: Option<EarlierAttempts>,
 ) -> Result<Conclusion, Halt> {
     let writes = if earlier.is_some() { Writes::RestOfApply } else { Writes::Apply { plan: &plan, current: &current } };
     let store = supplier.open_for_writing(writes).await?;
-    let run = supplier.run();
-    let variables = supplier.variables();
-    let unsaved = match supplier.shared_store().zip(plan.footprint.clone()) {
+    let opened = match supplier.shared_store().zip(plan.footprint.clone()) {
         Some((store, footprint)) => {
-            supplier.wait(run.carry_out_shared(config, (plan, footprint), variables, current, store, earlier)).await
+            OpenApply::shared(DeltaWriter::new(store, plan.clone(), footprint, current), earlier).await
         }
-        None => supplier.wait(run.carry_out(config, plan, variables, current, store, earlier)).await,
+        None => OpenApply::alone(&plan, current, store, earlier),
     };
-    supplier.note_verdict(&unsaved.verdict).await;
-    Ok(Conclusion::Applied(supplier.wait(run.save(unsaved)).await))
+    let OpenApply { journal, reached } = match opened {
+        Ok(open) => open,
+        Err(over) => return Ok(Conclusion::Applied(*over)),
+    };
+    let executed = supplier.execute(plan, journal.clone(), reached).await?;
+    supplier.note_verdict(&executed.verdict).await;
+    Ok(Conclusion::Applied(supplier.await_saving(executed.save(&journal)).await))
 }
 
 /// Stores the object, which settles a doubt about its address.
 async fn import(
-    supplier: &mut (impl StateAccess + Workers),
-    config: Arc<Config>,
+    supplier: &mut (impl StateAccess + Evaluator),
     state: State,
     addr: InstanceAddr,
     id: String,
 ) -> Result<Conclusion, Halt> {
-    let inputs = supplier.inputs(&state)?;
-    let (state, mut diagnostics) = supplier.wait(supplier.run().import(config, inputs, state, addr, id)).await;
+    let (state, mut diagnostics) = supplier.import(state, addr, id).await?;
     let Some(state) = state.filter(|_| !diagnostics.has_errors()) else { return Err(Halt::Failed(diagnostics)) };
     let store = match supplier.open_for_writing(Writes::Import).await {
         Err(Halt::Failed(cause)) => {

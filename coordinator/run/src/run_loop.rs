@@ -12,7 +12,7 @@ use std::sync::Arc;
 use hectare_engine::{Effect, Engine, Environment, Port, RemoteStateRequest};
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Event, Finding, Footprint, Order, Outcome, Record, Reply, Stage, TaskId};
-use hectare_scheduler::{GatePass, Load, Scheduler, WorkerId, WorkerInfo, WorkerLoad};
+use hectare_scheduler::{GatePass, Homes, Load, Scheduler, WorkerId, WorkerInfo, WorkerLoad};
 use hectare_store::StoreError;
 
 use crate::environment::remote_state_task;
@@ -23,6 +23,8 @@ pub enum Input {
     Announce(Stage, u64),
     /// Other runs may use the same provider configurations from now on.
     ShareProviders(GatePass),
+    /// Another process has done the earlier jobs. Its tasks had lower ids than this one.
+    TakeUp(TaskId, Homes),
     /// The next job applies the plan that has this footprint.
     Footprint(Arc<Footprint>),
     WorkerJoined(WorkerInfo),
@@ -112,6 +114,10 @@ impl RunLoop {
         self.job.is_some()
     }
 
+    pub fn homes(&self) -> Homes {
+        self.scheduler.homes()
+    }
+
     pub fn is_stopping(&self) -> bool {
         self.port.is_stopped()
     }
@@ -131,6 +137,10 @@ impl RunLoop {
         match input {
             Input::Announce(stage, total) => self.events.begin(stage, total),
             Input::ShareProviders(gate) => self.scheduler.share_providers(gate),
+            Input::TakeUp(first_task, homes) => {
+                self.port.number_tasks_from(first_task);
+                self.scheduler.keep_homes(homes);
+            }
             Input::Footprint(footprint) => self.scheduler.note_footprint(&footprint),
             Input::WorkerJoined(worker) => {
                 self.workers.insert(worker.id);

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use hectare_model::{ConfigResource, Footprint, Key, ProviderConfig, SetupId, Task, TaskId};
 use hectare_value::Str;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::lane::Class;
 
@@ -16,10 +17,23 @@ use crate::lane::Class;
 #[derive(Default)]
 pub struct Gate(Mutex<Passages>);
 
-/// One run's use of a gate. Dropping it frees all that the run has there.
-pub struct GatePass {
+/// One run's calls to a gate, which may be in another process.
+pub trait GateAccess: Send + Sync {
+    /// Whether the task may start. If not, the run has a place in the passage's queue until it enters or withdraws.
+    fn enter(&self, entry: GateEntry, limit: usize) -> bool;
+    fn leave(&self, passage: PassageId, task: TaskId);
+    fn withdraw(&self, passage: PassageId);
+}
+
+/// A run at a gate in this process. Dropping it frees all that the run has there.
+pub struct GateUser {
     gate: Arc<Gate>,
     run: u64,
+}
+
+/// What a scheduler knows of its own run at the gate.
+pub struct GatePass {
+    access: Arc<dyn GateAccess>,
     /// The direct dependencies of each block that the run writes, sorted.
     dependencies: FxHashMap<ConfigResource, Arc<[ConfigResource]>>,
     /// Where the run has a task in flight, and where a lane of it waits.
@@ -27,8 +41,19 @@ pub struct GatePass {
     waiting: BTreeMap<(SetupId, Class), PassageId>,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GateEntry {
+    passage: PassageId,
+    task: TaskId,
+    guarded: Guarded,
+}
+
 /// One kind of task of one instance of a provider configuration.
-type PassageId = (ProviderConfig, Key, Class);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PassageId(ProviderConfig, Key, Class);
+
+/// A write's type and its direct dependencies. None for a task that only counts towards the limit.
+type Guarded = Option<(Str, Arc<[ConfigResource]>)>;
 
 #[derive(Default)]
 struct Passages {
@@ -38,7 +63,8 @@ struct Passages {
 
 #[derive(Default)]
 struct Passage {
-    in_flight: Vec<(TaskId, Request)>,
+    /// By run, so that no run looks through its own tasks.
+    in_flight: BTreeMap<u64, FxHashMap<TaskId, Request>>,
     /// The oldest comes first, and a run has at most one.
     waiting: Vec<Request>,
     /// The run whose turn came last, and how many more of its tasks may pass those that wait.
@@ -48,19 +74,12 @@ struct Passage {
 #[derive(Clone)]
 struct Request {
     run: u64,
-    /// None for a task that only counts towards the limit.
-    guarded: Option<(Str, Arc<[ConfigResource]>)>,
+    guarded: Guarded,
 }
 
 impl GatePass {
-    pub fn new(gate: Arc<Gate>) -> GatePass {
-        let run = {
-            let mut passages = gate.lock();
-            passages.runs += 1;
-            passages.runs
-        };
-        let (dependencies, entered, waiting) = Default::default();
-        GatePass { gate, run, dependencies, entered, waiting }
+    pub fn new(access: Arc<dyn GateAccess>) -> GatePass {
+        GatePass { access, dependencies: FxHashMap::default(), entered: FxHashMap::default(), waiting: BTreeMap::new() }
     }
 
     pub(crate) fn note_footprint(&mut self, footprint: &Footprint) {
@@ -83,34 +102,32 @@ impl GatePass {
             addr.filter(|addr| is_write && !configured.placement.spreads(&addr.resource.type_name)).map(|addr| {
                 (addr.resource.type_name.clone(), self.dependencies.get(&addr.config()).cloned().unwrap_or_default())
             });
-        let id = (configured.addr.clone(), configured.key.clone(), class);
-        let request = Request { run: self.run, guarded };
-        let has_entered = self.gate.lock().by_id.entry(id.clone()).or_default().enter(task.id, request, limit);
+        let passage = PassageId(configured.addr.clone(), configured.key.clone(), class);
+        let has_entered = self.access.enter(GateEntry { passage: passage.clone(), task: task.id, guarded }, limit);
         if has_entered {
             self.waiting.remove(&(task.setup.id, class));
-            self.entered.insert(task.id, id);
+            self.entered.insert(task.id, passage);
         } else {
-            self.waiting.insert((task.setup.id, class), id);
+            self.waiting.insert((task.setup.id, class), passage);
         }
         has_entered
     }
 
     pub(crate) fn leave(&mut self, task: TaskId) {
-        if let Some(id) = self.entered.remove(&task) {
-            let is_own = |(other, request): &(TaskId, Request)| *other == task && request.run == self.run;
-            self.gate.change(&id, |passage| passage.in_flight.retain(|entry| !is_own(entry)));
+        if let Some(passage) = self.entered.remove(&task) {
+            self.access.leave(passage, task);
         }
     }
 
     /// The lane cannot use a turn now, so it must not keep others waiting.
     pub(crate) fn withdraw(&mut self, lane: (SetupId, Class)) {
-        if let Some(id) = self.waiting.remove(&lane) {
-            self.gate.change(&id, |passage| passage.waiting.retain(|request| request.run != self.run));
+        if let Some(passage) = self.waiting.remove(&lane) {
+            self.access.withdraw(passage);
         }
     }
 
     pub(crate) fn withdraw_all(&mut self) {
-        Vec::from_iter(self.waiting.keys().copied()).into_iter().for_each(|lane| self.withdraw(lane));
+        std::mem::take(&mut self.waiting).into_values().for_each(|passage| self.access.withdraw(passage));
     }
 
     pub(crate) fn first_waiting(&self) -> Option<(SetupId, Class)> {
@@ -118,10 +135,64 @@ impl GatePass {
     }
 }
 
-impl Drop for GatePass {
+impl GateUser {
+    pub fn new(gate: Arc<Gate>) -> GateUser {
+        let run = {
+            let mut passages = gate.lock();
+            passages.runs += 1;
+            passages.runs
+        };
+        GateUser { gate, run }
+    }
+
+    /// The run's tasks in flight.
+    pub fn entries(&self) -> Vec<GateEntry> {
+        let mut entries = Vec::new();
+        for (id, passage) in &self.gate.lock().by_id {
+            entries.extend(passage.in_flight.get(&self.run).into_iter().flatten().map(|(task, request)| GateEntry {
+                passage: id.clone(),
+                task: *task,
+                guarded: request.guarded.clone(),
+            }));
+        }
+        entries
+    }
+
+    /// Counts tasks that the run has started through another gate.
+    pub fn adopt(&self, entries: Vec<GateEntry>) {
+        let mut passages = self.gate.lock();
+        for GateEntry { passage, task, guarded } in entries {
+            passages.by_id.entry(passage).or_default().admit(task, Request { run: self.run, guarded });
+        }
+    }
+}
+
+impl GateAccess for GateUser {
+    fn enter(&self, GateEntry { passage, task, guarded }: GateEntry, limit: usize) -> bool {
+        self.gate.lock().by_id.entry(passage).or_default().enter(task, Request { run: self.run, guarded }, limit)
+    }
+
+    fn leave(&self, passage: PassageId, task: TaskId) {
+        self.gate
+            .lock()
+            .by_id
+            .get_mut(&passage)
+            .and_then(|passage| passage.in_flight.get_mut(&self.run)?.remove(&task));
+    }
+
+    fn withdraw(&self, passage: PassageId) {
+        if let Some(passage) = self.gate.lock().by_id.get_mut(&passage) {
+            passage.waiting.retain(|request| request.run != self.run);
+        }
+    }
+}
+
+impl Drop for GateUser {
     fn drop(&mut self) {
-        self.withdraw_all();
-        Vec::from_iter(self.entered.keys().copied()).into_iter().for_each(|task| self.leave(task));
+        for passage in self.gate.lock().by_id.values_mut() {
+            passage.in_flight.remove(&self.run);
+            passage.waiting.retain(|request| request.run != self.run);
+        }
     }
 }
 
@@ -129,24 +200,19 @@ impl Gate {
     fn lock(&self) -> MutexGuard<'_, Passages> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
-
-    fn change(&self, id: &PassageId, change: impl FnOnce(&mut Passage)) {
-        self.lock().by_id.get_mut(id).map(change);
-    }
 }
 
 impl Passage {
     fn enter(&mut self, task: TaskId, request: Request, limit: usize) -> bool {
         let place = self.waiting.iter().position(|waiting| waiting.run == request.run);
         let ahead = &self.waiting[..place.unwrap_or(self.waiting.len())];
-        let is_free_for = |request: &Request| !self.in_flight.iter().any(|(_, other)| other.clashes_with(request));
+        let in_flight: usize = self.in_flight.values().map(FxHashMap::len).sum();
         // Those ahead that wait only for a slot get the free ones first.
-        let promised = ahead.iter().filter(|waiting| is_free_for(waiting)).count();
-        let is_next =
-            !ahead.iter().any(|waiting| waiting.clashes_with(&request)) && self.in_flight.len() + promised < limit;
+        let promised = ahead.iter().filter(|waiting| self.is_free_for(waiting)).count();
+        let is_next = !ahead.iter().any(|waiting| waiting.clashes_with(&request)) && in_flight + promised < limit;
         // Without a turn of several tasks, two large applies would alternate one write at a time.
         let has_turn = self.turn.0 == request.run && self.turn.1 > 0;
-        if !is_free_for(&request) || self.in_flight.len() >= limit || !(is_next || has_turn) {
+        if !self.is_free_for(&request) || in_flight >= limit || !(is_next || has_turn) {
             match place {
                 Some(place) => self.waiting[place] = request,
                 None => self.waiting.push(request),
@@ -159,8 +225,17 @@ impl Passage {
             self.turn = (request.run, limit - 1);
         }
         place.map(|place| self.waiting.remove(place));
-        self.in_flight.push((task, request));
+        self.admit(task, request);
         true
+    }
+
+    fn admit(&mut self, task: TaskId, request: Request) {
+        self.in_flight.entry(request.run).or_default().insert(task, request);
+    }
+
+    fn is_free_for(&self, request: &Request) -> bool {
+        let others = self.in_flight.iter().filter(|(run, _)| **run != request.run && request.guarded.is_some());
+        !others.flat_map(|(_, tasks)| tasks.values()).any(|other| other.clashes_with(request))
     }
 }
 
@@ -204,7 +279,7 @@ mod tests {
         let spread = |run| Request { run, guarded: None };
         assert!(passage.enter(TaskId(0), spread(1), 2) && passage.enter(TaskId(1), spread(1), 2));
         assert!(!passage.enter(TaskId(0), spread(2), 2));
-        passage.in_flight.pop();
+        passage.in_flight.entry(1).or_default().remove(&TaskId(1));
         assert!(!passage.enter(TaskId(2), spread(1), 2));
         assert!(passage.enter(TaskId(0), spread(2), 2));
     }

@@ -21,7 +21,7 @@ pub struct Lane {
     pub on: BTreeMap<WorkerId, usize>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum Class {
     Read,
     Write,

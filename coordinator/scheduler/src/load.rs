@@ -4,7 +4,7 @@ use crate::Scheduler;
 use crate::lane::Reach;
 
 /// The tasks of one lane.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Load {
     pub pool: String,
     /// Another worker could start these.

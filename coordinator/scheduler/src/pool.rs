@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 use hectare_model::{Provider, SetupId};
 use hectare_value::Str;
 use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
 
 use crate::DEFAULT_LIMIT;
 use crate::lane::{Lane, Reach};
@@ -16,10 +17,10 @@ const USUAL_PROVIDER_BYTES: u64 = 128 << 20;
 /// Differences in load finer than this part of a worker are noise.
 const LOAD_STEPS: u64 = 32;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct WorkerId(pub u32);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WorkerInfo {
     pub id: WorkerId,
     pub name: Str,
@@ -29,7 +30,7 @@ pub struct WorkerInfo {
     pub slots: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Serves {
     Pool(String),
     /// The one worker of an embedded run.
@@ -37,7 +38,7 @@ pub enum Serves {
 }
 
 /// What a worker last said of itself. It counts the work of all runs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorkerLoad {
     pub tasks: usize,
     pub memory_used: u64,
@@ -45,13 +46,15 @@ pub struct WorkerLoad {
     pub memory_limit: u64,
 }
 
+/// By pool. They last for the whole run, as what one job leaves on a host the next may need.
+pub type Homes = BTreeMap<String, WorkerId>;
+
 pub struct Pool {
     default: String,
     workers: BTreeMap<WorkerId, Worker>,
     vacancies: Vacancies,
     owners: BTreeMap<SetupId, WorkerId>,
-    /// By pool. It lasts for the whole run, as what one job leaves on a host the next may need.
-    homes: BTreeMap<String, WorkerId>,
+    pub homes: Homes,
 }
 
 struct Worker {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::options::{Options, Secrets};
 use crate::registry::WorkerRegistry;
+use crate::runners::{Runners, Supervisor};
 use crate::runs::Runs;
 use crate::states::States;
 use crate::storage::{Etcd, Storage};
@@ -15,21 +16,29 @@ pub struct Leader {
     pub states: Arc<States>,
     pub registry: Arc<WorkerRegistry>,
     pub runs: Arc<Runs>,
+    pub hosting_token: String,
 }
 
 impl Leader {
     /// Call this once the election is won. It takes over the runs that the previous leader left.
-    pub async fn begin(etcd: Arc<Etcd>, options: &Options, secrets: &Secrets) -> anyhow::Result<Leader> {
+    pub async fn begin(
+        etcd: Arc<Etcd>,
+        options: &Options,
+        secrets: &Secrets,
+        supervisor: Arc<Supervisor>,
+    ) -> anyhow::Result<Leader> {
         let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
         let states =
             States::open(storage.clone(), options.history.into(), u64::from(options.state_cache) << 20).await?;
         let registry = WorkerRegistry::open(storage.etcd.clone(), options.leases.workers()).await?;
         let tokens = Tokens::open(storage.etcd.clone(), secrets).await?;
         let absence = options.leases.submitter_absence();
-        let runs = Runs::open(storage.clone(), states.clone(), registry.clone(), options.runs, absence).await?;
+        let runners = Runners::new(supervisor, options.runs.max_active_runs.into());
+        let runs =
+            Runs::open(storage.clone(), states.clone(), registry.clone(), runners, options.runs, absence).await?;
         runs.take_over(&tokens).await?;
         tokio::spawn(keep_up(storage.etcd.clone(), runs.clone(), options.runs.upkeep_period()));
-        Ok(Leader { tokens, states, registry, runs })
+        Ok(Leader { tokens, states, registry, runs, hosting_token: secrets.keyring.hosting_token().into() })
     }
 }
 
@@ -38,6 +47,7 @@ async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>, period: Duration) {
     loop {
         let revision = etcd.revision().await;
         tokio::time::sleep(period).await;
+        runs.runners.drop_unused_for(period);
         let collected = runs.archive.collect_garbage().await.and(runs.repository.collect_garbage().await);
         if let Err(error) = async { etcd.compact(revision?).await }.await.and(collected) {
             tracing::warn!(%error, "upkeep failed");

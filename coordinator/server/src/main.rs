@@ -1,7 +1,7 @@
 //! `hectare-coordinator`: takes runs from submitters, hands their tasks to workers, and keeps states in etcd.
 //!
-//! Each module uses only those after it: `api` and `monitor`, `leader`, `runs`, `origin_copies`, `registry`, `tokens`,
-//! `options`, `states`, `storage`.
+//! Each module uses only those after it: `api` and `monitor`, `leader`, `runs`, `runners`, `origin_copies`,
+//! `registry`, `tokens`, `options`, `states`, `storage`.
 
 mod api;
 mod leader;
@@ -10,6 +10,7 @@ mod options;
 mod origin_copies;
 mod registry;
 mod relay;
+mod runners;
 mod runs;
 mod states;
 mod status;
@@ -21,6 +22,7 @@ use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use anyhow::Context;
 use clap::Parser;
 use futures::future::OptionFuture;
 use hectare_telemetry::termination_signals;
@@ -29,6 +31,8 @@ use tokio::sync::mpsc;
 use crate::leader::Leader;
 use crate::monitor::Monitor;
 use crate::options::{Options, Secrets};
+use crate::runners::Supervisor;
+use crate::runners::hosting::Offer;
 use crate::runs::Runs;
 use crate::storage::Candidate;
 
@@ -39,17 +43,20 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const STACK_BYTES: usize = 64 << 20;
 
 fn main() {
+    if std::env::args_os().skip(1).eq([runners::ARGUMENT]) {
+        runners::become_runner();
+    }
     hectare_telemetry::raise_open_file_limit();
     let options = Options::parse();
     let telemetry = options.telemetry;
     telemetry.start("hectare-coordinator");
-    let threads = || {
-        let mut threads = tokio::runtime::Builder::new_multi_thread();
-        threads.enable_all().thread_stack_size(STACK_BYTES).build().expect("the system gives a new process threads")
-    };
-    let system = actix::System::with_tokio_rt(threads);
+    let system = actix::System::with_tokio_rt(|| threads("calls").expect("the system gives a new process threads"));
     // Waits for no thread: a run that is still going has lost the right to save anything.
     telemetry.exit(system.block_on(run(options)))
+}
+
+fn threads(name: &str) -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread().enable_all().thread_name(name).thread_stack_size(STACK_BYTES).build()
 }
 
 async fn run(options: Options) -> anyhow::Result<()> {
@@ -67,15 +74,23 @@ async fn run(options: Options) -> anyhow::Result<()> {
     if let Some(host) = &options.advertise {
         candidate.advertise(&format!("{host}:{}", options.listen.port())).await?;
     }
+    let supervisor = Supervisor::start(options.runs.runner_memory).context("cannot open its own program")?;
+    let offer = Offer {
+        supervisor: supervisor.clone(),
+        slots: options.runs.max_active_runs,
+        token: secrets.keyring.hosting_token().into(),
+        timing: options.leases.workers(),
+    };
     let outcome = async {
         let relay = options.advertise.as_ref().map(|_| relay::relay(&candidate, options.listen));
         let etcd = tokio::select! {
             etcd = candidate.campaign(secrets.keyring.clone()) => etcd?,
             Some(error) = OptionFuture::from(relay) => return Err(error),
+            never = offer.keep_up(async || leaders_urls(&candidate, &options).await) => match never {},
             _ = signals.recv() => return Ok(()),
         };
         let leading = async {
-            let coordinator = Arc::new(Leader::begin(etcd.clone(), &options, &secrets).await?);
+            let coordinator = Arc::new(Leader::begin(etcd.clone(), &options, &secrets, supervisor.clone()).await?);
             monitor.leads(coordinator.clone());
             tokio::select! {
                 served = api::serve(tls, options.listen, coordinator.clone()) => served,
@@ -86,19 +101,40 @@ async fn run(options: Options) -> anyhow::Result<()> {
             outcome = leading => if outcome.is_ok() || etcd.is_leading().await { return outcome },
             () = etcd.deposed() => {}
         }
-        Err(start_again())
+        Err(start_again(&supervisor))
     };
     let outcome = tokio::select! {
         outcome = outcome => outcome,
-        () = candidate.keep_lease() => return Err(start_again()),
+        () = candidate.keep_lease() => return Err(start_again(&supervisor)),
     };
     candidate.resign().await;
     outcome
 }
 
+/// Where a standby looks for the leader.
+async fn leaders_urls(candidate: &Candidate, options: &Options) -> Vec<String> {
+    match std::env::var("HECTARE_COORDINATOR").ok().filter(|urls| !urls.is_empty()) {
+        Some(urls) => urls.split(',').map(String::from).collect(),
+        None if options.advertise.is_none() => Vec::new(),
+        None => {
+            let address = candidate.leaders_address().await.ok().flatten();
+            Vec::from_iter(address.map(|address| format!("{}://{}", options.url_scheme(), bracketed(&address))))
+        }
+    }
+}
+
+/// An advertised IPv6 address is stored without the brackets that a URL needs.
+fn bracketed(address: &str) -> String {
+    match address.rsplit_once(':') {
+        Some((host, port)) if host.contains(':') => format!("[{host}]:{port}"),
+        _ => address.into(),
+    }
+}
+
 /// Drops every run and connection at once, as a crash would, and stands for election anew. Returns only if it cannot.
-fn start_again() -> anyhow::Error {
+fn start_again(supervisor: &Supervisor) -> anyhow::Error {
     tracing::error!("its lease or its key in etcd is gone, so another coordinator may lead now; starting again");
+    supervisor.kill_all();
     let Err(error) = replace_process();
     anyhow::Error::from(error).context("cannot start again")
 }

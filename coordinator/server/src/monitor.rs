@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use crate::leader::Leader;
 use crate::lock;
+use crate::runners::Census;
 
 /// With etcd out of reach, a scrape still gets what is in memory.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -103,6 +104,9 @@ fn measure_runs(coordinator: &Leader, scrape: &mut Scrape) {
     let each = coordinator.runs.unfinished().into_iter().map(|run| (run.status(), 1));
     let counts = none.into_iter().chain(each).map(|(status, count)| ([status.word()], count));
     scrape.gauges("runs", "Runs that have not ended", ["status"], counts);
+    let Census { slots, busy, idle } = coordinator.runs.runners.census();
+    scrape.gauges("runners", "Runner processes", ["status"], [(["busy"], busy as u64), (["idle"], idle as u64)]);
+    scrape.gauge("runner_slots", "How many runs the leader and its standbys can evaluate at once", slots as u64);
     scrape.durations(&RUNS);
     scrape.durations(&JOURNAL_APPENDS);
 }

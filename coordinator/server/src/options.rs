@@ -19,7 +19,8 @@ const SHORTEST_TOKEN: usize = 16;
 /// Takes runs from submitters, hands their tasks to workers, and keeps states in etcd.
 ///
 /// Reads HECTARE_TOKEN, HECTARE_WORKER_TOKEN and HECTARE_STATE_KEY (32 bytes in base64) from the environment; also
-/// HECTARE_OLD_STATE_KEYS while a key is being replaced, and HECTARE_ETCD_PASSWORD.
+/// HECTARE_OLD_STATE_KEYS while a key is being replaced, and HECTARE_ETCD_PASSWORD. A standby hosts runners for the
+/// leader, which it finds by HECTARE_COORDINATOR as a worker does, or else by --advertise.
 #[derive(Parser)]
 #[command(version)]
 pub struct Options {
@@ -63,9 +64,15 @@ pub struct Options {
 
 #[derive(Args, Clone, Copy)]
 pub struct RunLimits {
-    /// How many runs may plan or apply at once
+    /// How many runs may plan or apply at once on this coordinator. Each standby adds as many as it is given
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..))]
     pub max_active_runs: u16,
+    /// The memory of one run's runner process, such as 8G [default: half of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = hectare_telemetry::parse_size)]
+    pub runner_memory: Option<u64>,
+    /// The CPU time of one plan or apply. Waiting for providers does not count
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600, value_parser = value_parser!(u32).range(1..))]
+    runner_cpu_time: u32,
     /// How many unfinished runs there may be; one state may have a tenth of them
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u16).range(1..))]
     pub max_queued_runs: u16,
@@ -95,6 +102,10 @@ pub struct Secrets {
 }
 
 impl Options {
+    pub fn url_scheme(&self) -> &'static str {
+        if self.tls_cert.is_some() { "https" } else { "http" }
+    }
+
     pub fn tls(&self) -> anyhow::Result<Option<TlsAcceptor>> {
         let Some((certificate, key)) = self.tls_cert.as_ref().zip(self.tls_key.as_ref()) else {
             ensure!(
@@ -112,6 +123,10 @@ impl Options {
 }
 
 impl RunLimits {
+    pub fn cpu_time(&self) -> Duration {
+        Duration::from_secs(self.runner_cpu_time.into())
+    }
+
     pub fn upkeep_period(&self) -> Duration {
         Duration::from_secs(self.upkeep.into())
     }

@@ -1,4 +1,5 @@
-{{- /* The coordinators. One leads, and the others pass connections on to it, so the Service may pick any. */}}
+{{- /* The coordinators. One leads, and the others pass connections on to it, so the Service may pick any.
+All of them host runners. */}}
 {{- $values := .Values.coordinator }}
 {{- $name := include "hectare.name" . }}
 {{- $part := dict "root" . "component" "coordinator" "name" (printf "%s-coordinator" $name) "values" $values "metricsPort" 7421 "settings" $values.hosts }}
@@ -42,6 +43,15 @@ spec:
             {{- if .Values.etcd.userSecret }}
             - --etcd-user=$(ETCD_USER)
             {{- end }}
+            {{- with $values.runners.slots }}
+            - --max-active-runs={{ . }}
+            {{- end }}
+            {{- with $values.runners.memory }}
+            - --runner-memory={{ . }}
+            {{- end }}
+            {{- with $values.runners.cpuSeconds }}
+            - --runner-cpu-time={{ int64 . }}
+            {{- end }}
             {{- with $values.args }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - { name: api, containerPort: 7420 }
@@ -49,6 +59,9 @@ spec:
           env:
             - name: POD_IP
               valueFrom: { fieldRef: { fieldPath: status.podIP } }
+            # By these a standby reaches the leader, to host runners for it.
+            - { name: HECTARE_COORDINATOR, value: "https://{{ include "hectare.coordinatorHost" . }}:{{ $values.service.port }}" }
+            - { name: HECTARE_CA_CERT, value: /etc/hectare/tls/ca.crt }
             {{- $tokens := include "hectare.secret" (list . "tokens") }}
             {{- $stateKey := include "hectare.secret" (list . "stateKey") }}
             {{- include "hectare.fromSecret" (list "HECTARE_TOKEN" $tokens "admin") | nindent 12 }}
@@ -74,7 +87,7 @@ spec:
         - name: tls
           secret:
             secretName: {{ include "hectare.secret" (list . "tls") | quote }}
-            items: [{ key: tls.crt, path: tls.crt }, { key: tls.key, path: tls.key }]
+            items: [{ key: tls.crt, path: tls.crt }, { key: tls.key, path: tls.key }, { key: ca.crt, path: ca.crt }]
         {{- if $showsCertificate }}
         {{- include "hectare.etcdTlsVolume" . | nindent 8 }}
         {{- end }}

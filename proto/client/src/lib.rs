@@ -9,6 +9,7 @@ use hectare_link::Timing;
 use hectare_proto::cluster::coordinator_client::CoordinatorClient;
 use hectare_proto::cluster::dispatch_client::DispatchClient;
 use hectare_proto::cluster::files_client::FilesClient;
+use hectare_proto::cluster::hosting_client::HostingClient;
 use hectare_proto::cluster::repository_client::RepositoryClient;
 use hectare_proto::cluster::{Empty, LARGEST_MESSAGE};
 use hectare_retry::jittered;
@@ -117,6 +118,10 @@ impl Connection {
 
     pub fn repository(&self) -> RepositoryClient<Transport> {
         RepositoryClient::new(self.transport.clone()).max_decoding_message_size(LARGEST_MESSAGE)
+    }
+
+    pub fn hosting(&self) -> HostingClient<Transport> {
+        HostingClient::new(self.transport.clone())
     }
 
     pub fn dispatch(&self) -> DispatchClient<Transport> {

@@ -1,9 +1,33 @@
 //! Diagnostics on the wire.
 
+use std::collections::HashMap;
+
 use hectare_lang::{Diagnostic, DiagnosticKind, Diagnostics, FileId, Severity, Sources, Span};
 
 use super as wire;
 use super::diagnostic::{Deprecation, Involved, Place};
+
+/// The files and lines of the diagnostics that have come in, for a process that passes them on and has no sources.
+#[derive(Default)]
+pub struct KnownPlaces(HashMap<(u32, u32), (String, u32)>);
+
+impl KnownPlaces {
+    pub fn read(&mut self, diagnostics: Vec<wire::Diagnostic>) -> Diagnostics {
+        let places = diagnostics.iter().filter_map(|found| found.place.as_ref());
+        self.0.extend(places.map(|place| ((place.file, place.start_byte), (place.file_name.clone(), place.line))));
+        diagnostics_from_wire(diagnostics)
+    }
+
+    pub fn write(&self, diagnostics: Diagnostics) -> Vec<wire::Diagnostic> {
+        let mut written = diagnostics_to_wire(diagnostics, &Sources::default());
+        for place in written.iter_mut().filter_map(|found| found.place.as_mut()) {
+            if let Some(known) = self.0.get(&(place.file, place.start_byte)) {
+                (place.file_name, place.line) = known.clone();
+            }
+        }
+        written
+    }
+}
 
 pub fn diagnostics_to_wire(diagnostics: Diagnostics, sources: &Sources) -> Vec<wire::Diagnostic> {
     let place = |span: Span| Place {

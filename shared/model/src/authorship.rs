@@ -114,6 +114,14 @@ impl Authorship {
         })
     }
 
+    /// As much as `undoings` needs for a plan that changes these instances.
+    pub fn of_instances(&self, addresses: Vec<InstanceAddr>) -> Authorship {
+        let last_write = |addr| self.instances.get(&addr).map(|last| (addr, last.clone()));
+        let instances = BTreeMap::from_iter(addresses.into_iter().filter_map(last_write));
+        let authors = if instances.is_empty() { VecDeque::new() } else { self.authors.clone() };
+        Authorship { authors, forgotten: self.forgotten, instances, ..Authorship::default() }
+    }
+
     /// A destroy is meant to undo everything, so nothing in it is marked.
     pub fn undoings(&self, plan: &Plan) -> Vec<Undoing> {
         let undoing = |change: &Change| {

@@ -20,6 +20,10 @@ struct Shared {
 }
 
 impl Instances {
+    pub fn is_shared_with(&self, other: &Instances) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn has_sensitive_paths(&self) -> bool {
         let mut objects = self.values().flat_map(InstanceState::objects);
         *self.0.has_sensitive_paths.get_or_init(|| objects.any(|(_, object)| !object.data.sensitive_paths.is_empty()))
@@ -44,7 +48,7 @@ impl DerefMut for Instances {
 
 impl PartialEq for Instances {
     fn eq(&self, other: &Instances) -> bool {
-        Arc::ptr_eq(&self.0, &other.0) || self.0.by_key == other.0.by_key
+        self.is_shared_with(other) || self.0.by_key == other.0.by_key
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod export;
 mod listen;
+mod memory;
 pub mod metrics;
 mod monitor;
 mod open_files;
@@ -14,6 +15,7 @@ use std::net::SocketAddr;
 use clap::{Args, ValueEnum};
 pub use export::{finish_tracing, start_tracing};
 pub use listen::listen;
+pub use memory::{machine_memory, parse_size};
 pub use monitor::Monitored;
 pub use open_files::{raise_open_file_limit, restore_open_file_limit};
 pub use provider_call::ProviderCall;

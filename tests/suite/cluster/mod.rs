@@ -14,6 +14,7 @@ mod outcomes;
 mod placement;
 mod relay;
 mod repository;
+mod runners;
 mod runs;
 pub mod security;
 mod states;

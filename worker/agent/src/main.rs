@@ -24,7 +24,7 @@ use hectare_client::Dialer;
 use hectare_install::Installer;
 use hectare_link::VERSION;
 use hectare_proto::cluster::{DEFAULT_POOL, Hello};
-use hectare_runtime::{MemoryBudget, parse_size};
+use hectare_runtime::MemoryBudget;
 use hectare_telemetry::Telemetry;
 use tokio::sync::Semaphore;
 
@@ -57,7 +57,7 @@ struct Options {
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u16).range(1..))]
     slots: u16,
     /// How much memory providers may use together, such as 8G [default: half of the machine's]
-    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(long, value_name = "SIZE", value_parser = hectare_telemetry::parse_size)]
     memory: Option<u64>,
     /// Map the submitter's paths for provisioners, although mount namespaces can be made; in those, sudo may not work
     #[arg(long)]

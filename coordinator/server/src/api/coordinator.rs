@@ -57,7 +57,7 @@ impl Coordinator for Api {
     async fn submit(&self, request: Request<Submission>) -> Reply<RunInfo> {
         let (caller, submission) = open(request)?;
         submission::check_release(&submission)?;
-        let spec = spawn_blocking(|| submission::check(caller, submission)).await.map_err(invalid)??;
+        let spec = self.parts.runs.check(caller, submission).await?;
         let info = self.parts.runs.clone().submit(spec).await?;
         let state = info.state.clone().unwrap_or_default();
         let operation = info.operation().word();

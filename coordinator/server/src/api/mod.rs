@@ -3,6 +3,7 @@
 
 mod coordinator;
 mod files;
+mod hosting;
 mod origins;
 mod web;
 mod workers;
@@ -17,8 +18,11 @@ use hectare_proto::cluster::LARGEST_MESSAGE;
 use hectare_proto::cluster::coordinator_server::CoordinatorServer;
 use hectare_proto::cluster::dispatch_server::DispatchServer;
 use hectare_proto::cluster::files_server::FilesServer;
+use hectare_proto::cluster::hosting_server::HostingServer;
 use hectare_proto::cluster::repository_server::RepositoryServer;
 use tokio_rustls::TlsAcceptor;
+use tonic::metadata::MetadataMap;
+use tonic::server::NamedService;
 use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
@@ -49,7 +53,11 @@ pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Lea
         .add_service(DispatchServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE));
     let guarded =
         services.into_axum_router().layer(InterceptorLayer::new(move |request| authenticate(&parts, request)));
-    let routes = guarded.merge(web::routes(api)).fallback(web::not_found);
+    let hosting_path = format!("/{}/Host", HostingServer::<Api>::NAME);
+    let routes = guarded
+        .route_service(&hosting_path, HostingServer::new(api.clone()))
+        .merge(web::routes(api))
+        .fallback(web::not_found);
     let mut server = Server::builder()
         .accept_http1(true)
         .http2_keepalive_interval(Some(Duration::from_secs(10)))
@@ -63,14 +71,16 @@ pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Lea
 }
 
 fn authenticate(parts: &Leader, mut request: Request<()>) -> Result<Request<()>, Status> {
-    let secret =
-        request.metadata().get("authorization").and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
-    let Some(caller) = secret.and_then(|secret| parts.tokens.identify(secret)) else {
+    let Some(caller) = bearer(request.metadata()).and_then(|secret| parts.tokens.identify(secret)) else {
         tracing::info!(target: "audit", from = ?request.remote_addr(), "refused: no known token");
         return Err(Status::unauthenticated("the coordinator does not know this token"));
     };
     request.extensions_mut().insert(caller);
     Ok(request)
+}
+
+fn bearer(metadata: &MetadataMap) -> Option<&str> {
+    metadata.get("authorization")?.to_str().ok()?.strip_prefix("Bearer ")
 }
 
 fn open<T>(request: Request<T>) -> Result<(Arc<Caller>, T), Status> {

@@ -2,16 +2,14 @@
 
 use futures::StreamExt;
 use hectare_link::VERSION;
-use hectare_model::{Receipt, codec};
 use hectare_proto::cluster::dispatch_server::Dispatch;
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Bundle, Frame, Handover, HandoverAnswer, Operation, Role, Status as RunStatus};
-use hectare_run::takeover::session_id;
+use hectare_proto::cluster::{Frame, Handover, HandoverAnswer, Operation, Role, Status as RunStatus};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Replies, Reply, invalid, open};
-use crate::registry::HandoverReport;
+use crate::registry::{HandoverReport, read_bundle};
 use crate::states::{Holder, Place, check_name};
 use crate::tokens::Caller;
 
@@ -56,7 +54,7 @@ impl Dispatch for Api {
         for bundle in bundles {
             let run = bundle.run.clone();
             let place = caller.place(Role::Worker, bundle.state.clone())?;
-            let shown = handover_report(&incarnation, bundle)?;
+            let shown = read_bundle(&incarnation, bundle).map_err(invalid)?;
             let unwanted = previous_workers.takeover().offer(&run, &place.state.name, shown);
             late.extend(unwanted.map(|handover_report| (run, place, handover_report)));
         }
@@ -92,18 +90,4 @@ impl Api {
         }
         store.settle_in_passing(&caller.signature(""), |state| handover_report.settle(state)).await.is_ok()
     }
-}
-
-fn handover_report(
-    incarnation: &str,
-    Bundle { run, receipts, side_effects, changes, .. }: Bundle,
-) -> Result<HandoverReport, Status> {
-    let receipts = receipts.iter().map(|encoded| codec::decode(encoded).map(|it: Receipt| (it.token, it)));
-    let session_id = (!incarnation.is_empty()).then(|| session_id(incarnation, &run));
-    Ok(HandoverReport {
-        receipts: receipts.collect::<Result<_, _>>().map_err(invalid)?,
-        side_effects: side_effects.unwrap_or_default().into(),
-        changes: session_id.clone().map(|session_id| (session_id, changes)).into_iter().collect(),
-        idle: session_id.into_iter().collect(),
-    })
 }

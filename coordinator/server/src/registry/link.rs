@@ -35,6 +35,12 @@ pub(super) struct Deliver {
     pub body: Body,
 }
 
+pub(super) struct Dismiss(pub String);
+
+impl Message for Dismiss {
+    type Result = ();
+}
+
 impl Message for Attach {
     type Result = ();
 }
@@ -81,17 +87,22 @@ impl Link {
         self.registry.update(self.id, |member| member.is_reachable = false);
     }
 
+    /// What it said may have been an outcome that a run is waiting for, so it must not resume.
+    fn dismiss(&mut self, cause: &str, context: &mut Context<Self>) {
+        tracing::error!(worker = self.name, "dropping the worker: {cause}");
+        self.registry.update(self.id, |member| member.may_resume = false);
+        self.detach(context);
+    }
+
     fn hear(&mut self, run: &str, body: Body, context: &mut Context<Self>) -> anyhow::Result<()> {
         match (body, self.registry.subscriber(run)) {
             (Body::Draining(_), _) => self.registry.update(self.id, |member| member.is_draining = true),
             (Body::Leaving(_), _) => context.stop(),
             (Body::CopyReport(report), _) => self.registry.hear_copy(self.id, run, report),
             (Body::Files(changes), Some(run)) => run.change_files(self.id, changes.entries)?,
-            (Body::Report(report), Some(run)) => {
-                let finished = run.report(self.id, &report)?;
-                self.registry.update(self.id, |member| member.tasks += finished);
-            }
-            (Body::Files(_) | Body::Report(_), None) => {}
+            (Body::Report(report), Some(run)) => run.report(self.id, report)?,
+            (Body::Recalled(bundle), Some(run)) => run.hear_recalled(self.id, *bundle)?,
+            (Body::Files(_) | Body::Report(_) | Body::Recalled(_), None) => {}
             _ => anyhow::bail!("it sent a frame that only a coordinator sends"),
         }
         Ok(())
@@ -118,6 +129,14 @@ impl Handler<Deliver> for Link {
     }
 }
 
+impl Handler<Dismiss> for Link {
+    type Result = ();
+
+    fn handle(&mut self, Dismiss(cause): Dismiss, context: &mut Context<Self>) {
+        self.dismiss(&cause, context);
+    }
+}
+
 impl StreamHandler<Result<Frame, Status>> for Link {
     fn handle(&mut self, frame: Result<Frame, Status>, context: &mut Context<Self>) {
         let Ok(frame) = frame else { return self.detach(context) };
@@ -133,10 +152,7 @@ impl StreamHandler<Result<Frame, Status>> for Link {
         }
         let Some((run, body)) = self.link_end.accept(frame) else { return };
         if let Err(error) = self.hear(&run, body, context) {
-            // What it said may have been an outcome that a run is waiting for, so it must not resume.
-            tracing::error!(worker = self.name, "dropping the worker: {error:#}");
-            self.registry.update(self.id, |member| member.may_resume = false);
-            self.detach(context);
+            self.dismiss(&format!("{error:#}"), context);
         }
     }
 

@@ -9,14 +9,16 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
 
 use actix::{Actor, Addr, Arbiter, ArbiterHandle};
+use bytes::Bytes;
 use futures::future::{BoxFuture, try_join_all};
 use hectare_link::Timing;
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Entry, Frame, Hello, Welcome, WorkerInfo};
-use hectare_run::{Run, WorkerId, WorkerLoad};
-use link::{Attach, Deliver, Link};
-pub use previous_workers::HandoverReport;
+use hectare_proto::cluster::{Bundle, Entry, Frame, Hello, Welcome, WorkerInfo};
+use hectare_run::{WorkerId, WorkerLoad};
+use hectare_runner::protocol::WorkerNews;
+use link::{Attach, Deliver, Dismiss, Link};
 use previous_workers::PreviousWorkers;
+pub use previous_workers::{HandoverReport, read_bundle};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tonic::{Status, Streaming};
 
@@ -62,16 +64,18 @@ pub struct Worker {
 /// A run, as the registry knows it: it hears of workers, and of what they send.
 pub trait Subscriber: Send + Sync {
     /// The worker is ready for tasks. The run decides whether it may use it.
-    fn offer(self: Arc<Self>, worker: &Arc<Worker>, load: WorkerLoad);
+    fn offer(&self, worker: &Arc<Worker>, load: WorkerLoad);
 
-    /// Calls `news` if the run has taken the worker.
-    fn tell(&self, id: WorkerId, news: &dyn Fn(&Run));
+    /// A run that has not taken the worker ignores this.
+    fn tell(&self, id: WorkerId, news: WorkerNews);
 
     /// Gives the work of storing the worker's side effects, which it can no longer show to another leader.
     fn lose(&self, id: WorkerId) -> Option<BoxFuture<'static, Stored<()>>>;
 
-    /// Gives the number of tasks that the report finishes.
-    fn report(&self, id: WorkerId, encoded: &[u8]) -> anyhow::Result<u64>;
+    fn report(&self, id: WorkerId, encoded: Bytes) -> anyhow::Result<()>;
+
+    /// The worker has answered a recall.
+    fn hear_recalled(&self, id: WorkerId, bundle: Bundle) -> anyhow::Result<()>;
 
     fn change_files(&self, id: WorkerId, changes: Vec<Entry>) -> anyhow::Result<()>;
 }
@@ -80,6 +84,11 @@ impl Worker {
     /// The frame arrives once and in order, also across a broken stream.
     pub fn deliver(&self, run: &str, body: Body) {
         self.link.do_send(Deliver { run: run.into(), body });
+    }
+
+    /// For a worker that has said something which cannot be read.
+    pub fn dismiss(&self, cause: String) {
+        self.link.do_send(Dismiss(cause));
     }
 }
 
@@ -134,11 +143,11 @@ impl WorkerRegistry {
         Ok(outgoing)
     }
 
-    /// Offers the run every worker that it may use, now and as they come.
+    /// Offers the run every worker that it may use, now and as they come. It may be called again.
     pub fn subscribe(&self, id: String, run: Arc<dyn Subscriber>) {
         let mut registered = lock(&self.registered);
         let ready = registered.workers.values().filter(|member| member.is_ready());
-        ready.for_each(|member| run.clone().offer(&member.worker, member.load));
+        ready.for_each(|member| run.offer(&member.worker, member.load));
         registered.runs.insert(id, run);
     }
 
@@ -148,6 +157,10 @@ impl WorkerRegistry {
 
     fn subscriber(&self, run: &str) -> Option<Arc<dyn Subscriber>> {
         lock(&self.registered).runs.get(run).cloned()
+    }
+
+    pub fn count_tasks(&self, id: WorkerId, tasks: u64) {
+        lock(&self.registered).workers.entry(id.0).and_modify(|member| member.tasks += tasks);
     }
 
     pub fn is_reachable(&self, id: WorkerId) -> bool {
@@ -186,10 +199,10 @@ impl WorkerRegistry {
         change(member);
         for run in runs.values() {
             match (was_ready, member.is_ready()) {
-                _ if was_reachable && !member.is_reachable => run.tell(id, &|run| run.worker_unreachable(id)),
-                (false, true) => run.clone().offer(&member.worker, member.load),
-                (true, false) => run.tell(id, &|run| run.worker_draining(id)),
-                _ if member.load != old_load => run.tell(id, &|run| run.worker_weighed(id, member.load)),
+                _ if was_reachable && !member.is_reachable => run.tell(id, WorkerNews::Unreachable),
+                (false, true) => run.offer(&member.worker, member.load),
+                (true, false) => run.tell(id, WorkerNews::Draining),
+                _ if member.load != old_load => run.tell(id, WorkerNews::Weighed(member.load)),
                 _ => {}
             }
         }

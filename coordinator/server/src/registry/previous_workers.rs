@@ -4,9 +4,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use hectare_link::Timing;
-use hectare_proto::cluster::Changes;
+use hectare_model::Receipt;
+use hectare_model::codec::{self, CodecError};
+use hectare_proto::cluster::{Bundle, Changes};
 use hectare_proto::stored::WorkerRecord;
-use hectare_run::takeover::{self, Takeover};
+use hectare_run::takeover::{self, Takeover, session_id};
 
 use crate::lock;
 use crate::storage::{Etcd, Stored, Write, escape, unescape};
@@ -74,6 +76,18 @@ impl PreviousWorkers {
             removed.iter().for_each(|incarnation| self.remove_record(incarnation));
         }
     }
+}
+
+/// `incarnation` is empty if the receipts may not be all that there were.
+pub fn read_bundle(incarnation: &str, bundle: Bundle) -> Result<HandoverReport, CodecError> {
+    let receipts = bundle.receipts.iter().map(|encoded| codec::decode(encoded).map(|it: Receipt| (it.token, it)));
+    let session_id = (!incarnation.is_empty()).then(|| session_id(incarnation, &bundle.run));
+    Ok(HandoverReport {
+        receipts: receipts.collect::<Result<_, _>>()?,
+        side_effects: bundle.side_effects.unwrap_or_default().into(),
+        changes: session_id.clone().map(|session_id| (session_id, bundle.changes)).into_iter().collect(),
+        idle: session_id.into_iter().collect(),
+    })
 }
 
 /// A worker keeps to the lease that its leader gave it, and has three heartbeats to notice that the lease is over.

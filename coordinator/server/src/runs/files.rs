@@ -1,47 +1,30 @@
-//! A run's tree on the coordinator: what its functions read, and the changes that its workers make.
+//! A run's tree in the leader: what was submitted, and the changes that its workers make.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use bytes::Bytes;
-use hectare_lang::functions::{FileKind, Pattern};
-use hectare_model::Finding;
-use hectare_model::paths::{PathGuard, Recipient};
-use hectare_proto::cluster::plan_files::dependency::Kind as Reliance;
-use hectare_proto::cluster::{Changes, Entry, Hello, PlanFiles, Tree};
+use hectare_proto::cluster::{Changes, Entry, PlanFiles, Tree};
 use hectare_proto::stored::Progress;
-use hectare_run::{Files, WorkerId};
-use hectare_tree::{Guard, Listing, Mounts, Needs, Pages, chunks_of, digest};
-use hectare_value::Value;
-use tokio::runtime::Handle;
+use hectare_run::WorkerId;
+use hectare_runner::plan_files::{self, Mismatch};
+use hectare_tree::{Listing, Pages, chunks_of, digest};
 
 use super::RunSpec;
-use super::plan_files::{self, Dependencies, Mismatch};
 use super::repository::OpenTree;
 use crate::lock;
 use crate::storage::{ChunkStore, Stored};
-
-const CACHE_BYTES: usize = 64 << 20;
 
 pub struct RunFiles {
     pub state_name: String,
     pub sender: String,
     submitted: Tree,
-    pages: Arc<Pages>,
+    pub pages: Arc<Pages>,
     /// The hashes of those pages and of their files' chunks, which are the repository's. All others are the state's.
     sent_chunks: OnceLock<HashSet<Bytes>>,
     repository_store: ChunkStore,
     state_store: ChunkStore,
-    runtime: Handle,
     tree: Mutex<CurrentFiles>,
-    cache: Mutex<Cache>,
-    dependencies: Mutex<Dependencies>,
-    /// For the guard.
-    files_with_paths: Mutex<HashSet<String>>,
-    pool: String,
-    /// Those with a worker that has the files at another path than the submitter.
-    pools_without_namespaces: Mutex<HashSet<String>>,
 }
 
 struct CurrentFiles {
@@ -54,16 +37,8 @@ struct CurrentFiles {
     batches: HashMap<String, u64>,
 }
 
-/// Every instance of a block may read the same file.
-#[derive(Default)]
-struct Cache {
-    contents: HashMap<Vec<Bytes>, Vec<u8>>,
-    bytes: usize,
-}
-
 impl RunFiles {
-    /// `runtime` must have other threads than the one that reads files.
-    pub fn new(spec: &RunSpec, open: OpenTree, state_store: ChunkStore, runtime: Handle) -> RunFiles {
+    pub fn new(spec: &RunSpec, open: OpenTree, state_store: ChunkStore) -> RunFiles {
         let tree = CurrentFiles {
             listing: open.listing,
             changes: Vec::new(),
@@ -78,13 +53,7 @@ impl RunFiles {
             sent_chunks: OnceLock::new(),
             repository_store: open.chunk_store,
             state_store,
-            runtime,
             tree: Mutex::new(tree),
-            cache: Mutex::default(),
-            dependencies: Mutex::default(),
-            files_with_paths: Mutex::default(),
-            pool: spec.pool().into(),
-            pools_without_namespaces: Mutex::default(),
         }
     }
 
@@ -94,12 +63,6 @@ impl RunFiles {
         let mut tree = self.submitted.clone();
         tree.entries.extend(changes);
         (tree, count)
-    }
-
-    pub fn note_worker(&self, hello: &Hello) {
-        if !hello.makes_mount_namespaces {
-            lock(&self.pools_without_namespaces).insert(hello.pool.clone());
-        }
     }
 
     pub fn accept(&self, author: WorkerId, session_id: String, changes: Vec<Entry>) -> anyhow::Result<()> {
@@ -130,12 +93,11 @@ impl RunFiles {
         (Progress { changes, batches, ..Progress::default() }, tree.changes.len())
     }
 
-    /// What a saved plan must know of the files, now that planning is over.
+    /// What a saved plan must know of the files, but for those that planning has relied on.
     pub(super) fn for_plan(&self, run: &str) -> PlanFiles {
         let tree = lock(&self.tree);
-        let dependencies = lock(&self.dependencies).describe(&tree.listing);
         let root = tree.listing.layout.root.clone();
-        PlanFiles { run: run.into(), root, written: tree.changes_since(0, None), dependencies }
+        PlanFiles { run: run.into(), root, written: tree.changes_since(0, None), dependencies: Vec::new() }
     }
 
     /// Those of a saved plan's written files that the tree lacks, at their places in this tree.
@@ -164,39 +126,14 @@ impl RunFiles {
         Ok(hashes.iter().filter_map(|hash| if self.is_sent(hash) { sent.next() } else { written.next() }).collect())
     }
 
+    /// For a runner, which knows from its own listing whether the file is a changed one.
+    pub(super) async fn contents(&self, chunks: &[Bytes], is_changed: bool) -> Stored<Vec<u8>> {
+        if is_changed { &self.state_store } else { &self.repository_store }.load(chunks).await
+    }
+
     fn is_sent(&self, hash: &Bytes) -> bool {
         let named = self.pages.values().flat_map(|page| chunks_of(&page.entries));
         self.sent_chunks.get_or_init(|| named.chain(self.pages.keys()).cloned().collect()).contains(hash)
-    }
-
-    fn guard(&self, recipient: Recipient, config: &Value) -> Result<Needs, Box<Finding>> {
-        let arguments = recipient.path_arguments(config);
-        if arguments.is_empty() {
-            return Ok(Needs::default());
-        }
-        let mounts = match lock(&self.pools_without_namespaces).contains(recipient.pool().unwrap_or(&self.pool)) {
-            true => Mounts::Elsewhere,
-            false => Mounts::AtSubmittersPaths,
-        };
-        let files_with_paths = &mut lock(&self.files_with_paths);
-        Guard { listing: &lock(&self.tree).listing, mounts, recipient, config, files_with_paths }.check(&arguments)
-    }
-
-    fn contents(&self, chunks: Vec<Bytes>, chunk_store: &ChunkStore) -> io::Result<Vec<u8>> {
-        if let Some(contents) = lock(&self.cache).contents.get(&chunks) {
-            return Ok(contents.clone());
-        }
-        let chunk_store = chunk_store.clone();
-        let wanted = chunks.clone();
-        let (sender, receiver) = std::sync::mpsc::channel();
-        self.runtime.spawn(async move { sender.send(chunk_store.load(&wanted).await) });
-        let contents = receiver.recv().map_err(io::Error::other)?.map_err(io::Error::other)?;
-        let mut cache = lock(&self.cache);
-        if cache.bytes + contents.len() <= CACHE_BYTES {
-            cache.bytes += contents.len();
-            cache.contents.insert(chunks, contents.clone());
-        }
-        Ok(contents)
     }
 }
 
@@ -227,47 +164,5 @@ impl CurrentFiles {
         // A folder's contents go before it does.
         deletions.reverse();
         [deletions, writes].concat()
-    }
-}
-
-impl Files for RunFiles {
-    fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
-        let (chunks, chunk_store) = {
-            let tree = lock(&self.tree);
-            let (found, file) = tree.listing.file(path)?;
-            let chunk_store = if tree.listing.is_changed(&found) { &self.state_store } else { &self.repository_store };
-            (file.chunks.clone(), chunk_store)
-        };
-        lock(&self.dependencies).add(Reliance::Content, path, "");
-        self.contents(chunks, chunk_store)
-    }
-
-    fn file_kind(&self, path: &str) -> io::Result<FileKind> {
-        let kind = lock(&self.tree).listing.kind(path)?;
-        lock(&self.dependencies).add(Reliance::Existence, path, "");
-        Ok(kind)
-    }
-
-    fn list_files(&self, directory: &str, wanted: &Pattern) -> io::Result<Vec<String>> {
-        let found = lock(&self.tree).listing.search(directory, wanted)?;
-        lock(&self.dependencies).add(Reliance::Matches, directory, wanted.as_str());
-        Ok(found)
-    }
-
-    fn path_guard(&self) -> Option<&dyn PathGuard> {
-        Some(self)
-    }
-}
-
-impl PathGuard for RunFiles {
-    fn check(&self, recipient: Recipient, config: &Value) -> Result<(), Box<Finding>> {
-        self.guard(recipient, config).map(drop)
-    }
-
-    fn rely_on(&self, recipient: Recipient, config: &Value) {
-        let needs = self.guard(recipient, config).unwrap_or_default();
-        let mut dependencies = lock(&self.dependencies);
-        needs.files.iter().for_each(|path| dependencies.add(Reliance::Argument, path, ""));
-        needs.named.iter().for_each(|path| dependencies.add(Reliance::NotWithheld, path, ""));
     }
 }

@@ -29,7 +29,7 @@ pub struct LiveRun {
     pub state: StateRef,
     pub(super) loads: Mutex<Vec<Load>>,
     headway: Mutex<Option<Headway>>,
-    edition: u64,
+    pub(super) edition: u64,
     info: Mutex<RunInfo>,
     /// The log's receivers are the followers.
     log: watch::Sender<Log>,
@@ -196,35 +196,29 @@ impl LiveRun {
     }
 
     pub fn notice(&self, text: String) {
-        self.events(vec![Event::Notice(text)]);
+        self.add_events(self.encode_notice(text), None);
     }
 
     pub fn headway(&self) -> Option<Headway> {
         *lock(&self.headway)
     }
 
-    pub fn events(&self, events: Vec<Event>) {
-        if let Some(Event::Progress(headway)) = events.iter().rfind(|event| matches!(event, Event::Progress(_))) {
-            *lock(&self.headway) = Some(*headway);
+    /// `update` is encoded as the log keeps it, and `headway` is the last in it.
+    pub fn add_events(&self, update: Bytes, headway: Option<Headway>) {
+        if headway.is_some() {
+            *lock(&self.headway) = headway;
         }
         if self.log.borrow().bytes >= LARGEST_LOG {
             return;
         }
-        let batch = |events: Vec<Event>| Kind::Events(Events { events: events.into_iter().map(Into::into).collect() });
-        self.publish(batch(events));
+        self.append(update);
         if self.log.borrow().bytes >= LARGEST_LOG {
-            self.publish(batch(vec![Event::Notice(
-                "The log is full. The run goes on, and shows no more steps.".into(),
-            )]));
+            self.append(self.encode_notice("The log is full. The run goes on, and shows no more steps.".into()));
         }
     }
 
     pub fn publish(&self, kind: Kind) {
-        let update = self.encode(kind);
-        self.log.send_modify(|log| {
-            log.bytes += update.len();
-            log.updates.push(update);
-        });
+        self.append(self.encode(kind));
     }
 
     /// The log as it will be once `last` is published.
@@ -257,6 +251,17 @@ impl LiveRun {
             let update = log.wait_for(has_news).await.ok()?.updates.get(next).filter(|_| next < end)?.clone();
             Some((Update::decode_length_delimited(update).ok()?, (log, next + 1)))
         })
+    }
+
+    fn append(&self, update: Bytes) {
+        self.log.send_modify(|log| {
+            log.bytes += update.len();
+            log.updates.push(update);
+        });
+    }
+
+    fn encode_notice(&self, text: String) -> Bytes {
+        self.encode(Kind::Events(Events { events: vec![Event::Notice(text).into()] }))
     }
 
     fn encode(&self, kind: Kind) -> Bytes {

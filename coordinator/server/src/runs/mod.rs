@@ -1,13 +1,14 @@
-//! Runs: admitted within limits, each carried out on a thread of its own, and archived when they end.
+//! Runs: admitted within limits, led through their steps, and archived when they end.
+//!
+//! Each is one task, which holds no thread, process or descriptor while it waits. Its evaluation happens in a runner.
 
 mod archive;
 mod checkpoint;
 mod execute;
 mod files;
+mod gates;
 mod live;
 mod measure;
-mod other_states;
-mod plan_files;
 mod query;
 mod records;
 mod repository;
@@ -27,6 +28,7 @@ pub use checkpoint::Checkpoint;
 pub use files::RunFiles;
 use futures::future::join_all;
 use futures::stream::{self, BoxStream, StreamExt};
+use gates::Gates;
 use hectare_proto::cluster::{Closing, FollowRequest, RunInfo, Update};
 use hectare_proto::stored::Holdings;
 use hectare_run::Load;
@@ -38,7 +40,6 @@ use repository::{OpenTree, Repository};
 pub use spec::RunSpec;
 use takeover::ResumeContext;
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tonic::Status;
 use worker_sessions::WorkerSessions;
 
@@ -46,9 +47,10 @@ use crate::lock;
 use crate::options::RunLimits;
 use crate::origin_copies::OriginCopies;
 use crate::registry::WorkerRegistry;
+use crate::runners::Runners;
 use crate::states::{Place, States};
 use crate::status::status;
-use crate::storage::{Storage, Stored};
+use crate::storage::Storage;
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -56,16 +58,17 @@ pub struct Runs {
     pub archive: Archive,
     pub repository: Repository,
     pub copies: Arc<OriginCopies>,
+    pub runners: Arc<Runners>,
+    gates: Gates,
     states: Arc<States>,
     registry: Arc<WorkerRegistry>,
     limits: RunLimits,
     /// How long a run that needs its submitter waits for it to come back.
     submitter_absence: Duration,
-    /// An apply has none while it waits for its state, so a long queue for one state holds up no other.
-    active: Semaphore,
     live: Mutex<BTreeMap<String, Arc<LiveRun>>>,
     sessions: Mutex<BTreeMap<String, Arc<WorkerSessions>>>,
     is_closed: AtomicBool,
+    /// Runs have threads apart from those that serve etcd, the workers and the submitters.
     runtime: Handle,
 }
 
@@ -74,9 +77,12 @@ impl Runs {
         storage: Storage,
         states: Arc<States>,
         registry: Arc<WorkerRegistry>,
+        runners: Arc<Runners>,
         limits: RunLimits,
         submitter_absence: Duration,
-    ) -> Stored<Arc<Runs>> {
+    ) -> anyhow::Result<Arc<Runs>> {
+        // The process ends or starts afresh when it no longer leads.
+        let runtime = Box::leak(Box::new(crate::threads("runs")?)).handle().clone();
         Ok(Arc::new(Runs {
             archive: Archive::open(storage.clone(), &states, limits).await?,
             repository: Repository::open(storage, limits).await?,
@@ -85,11 +91,12 @@ impl Runs {
             registry,
             limits,
             submitter_absence,
-            active: Semaphore::new(limits.max_active_runs.into()),
+            runners,
+            gates: Gates::default(),
             live: Mutex::default(),
             sessions: Mutex::default(),
             is_closed: AtomicBool::new(false),
-            runtime: Handle::current(),
+            runtime,
         }))
     }
 
@@ -98,12 +105,8 @@ impl Runs {
         let live = self.admit(&spec)?;
         // Apart from the call, which ends wherever it is if its caller goes away.
         let start = async move {
-            let started = self
-                .archive
-                .begin(&live, &spec)
-                .await
-                .map_err(status)
-                .and_then(|()| self.spawn(spec, tree, &live, None));
+            let started =
+                self.archive.begin(&live, &spec).await.map_err(status).map(|()| self.spawn(spec, tree, &live, None));
             if started.is_err() {
                 // A write that failed may have left a record all the same, which the next leader would take up.
                 while self.archive.forget(&live.id).await.is_err() {
@@ -168,10 +171,10 @@ impl Runs {
         lock(&self.sessions).get(run).cloned()
     }
 
-    fn open_sessions(&self, sessions: WorkerSessions) {
-        let sessions = Arc::new(sessions);
+    /// A run hears of workers only once it has a job, so that a long queue costs them nothing.
+    fn open_sessions(&self, sessions: &Arc<WorkerSessions>) {
         lock(&self.sessions).insert(sessions.id().into(), sessions.clone());
-        self.registry.subscribe(sessions.id().into(), sessions);
+        self.registry.subscribe(sessions.id().into(), sessions.clone());
     }
 
     fn close_sessions(&self, run: &str, closing: Closing) {
@@ -221,28 +224,24 @@ impl Runs {
         Ok(live)
     }
 
-    /// Loading a configuration and encoding a plan can take long, so they share no thread with other runs.
     fn spawn(
         self: &Arc<Self>,
         spec: RunSpec,
         tree: OpenTree,
         live: &Arc<LiveRun>,
         resume_context: Option<ResumeContext>,
-    ) -> Result<(), Status> {
+    ) {
         let runs = self.clone();
         let live = live.clone();
-        let thread = std::thread::Builder::new().name(live.id.clone()).stack_size(crate::STACK_BYTES);
-        let carry_out = move || {
+        self.runtime.spawn(async move {
             let span = Span::continuing(&spec.submission.trace_context, || ("run".into(), attributes(&live.info())));
-            let _inside = span.enter();
-            actix::System::new().block_on(execute::execute(spec, tree, &runs, &live, resume_context));
+            span.around(execute::execute(spec, tree, &runs, &live, resume_context)).await;
             note_end(&live.info(), &span);
             lock(&runs.live).remove(&live.id);
-            runs.states.trim_cache();
-        };
-        thread
-            .spawn(carry_out)
-            .map(drop)
-            .map_err(|error| Status::resource_exhausted(format!("cannot start a thread: {error}")))
+            tokio::task::spawn_blocking(move || {
+                runs.states.trim_cache();
+                runs.runners.drop_copies_unless(|state| runs.states.is_in_memory(state));
+            });
+        });
     }
 }

@@ -1,10 +1,10 @@
-//! What a run is to do: a submission that has been checked and decoded.
+//! What a run is to do: a submission that has been checked.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hectare_model::{ConfigSnapshot, Inputs};
+use hectare_model::Inputs;
 use hectare_proto::cluster::{DEFAULT_POOL, Submission, Tree};
 use hectare_run::life::Operation;
 
@@ -14,9 +14,14 @@ use crate::tokens::Caller;
 /// The variables and the environment may be secret, so a spec is only ever in memory.
 pub struct RunSpec {
     pub place: Place,
+    /// Its plan, like every plan in the leader, is only an [outline](hectare_runner::outline).
     pub operation: Operation,
-    pub config: Arc<ConfigSnapshot>,
+    /// Those in the outline of the request. A saved plan has its own.
     pub inputs: Inputs,
+    /// Empty, or a plan file with the values of ephemeral variables.
+    pub secret_variables: Bytes,
+    /// How often the run has been started again before, if this leader has taken it over.
+    pub retries: Option<u32>,
     pub tree: Tree,
     pub environment: HashMap<String, String>,
     /// The origin's settings with their secret arguments, if there are any.

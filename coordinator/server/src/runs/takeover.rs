@@ -10,7 +10,7 @@ use hectare_proto::cluster::{Finished, RunInfo, Status, Submission, diagnostics_
 use hectare_proto::stored::{Holdings, Progress, Resumption};
 use hectare_store::Store;
 
-use super::{LiveRun, OpenTree, Runs, submission};
+use super::{LiveRun, OpenTree, RunSpec, Runs};
 use crate::lock;
 use crate::states::{Claim, EtcdStore, Place};
 use crate::tokens::{Caller, Tokens};
@@ -36,6 +36,7 @@ struct StoredRun {
     tree: OpenTree,
     needs_secrets: bool,
     lacks_ends: bool,
+    retries: u32,
     progress: Progress,
     entries: u64,
 }
@@ -107,6 +108,7 @@ impl Runs {
             tree,
             needs_secrets: resumption.needs_secrets,
             lacks_ends: resumption.journal_format == 0,
+            retries: resumption.retries,
             progress,
             entries,
         })
@@ -130,7 +132,8 @@ impl Runs {
         store: Option<Arc<EtcdStore>>,
         recalled: StoredRun,
     ) -> anyhow::Result<()> {
-        let StoredRun { submitter, mut submission, tree, needs_secrets, lacks_ends, progress, entries } = recalled;
+        let StoredRun { submitter, mut submission, tree, needs_secrets, lacks_ends, retries, progress, entries } =
+            recalled;
         if needs_secrets && !submission.detached {
             submission.secrets = live.resupplied(self.submitter_absence).await;
         }
@@ -139,9 +142,10 @@ impl Runs {
             anyhow::ensure!(obstacle.is_none(), NO_SECRETS);
             self.archive.forget_progress(&live.id).await?;
         }
-        let spec = tokio::task::spawn_blocking(|| submission::check(submitter, submission)).await?;
+        let spec = self.check(submitter, submission).await.map_err(hectare_client::describe)?;
         let resume_context = store.map(|store| ResumeContext { store, progress, entries, lacks_ends, obstacle });
-        spec.and_then(|spec| self.spawn(spec, tree, live, resume_context)).map_err(hectare_client::describe)
+        self.spawn(RunSpec { retries: Some(retries), ..spec }, tree, live, resume_context);
+        Ok(())
     }
 
     async fn abandon(&self, live: &LiveRun, store: Option<Arc<EtcdStore>>, cause: &str) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_model::codec;
 use hectare_proto::stored::{FingerprintChanges, Fingerprints};
-use hectare_run::{FingerprintChange, FingerprintStore, FingerprintTable, PlanCache};
+use hectare_run::{FingerprintChange, FingerprintStore, FingerprintTable};
 use hectare_store::StoreError;
 
 use super::owner::{LoadedFingerprints, Owner};
@@ -47,15 +47,6 @@ impl FingerprintStore for EtcdFingerprintStore {
             let _ = etcd.commit(Write::default().delete_all(etcd, &self.place.fingerprints())).await;
         }
         *slot = Some(saved.unwrap_or_default());
-    }
-
-    fn plan_cache(&self) -> Option<Arc<PlanCache>> {
-        Some(crate::lock(&self.owner.plan_cache).clone())
-    }
-
-    fn keep_plan_cache(&self, cache: Arc<PlanCache>) {
-        // The old one is freed after the lock.
-        let _old = std::mem::replace(&mut *crate::lock(&self.owner.plan_cache), cache);
     }
 }
 

@@ -202,6 +202,10 @@ impl States {
         self.owners.trim();
     }
 
+    pub fn is_in_memory(&self, state: &StateRef) -> bool {
+        Place::new(state.clone()).is_ok_and(|place| self.owners.has(&place))
+    }
+
     /// A write that failed may have got through all the same, so it counts too.
     fn note_written(&self, place: &Place) {
         crate::lock(&self.written).insert(place.state.clone());

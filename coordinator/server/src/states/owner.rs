@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use hectare_model::SharedState;
 use hectare_proto::stored::Manifest;
-use hectare_run::{FingerprintTable, Gate, PlanCache};
+use hectare_run::FingerprintTable;
 use hectare_store::StoreError;
 
 use super::reading::{Tip, has_snapshot};
@@ -16,7 +16,7 @@ use crate::storage::Stored;
 pub(super) struct Owners {
     /// By the state's path.
     by_path: Mutex<HashMap<String, Listed>>,
-    /// The most that the idle states in memory may have together, in bytes of their state files and caches.
+    /// The most that the idle states in memory may have together, in bytes of their state files.
     budget: u64,
 }
 
@@ -30,8 +30,6 @@ pub(super) struct Owner {
     /// A write takes the contents out until etcd has answered, so after any failure they are read anew.
     pub contents: tokio::sync::Mutex<Option<Contents>>,
     pub fingerprints: tokio::sync::Mutex<Option<LoadedFingerprints>>,
-    pub plan_cache: Mutex<Arc<PlanCache>>,
-    pub gate: Arc<Gate>,
 }
 
 #[derive(Default)]
@@ -68,6 +66,10 @@ impl Owners {
         owner
     }
 
+    pub fn has(&self, place: &Place) -> bool {
+        lock(&self.by_path).contains_key(&place.path)
+    }
+
     /// Drops the idle states that were used longest ago, until the rest are within the budget. The one that was used
     /// last stays whatever its size: its run has needed that memory too.
     pub fn trim(&self) {
@@ -94,7 +96,7 @@ impl Owner {
     fn bytes(&self) -> u64 {
         let contents = self.contents.try_lock().ok();
         let state = contents.and_then(|contents| Some(contents.as_ref()?.manifest.version.as_ref()?.bytes));
-        state.map_or(0, |bytes| bytes + lock(&self.plan_cache).bytes() as u64)
+        state.unwrap_or(0)
     }
 }
 

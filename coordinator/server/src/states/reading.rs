@@ -55,6 +55,8 @@ impl States {
             let records = self.records(place, entry).await?;
             count += weight(&records);
             shared.replay(records);
+            // A long journal must not keep the thread from the workers' links.
+            tokio::task::yield_now().await;
         }
         Ok((shared, count))
     }

@@ -1,10 +1,11 @@
 //! The steps of an apply that shares its state. Each looks at the state and writes to it with no other write between.
 
 use hectare_lang::Diagnostic;
-use hectare_model::{Author, Closing, Footprint, Plan, Record, State, Undoing};
+use hectare_model::{Author, Authorship, Closing, Footprint, InstanceAddr, Plan, Record, State};
 use hectare_proto::cluster::Version;
 use hectare_run::shared::{self, Start};
 use hectare_store::successor;
+use tokio::task::block_in_place;
 
 use super::EtcdStore;
 use super::lock::Held;
@@ -19,9 +20,9 @@ impl EtcdStore {
         Ok(refusal(plan, footprint, self.states.current(&self.place, &mut slot).await?))
     }
 
-    pub async fn undoings(&self, plan: &Plan) -> Stored<Vec<Undoing>> {
+    pub async fn authorship(&self, addresses: Vec<InstanceAddr>) -> Stored<Authorship> {
         let mut slot = self.owner.contents.lock().await;
-        Ok(self.states.current(&self.place, &mut slot).await?.shared.authorship.undoings(plan))
+        Ok(self.states.current(&self.place, &mut slot).await?.shared.authorship.of_instances(addresses))
     }
 
     pub async fn open_apply(&self, plan: &Plan, footprint: &Footprint) -> Stored<Start> {
@@ -46,7 +47,7 @@ impl EtcdStore {
             contents = self.writer(&held).snapshot(contents, first).await?;
         }
         let is_reserved = self.states.locks.reserved_by_others(&self.place, &self.holder);
-        let records = shared::opening(author, plan, footprint, &contents.shared, is_reserved);
+        let records = block_in_place(|| shared::opening(author, plan, footprint, &contents.shared, is_reserved));
         *slot = Some(self.writer(&held).append(contents, records).await?);
         Ok(Start::Fresh)
     }
@@ -58,7 +59,7 @@ impl EtcdStore {
         let mut slot = self.owner.contents.lock().await;
         let contents = self.states.current(&self.place, &mut slot).await?;
         let has_begun = contents.shared.authorship.number_of(&author.run).is_some();
-        let mut records = shared::closing(plan, footprint, &contents.shared.state, ended);
+        let mut records = block_in_place(|| shared::closing(plan, footprint, &contents.shared.state, ended));
         let changes_nothing = matches!(&records[..], [Record::Committed(commit)] if **commit == Closing::default());
         // What a run that was cut off has left in the journal gets a version, unless a running one will give it that.
         let has_version = has_snapshot(&contents.manifest)
@@ -93,7 +94,7 @@ impl EtcdStore {
 
 fn refusal(plan: &Plan, footprint: &Footprint, contents: &Contents) -> Option<Diagnostic> {
     let version = contents.manifest.version.as_ref().filter(|version| version.serial != plan.prior.revision.serial);
-    shared::refusal(plan, footprint, &contents.shared, version.map(describe_writer).as_deref())
+    block_in_place(|| shared::refusal(plan, footprint, &contents.shared, version.map(describe_writer).as_deref()))
 }
 
 pub fn describe_writer(version: &Version) -> String {

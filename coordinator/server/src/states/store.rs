@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use hectare_model::{Footprint, InstanceAddr, Record, SharedState, State};
 use hectare_proto::cluster::StateSummary;
 use hectare_proto::stored::Manifest;
-use hectare_run::GatePass;
 use hectare_run::takeover::is_session_of;
 use hectare_store::{LockRequest, Store, StoreError};
 use hectare_value::Str;
@@ -117,11 +116,6 @@ impl EtcdStore {
             *held = Some(self.states.locks.take_key(ticket, is_shared.then_some(&name)).await?);
         }
         Ok(())
-    }
-
-    /// The way of one run's tasks past those of the state's other runs.
-    pub fn gate_pass(&self) -> GatePass {
-        GatePass::new(self.owner.gate.clone())
     }
 
     /// Makes the workspace exist, with no state yet. Needs the lock.

@@ -21,6 +21,7 @@ struct Key {
     /// The format and the fingerprint.
     label: [u8; 5],
     cipher: XChaCha20Poly1305,
+    hosting_token: String,
 }
 
 impl Keyring {
@@ -48,6 +49,11 @@ impl Keyring {
         opened.ok_or_else(|| unreadable(name, "it is damaged"))
     }
 
+    /// By this a standby shows the leader that it has the key, and so may see every state anyway.
+    pub fn hosting_token(&self) -> &str {
+        &self.current.hosting_token
+    }
+
     pub fn has_old_keys(&self) -> bool {
         !self.old.is_empty()
     }
@@ -62,7 +68,9 @@ impl Key {
         let bytes = BASE64_STANDARD.decode(text.trim()).ok()?;
         let print = Sha256::new_with_prefix("hectare key fingerprint").chain_update(&bytes).finalize();
         let label = [FORMAT, print[0], print[1], print[2], print[3]];
-        Some(Key { label, cipher: XChaCha20Poly1305::new_from_slice(&bytes).ok()? })
+        let hosting_token =
+            format!("{:x}", Sha256::new_with_prefix("hectare hosting token").chain_update(&bytes).finalize());
+        Some(Key { label, cipher: XChaCha20Poly1305::new_from_slice(&bytes).ok()?, hosting_token })
     }
 }
 

@@ -13,7 +13,7 @@ use hectare_run::queue::Claim;
 use hectare_run::run_loop::Input;
 use hectare_run::shared::{self, Start};
 use hectare_run::takeover::is_session_of;
-use hectare_scheduler::GatePass;
+use hectare_scheduler::{GatePass, GateUser};
 use rand::Rng;
 
 use super::estate::Estate;
@@ -346,7 +346,8 @@ impl Team {
     }
 
     fn job_setup(&self, run: RunId) -> JobSetup {
-        let first_inputs = vec![Input::ShareProviders(GatePass::new(self.leader.gate.clone()))];
+        let first_inputs =
+            vec![Input::ShareProviders(GatePass::new(Arc::new(GateUser::new(self.leader.gate.clone()))))];
         JobSetup { run, workers: 2, journal: None, first_inputs }
     }
 

@@ -32,6 +32,8 @@ pub(super) struct SessionLoop {
     pub running: RefCell<FxHashMap<TaskId, Running>>,
     /// This is set while an ephemeral resource may be open here.
     pub holding: RefCell<Option<Busy>>,
+    /// This is set while the coordinator waits for the answer to a recall.
+    pub recalled: RefCell<Option<Busy>>,
     pub stopped: CancellationToken,
     pub closed: CancellationToken,
     pub settled: Notify,
@@ -51,6 +53,7 @@ pub(super) struct Running {
 enum Queued {
     Files(Vec<Entry>),
     Order(Order, Busy),
+    Recall(Busy),
 }
 
 pub(super) struct Channels {
@@ -83,6 +86,7 @@ pub(super) async fn serve(
         messages,
         running: RefCell::default(),
         holding: RefCell::default(),
+        recalled: RefCell::default(),
         stopped: CancellationToken::new(),
         closed: CancellationToken::new(),
         settled: Notify::new(),
@@ -113,6 +117,7 @@ impl SessionLoop {
                     Some(order) => Queued::Order(order, busy),
                     None => return self.give_up(),
                 },
+                Body::Recall(_) => Queued::Recall(busy),
                 _ => continue,
             };
             if let Queued::Order(Order::Stop, _) = queued {
@@ -136,6 +141,11 @@ impl SessionLoop {
                 Queued::Order(Order::Tasks(tasks), busy) => self.start(tasks, busy).await,
                 Queued::Order(Order::Forget(tasks), _) => self.receipts.forget(&tasks),
                 Queued::Order(order, _) => self.order(order),
+                Queued::Recall(busy) => {
+                    self.until_idle().await;
+                    self.recalled.replace(Some(busy));
+                    self.order(Order::Release);
+                }
             }
         }
     }

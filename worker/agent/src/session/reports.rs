@@ -2,8 +2,8 @@
 
 use hectare_lang::functions::Withheld;
 use hectare_model::{Finding, Outcome, Report, TaskId, codec};
-use hectare_proto::cluster::Changes;
 use hectare_proto::cluster::frame::Body;
+use hectare_proto::cluster::{Bundle, Changes};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Message;
@@ -119,6 +119,12 @@ impl SessionLoop {
             _ => None,
         };
         let _ = self.messages.send(Message { run: self.run.clone(), body, line, _busy: busy });
+        if matches!(report, Report::Released(_))
+            && let Some(busy) = self.recalled.take()
+        {
+            let body = Body::Recalled(Box::new(Bundle { changes: Vec::new(), ..self.receipts.bundle() }));
+            let _ = self.messages.send(Message { run: self.run.clone(), body, line: None, _busy: vec![busy] });
+        }
         self.settled.notify_waiters();
     }
 }

@@ -3,7 +3,7 @@
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::State;
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{self as wire, Closing, Finished, Listing, RunInfo, Status, diagnostics_to_wire};
+use hectare_proto::cluster::{self as wire, Closing, Finished, Listing, RunInfo, Status};
 use hectare_proto::stored::Holdings;
 use hectare_run::life::{Conclusion, Halt};
 use hectare_run::{Applied, Saved};
@@ -56,7 +56,7 @@ impl Execution<'_> {
     /// The record comes first, so that no other leader resumes the run once its lock and receipts are gone.
     /// Followers learn of the end last, so that whatever they do next finds the lock free.
     pub(super) async fn end(mut self, performed: Result<(), Halt>) {
-        self.turn = None;
+        self.lease = None;
         let has_succeeded = performed.is_ok();
         match performed {
             Ok(()) => {}
@@ -77,7 +77,7 @@ impl Execution<'_> {
             ..self.live.info()
         };
         let files = self.new_changes();
-        let diagnostics = diagnostics_to_wire(self.diagnostics, &self.sources);
+        let diagnostics = self.places.write(self.diagnostics);
         let finished = Kind::Finished(Finished { status: status.into(), diagnostics, files, ..self.result });
         let holdings =
             Holdings { submitted: self.spec.tree.entries.clone(), written: self.files.changes_since(0, None).0 };

@@ -1,53 +1,71 @@
 //! One run in a leader, from the queue to its end.
 //!
 //! The order of its steps is [`life::perform`]'s. An [`Execution`] supplies what they need here: the state in etcd
-//! (`state_access`, `reservation`), the cluster's workers (`workers`), and an approval that may come from anyone (`review`).
+//! (`state_access`, `reservation`), a runner for each job (`evaluator`, `job`, `calls`), and an approval that may come from
+//! anyone (`review`).
 
+mod calls;
 mod end;
+mod evaluator;
+mod job;
 mod origin;
 mod reservation;
 mod resume;
 mod review;
 mod saved_plan;
 mod state_access;
-mod workers;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use hectare_lang::{Diagnostics, Sources};
-use hectare_proto::cluster::{self as wire, Finished, Status};
+use hectare_lang::Diagnostics;
+use hectare_model::SideEffects;
+use hectare_proto::cluster::{self as wire, Finished, KnownPlaces, Status};
 use hectare_run::life::{self, Halt};
-use hectare_run::{Run, RunSetup};
-use tokio::sync::SemaphorePermit;
+use hectare_run::{FingerprintStore, Homes};
+use resume::CutOff;
 
+use super::gates::GateSeat;
 use super::live::LAST_CANCELLATION;
-use super::other_states::OtherStates;
 use super::takeover::ResumeContext;
 use super::worker_sessions::WorkerSessions;
 use super::{Checkpoint, LiveRun, OpenTree, RunFiles, RunSpec, Runs};
+use crate::runners::Lease;
 use crate::states::EtcdStore;
 
 struct Execution<'a> {
     spec: &'a RunSpec,
     runs: &'a Arc<Runs>,
     live: &'a Arc<LiveRun>,
-    run: Run,
+    sessions: Arc<WorkerSessions>,
     store: Arc<EtcdStore>,
+    fingerprints: Arc<dyn FingerprintStore>,
     files: Arc<RunFiles>,
     checkpoint: Arc<Checkpoint>,
-    /// The run holds one of the places that `--max-active-runs` counts.
-    turn: Option<SemaphorePermit<'a>>,
+    /// A runner that was taken before the state was read, so that a run which has waited plans from the newest.
+    lease: Option<Lease>,
+    /// That of a job which has lost its runner, for as long as its tasks may be running.
+    gate_seat: Option<GateSeat>,
+    jobs: u64,
+    homes: Homes,
+    /// How often the run has been started again since it last got on, and whether its next job is such a start.
+    retries: AtomicU32,
+    is_retry: bool,
+    /// The apply has lost its runner.
+    cut_off: Option<CutOff>,
+    /// Those of earlier attempts at the apply.
+    side_effects: SideEffects,
     /// The file of the plan that the run applies.
     plan_file: Bytes,
-    sources: Sources,
+    places: KnownPlaces,
     /// The diagnostics that have not been published yet.
     diagnostics: Diagnostics,
     published_changes: usize,
     result: Finished,
-    /// An earlier leader began the run, and this one has taken its lock over.
+    /// An earlier attempt began the run, and this one has its lock.
     is_resumed: bool,
     /// The run's workers hold no result that the state lacks.
     is_settled: bool,
@@ -68,32 +86,32 @@ pub(super) async fn execute(
     resume_context: Option<ResumeContext>,
 ) {
     let mut execution = Execution::begin(&spec, tree, runs, live, resume_context.as_ref());
-    let run = execution.run.clone();
+    let sessions = execution.sessions.clone();
     let performed = tokio::select! {
         performed = AssertUnwindSafe(execution.perform(resume_context)).catch_unwind() => performed,
-        never = pass_on_cancellations(&spec, runs, live, &run) => match never {},
+        never = pass_on_cancellations(&spec, runs, live, &sessions) => match never {},
     };
     let panicked = |_| Err(Halt::error("Internal error", "The run panicked. This is a bug in hectare."));
     execution.end(performed.unwrap_or_else(panicked)).await;
 }
 
-/// Also cancels a run whose submitter is gone.
-async fn pass_on_cancellations(spec: &RunSpec, runs: &Runs, live: &LiveRun, run: &Run) -> std::convert::Infallible {
+/// Does what a job cannot do for itself. Also cancels a run whose submitter is gone.
+async fn pass_on_cancellations(
+    spec: &RunSpec,
+    runs: &Runs,
+    live: &LiveRun,
+    sessions: &WorkerSessions,
+) -> std::convert::Infallible {
     tokio::select! {
         () = live.deserted(runs.submitter_absence), if !spec.submission.detached => {
             live.cancel_gently("the coordinator, as the submitter was gone");
         }
         () = live.cancelled(1) => {}
     }
-    run.interrupt();
     let stop = async {
-        live.cancelled(2).await;
-        run.interrupt();
         live.cancelled(LAST_CANCELLATION).await;
-        if let Some(sessions) = runs.worker_sessions(&live.id) {
-            live.notice("Killing the run's providers. A create that has not been answered will be in doubt.".into());
-            sessions.kill(&runs.registry).await;
-        }
+        live.notice("Killing the run's providers. A create that has not been answered will be in doubt.".into());
+        sessions.kill(&runs.registry).await;
     };
     // Stopping must not wait for an etcd that is out of reach.
     let _ = tokio::join!(runs.archive.give_up_failover(live), stop);
@@ -109,28 +127,33 @@ impl<'a> Execution<'a> {
         resume_context: Option<&ResumeContext>,
     ) -> Execution<'a> {
         let chunk_store = runs.archive.chunk_store(&live.state.name);
-        let files = Arc::new(RunFiles::new(spec, tree, chunk_store, runs.runtime.clone()));
-        let run = start_run(spec, runs, live, &files);
+        let files = Arc::new(RunFiles::new(spec, tree, chunk_store));
         let entries = resume_context.map_or(0, |resume_context| resume_context.entries);
         let checkpoint = Arc::new(Checkpoint::new(runs.clone(), live.clone(), files.clone(), entries));
-        let submitter = spec.submitter.clone();
-        runs.open_sessions(WorkerSessions::new(run.clone(), checkpoint.clone(), submitter, spec.environment.clone()));
+        let sessions = WorkerSessions::new(checkpoint.clone(), spec.submitter.clone(), spec.environment.clone());
         let store = match resume_context {
             Some(resume_context) => resume_context.store.clone(),
             None => runs.states.store(spec.place.clone(), live.holder()),
         };
-        run.share_providers(store.gate_pass());
         Execution {
             spec,
             runs,
             live,
-            run,
+            sessions: Arc::new(sessions),
             store,
+            fingerprints: runs.states.fingerprint_store(spec.place.clone()),
             files,
             checkpoint,
-            turn: None,
+            lease: None,
+            gate_seat: None,
+            jobs: 0,
+            homes: Homes::new(),
+            retries: spec.retries.unwrap_or(0).into(),
+            is_retry: spec.retries.is_some(),
+            cut_off: None,
+            side_effects: SideEffects::default(),
             plan_file: spec.submission.saved_plan.clone(),
-            sources: Sources::default(),
+            places: KnownPlaces::default(),
             diagnostics: Diagnostics::default(),
             published_changes: 0,
             result: Finished::default(),
@@ -145,12 +168,17 @@ impl<'a> Execution<'a> {
     }
 
     async fn perform(&mut self, resume_context: Option<ResumeContext>) -> Result<(), Halt> {
-        let operation = match resume_context {
+        let mut operation = match resume_context {
             Some(resume_context) => self.prepare_to_resume(resume_context).await?,
             None => self.spec.operation.clone(),
         };
-        let conclusion = life::perform(operation, self).await?;
-        self.conclude(conclusion).await
+        loop {
+            let performed = life::perform(operation, self).await;
+            match self.rest_of_apply().await? {
+                Some(rest) => operation = rest,
+                None => return self.conclude(performed?).await,
+            }
+        }
     }
 
     fn new_changes(&mut self) -> Vec<wire::Entry> {
@@ -167,33 +195,9 @@ impl<'a> Execution<'a> {
         }
     }
 
-    fn other_states(&self) -> OtherStates {
-        OtherStates {
-            states: self.runs.states.clone(),
-            files: self.files.clone(),
-            submitter: self.spec.submitter.clone(),
-        }
-    }
-
     fn set_status(&self, status: Status) {
         self.live.describe(|info| info.set_status(status));
     }
-}
-
-fn start_run(spec: &RunSpec, runs: &Runs, live: &Arc<LiveRun>, files: &Arc<RunFiles>) -> Run {
-    let log = live.clone();
-    let gauge = live.clone();
-    let other_states =
-        OtherStates { states: runs.states.clone(), files: files.clone(), submitter: spec.submitter.clone() };
-    let run = Run::start(RunSetup {
-        files: files.clone(),
-        remote_states: Arc::new(other_states),
-        events: Box::new(move |events| log.events(events)),
-        loads: Box::new(move |loads| *crate::lock(&gauge.loads) = loads),
-        parallelism: spec.submission.parallelism.map(|limit| limit as usize),
-        pool: spec.pool().into(),
-    });
-    run.with_fingerprint_store(runs.states.fingerprint_store(spec.place.clone()))
 }
 
 /// For `map_err`: an error halts the run, under this summary.

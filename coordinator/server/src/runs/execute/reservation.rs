@@ -32,11 +32,7 @@ impl Execution<'_> {
         let timeout = self.spec.submission.lock_timeout_milliseconds.filter(|_| !is_under_way);
         let holding = describe(&claim);
         self.has_had_whole_state |= matches!(claim, Claim::Whole);
-        // Those ahead may need the coordinator's turn that this run has.
-        let mut turn = self.turn.take();
-        let had_turn = turn.is_some();
         let note_wait = |blocker: &Blocker| {
-            turn = None;
             live.notice(format!("Waiting for the state {}, which is locked by {blocker}.", live.state));
             let over = blocker.overlap.iter().map(|overlap| format!(", for {overlap}")).collect::<String>();
             live.describe(|info| {
@@ -54,8 +50,7 @@ impl Execution<'_> {
         }
         self.store.take_key(ticket, self.spec.shares_state()).await.map_err(halting(LOCKED))?;
         live.describe(|info| info.holding = Some(holding));
-        self.turn = turn;
-        if had_turn && self.turn.is_none() { self.wait_for_turn().await } else { Ok(()) }
+        Ok(())
     }
 
     pub(super) fn check_hold(&self) -> Result<(), Halt> {
@@ -72,7 +67,7 @@ impl Execution<'_> {
         // The state may have left the cluster while this run held nothing.
         self.runs.states.origins.check_current(&self.live.state).map_err(halting("Cannot use this state"))?;
         let refusal = match self.store.refusal(plan, footprint).await.map_err(halting("Cannot read the state"))? {
-            None => self.other_states().refusal(plan, footprint).await,
+            None if !footprint.other_states.is_empty() => self.check_other_states().await?,
             refusal => refusal,
         };
         self.validated_plan = refusal.is_none().then_some(footprint.plan_id);

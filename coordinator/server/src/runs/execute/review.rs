@@ -6,42 +6,30 @@ use std::time::Duration;
 use hectare_lang::Diagnostics;
 use hectare_model::Plan;
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{Planned, Status, diagnostics_to_wire};
-use hectare_proto::planfile;
+use hectare_proto::cluster::{Planned, Status};
 use hectare_run::life::{Halt, Operation, Reviewer};
-use prost::Message;
 
-use super::{Execution, halting};
+use super::Execution;
 
 const LONGEST_WAIT_FOR_APPROVAL: Duration = Duration::from_secs(24 * 3600);
 
 impl Reviewer for Execution<'_> {
-    /// A plan that another run will apply names the files that it needs.
-    fn annotate(&self, plan: &mut Plan) {
-        if matches!(self.spec.operation, Operation::Plan) {
-            plan.files = self.files.for_plan(&self.live.id).encode_to_vec().into();
-        }
-    }
-
     async fn review(&mut self, plan: &Arc<Plan>, diagnostics: Diagnostics) -> Result<(), Halt> {
         self.publish_plan(plan, diagnostics).await?;
-        self.turn = None;
-        self.wait_for_approval(plan).await?;
-        self.wait_for_turn().await
+        self.wait_for_approval(plan).await
     }
 }
 
 impl Execution<'_> {
     /// Halts if the plan cannot be applied.
     pub(super) async fn publish_plan(&mut self, plan: &Plan, diagnostics: Diagnostics) -> Result<(), Halt> {
-        self.plan_file = planfile::write(plan).map_err(halting("Cannot encode the plan"))?.into();
         let is_usable = !plan.errored && !diagnostics.has_errors();
         self.note_counts(plan);
         if is_usable && matches!(self.spec.operation, Operation::PlanAndApply) && !self.live.is_approved() {
             // The status changes before the plan is out, so that an approval can never come too early.
             self.commit_to(Status::AwaitingApproval, Some(self.plan_file.clone())).await?;
         }
-        let diagnostics = diagnostics_to_wire(diagnostics, &self.sources);
+        let diagnostics = self.places.write(diagnostics);
         let files = self.new_changes();
         self.live.publish(Kind::Planned(Planned { plan: self.plan_file.clone(), diagnostics, files }));
         if is_usable { Ok(()) } else { Err(Halt::silently()) }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hectare_model::{Action, Plan, SideEffects, State};
-use hectare_proto::cluster::{Finished, RunInfo, Status, diagnostics_to_wire};
+use hectare_proto::cluster::{Finished, RunInfo, Status};
 use hectare_run::Verdict;
 use hectare_run::life::{Halt, Operation, StateAccess, Writes};
 use hectare_run::shared::SharedStore;
@@ -47,23 +47,20 @@ impl StateAccess for Execution<'_> {
     }
 
     async fn must_plan_again(&mut self, plan: &Plan) -> Result<bool, Halt> {
-        self.must_replace(plan).await
+        let must_replace = self.must_replace(plan).await?;
+        if must_replace {
+            self.prepare_to_plan().await?;
+        }
+        Ok(must_replace)
     }
 
     fn shared_store(&self) -> Option<Arc<dyn SharedStore>> {
         Some(self.checkpointing_store())
     }
 
-    async fn mark_undoings(&mut self, plan: &mut Plan) -> Result<(), Halt> {
-        if plan.footprint.is_some() && plan.has_changes() {
-            plan.undoings = self.store.undoings(plan).await.map_err(halting("Cannot read the state"))?;
-        }
-        Ok(())
-    }
-
     /// If this fails, a leader that finds the last snapshot says that the verdict was lost.
     async fn note_verdict(&mut self, verdict: &Verdict) {
-        let diagnostics = diagnostics_to_wire(verdict.diagnostics.clone(), &self.sources);
+        let diagnostics = self.places.write(verdict.diagnostics.clone());
         let verdict = Finished { tally: Some(verdict.tally.into()), diagnostics, ..Finished::default() };
         if let Err(error) = self.checkpoint.note_verdict(&verdict).await {
             tracing::warn!(%error, run = self.live.id, "cannot store the apply's verdict");

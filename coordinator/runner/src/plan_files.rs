@@ -14,11 +14,11 @@ use hectare_tree::{Listing, Lookup, Refusal, digest};
 
 /// Each has a path and a pattern. A path that a function did not find is never noted: it may be a secret.
 #[derive(Default)]
-pub(super) struct Dependencies(BTreeSet<(Reliance, String, String)>);
+pub(crate) struct Dependencies(BTreeSet<(Reliance, String, String)>);
 
 /// Why a plan does not fit a tree.
 #[derive(Debug)]
-pub(super) enum Mismatch {
+pub enum Mismatch {
     Changed(String),
     Missing(String),
     Withheld(Refusal),
@@ -39,7 +39,7 @@ impl Dependencies {
     }
 }
 
-pub(super) fn compare(listing: &Listing, dependencies: &[Dependency]) -> Result<(), Mismatch> {
+pub fn compare(listing: &Listing, dependencies: &[Dependency]) -> Result<(), Mismatch> {
     let Some(other) = dependencies.iter().find(|it| observe(listing, it).as_ref() != Some(&it.digest)) else {
         return Ok(());
     };
@@ -52,7 +52,7 @@ pub(super) fn compare(listing: &Listing, dependencies: &[Dependency]) -> Result<
 }
 
 /// Those of the written files that the tree does not have as they were written, moved to its root.
-pub(super) fn lacking(listing: &Listing, written: Vec<Entry>, old_root: &str) -> Result<Vec<Entry>, Mismatch> {
+pub fn lacking(listing: &Listing, written: Vec<Entry>, old_root: &str) -> Result<Vec<Entry>, Mismatch> {
     let mut lacking = Vec::new();
     for entry in written.into_iter().map(|entry| listing.layout.rebase(entry, old_root)) {
         let is_there = match (listing.get(&entry.path), &entry.kind) {

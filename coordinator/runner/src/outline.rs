@@ -1,0 +1,70 @@
+//! A plan as the leader knows it: what it does to which instances, and the objects that it starts from. The values,
+//! the schemas and the configuration stay in the plan's file, which only a runner reads.
+
+use std::sync::Arc;
+
+use hectare_model::{Action, Change, Inputs, Invocation, OutputChange, Plan, State, StatePatch};
+use hectare_value::Value;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Outline {
+    plan: Box<Plan>,
+    prior: StatePatch,
+    is_delta: bool,
+}
+
+impl Outline {
+    /// `known` is the state that the plan was made from, if the leader has that. Otherwise it is an empty one.
+    pub(crate) fn of(plan: &Plan, known: &State) -> Outline {
+        let is_idle = |it: &Change| it.action == Action::NoOp && it.previous_addr.is_none() && it.import.is_none();
+        let output = |it: &OutputChange| OutputChange { before: Value::null(), after: Value::null(), ..it.clone() };
+        let outline = Plan {
+            inputs: Inputs {
+                options: plan.inputs.options.clone(),
+                workspace: plan.inputs.workspace.clone(),
+                root_directory: plan.inputs.root_directory.clone(),
+                since: plan.inputs.since.as_ref().map(|_| Arc::default()),
+                ..Inputs::default()
+            },
+            timestamp: plan.timestamp,
+            changes: plan.changes.iter().filter(|change| !is_idle(change)).map(without_values).collect(),
+            drift: plan.drift.iter().map(without_values).collect(),
+            outputs: plan.outputs.iter().map(output).collect(),
+            invocations: plan.invocations.iter().map(|it| Invocation { config: Value::null(), ..it.clone() }).collect(),
+            since: plan.since.clone(),
+            errored: plan.errored,
+            files: plan.files.clone(),
+            footprint: plan.footprint.clone(),
+            ..Plan::default()
+        };
+        let is_delta = plan.delta.is_some();
+        let empty = State::default();
+        let prior = StatePatch::between(if is_delta { &empty } else { known }, &plan.prior);
+        Outline { plan: Box::new(outline), prior, is_delta }
+    }
+
+    pub fn into_plan(self, known: State) -> Plan {
+        Plan { prior: self.prior.apply_to(if self.is_delta { State::default() } else { known }), ..*self.plan }
+    }
+}
+
+fn without_values(change: &Change) -> Change {
+    Change {
+        addr: change.addr.clone(),
+        previous_addr: change.previous_addr.clone(),
+        deposed: change.deposed.clone(),
+        provider: change.provider.clone(),
+        provider_key: change.provider_key.clone(),
+        action: change.action,
+        reason: None,
+        before: Value::null(),
+        after: Value::null(),
+        before_identity: None,
+        after_identity: None,
+        replace_paths: Vec::new(),
+        configured_secrets: Vec::new(),
+        private: Default::default(),
+        import: change.import.clone(),
+    }
+}

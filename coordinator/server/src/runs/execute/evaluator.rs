@@ -1,0 +1,112 @@
+//! The engine's jobs as the life of a run sees them. Each is done by a runner, and the leader gets only what it must store.
+
+use std::sync::Arc;
+
+use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_model::{InstanceAddr, Plan, Stage, State, StatePatch};
+use hectare_proto::cluster::{SideEffects, Status};
+use hectare_run::life::{Conclusion, Evaluator, Halt, Operation};
+use hectare_run::{Executed, JournalSink, Reached, Verdict, span_of};
+use hectare_runner::protocol::{Product, Work, encode};
+use prost::Message;
+use tokio::task::block_in_place;
+
+use super::Execution;
+use super::job::{Assignment, Failure, Subject};
+use crate::runners::Need;
+
+impl Evaluator for Execution<'_> {
+    async fn prepare(&mut self) -> Result<(), Halt> {
+        if self.is_resumed {
+            return Ok(());
+        }
+        self.check_origin().await?;
+        let Operation::Apply(plan) = &self.spec.operation else { return self.prepare_to_plan().await };
+        self.set_status(Status::Planning);
+        self.publish_saved_plan();
+        self.restore_files(plan).await
+    }
+
+    async fn plan(&mut self, state: State) -> Result<(Arc<Plan>, Diagnostics), Halt> {
+        let _span = span_of(Stage::Plan);
+        let is_for_another_run = matches!(self.spec.operation, Operation::Plan);
+        let (product, diagnostics) = self.evaluate(Work::Plan { is_for_another_run }, Subject::State(&state)).await?;
+        let Product::Planned(outline, file) = product else { return Err(Halt::Failed(diagnostics)) };
+        self.plan_file = file;
+        Ok((Arc::new(block_in_place(|| outline.into_plan(state))), diagnostics))
+    }
+
+    async fn execute(
+        &mut self,
+        plan: Arc<Plan>,
+        journal: Arc<dyn JournalSink>,
+        reached: Option<Reached>,
+    ) -> Result<Executed, Halt> {
+        if let Some(cause) = self.cut_off.take().and_then(|cut_off| cut_off.final_cause) {
+            return self.end_where_it_stands(&plan, reached, cause).await;
+        }
+        let _span = span_of(Stage::Apply);
+        let pack = |Reached { state, side_effects }| {
+            let patch = block_in_place(|| encode(&StatePatch::between(&plan.prior, &state)));
+            (patch, SideEffects::from(&side_effects).encode_to_vec().into())
+        };
+        let work = Work::Apply { reached: reached.map(pack) };
+        let failure = match self.attempt(Assignment { work, subject: Subject::Plan, journal: Some(journal) }).await {
+            Ok((Product::Applied { state: Some(state), tally, unwritten }, diagnostics)) => {
+                let state = Some(block_in_place(|| state.apply_to(plan.prior.clone())));
+                return Ok(Executed {
+                    state,
+                    verdict: Verdict { tally, diagnostics },
+                    unwritten,
+                    ..Executed::default()
+                });
+            }
+            Ok((_, diagnostics)) => Failure::Final(diagnostics),
+            Err(failure) => failure,
+        };
+        self.note_cut_off(plan, failure);
+        Err(Halt::silently())
+    }
+
+    async fn import(
+        &mut self,
+        state: State,
+        addr: InstanceAddr,
+        id: String,
+    ) -> Result<(Option<State>, Diagnostics), Halt> {
+        let (product, diagnostics) = self.evaluate(Work::Import(addr, id), Subject::State(&state)).await?;
+        Ok((if let Product::Imported(patch) = product { Some(patch.apply_to(state)) } else { None }, diagnostics))
+    }
+
+    async fn query(&mut self) -> Result<Conclusion, Halt> {
+        match self.evaluate(Work::Query, Subject::Request).await? {
+            (Product::Listed(listed), diagnostics) => Ok(Conclusion::Listed(listed, diagnostics)),
+            (_, diagnostics) => Err(Halt::Failed(diagnostics)),
+        }
+    }
+}
+
+impl Execution<'_> {
+    /// Comes before the state is read.
+    pub(super) async fn prepare_to_plan(&mut self) -> Result<(), Halt> {
+        self.lease = Some(self.take_runner(Need::State).await?);
+        self.set_status(Status::Planning);
+        Ok(())
+    }
+
+    /// The refusal of a plan whose changes rest on an output of another state that has changed since.
+    pub(super) async fn check_other_states(&mut self) -> Result<Option<Diagnostic>, Halt> {
+        Ok(self.evaluate(Work::CheckOtherStates, Subject::Plan).await?.1.into_iter().next())
+    }
+
+    /// For a job that changes nothing, and so can simply be done again.
+    async fn evaluate(&mut self, work: Work, subject: Subject<'_>) -> Result<(Product, Diagnostics), Halt> {
+        loop {
+            match self.attempt(Assignment { work: work.clone(), subject, journal: None }).await {
+                Ok(done) => return Ok(done),
+                Err(Failure::Final(diagnostics)) => return Err(Halt::Failed(diagnostics)),
+                Err(Failure::Passing) => drop(self.recall_workers().await),
+            }
+        }
+    }
+}
