@@ -188,7 +188,7 @@ impl<'a> Follower<'a> {
             self.request.skip = seen + 1;
             match update.kind {
                 Some(Kind::Events(batch)) => {
-                    let events = batch.events.into_iter().filter_map(|event| Some(event.kind?.into_event()));
+                    let events = batch.into_events();
                     (self.events)(events.collect::<Result<_, _>>().map_err(cluster_failed)?);
                 }
                 None => {}

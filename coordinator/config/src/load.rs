@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use hectare_lang::functions::Host;
-use hectare_lang::{Diagnostic, Diagnostics, Expr, Sources, Span, add_text, load_file};
+use hectare_lang::{Diagnostic, Diagnostics, Expr, Sources, Span, add_text};
 use hectare_model::{ConfigSnapshot, ModulePath, Variables};
 use hectare_value::Str;
 
 use crate::early::{Early, Usable};
 use crate::folder::{self, Role, SETTINGS_FILE};
 use crate::inputs::RootValues;
+use crate::parse::parse_all;
 use crate::{Config, Module, ModuleCall, ModuleId, ModuleNode, ModuleReader, ModuleSource, Settings, VariableSource};
 use crate::{bindings, calls, decode, inputs, requirements};
 
@@ -214,15 +215,13 @@ impl Loader<'_> {
             files.iter().for_each(|(name, bytes)| self.read_settings(directory, name, bytes));
         }
         let reads_queries = call.is_none() && self.options.purpose == Purpose::Query;
-        let mut bodies = Vec::new();
-        let mut mistakes = Diagnostics::default();
+        let mut added = Vec::new();
         for (name, bytes) in files {
             let Some(role) = folder::role(&name).filter(|role| *role != Role::Query || reads_queries) else { continue };
             self.keep_in_snapshot(directory, &name, &bytes);
-            let (body, found) = load_file(&mut self.sources, &folder::join(directory, &name), bytes);
-            mistakes.extend(found);
-            bodies.push((role, body));
+            added.push((role, add_text(&mut self.sources, &folder::join(directory, &name), bytes)));
         }
+        let (bodies, mut mistakes) = parse_all(&self.sources, added);
         // Decoding what is left of a broken file would add errors that are only echoes.
         let module = if mistakes.has_errors() {
             Module::default()

@@ -22,6 +22,7 @@ use prost::Message;
 
 use crate::files::JobFiles;
 use crate::gate::StateGate;
+use crate::journalled::Journalled;
 use crate::leader::Leader;
 use crate::lock;
 use crate::other_states::OtherStates;
@@ -262,9 +263,10 @@ fn apply(
         Step::Ok(Reached { state: patch.apply_to(plan.prior.clone()), side_effects })
     };
     let reached = reached.map(reach).transpose()?;
-    let executed = block_on(open.run.execute(config, plan.clone(), variables, open.leader.clone(), reached));
+    let journal = Journalled::new(open.leader.clone(), plan.prior.clone());
+    let executed = block_on(open.run.execute(config, plan.clone(), variables, journal.clone(), reached));
     block_on(open.run.save_fingerprints());
-    let state = executed.state.map(|ended| StatePatch::between(&plan.prior, &ended));
+    let state = executed.state.map(|ended| StatePatch::between(&journal.take_state(), &ended));
     let product = Product::Applied { state, tally: executed.verdict.tally, unwritten: executed.unwritten };
     Ok((product, executed.verdict.diagnostics))
 }

@@ -176,7 +176,7 @@ impl Writer<'_> {
         }
         let headway =
             self.events.iter().rev().find_map(|it| if let Event::Progress(now) = it { Some(*now) } else { None });
-        let events = Events { events: self.events.drain(..).map(Into::into).collect() };
+        let events = Events::from_iter(self.events.drain(..));
         let update = Update { kind: Some(Kind::Events(events)), edition: self.edition };
         self.write(&FromRunner::Events(update.encode_length_delimited_to_vec().into(), headway))
     }

@@ -8,6 +8,7 @@
 mod files;
 mod gate;
 mod job;
+pub mod journalled;
 mod leader;
 mod other_states;
 pub mod outline;

@@ -162,7 +162,7 @@ pub enum Product {
     Inspected(Outline),
     /// Unless the plan is a delta, its prior state is a patch on the runner's copy.
     Planned(Outline, Bytes),
-    /// The state is a patch on the plan's prior one.
+    /// The state is a patch on what was [journalled](crate::journalled).
     Applied {
         state: Option<StatePatch>,
         tally: Tally,

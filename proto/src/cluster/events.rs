@@ -2,11 +2,36 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use hectare_model::{Activity, DeposedKey, Event, Headway, Stage, Step, TaskId};
+use prost::Message;
 
 use super::event::Kind;
 use super::step::Activity as Doing;
 use super::{self as wire, Malformed, malformed};
+
+/// The schema's `Events`. Each stays encoded until it is wanted, since a leader only passes them on.
+#[derive(Clone, PartialEq, Eq, Hash, Message)]
+pub struct Events {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    events: Vec<Bytes>,
+}
+
+impl Events {
+    /// Leaves out the kinds that a later release has added.
+    pub fn into_events(self) -> impl Iterator<Item = Result<Event, Malformed>> {
+        self.events.into_iter().filter_map(|encoded| match wire::Event::decode(encoded) {
+            Ok(event) => event.kind.map(Kind::into_event),
+            Err(error) => Some(Err(malformed(error))),
+        })
+    }
+}
+
+impl FromIterator<Event> for Events {
+    fn from_iter<I: IntoIterator<Item = Event>>(events: I) -> Events {
+        Events { events: events.into_iter().map(|event| wire::Event::from(event).encode_to_vec().into()).collect() }
+    }
+}
 
 impl From<Event> for wire::Event {
     fn from(event: Event) -> wire::Event {
@@ -23,7 +48,7 @@ impl From<Event> for wire::Event {
 }
 
 impl Kind {
-    pub fn into_event(self) -> Result<Event, Malformed> {
+    fn into_event(self) -> Result<Event, Malformed> {
         let succeeded = matches!(self, Kind::Succeeded(_));
         Ok(match self {
             Kind::Started(step) => Event::Started(step_from_wire(step)?),

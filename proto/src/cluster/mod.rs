@@ -8,6 +8,7 @@ mod results;
 include!(concat!(env!("OUT_DIR"), "/hectare.cluster.rs"));
 
 pub use diagnostics::{KnownPlaces, diagnostics_from_wire, diagnostics_to_wire};
+pub use events::Events;
 pub use origins::{conflict, unguarded};
 
 /// The most that one message may hold. Plans and states travel compressed, and whole.

@@ -10,7 +10,7 @@ mod wire {
     include!(concat!(env!("OUT_DIR"), "/hectare.plan.rs"));
 }
 
-use std::io;
+use std::io::{self, Read};
 
 use bytes::Bytes;
 use hectare_model::Plan;
@@ -32,6 +32,8 @@ pub enum PlanFileError {
     Truncated,
     #[error("it is damaged: {0}")]
     Damaged(String),
+    #[error("it unpacks to more than {} MiB", .0 >> 20)]
+    TooLarge(u64),
 }
 
 pub fn write(plan: &Plan) -> io::Result<Vec<u8>> {
@@ -44,7 +46,16 @@ pub fn write(plan: &Plan) -> io::Result<Vec<u8>> {
 }
 
 pub fn read(bytes: &[u8]) -> Result<Plan, PlanFileError> {
-    let message = zstd::decode_all(checked_body(bytes)?).map_err(damaged)?;
+    read_within(bytes, u64::MAX)
+}
+
+/// Refuses a plan that unpacks to `limit` bytes or more.
+pub fn read_within(bytes: &[u8], limit: u64) -> Result<Plan, PlanFileError> {
+    let mut message = Vec::new();
+    let unpacked = zstd::Decoder::with_buffer(checked_body(bytes)?).map_err(damaged)?;
+    if unpacked.take(limit).read_to_end(&mut message).map_err(damaged)? as u64 == limit {
+        return Err(PlanFileError::TooLarge(limit));
+    }
     decode::plan(wire::Plan::decode(Bytes::from(message)).map_err(damaged)?)
 }
 

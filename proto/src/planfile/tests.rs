@@ -78,3 +78,10 @@ fn other_files_are_refused_with_their_cause() {
     assert_eq!(read(b"PK\x03\x04tfplan").unwrap_err(), PlanFileError::Foreign);
     assert_eq!(read(STATE.as_bytes()).unwrap_err(), PlanFileError::NotAPlan);
 }
+
+#[test]
+fn a_plan_past_a_readers_limit_is_refused() {
+    let file = write(&Plan { backend: "b".repeat(2 << 20), ..Plan::default() }).unwrap();
+    assert_eq!(read_within(&file, 1 << 20).err(), Some(PlanFileError::TooLarge(1 << 20)));
+    assert_eq!(read_within(&file, 3 << 20).unwrap().backend.len(), 2 << 20);
+}

@@ -261,7 +261,7 @@ impl LiveRun {
     }
 
     fn encode_notice(&self, text: String) -> Bytes {
-        self.encode(Kind::Events(Events { events: vec![Event::Notice(text).into()] }))
+        self.encode(Kind::Events(Events::from_iter([Event::Notice(text)])))
     }
 
     fn encode(&self, kind: Kind) -> Bytes {

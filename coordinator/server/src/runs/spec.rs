@@ -7,6 +7,7 @@ use bytes::Bytes;
 use hectare_model::Inputs;
 use hectare_proto::cluster::{DEFAULT_POOL, Submission, Tree};
 use hectare_run::life::Operation;
+use hectare_runner::outline::Counts;
 
 use crate::states::Place;
 use crate::tokens::Caller;
@@ -18,6 +19,8 @@ pub struct RunSpec {
     pub operation: Operation,
     /// Those in the outline of the request. A saved plan has its own.
     pub inputs: Inputs,
+    /// Of a saved plan.
+    pub counts: Counts,
     /// Empty, or a plan file with the values of ephemeral variables.
     pub secret_variables: Bytes,
     /// How often the run has been started again before, if this leader has taken it over.

@@ -7,6 +7,7 @@ use hectare_model::{Inputs, Plan, State};
 use hectare_proto::cluster::{self as wire, Origin, Role, Secrets, StateRef, Submission};
 use hectare_proto::planfile;
 use hectare_run::life::Operation;
+use hectare_runner::outline::Counts;
 use hectare_runner::protocol::{Done, FromRunner, Product, Work};
 use prost::Message;
 use tokio::task::block_in_place;
@@ -59,7 +60,7 @@ async fn check(runs: Arc<Runs>, submitter: Arc<Caller>, mut submission: Submissi
     let origin_settings = std::mem::take(&mut secrets.origin_settings);
     let file = if operation.is_some() { &submission.request } else { &submission.saved_plan };
     let inspection = Inspection { file, secret_variables: &secrets.variables, is_plan: operation.is_none() };
-    let outline = inspection.carry_out(&runs, &place.state).await?;
+    let (counts, outline) = inspection.carry_out(&runs, &place.state).await?;
     if outline.inputs.workspace != place.state.workspace {
         return Err(invalid(format!("the plan is for the workspace {:?}", outline.inputs.workspace)));
     }
@@ -74,6 +75,7 @@ async fn check(runs: Arc<Runs>, submitter: Arc<Caller>, mut submission: Submissi
             || submission.approved && matches!(operation, Operation::PlanAndApply),
         operation,
         inputs,
+        counts,
         retries: None,
         tree,
         has_secrets: secrets != Secrets::default(),
@@ -109,7 +111,7 @@ struct Inspection<'a> {
 
 impl Inspection<'_> {
     /// Gives the file's outline.
-    async fn carry_out(&self, runs: &Runs, state: &StateRef) -> Result<Plan, Status> {
+    async fn carry_out(&self, runs: &Runs, state: &StateRef) -> Result<(Counts, Plan), Status> {
         let unreadable = |cause| invalid(format!("the coordinator cannot read the submission: {cause}"));
         let mut tries = 1;
         let done = loop {
@@ -123,7 +125,7 @@ impl Inspection<'_> {
             let first = done.diagnostics.into_iter().find_map(|it| wire::Diagnostic::decode(it).ok());
             return Err(unreadable(first.unwrap_or_default().detail));
         };
-        Ok(block_in_place(|| outline.into_plan(State::default())))
+        Ok((outline.counts, block_in_place(|| outline.into_plan(State::default()))))
     }
 
     async fn attempt(&self, runs: &Runs, state: &StateRef) -> Result<Result<Done, Ending>, Status> {

@@ -18,8 +18,14 @@ pub const MAX_FILE_BYTES: usize = 256 << 20;
 
 /// Adds a file's bytes to `sources` and parses them: as JSON if the name ends in `.json`.
 pub fn load_file(sources: &mut Sources, name: &str, bytes: Vec<u8>) -> (Body, Diagnostics) {
-    match add_text(sources, name, bytes) {
-        Ok(file) if name.ends_with(".json") => parse_json_file(sources.text(file), file),
+    let added = add_text(sources, name, bytes);
+    parse_added(sources, added)
+}
+
+/// Parses what [`add_text`] has given.
+pub fn parse_added(sources: &Sources, added: Result<FileId, Diagnostic>) -> (Body, Diagnostics) {
+    match added {
+        Ok(file) if sources.name(file).ends_with(".json") => parse_json_file(sources.text(file), file),
         Ok(file) => parse_file(sources.text(file), file),
         Err(error) => (Body::default(), error.into()),
     }

@@ -21,6 +21,8 @@ use crate::runs::Runs;
 /// A large run's digest is as large as its plan, so few are kept, and not for long.
 const KEPT: usize = 8;
 const KEPT_FOR: Duration = Duration::from_secs(300);
+/// The page reads a plan in the leader's own memory, where it takes several times what its file unpacks to.
+const MEMORY_SHARE: u64 = 32;
 const MOST_DIAGNOSTICS: usize = 200;
 const LAST_MESSAGES: usize = 500;
 
@@ -99,7 +101,9 @@ impl Digest {
             Some(outline) => Ok(outline),
             None if self.plan_file.is_empty() => Err(Status::not_found("the run has no plan")),
             none => {
-                let plan = planfile::read(&self.plan_file).map_err(|error| Status::data_loss(error.to_string()))?;
+                let plan = planfile::read_within(&self.plan_file, hectare_telemetry::machine_memory() / MEMORY_SHARE);
+                let plan =
+                    plan.map_err(|error| Status::data_loss(format!("the page cannot show the plan: {error}")))?;
                 Ok(none.insert(Outline::of(plan)))
             }
         }
@@ -111,10 +115,7 @@ impl Digest {
         }
         self.updates += 1;
         match update.kind {
-            Some(Kind::Events(batch)) => {
-                let events = batch.events.into_iter().filter_map(|event| event.kind?.into_event().ok());
-                events.for_each(|event| self.note(event));
-            }
+            Some(Kind::Events(batch)) => batch.into_events().flatten().for_each(|event| self.note(event)),
             Some(Kind::Planned(planned)) => {
                 self.plan_file = planned.plan;
                 self.diagnose(planned.diagnostics);

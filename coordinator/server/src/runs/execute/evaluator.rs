@@ -7,6 +7,7 @@ use hectare_model::{InstanceAddr, Plan, Stage, State, StatePatch};
 use hectare_proto::cluster::{SideEffects, Status};
 use hectare_run::life::{Conclusion, Evaluator, Halt, Operation};
 use hectare_run::{Executed, JournalSink, Reached, Verdict, span_of};
+use hectare_runner::journalled::Journalled;
 use hectare_runner::protocol::{Product, Work, encode};
 use prost::Message;
 use tokio::task::block_in_place;
@@ -33,6 +34,7 @@ impl Evaluator for Execution<'_> {
         let (product, diagnostics) = self.evaluate(Work::Plan { is_for_another_run }, Subject::State(&state)).await?;
         let Product::Planned(outline, file) = product else { return Err(Halt::Failed(diagnostics)) };
         self.plan_file = file;
+        self.counts = outline.counts;
         Ok((Arc::new(block_in_place(|| outline.into_plan(state))), diagnostics))
     }
 
@@ -51,19 +53,21 @@ impl Evaluator for Execution<'_> {
             (patch, SideEffects::from(&side_effects).encode_to_vec().into())
         };
         let work = Work::Apply { reached: reached.map(pack) };
-        let failure = match self.attempt(Assignment { work, subject: Subject::Plan, journal: Some(journal) }).await {
-            Ok((Product::Applied { state: Some(state), tally, unwritten }, diagnostics)) => {
-                let state = Some(block_in_place(|| state.apply_to(plan.prior.clone())));
-                return Ok(Executed {
-                    state,
-                    verdict: Verdict { tally, diagnostics },
-                    unwritten,
-                    ..Executed::default()
-                });
-            }
-            Ok((_, diagnostics)) => Failure::Final(diagnostics),
-            Err(failure) => failure,
-        };
+        let journal = Journalled::new(journal, plan.prior.clone());
+        let failure =
+            match self.attempt(Assignment { work, subject: Subject::Plan, journal: Some(journal.clone()) }).await {
+                Ok((Product::Applied { state: Some(state), tally, unwritten }, diagnostics)) => {
+                    let state = Some(block_in_place(|| state.apply_to(journal.take_state())));
+                    return Ok(Executed {
+                        state,
+                        verdict: Verdict { tally, diagnostics },
+                        unwritten,
+                        ..Executed::default()
+                    });
+                }
+                Ok((_, diagnostics)) => Failure::Final(diagnostics),
+                Err(failure) => failure,
+            };
         self.note_cut_off(plan, failure);
         Err(Halt::silently())
     }

@@ -26,6 +26,7 @@ use hectare_model::SideEffects;
 use hectare_proto::cluster::{self as wire, Finished, KnownPlaces, Status};
 use hectare_run::life::{self, Halt};
 use hectare_run::{FingerprintStore, Homes};
+use hectare_runner::outline::Counts;
 use resume::CutOff;
 
 use super::gates::GateSeat;
@@ -60,6 +61,7 @@ struct Execution<'a> {
     side_effects: SideEffects,
     /// The file of the plan that the run applies.
     plan_file: Bytes,
+    counts: Counts,
     places: KnownPlaces,
     /// The diagnostics that have not been published yet.
     diagnostics: Diagnostics,
@@ -153,6 +155,7 @@ impl<'a> Execution<'a> {
             cut_off: None,
             side_effects: SideEffects::default(),
             plan_file: spec.submission.saved_plan.clone(),
+            counts: spec.counts,
             places: KnownPlaces::default(),
             diagnostics: Diagnostics::default(),
             published_changes: 0,

@@ -49,7 +49,7 @@ impl Execution<'_> {
     }
 
     pub(super) fn note_counts(&self, plan: &Plan) {
-        let counts = (!plan.errored).then(|| hectare_render::plan::totals(plan).into());
+        let counts = (!plan.errored).then(|| self.counts.totals.into());
         self.live.describe(|info| info.planned = counts);
     }
 }

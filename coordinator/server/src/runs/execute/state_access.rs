@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hectare_model::{Action, Plan, SideEffects, State};
+use hectare_model::{Plan, SideEffects, State};
 use hectare_proto::cluster::{Finished, RunInfo, Status};
 use hectare_run::Verdict;
 use hectare_run::life::{Halt, Operation, StateAccess, Writes};
@@ -80,7 +80,7 @@ impl Execution<'_> {
         if let Some(refusal) = self.reserve_and_validate(plan).await? {
             return Err(Halt::Failed(refusal.into()));
         }
-        let room = room_needed(plan, self.plan_file.len() as u64);
+        let room = room_needed(plan, self.counts.changes, self.plan_file.len() as u64);
         self.runs.states.check_room(room).await.map_err(halting("Cannot start the apply"))?;
         self.note_counts(plan);
         self.begin_to_write().await?;
@@ -108,8 +108,7 @@ impl Execution<'_> {
 
 /// A plan's file holds its objects, compressed, and an apply may write two snapshots of them. What it changes also goes
 /// into the journal, which is less compact.
-fn room_needed(plan: &Plan, file_bytes: u64) -> u64 {
-    let changes = plan.changes.iter().filter(|change| change.action != Action::NoOp).count() as u64;
+fn room_needed(plan: &Plan, changes: u64, file_bytes: u64) -> u64 {
     let objects = changes.max(plan.prior.size() as u64).max(1);
     2 * file_bytes + 6 * file_bytes * changes / objects
 }
