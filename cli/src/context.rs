@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use async_trait::async_trait;
 use hectare_model::Provider;
+use hectare_run::PlannedOutputs;
+use hectare_runtime::MemoryBudget;
 
 use crate::flags::Args;
 use crate::process::Environment;
@@ -20,6 +23,8 @@ pub struct Context<'a> {
     pub ui: &'a Ui,
     pub workdir: &'a Workdir,
     pub installed: &'a Installed,
+    /// Under `-recursive`, what this root has of the others.
+    pub estate: Option<&'a Estate>,
     /// The process ends with the command.
     pub is_program: bool,
 }
@@ -45,6 +50,19 @@ pub enum CommandKind {
     /// The `workspace` commands, which need no state.
     Workspace,
     Other,
+}
+
+pub struct Estate {
+    pub other_roots: Arc<dyn OtherRoots>,
+    /// For the providers of all roots together.
+    pub memory: Arc<MemoryBudget>,
+}
+
+#[async_trait]
+pub trait OtherRoots: Send + Sync {
+    /// Called before a root reads the state with this [identity](crate::backend::state_identity). If that is another
+    /// root's, it waits until that root is planned or applied. Gives none if the stored outputs are the ones to read.
+    async fn outputs(&self, identity: &str) -> Result<Option<PlannedOutputs>, String>;
 }
 
 /// What this command has installed or found so far.

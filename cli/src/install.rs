@@ -26,7 +26,7 @@ pub fn installer(context: Context) -> Result<Installer> {
 }
 
 pub fn project(context: Context) -> Project {
-    Project { root: context.workdir.root.clone().into(), data_dir: context.workdir.data.clone() }
+    Project { root: context.workdir.root.clone().into(), data_dir: context.workdir.data_in_root.clone() }
 }
 
 /// How modules are installed.

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `args` | The command line, read against the table of commands |
 //! | `commands` | That table, and a function for each command |
+//! | `roots` | Finding the roots of `-recursive`, and working on them in order |
 //! | `dispatch` | The choice between this process and a cluster |
 //! | `embedded` | Runs in this process |
 //! | `cluster` | Runs and states on a cluster |
@@ -29,6 +30,7 @@ mod install;
 mod interrupt;
 mod process;
 mod project;
+mod roots;
 mod ui;
 mod workdir;
 
@@ -102,6 +104,7 @@ fn run_command(words: Vec<String>, environment: &Environment, mode: &Mode, ui: &
                 ui,
                 workdir: &workdir,
                 installed,
+                estate: None,
                 is_program,
             };
             let run = || actix::System::new().block_on((command.run)(context));

@@ -1,11 +1,11 @@
 //! The working directory, its data folder and its selected workspace.
 
 use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{env, fs};
 
-use hectare_lang::functions::Phase;
+use hectare_lang::functions::{Phase, clean_path};
 use hectare_run::{DiskFiles, EarlyHost};
 
 use crate::failure::{Result, cannot, failed};
@@ -25,8 +25,11 @@ pub struct Workdir {
     /// The root as the shell names it, which is where `abspath` starts.
     pub root_as_entered: String,
     pub home: Option<String>,
-    /// `.terraform`, or `TF_DATA_DIR`.
+    /// The way to the root from the current directory. It is empty, except under `-recursive`.
+    pub folder: PathBuf,
+    /// `.terraform`, or `TF_DATA_DIR`: from the current directory, and from the root.
     pub data: PathBuf,
+    pub data_in_root: PathBuf,
     pub workspace: String,
 }
 
@@ -37,7 +40,43 @@ impl Workdir {
         if let Some(directory) = directory {
             env::set_current_dir(directory).map_err(|error| cannot("enter", directory, error))?;
         }
+        let root = current_directory()?;
+        let root_as_entered = as_entered(root.clone(), environment);
         let data = PathBuf::from(environment.setting("TF_DATA_DIR").unwrap_or(".terraform".into()));
+        Ok(Workdir {
+            original,
+            root,
+            root_as_entered,
+            home: environment.setting("HOME"),
+            folder: PathBuf::new(),
+            workspace: Workdir::selected_workspace(&data, environment)?,
+            data_in_root: data.clone(),
+            data,
+        })
+    }
+
+    /// A root in a folder below this one, as if the command had been started there. The way to it has no links.
+    pub fn below(&self, folder: &str, environment: &Environment) -> Result<Workdir> {
+        let inside = |outer: &str| clean_path(&format!("{outer}/{folder}"));
+        let folder = PathBuf::from(if folder == "." { "" } else { folder });
+        let data = folder.join(&self.data_in_root);
+        Ok(Workdir {
+            original: inside(&self.root_as_entered),
+            root: inside(&self.root),
+            root_as_entered: inside(&self.root_as_entered),
+            workspace: Workdir::selected_workspace(&data, environment)?,
+            folder,
+            data,
+            ..self.clone()
+        })
+    }
+
+    /// The path, which starts at the root, from the current directory.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.folder.join(path)
+    }
+
+    fn selected_workspace(data: &Path, environment: &Environment) -> Result<String> {
         let selection = data.join(SELECTION_FILE);
         let workspace = match Workdir::forced_workspace(environment).map_or_else(|| fs::read_to_string(&selection), Ok)
         {
@@ -47,10 +86,7 @@ impl Workdir {
             }
             _ => DEFAULT_WORKSPACE.to_string(),
         };
-        check_workspace_name(&workspace)?;
-        let root = current_directory()?;
-        let root_as_entered = as_entered(root.clone(), environment);
-        Ok(Workdir { original, root, root_as_entered, home: environment.setting("HOME"), data, workspace })
+        check_workspace_name(&workspace).map(|()| workspace)
     }
 
     pub fn host(&self, phase: Phase) -> EarlyHost<'_> {

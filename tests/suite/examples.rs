@@ -33,6 +33,19 @@ fn the_wide_example_makes_each_object() {
 }
 
 #[test]
+fn the_example_of_many_roots_shows_a_change_two_roots_away() {
+    let folder = Folder::with_main("");
+    for root in ["network", "database", "app"] {
+        let file = format!("{root}/main.tf");
+        folder.write(&file, &std::fs::read_to_string(repository("examples/roots").join(&file)).unwrap());
+    }
+    folder.ok(&["apply", "-recursive", "-auto-approve"]);
+    assert_eq!(folder.ok(&["-chdir=app", "output", "-raw", "database_url"]), "postgres://10.0.1.5/app");
+    let plan = folder.ok(&["plan", "-recursive", "-var=range=10.1.0.0/16"]);
+    assert!(plan.contains("terraform_data.service will be updated"), "{plan}");
+}
+
+#[test]
 fn the_examples_are_formatted() {
     Folder::with_main("").ok(&["fmt", "-check", "-recursive", repository("examples").to_str().unwrap()]);
 }

@@ -21,6 +21,7 @@ mod outcomes;
 mod panics;
 mod provider_memory;
 mod providers;
+mod roots;
 mod since;
 mod ssh;
 mod testing;

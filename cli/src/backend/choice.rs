@@ -66,7 +66,10 @@ impl Choice {
     /// state.
     pub fn require_nothing_left(&self, context: Context) -> Result {
         self.require_unchanged(context)?;
-        match self.recorded.is_none() && self.former(context).is_some() && strands_a_state(&self.settings) {
+        match self.recorded.is_none()
+            && self.former(context).is_some()
+            && strands_a_state(&self.settings, context.workdir)
+        {
             true => Err(needs_init(STRANDED)),
             false => Ok(()),
         }
@@ -88,7 +91,7 @@ pub(super) fn in_force(context: Context, project: &Project) -> Result<(Settings,
         (Some(block), Some(record)) if record.fits(&block) => Ok((record.settings, false)),
         (Some(_), Some(_)) => Err(needs_init("The backend block has changed since the last `init`.")),
         (None, Some(_)) => Err(needs_init("The backend block has been removed since the last `init`.")),
-        (Some(block), None) if strands_a_state(&block) => Err(needs_init(STRANDED)),
+        (Some(block), None) if strands_a_state(&block, context.workdir) => Err(needs_init(STRANDED)),
         (Some(block), None) => Ok((block, true)),
     }
 }
@@ -130,11 +133,14 @@ fn is_same_backend(old: &Settings, new: &Settings) -> bool {
 }
 
 /// Whether the folder has a local state that the backend `block` would not use.
-fn strands_a_state(block: &Settings) -> bool {
-    let usual = local_paths(&Settings::default());
+fn strands_a_state(block: &Settings, workdir: &Workdir) -> bool {
+    let usual = local_paths(&Settings::default(), &workdir.folder);
     if block.kind() != BackendKind::Local {
         // The peers leave an empty file when they have moved a state away.
         return usual[0].metadata().is_ok_and(|file| file.len() > 0) || usual[1].exists();
     }
-    usual.iter().zip(local_paths(block)).any(|(usual, named)| usual.exists() && !is_same_file(usual, &named))
+    usual
+        .iter()
+        .zip(local_paths(block, &workdir.folder))
+        .any(|(usual, named)| usual.exists() && !is_same_file(usual, &named))
 }

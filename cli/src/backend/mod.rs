@@ -23,11 +23,12 @@ use serde::{Deserialize, Serialize};
 pub use self::choice::{Choice, forget_settings, origin_settings, recorded_settings, with_secrets};
 pub use self::lock::{acquire, lock, lock_request, locked, read_to_change, unlock};
 pub use self::migrate::initialise;
-pub use self::place::Place;
+pub use self::place::{Place, state_identity};
 use crate::context::{CommandKind, Context};
 use crate::failure::{Result, failed};
 use crate::flags::{self, Text};
 use crate::project::Project;
+use crate::workdir::Workdir;
 
 /// The flags that name a state file.
 pub const STATE_FILE_FLAGS: [Text; 3] = [flags::STATE, flags::STATE_OUT, flags::BACKUP];
@@ -80,6 +81,10 @@ impl Location {
         let settings = self.settings.without_secrets();
         let withheld = self.settings.secrets();
         serde_json::to_string(&Origin { settings, withheld, state: self.state.clone() }).unwrap_or_default()
+    }
+
+    pub fn identity(&self, workdir: &Workdir) -> Option<String> {
+        state_identity(&self.settings, &workdir.folder, &workdir.workspace)
     }
 
     pub fn open(&self) -> Arc<dyn Backend> {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use hectare_lang::functions::clean_path;
 use hectare_store::{
     Adoptable, Backend, BackendKind, LocalBackend, LocalStore, RemoteBackend, RemotePlace, Settings, StoreError,
 };
@@ -19,11 +20,11 @@ pub enum Place {
 
 impl Place {
     pub fn open(settings: &Settings, workdir: &Workdir) -> Result<Place> {
-        Place::with_data(settings, &workdir.data)
+        Ok(Place::of_root(settings, &workdir.folder, &workdir.data).map_err(invalid)?)
     }
 
     pub fn with_data(settings: &Settings, data: &Path) -> Result<Place> {
-        Ok(Place::in_data_folder(settings, data).map_err(invalid)?)
+        Ok(Place::of_root(settings, Path::new(""), data).map_err(invalid)?)
     }
 
     pub fn adoptable(&self, workspace: &str) -> Result<Box<dyn Adoptable>, StoreError> {
@@ -34,7 +35,7 @@ impl Place {
     }
 
     pub fn usual() -> Place {
-        Place::local(&Settings::default())
+        Place::local(&Settings::default(), Path::new(""))
     }
 
     pub fn backend(&self) -> Arc<dyn Backend> {
@@ -52,24 +53,34 @@ impl Place {
         }
     }
 
-    /// The error says what is wrong with the settings.
-    pub fn in_data_folder(settings: &Settings, data: &Path) -> Result<Place, String> {
+    /// The paths in the settings start at `folder`. The error says what is wrong with the settings.
+    pub fn of_root(settings: &Settings, folder: &Path, data: &Path) -> Result<Place, String> {
         match settings.kind() {
-            BackendKind::Local => Ok(Place::local(settings)),
-            _ => Ok(Place::Remote(Arc::new(RemoteBackend::open(settings, data)?))),
+            BackendKind::Local => Ok(Place::local(settings, folder)),
+            _ => Ok(Place::Remote(Arc::new(RemoteBackend::open(&settings.with_files_in(folder), data)?))),
         }
     }
 
-    fn local(settings: &Settings) -> Place {
-        let [path, workspace_dir] = local_paths(settings);
+    fn local(settings: &Settings, folder: &Path) -> Place {
+        let [path, workspace_dir] = local_paths(settings, folder);
         Place::Local(Arc::new(LocalBackend::new(path, workspace_dir)))
     }
 }
 
+/// A text that is the same for all settings that name one state, whether or not that exists yet.
+pub fn state_identity(settings: &Settings, folder: &Path, workspace: &str) -> Option<String> {
+    if settings.kind() != BackendKind::Local {
+        return Some(settings.pinned().remote_address(workspace)?.object);
+    }
+    let path = std::path::absolute(Place::local(settings, folder).address(workspace).ok()?).ok()?;
+    let resolve = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+    Some(clean_path(&path.ancestors().find_map(resolve)?.to_string_lossy()))
+}
+
 /// A local backend's two paths: the default workspace's state, and the folder of the others.
-pub fn local_paths(settings: &Settings) -> [PathBuf; 2] {
+pub fn local_paths(settings: &Settings, folder: &Path) -> [PathBuf; 2] {
     [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")]
-        .map(|(name, usual)| settings.text(name).unwrap_or(usual.into()).into())
+        .map(|(name, usual)| folder.join(settings.text(name).unwrap_or(usual.into())))
 }
 
 pub fn is_same_file(a: &Path, b: &Path) -> bool {

@@ -12,17 +12,16 @@ use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{DeferralReason, Plan, PlanMode, PlanOptions, Reason, State, Tally, statefile};
 use hectare_run::{Applied, Saved};
 
-use super::{plan, report, show};
+use super::{plan, recursive, report, show};
 use crate::context::Context;
-use crate::dispatch;
-use crate::executor::{Reviewer, RunRequest};
-use crate::failure::{Failure, Result, failed};
+use crate::executor::{Executor, Reviewer, RunRequest};
+use crate::failure::{Failure, Result, failed, read_file};
 use crate::flags::{self, Args};
-use crate::json;
 use crate::project::{Project, since};
 use crate::render::counted;
 use crate::ui::Ui;
 use crate::workdir::DEFAULT_WORKSPACE;
+use crate::{dispatch, json, roots};
 
 pub async fn apply(context: Context<'_>) -> Result {
     match context.args.operand(0) {
@@ -50,14 +49,22 @@ pub async fn refresh(context: Context<'_>) -> Result {
     let project = Project::load_for_run(context, Purpose::Run).await?;
     let applied =
         dispatch::open(context, &project).await?.plan_and_apply(&project, options, &Silent(context.ui)).await?;
-    let (state, _) = settle(applied, context.ui)?;
+    let (state, _) = settle(applied, context)?;
     show_outputs(&state, context)
 }
 
 async fn apply_saved(context: Context<'_>, path: &str) -> Result {
-    let Context { args, ui, .. } = context;
+    let args = context.args;
+    let file = read_file(path)?;
+    if let Some(saved) = recursive::Saved::read(context, &file, path)? {
+        return saved.apply().await;
+    }
+    if roots::are_wanted(args)? {
+        return Err(failed("Cannot apply this plan", "It was not made with -recursive."));
+    }
     // An apply needs nothing of the base.
-    let plan = Arc::new(Plan { base: Default::default(), ..plan::read(path)? });
+    let plan = Arc::new(Plan { base: Default::default(), ..plan::decode(&file, path)? });
+    drop(file);
     check_applicable(&plan, context)?;
     check_selection(&plan.inputs.options, args)?;
     let project = Project::of_plan_to_apply(context, &plan).await?;
@@ -65,16 +72,28 @@ async fn apply_saved(context: Context<'_>, path: &str) -> Result {
     if args.is_on(flags::DETACH) {
         return executor.detach(&project, RunRequest::Apply(plan)).await;
     }
-    ui.write_json(|out| json::events::planned_changes(&plan, out))?;
-    let applied = executor.apply(&project, plan.clone()).await?;
-    since::note_apply(context.workdir, &plan, &applied);
-    let (state, tally) = settle(applied, ui)?;
-    conclude(&plan, &state, tally, context)?;
-    context.discard((plan, project, state));
+    context.ui.write_json(|out| json::events::planned_changes(&plan, out))?;
+    carry_out(context, &*executor, &project, &plan).await?;
+    context.discard((plan, project));
     Ok(())
 }
 
-fn check_applicable(plan: &Plan, Context { args, workdir, .. }: Context) -> Result {
+/// Applies a plan that needs no more approval, and says how that went.
+pub async fn carry_out(
+    context: Context<'_>,
+    executor: &dyn Executor,
+    project: &Project,
+    plan: &Arc<Plan>,
+) -> Result<Tally> {
+    let applied = executor.apply(project, plan.clone()).await?;
+    since::note_apply(context.workdir, plan, &applied);
+    let (state, tally) = settle(applied, context)?;
+    conclude(plan, &state, tally, context)?;
+    context.discard(state);
+    Ok(tally)
+}
+
+pub fn check_applicable(plan: &Plan, Context { args, workdir, .. }: Context) -> Result {
     let planned = &plan.inputs.workspace;
     let selected = &workdir.workspace;
     let modes = [(flags::DESTROY, PlanMode::Destroy), (flags::REFRESH_ONLY, PlanMode::RefreshOnly)];
@@ -117,6 +136,9 @@ async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Resul
     {
         return Err(failed("Plan file or auto-approve required", "With -json, nobody can be asked for approval."));
     }
+    if roots::are_wanted(context.args)? {
+        return recursive::plan_and_apply(context, options).await;
+    }
     let project = Project::load_for_run(context, Purpose::Run).await?;
     if options.mode != PlanMode::Destroy {
         project.require_files()?;
@@ -131,7 +153,7 @@ async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Resul
         let applied = executor.plan_and_apply(&project, options.clone(), &approver).await?;
         let plan = approver.reviewed.take();
         since::note_apply(context.workdir, &plan, &applied);
-        let (state, tally) = settle(applied, context.ui)?;
+        let (state, tally) = settle(applied, context)?;
         conclude(&plan, &state, tally, context)?;
         let left = waiting_for_a_round(&plan);
         if left.is_empty() || !options.allow_deferral {
@@ -166,33 +188,38 @@ impl Reviewer for Approver<'_> {
         if args.is_on(flags::AUTO_APPROVE) || !plan.has_changes() {
             return Ok(());
         }
-        let (question, explanation) = match plan.inputs.options.mode {
-            PlanMode::Normal => {
-                ("Do you want to perform these actions", "Hectare will perform the actions described above.")
-            }
-            PlanMode::Destroy => (
-                "Do you really want to destroy all resources",
-                "Hectare will destroy all your managed infrastructure, as shown above. There is no undo.",
-            ),
-            PlanMode::RefreshOnly => (
-                "Would you like to update the state to reflect these changes",
-                "Hectare will write them to the state without modifying any real infrastructure.",
-            ),
+        let place = match &*workdir.workspace {
+            DEFAULT_WORKSPACE => String::new(),
+            name => format!(" in workspace {name:?}"),
         };
-        let question = match &*workdir.workspace {
-            DEFAULT_WORKSPACE => format!("{question}?"),
-            name => format!("{question} in workspace {name:?}?"),
-        };
-        if ui.confirm(&question, explanation, flags::AUTO_APPROVE).await? {
-            return Ok(());
-        }
-        ui.say(if plan.inputs.options.mode == PlanMode::Destroy { "Destroy cancelled." } else { "Apply cancelled." })?;
-        Err(Failure::default())
+        ask_for_approval(ui, plan.inputs.options.mode, &place).await
     }
 }
 
+/// `place` ends the question.
+pub async fn ask_for_approval(ui: &Ui, mode: PlanMode, place: &str) -> Result {
+    let (question, explanation) = match mode {
+        PlanMode::Normal => {
+            ("Do you want to perform these actions", "Hectare will perform the actions described above.")
+        }
+        PlanMode::Destroy => (
+            "Do you really want to destroy all resources",
+            "Hectare will destroy all your managed infrastructure, as shown above. There is no undo.",
+        ),
+        PlanMode::RefreshOnly => (
+            "Would you like to update the state to reflect these changes",
+            "Hectare will write them to the state without modifying any real infrastructure.",
+        ),
+    };
+    if ui.confirm(&format!("{question}{place}?"), explanation, flags::AUTO_APPROVE).await? {
+        return Ok(());
+    }
+    ui.say(if mode == PlanMode::Destroy { "Destroy cancelled." } else { "Apply cancelled." })?;
+    Err(Failure::default())
+}
+
 /// No round can settle a doubt, nor what waits for one.
-fn waiting_for_a_round(plan: &Plan) -> Vec<String> {
+pub fn waiting_for_a_round(plan: &Plan) -> Vec<String> {
     let reasons = || plan.deferred.iter().map(|deferred| deferred.reason);
     if reasons().all(|reason| {
         matches!(reason, DeferralReason::InDoubt | DeferralReason::BeingCreated | DeferralReason::DeferredPrereq)
@@ -202,34 +229,35 @@ fn waiting_for_a_round(plan: &Plan) -> Vec<String> {
     plan.deferred.iter().map(|deferred| deferred.change.addr.to_string()).collect()
 }
 
-fn no_progress(left: &[String]) -> Failure {
+pub fn no_progress(left: &[String]) -> Failure {
     let named = left.iter().take(10).fold(String::new(), |text, addr| format!("{text}\n  {addr}"));
     let detail = format!("Another round would defer the same {} again:{named}", counted(left.len(), "change"));
     failed("Deferred changes make no progress", detail).hint("they wait for values that no apply makes known")
 }
 
 /// Reports an apply's problems. A state that the store did not take is kept elsewhere first.
-fn settle(applied: Applied, ui: &Ui) -> Result<(Arc<State>, Tally)> {
+fn settle(applied: Applied, context: Context) -> Result<(Arc<State>, Tally)> {
     let Applied { state, saved, tally, mut diagnostics, .. } = applied;
     if matches!(saved, Saved::Not | Saved::InLocalJournal) {
-        diagnostics.push(rescue(&state, saved, ui));
+        diagnostics.push(rescue(&state, saved, context));
     }
-    ui.check(diagnostics).map(|()| (state, tally))
+    context.ui.check(diagnostics).map(|()| (state, tally))
 }
 
 /// The state holds secrets, so it goes to the terminal only if it would otherwise be lost.
-fn rescue(state: &State, saved: Saved, ui: &Ui) -> Diagnostic {
+fn rescue(state: &State, saved: Saved, Context { ui, workdir, .. }: Context) -> Diagnostic {
     let names = (0..).map(|n| if n == 0 { "errored.tfstate".into() } else { format!("errored.{n}.tfstate") });
-    let name: String = names.into_iter().find(|name| !std::path::Path::new(name).exists()).unwrap_or_default();
+    let name: String = names.into_iter().find(|name| !workdir.path(name).exists()).unwrap_or_default();
+    let path = workdir.path(&name);
     // One serial on, so that `state push` takes it.
     let mut next = state.clone();
     next.revision.serial += 1;
     let write = |file: File| {
         let written = statefile::write(&next, &file).and_then(|()| file.sync_all());
         // A file that is cut off must not pass for the state.
-        written.inspect_err(|_| drop(std::fs::remove_file(&name)))
+        written.inspect_err(|_| drop(std::fs::remove_file(&path)))
     };
-    let written = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&name).and_then(write);
+    let written = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path).and_then(write);
     let push = format!("`hectare state push {name}`");
     let summary = "The new state could not be stored";
     match (written, saved) {
@@ -249,12 +277,17 @@ fn rescue(state: &State, saved: Saved, ui: &Ui) -> Diagnostic {
 }
 
 fn conclude(plan: &Plan, state: &State, tally: Tally, context: Context) -> Result {
-    let Context { args, ui, .. } = context;
+    show_tally(plan.inputs.options.mode, tally, context.ui)?;
+    show_outputs(state, context)?;
+    if context.args.is_on(flags::SUPPRESS_FORGET_ERRORS) { Ok(()) } else { check_nothing_is_kept(plan) }
+}
+
+pub fn show_tally(mode: PlanMode, tally: Tally, ui: &Ui) -> Result {
     let Tally { added, changed, destroyed, imported, forgotten, invoked } = tally;
     let [imports, forgets, actions] =
         [(imported, "", " imported, "), (forgotten, ", ", " forgotten"), (invoked, " Actions: ", " invoked.")]
             .map(|(count, before, after)| if count > 0 { format!("{before}{count}{after}") } else { String::new() });
-    let (operation, message) = match plan.inputs.options.mode {
+    let (operation, message) = match mode {
         PlanMode::Destroy => ("destroy", format!("Destroy complete! Resources: {destroyed} destroyed{forgets}.")),
         _ => {
             let counts = format!("{imports}{added} added, {changed} changed, {destroyed} destroyed{forgets}.{actions}");
@@ -262,9 +295,7 @@ fn conclude(plan: &Plan, state: &State, tally: Tally, context: Context) -> Resul
         }
     };
     ui.write_json(|out| json::events::change_summary(operation, &message, &tally, out))?;
-    ui.print_success(&format!("\n{message}"))?;
-    show_outputs(state, context)?;
-    if args.is_on(flags::SUPPRESS_FORGET_ERRORS) { Ok(()) } else { check_nothing_is_kept(plan) }
+    ui.print_success(&format!("\n{message}"))
 }
 
 /// As in OpenTofu, a destroy does not pass for complete if `destroy = false` has left objects in the world.

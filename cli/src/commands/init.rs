@@ -9,9 +9,26 @@ use crate::context::Context;
 use crate::failure::Result;
 use crate::flags;
 use crate::project::{Project, sources};
+use crate::render::counted;
+use crate::roots::{self, Roots};
 use crate::{dispatch, install};
 
 pub async fn init(context: Context<'_>) -> Result {
+    if !roots::are_wanted(context.args)? {
+        return init_root(context).await;
+    }
+    let roots = Roots::find(context)?;
+    // Several workspaces of one folder share its data, and a migration may lock them all.
+    let one_at_a_time = tokio::sync::Mutex::new(());
+    let init = async |_, context: Context<'_>| {
+        let _turn = one_at_a_time.lock().await;
+        init_root(context).await
+    };
+    let done = roots.each(init).await?;
+    context.ui.say_success(&format!("\nInitialized {}.", counted(done.len(), "root")))
+}
+
+async fn init_root(context: Context<'_>) -> Result {
     let Context { args, ui, workdir, .. } = context;
     let mode = install::init_mode(args)?;
     let (project, suite) = install_modules(context)?;

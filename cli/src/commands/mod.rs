@@ -13,6 +13,7 @@ mod modules;
 mod plan;
 mod providers;
 mod query;
+mod recursive;
 mod report;
 mod runs;
 mod show;
@@ -67,18 +68,18 @@ macro_rules! commands {
 
 commands! {
     "init" "", Other, Stream, init::init,
-        [INIT, MIGRATION, POOL, UPGRADE, TEST_DIRECTORY, VARIABLES, LOCKING, INPUT, JSON_OUTPUT],
+        [INIT, ROOTS, MIGRATION, POOL, UPGRADE, TEST_DIRECTORY, VARIABLES, LOCKING, INPUT, JSON_OUTPUT],
         "Install modules and providers, and settle where the state lives";
-    "validate" "", Other, Document, validate::validate, [VALIDATE, TEST_DIRECTORY, VARIABLES, JSON_OUTPUT],
+    "validate" "", Other, Document, validate::validate, [VALIDATE, ROOTS, TEST_DIRECTORY, VARIABLES, JSON_OUTPUT],
         "Check the configuration, without a state or variable values";
     "plan" "", Run, Stream, plan::plan,
-        [DETACH, POOL, PLAN, MODES, SELECTION, SINCE, VARIABLES, STATE, LOCKING, INPUT, RUN_OUTPUT],
+        [DETACH, POOL, PLAN, ROOTS, MODES, SELECTION, SINCE, VARIABLES, STATE, LOCKING, INPUT, RUN_OUTPUT],
         "Show what an apply would change";
     "apply" "[PLAN]", Run, Stream, apply::apply,
-        [APPLY, MODES, SELECTION, SINCE, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
+        [APPLY, ROOTS, MODES, SELECTION, SINCE, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
         "Make the changes of a saved plan, or of a new one";
     "destroy" "", Run, Stream, apply::destroy,
-        [APPLY, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
+        [APPLY, ROOTS, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
         "Destroy all that the state holds";
     "refresh" "", Run, Stream, apply::refresh,
         [POOL, SELECTION, VARIABLES, STATE, STATE_WRITING, LOCKING, INPUT, RUN_OUTPUT],
@@ -102,7 +103,7 @@ commands! {
     "get" "", Other, Stream, init::get, [UPDATE, TEST_DIRECTORY, VARIABLES, JSON_OUTPUT], "Install modules";
     "modules" "", Other, Document, modules::list, [VARIABLES, JSON_OUTPUT],
         "List the modules that the configuration calls";
-    "graph" "", Other, Document, graph::graph, [GRAPH, VARIABLES],
+    "graph" "", Other, Document, graph::graph, [GRAPH, ROOTS, VARIABLES],
         "Print the dependencies between resources, for Graphviz";
     "taint" "ADDRESS", Other, Stream, state::taint, [ALLOW_MISSING, STATE, STATE_WRITING, STATE_EDIT],
         "Mark an instance for replacement";

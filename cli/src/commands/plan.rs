@@ -14,7 +14,7 @@ use crate::failure::{Result, cannot, create_privately, failed, read_file, senten
 use crate::flags::{self, Args, List};
 use crate::project::Project;
 use crate::ui::Format;
-use crate::{dispatch, json, render};
+use crate::{dispatch, json, render, roots};
 
 /// The mark that the peers put on generated blocks.
 const GENERATED: &str = "# __generated__ by hectare";
@@ -22,6 +22,9 @@ const GENERATED: &str = "# __generated__ by hectare";
 pub async fn plan(context: Context<'_>) -> Result<u8> {
     let Context { args, ui, .. } = context;
     let options = options(args)?;
+    if roots::are_wanted(args)? {
+        return super::recursive::plan(context, options).await;
+    }
     refuse_existing(args.value(flags::GENERATE_CONFIG_OUT))?;
     let project = Project::load_for_run(context, Purpose::Run).await?;
     if options.mode != PlanMode::Destroy {
@@ -43,11 +46,14 @@ pub async fn plan(context: Context<'_>) -> Result<u8> {
     if ui.format == Format::Text && !ui.is_automated && plan.has_changes() {
         ui.print(&(render::plan::rule(ui.colour) + &next_step(args)))?;
     }
-    // No apply gets past a doubt, so a check for drift must not take it for "no changes".
-    let has_work = plan.has_changes() || !plan.prior.doubts.is_empty();
-    let code = if args.is_on(flags::DETAILED_EXITCODE) && has_work { 2 } else { 0 };
+    let code = if args.is_on(flags::DETAILED_EXITCODE) && has_work(&plan) { 2 } else { 0 };
     context.discard((plan, project));
     Ok(code)
+}
+
+/// No apply gets past a doubt, so a check for drift must not take it for "no changes".
+pub fn has_work(plan: &Plan) -> bool {
+    plan.has_changes() || !plan.prior.doubts.is_empty()
 }
 
 pub fn options(args: &Args) -> Result<PlanOptions> {
@@ -109,7 +115,11 @@ pub fn show_text(plan: &Plan, Context { args, ui, .. }: Context) -> Result {
 }
 
 pub fn read(path: &str) -> Result<Plan> {
-    planfile::read(&read_file(path)?).map_err(|error| cannot("use the plan", path, error))
+    decode(&read_file(path)?, path)
+}
+
+pub fn decode(file: &[u8], path: &str) -> Result<Plan> {
+    planfile::read(file).map_err(|error| cannot("use the plan", path, error))
 }
 
 pub fn address<T: FromStr<Err = AddressError>>(text: &str, place: &str) -> Result<T> {
@@ -167,7 +177,7 @@ fn keep(plan: &Plan, args: &Args) -> Result {
         .map_err(|error| cannot("write", path, error))
 }
 
-fn next_step(args: &Args) -> String {
+pub fn next_step(args: &Args) -> String {
     match args.value(flags::OUT) {
         Some(path) => format!(
             "\nSaved the plan to: {path}\n\nTo perform exactly these actions, run the following command to apply:\n    \

@@ -7,6 +7,7 @@ use hectare_proto::planfile::{self, PlanFileError};
 use hectare_value::{Type, Value, convert};
 
 use super::plan;
+use super::recursive::Saved;
 use crate::context::Context;
 use crate::dispatch;
 use crate::embedded::Runner;
@@ -25,12 +26,19 @@ pub async fn show(context: Context<'_>) -> Result {
         return show_config(context).await;
     }
     if let Some(path) = args.value(flags::SHOW_PLAN) {
-        return show_plan(context, plan::read(path)?).await;
+        let bytes = read_file(path)?;
+        return match Saved::read(context, &bytes, path)? {
+            Some(saved) => saved.show().await,
+            None => show_plan(context, plan::decode(&bytes, path)?).await,
+        };
     }
     let Some(path) = args.operand(0) else {
         return show_state(context, dispatch::store(context).await?.read().await?).await;
     };
     let bytes = read_file(path)?;
+    if let Some(saved) = Saved::read(context, &bytes, path)? {
+        return saved.show().await;
+    }
     match planfile::read(&bytes) {
         Ok(plan) => show_plan(context, plan).await,
         Err(PlanFileError::NotAPlan) => {

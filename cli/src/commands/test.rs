@@ -80,11 +80,11 @@ struct LocalHost<'a>(Context<'a>);
 
 impl TestHost for LocalHost<'_> {
     fn read_file(&self, path: &str) -> io::Result<Vec<u8>> {
-        fs::read(path)
+        fs::read(self.0.workdir.path(path))
     }
 
     fn list_folder(&self, folder: &str) -> io::Result<Vec<String>> {
-        list_folder(folder)
+        list_folder(self.0, folder)
     }
 
     fn variables(&self) -> Result<Vec<VariableSource>, Diagnostics> {
@@ -97,7 +97,7 @@ impl TestHost for LocalHost<'_> {
     }
 
     fn test_folder_variables(&self) -> Result<Vec<VariableSource>, Diagnostics> {
-        let folder = plainly(test_folder(self.0).as_ref());
+        let folder = plainly(&self.0.workdir.path(test_folder(self.0)));
         Ok(if Path::new(&folder).is_dir() { project::automatic_variables(&folder)? } else { Vec::new() })
     }
 

@@ -14,9 +14,13 @@ use crate::failure::Result;
 use crate::flags;
 use crate::project::{self, Project};
 use crate::render::diagnostic::Quotable;
+use crate::roots::{self, Roots};
 use crate::{install, json};
 
 pub async fn validate(context: Context<'_>) -> Result<u8> {
+    if roots::are_wanted(context.args)? {
+        return validate_roots(context).await;
+    }
     let ui = context.ui;
     let diagnostics = ui.wanted(findings(context).await.unwrap_or_else(|failure| failure.0));
     ui.print_indented_json(&json::diagnostic::validation(&diagnostics, &ui.quotable()))?;
@@ -29,6 +33,31 @@ pub async fn validate(context: Context<'_>) -> Result<u8> {
     };
     ui.check(diagnostics)?;
     ui.say_success(message).map(|()| 0)
+}
+
+async fn validate_roots(context: Context<'_>) -> Result<u8> {
+    let roots = Roots::find(context)?;
+    let validate = async |root: usize, context: Context<'_>| {
+        let diagnostics = context.ui.wanted(findings(context).await.unwrap_or_else(|failure| failure.0));
+        let document = json::diagnostic::validation(&diagnostics, &context.ui.quotable());
+        context.ui.report(if context.args.is_on(flags::JSON) { Diagnostics::default() } else { diagnostics });
+        Ok((roots.all[root].name.as_str(), document))
+    };
+    let documents = BTreeMap::from_iter(roots.each(validate).await?);
+    let sum = |field| documents.values().filter_map(|document| document[field].as_u64()).sum::<u64>();
+    let errors = sum("error_count");
+    context.ui.print_indented_json(&serde_json::json!({
+        "format_version": "1.0",
+        "valid": errors == 0,
+        "error_count": errors,
+        "warning_count": sum("warning_count"),
+        "roots": documents,
+    }))?;
+    if context.args.is_on(flags::JSON) {
+        return Ok((errors > 0).into());
+    }
+    roots.refuse_for(roots.all.iter().filter(|root| documents[root.name.as_str()]["valid"] == false))?;
+    context.ui.say_success("Success! The configurations are valid.\n").map(|()| 0)
 }
 
 async fn findings(context: Context<'_>) -> Result<Diagnostics> {

@@ -15,7 +15,8 @@ use hectare_run::life::{self, Conclusion, Operation};
 use hectare_store::Backend;
 
 use self::execution::Execution;
-pub use self::runner::Runner;
+pub use self::remote_states::OtherStates;
+pub use self::runner::{Runner, memory_budget};
 use crate::backend::Location;
 use crate::context::Context;
 use crate::executor::{Executor, PlanUse, Reviewer};

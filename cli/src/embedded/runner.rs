@@ -57,7 +57,7 @@ impl Runner {
         let backlog = OutputBacklog::default();
         let run = Run::start(RunSetup {
             files: Arc::new(DiskFiles { root: context.workdir.root.clone().into() }),
-            remote_states: Arc::new(OtherStates(context.environment.clone())),
+            remote_states: Arc::new(OtherStates::of(context)),
             events: backlog.drained_by(events),
             loads: Box::new(drop),
             parallelism: context.args.number(flags::PARALLELISM)?,
@@ -84,7 +84,8 @@ impl Runner {
                 report(news);
             }),
         };
-        let session = start_worker(setup, context.environment, dropped)?;
+        let memory = context.estate.map_or_else(|| memory_budget(context.environment), |it| Ok(it.memory.clone()))?;
+        let session = start_worker(setup, memory, dropped)?;
         session.pace_output(backlog);
         let worker = WorkerInfo {
             id: WORKER,
@@ -135,18 +136,22 @@ impl Runner {
     }
 }
 
-/// Providers end with the thread that started them, so this one lives until the runner is `dropped`.
-fn start_worker(setup: SessionSetup, environment: &Environment, dropped: oneshot::Receiver<()>) -> Result<Session> {
+pub fn memory_budget(environment: &Environment) -> Result<Arc<MemoryBudget>> {
     let memory = match environment.setting("HECTARE_MEMORY") {
         Some(size) => hectare_telemetry::parse_size(&size)
             .map(MemoryBudget::new)
             .map_err(|cause| failed("Invalid HECTARE_MEMORY", format!("In it, {cause}.")))?,
         None => MemoryBudget::default(),
     };
+    Ok(Arc::new(memory))
+}
+
+/// Providers end with the thread that started them, so this one lives until the runner is `dropped`.
+fn start_worker(setup: SessionSetup, memory: Arc<MemoryBudget>, dropped: oneshot::Receiver<()>) -> Result<Session> {
     let (started, session) = mpsc::channel();
     let trace = hectare_telemetry::trace::Context::current();
     let serve = async move {
-        let _ = started.send(Session::start_within(setup, Arc::new(memory)));
+        let _ = started.send(Session::start_within(setup, memory));
         let _ = dropped.await;
     };
     let builder = thread::Builder::new().name("worker".into()).stack_size(STACK_BYTES);

@@ -104,6 +104,11 @@ impl Args {
         Args { flags, operands: self.operands.clone() }
     }
 
+    /// The given flags come later, and so win.
+    pub fn with_defaults(&self, defaults: Vec<(Flag, String)>) -> Args {
+        Args { flags: [defaults, self.flags.clone()].concat(), operands: self.operands.clone() }
+    }
+
     fn last(&self, flag: &Flag) -> Option<&str> {
         self.each(*flag).last()
     }

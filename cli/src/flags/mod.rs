@@ -54,6 +54,10 @@ flags! {
     POOL: Text("pool", "NAME", "On a cluster, use the workers of this pool");
     DETACH: Switch("detach", "On a cluster, start the run and leave");
 
+    // Many roots
+    ALL_ROOTS: Switch("recursive", "Take every root module below this folder");
+    PARALLEL_ROOTS: Number("parallel-roots", "N", "With -recursive, work on at most N roots at once");
+
     // `runs` and `tokens`
     FOLLOW: Switch("f", "Go on until the run ends");
     STATE_PATTERN: List("state", "PATTERN", "Only runs of the states with such names");
@@ -162,6 +166,7 @@ groups! {
     APPLY: REPORT, DETACH, POOL, AUTO_APPROVE, SUPPRESS_FORGET_ERRORS;
     CONSOLE: CONSOLE_PLAN, SCOPE;
     GRAPH: GRAPH_PLAN, GRAPH_TYPE, DRAW_CYCLES, MODULE_DEPTH, GRAPH_FORMAT;
+    ROOTS: ALL_ROOTS, PARALLEL_ROOTS;
     VARIABLES: VAR, VAR_FILE;
     LOCKING: LOCK, LOCK_TIMEOUT;
     STATE_WRITING: STATE_OUT, BACKUP;

@@ -56,6 +56,11 @@ macro_rules! flag_types {
                 $ty(Flag { name, syntax: $syntax, help })
             }
 
+            #[allow(dead_code, reason = "only some types have flags in a constant list")]
+            pub const fn flag(&'static self) -> &'static Flag {
+                &self.0
+            }
+
             /// Lets the table of commands list a flag as it lists a [`Group`].
             #[allow(dead_code, reason = "a type may have flags only in groups")]
             pub const fn all(&'static self) -> &'static [Flag] {

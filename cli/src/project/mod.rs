@@ -8,7 +8,7 @@ mod variables;
 
 use std::sync::Arc;
 
-use hectare_config::{Config, LoadOptions, ModuleReader, Purpose, SnapshotReader, VariableSource};
+use hectare_config::{Config, LoadOptions, Module, ModuleReader, Purpose, SnapshotReader, VariableSource};
 use hectare_install::{Installer, Requirements};
 use hectare_lang::functions::{Phase, clean_path};
 use hectare_lang::{DiagnosticKind, Diagnostics, Expr};
@@ -17,11 +17,12 @@ use hectare_run::EarlyHost;
 use hectare_value::Value;
 
 use self::readers::{AtHand, Disk, HelperRoot, RootOnly, read_folder};
+pub use self::settings::add_inherited as add_inherited_settings;
 pub use self::variables::{
     automatic as automatic_variables, automatic_names as automatic_variable_files, given as given_variables,
 };
 use crate::context::Context;
-use crate::failure::{Result, failed};
+use crate::failure::{Result, cannot, failed};
 use crate::render::diagnostic::Quotable;
 use crate::workdir::Workdir;
 use crate::{flags, install};
@@ -104,7 +105,8 @@ impl Project {
             let (project, _) = Project::read(context, Purpose::Validate, variables::given(context)?)?;
             sources::changed(&project.config, context.workdir).into_result(())?;
         }
-        let mut files = read_folder(".").map_err(|cause| failed("Cannot read the working directory", cause))?;
+        let mut files = read_folder(context.workdir.path("."))
+            .map_err(|cause| failed("Cannot read the working directory", cause))?;
         let mentions = |bytes: &Vec<u8>, word| String::from_utf8_lossy(bytes).contains(word);
         let may_say_where =
             files.values().any(|bytes| ["backend", "cloud", "encryption"].iter().any(|it| mentions(bytes, it)));
@@ -119,6 +121,27 @@ impl Project {
             return Err(diagnostics.into());
         }
         Ok(project)
+    }
+
+    /// The module in one folder, without the modules that it calls. There is none if it has a mistake of syntax.
+    pub fn read_alone(workdir: &Workdir, folder: &str) -> Result<Option<Arc<Module>>> {
+        let files = read_folder(folder).map_err(|cause| cannot("read", folder, cause))?;
+        let (config, _, diagnostics) = hectare_config::load(
+            &mut RootOnly(files),
+            Vec::new(),
+            options(workdir, &workdir.host(Phase::Validate), Purpose::Validate),
+        );
+        let module = &config.root().module;
+        let is_unread = diagnostics.has_errors() && module.backend.is_none() && module.calls.is_empty();
+        Ok((!is_unread).then(|| module.clone()))
+    }
+
+    pub fn reads_other_states(&self) -> bool {
+        self.config
+            .modules
+            .iter()
+            .flat_map(|node| node.module.resources.values())
+            .any(|block| block.reads_other_state())
     }
 
     /// Loads the configuration that a plan holds. Its warnings were shown when the plan was made.
@@ -202,9 +225,13 @@ impl Project {
     }
 }
 
-fn disk<'a>(context: Context, installer: &'a Installer) -> Disk<'a> {
+fn disk<'a>(context: Context<'a>, installer: &'a Installer) -> Disk<'a> {
     let root = clean_path(context.args.value(flags::CONFIG).unwrap_or("."));
-    Disk { root, modules: installer.modules(&install::project(context), install::mode(context.args)) }
+    Disk {
+        workdir: context.workdir,
+        root,
+        modules: installer.modules(&install::project(context), install::mode(context.args)),
+    }
 }
 
 fn options<'a>(workdir: &'a Workdir, host: &'a EarlyHost, purpose: Purpose) -> LoadOptions<'a> {

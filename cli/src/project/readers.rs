@@ -10,6 +10,7 @@ use hectare_lang::functions::clean_path;
 use hectare_model::ModulePath;
 
 use super::settings;
+use crate::workdir::Workdir;
 
 /// As on Linux.
 const MOST_LINKS: usize = 40;
@@ -18,6 +19,7 @@ type Files = BTreeMap<String, Vec<u8>>;
 
 /// Installs the modules that are missing.
 pub struct Disk<'a> {
+    pub workdir: &'a Workdir,
     pub root: String,
     pub modules: Modules<'a>,
 }
@@ -28,16 +30,16 @@ impl ModuleReader for Disk<'_> {
     }
 
     fn read_folder(&mut self, directory: &str) -> Result<Files, String> {
-        let mut files = read_folder(directory)?;
+        let mut files = read_folder(self.workdir.path(directory))?;
         if directory == self.root {
-            settings::add_inherited(&mut files)?;
+            settings::add_inherited(self.workdir.root.as_ref(), &mut files)?;
         }
         Ok(files)
     }
 
     fn follow_links(&mut self, _: &ModulePath, directory: String) -> String {
         // What is wrong with the path is told when the folder is read.
-        without_links(&directory).unwrap_or(directory)
+        without_links(&self.workdir.folder, &directory).unwrap_or(directory)
     }
 
     fn locate(&mut self, path: &ModulePath, source: &str, version: Option<&str>) -> Result<String, String> {
@@ -50,7 +52,7 @@ pub struct AtHand<'a>(pub Disk<'a>);
 
 impl ModuleReader for AtHand<'_> {
     fn read_folder(&mut self, directory: &str) -> Result<Files, String> {
-        read_folder(directory)
+        read_folder(self.0.workdir.path(directory))
     }
 
     fn follow_links(&mut self, path: &ModulePath, directory: String) -> String {
@@ -75,7 +77,7 @@ impl ModuleReader for HelperRoot<'_> {
     }
 
     fn read_folder(&mut self, directory: &str) -> Result<Files, String> {
-        read_folder(directory)
+        read_folder(self.disk.workdir.path(directory))
     }
 
     fn follow_links(&mut self, path: &ModulePath, directory: String) -> String {
@@ -99,7 +101,7 @@ impl ModuleReader for RootOnly {
     }
 }
 
-pub fn read_folder(directory: &str) -> Result<Files, String> {
+pub fn read_folder(directory: impl AsRef<Path>) -> Result<Files, String> {
     let mut files = Files::new();
     for entry in fs::read_dir(directory).map_err(|error| error.to_string())? {
         let entry = entry.map_err(|error| error.to_string())?;
@@ -113,13 +115,16 @@ pub fn read_folder(directory: &str) -> Result<Files, String> {
 }
 
 /// Unlike `canonicalize`, this leaves a relative path relative, unless a link on the way has an absolute target.
-pub fn without_links(path: &str) -> io::Result<String> {
+/// Such a path starts at `folder`.
+pub fn without_links(folder: &Path, path: &str) -> io::Result<String> {
     let mut resolved = path.to_owned();
     for _ in 0..=MOST_LINKS {
         let mut starts = resolved.match_indices('/').map(|(end, _)| end).chain([resolved.len()]);
-        let Some(end) = starts.find(|&end| Path::new(&resolved[..end]).is_symlink()) else { return Ok(resolved) };
+        let Some(end) = starts.find(|&end| end > 0 && folder.join(&resolved[..end]).is_symlink()) else {
+            return Ok(resolved);
+        };
         let (link, rest) = resolved.split_at(end);
-        let target = Path::new(link).with_file_name(fs::read_link(link)?);
+        let target = Path::new(link).with_file_name(fs::read_link(folder.join(link))?);
         resolved = clean_path(&format!("{}{rest}", target.to_str().ok_or(io::ErrorKind::InvalidFilename)?));
     }
     Err(io::Error::other("too many levels of symbolic links"))

@@ -9,12 +9,12 @@ use hectare_model::{InputValue, Plan, Variables};
 use super::Project;
 use crate::context::Context;
 use crate::failure::{Result, cannot, failed, read_file};
-use crate::flags::{self, Args, Flag};
+use crate::flags::{self, Flag};
 use crate::ui::{Echo, Ui};
 
 /// The sources of the root module's variables, in rising precedence.
 pub fn given(context: Context) -> Result<Vec<VariableSource>> {
-    Ok([ambient(context)?, from_flags(context.args)?].concat())
+    Ok([ambient(context)?, from_flags(context)?].concat())
 }
 
 pub fn file_names(given: &[VariableSource]) -> Vec<String> {
@@ -43,7 +43,7 @@ pub async fn given_again(context: Context<'_>, plan: &Plan, planned: &Project) -
         let (project, diagnostics) = Project::from_plan(context, plan, given);
         Ok(diagnostics.into_result(without_places(project.variables))?)
     };
-    let flags = from_flags(context.args)?;
+    let flags = from_flags(context)?;
     for (name, input) in read(flags.clone())?.into_iter().filter(|(name, _)| !is_ephemeral(name)) {
         check_unchanged(&declared[&name], &input, planned)?;
     }
@@ -96,7 +96,8 @@ fn ambient(context: Context) -> Result<Vec<VariableSource>> {
         let text = text.into_string().map_err(|_| failed(format!("Invalid TF_VAR_{name}"), "It is not UTF-8 text."))?;
         given.push(VariableSource::Environment { name: name.into(), text });
     }
-    given.extend(automatic(".")?);
+    let folder = &context.workdir.folder;
+    given.extend(automatic(&if folder.as_os_str().is_empty() { ".".into() } else { folder.to_string_lossy() })?);
     Ok(given)
 }
 
@@ -114,12 +115,16 @@ pub fn automatic_names(folder: &str) -> Result<Vec<String>> {
     Ok(automatic_variable_files(entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok())))
 }
 
-fn from_flags(args: &Args) -> Result<Vec<VariableSource>> {
+fn from_flags(Context { args, estate, .. }: Context) -> Result<Vec<VariableSource>> {
     let source = |(flag, value): (Flag, &str)| match value.split_once('=') {
         _ if flag == *flags::VAR_FILE => {
             Some(read_file(value).map(|bytes| VariableSource::File { name: value.into(), bytes }))
         }
         _ if flag != *flags::VAR => None,
+        // Of many roots, each takes only the variables that it declares.
+        Some((name, text)) if estate.is_some() => {
+            Some(Ok(VariableSource::Environment { name: name.into(), text: text.into() }))
+        }
         Some((name, text)) => Some(Ok(VariableSource::Flag { name: name.into(), text: text.into() })),
         // What was given may be a secret whose name was forgotten.
         None => Some(Err(failed("Invalid -var option", "It must have the form -var=NAME=VALUE."))),

@@ -8,9 +8,9 @@ use crate::failure::Result;
 use crate::flags::{self, Args, invalid_value};
 use crate::render::counted;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct DiagnosticFilter {
-    silenced: &'static [DiagnosticKind],
+    pub silenced: Vec<DiagnosticKind>,
     consolidates_warnings: bool,
     consolidates_errors: bool,
 }
@@ -26,7 +26,7 @@ impl DiagnosticFilter {
             }
         };
         Ok(DiagnosticFilter {
-            silenced,
+            silenced: silenced.into(),
             consolidates_warnings: args.is_on(flags::CONSOLIDATE_WARNINGS),
             consolidates_errors: args.is_on(flags::CONSOLIDATE_ERRORS),
         })

@@ -2,6 +2,7 @@
 
 mod bar;
 mod diagnostics;
+mod labelled;
 mod progress;
 mod prompt;
 
@@ -9,7 +10,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, BufWriter, Write};
 use std::sync::{Arc, Mutex};
 
-use hectare_lang::{Diagnostic, Diagnostics};
+use hectare_lang::{Diagnostic, DiagnosticKind, Diagnostics};
 use hectare_model::Event;
 use serde::Serialize;
 
@@ -137,9 +138,36 @@ impl Ui {
         self.write_event(json::events::version)
     }
 
+    /// For one of many roots: each line names it, and nothing is asked.
+    pub fn for_root(&self, root: &str) -> Ui {
+        let label = if self.prints_json { labelled::events } else { labelled::text };
+        let json_file = self.json_file.as_ref().map(|(file, _)| {
+            let file = labelled::events(file, root);
+            (file.clone(), Progress::start(Format::Events, Colour::Off, Extras::default(), file))
+        });
+        Ui {
+            signals: self.signals.clone(),
+            stdin: self.stdin.clone(),
+            stdout: label(&self.stdout, root),
+            stderr: labelled::text(&self.stderr, root),
+            filter: self.filter.clone(),
+            json_file,
+            may_ask: false,
+            quotable: RefCell::default(),
+            extras: Cell::new(Extras { bar: false, ..self.extras.get() }),
+            progress: OnceCell::new(),
+            ..*self
+        }
+    }
+
     /// Whether anything takes what `write_json` writes.
     pub fn wants_json(&self) -> bool {
         self.prints_json || self.json_file.is_some()
+    }
+
+    /// Whether that is a stream of events.
+    pub fn has_events(&self) -> bool {
+        self.has_events && self.wants_json()
     }
 
     pub fn read_stdin(&self) -> Result<Vec<u8>> {
@@ -186,6 +214,15 @@ impl Ui {
             lines.clone().into_iter().try_for_each(|it| json::events::log(it.as_ref().trim(), out))
         })?;
         self.write_text(|out| lines.into_iter().try_for_each(|line| writeln!(out, "{}", line.as_ref())))
+    }
+
+    /// Like `say_each`, but on stderr if stdout is for data.
+    pub fn tell_each(&self, lines: &[String]) -> Result {
+        if self.format != Format::Data {
+            return self.say_each(lines);
+        }
+        lines.iter().for_each(|line| self.remark(line));
+        Ok(())
     }
 
     /// A line for people beside the data on stdout.
@@ -270,6 +307,10 @@ impl Ui {
             let diagnostics = self.filter.consolidated(diagnostics);
             let _ = self.write(|out| diagnostics.iter().try_for_each(|it| self.show(it, &quotable, out)));
         }
+    }
+
+    pub fn silence(&mut self, kind: DiagnosticKind) {
+        self.filter.silenced.push(kind);
     }
 
     /// Leaves out the warnings that `-deprecation` silences.

@@ -78,3 +78,9 @@ pub enum When {
     Create,
     Destroy,
 }
+
+impl Resource {
+    pub fn reads_other_state(&self) -> bool {
+        self.name.mode == hectare_model::Mode::Data && self.name.type_name == "terraform_remote_state"
+    }
+}

@@ -1,6 +1,6 @@
-//! `hectare.hcl`: limits and placement for provider configurations, and a cluster's files and state.
+//! `hectare.hcl`: limits and placement for provider configurations, a cluster's files and state, and the roots of `-recursive`.
 
-use globset::{Glob, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobMatcher};
 use hcl::edit::Span as _;
 use hcl::edit::expr::Expression;
 use hcl::edit::structure::{Attribute, Block};
@@ -14,6 +14,20 @@ pub struct Settings {
     pub included_files: Included,
     /// `state { exclusive = true }`: one apply at a time, and any change makes a plan stale.
     pub is_state_exclusive: bool,
+    pub roots: Vec<RootRule>,
+}
+
+/// A `root` block. Its label and `depends_on` start at the folder of its file, and its other paths at the root's.
+#[derive(Clone, Debug)]
+pub struct RootRule {
+    pub pattern: GlobMatcher,
+    pub span: Option<Span>,
+    /// If there are any, the block's other arguments hold only for these.
+    pub workspaces: Vec<String>,
+    pub var_files: Vec<String>,
+    /// Each is as `-backend-config` takes it.
+    pub backend_config: Vec<String>,
+    pub depends_on: Vec<GlobMatcher>,
 }
 
 /// The paths and patterns of `files { include = [...] }`.
@@ -40,7 +54,7 @@ impl Settings {
     }
 
     /// Lays a file over those before it, which lie further from the root module. `folder` is as in [`Included`].
-    pub(crate) fn add(&mut self, text: &str, file: FileId, folder: &str, diagnostics: &mut Diagnostics) {
+    pub fn add(&mut self, text: &str, file: FileId, folder: &str, diagnostics: &mut Diagnostics) {
         // hcl-rs has no limit on nesting and stops at the first mistake, so our parser looks first.
         let (_, mistakes) = hectare_lang::parse_file(text, file);
         if mistakes.has_errors() {
@@ -57,11 +71,12 @@ impl Settings {
             match structure.as_block().map(|block| (block, block.ident.as_str(), block.labels.len())) {
                 Some((block, "provider", 1)) => self.providers.extend(reader.provider(block)),
                 Some((block, "files", 0)) => included.get_or_insert_default().extend(reader.files(block)),
+                Some((block, "root", 1)) => self.roots.extend(reader.root(block)),
                 Some((block, "state", 0)) => reader.state(block, &mut self.is_state_exclusive),
                 _ => {
                     _ = reader.refuse::<()>(
                         structure.span(),
-                        "Only `provider \"NAME\"`, `files` and `state` blocks are allowed here.",
+                        "Only `provider \"NAME\"`, `root \"PATTERN\"`, `files` and `state` blocks are allowed here.",
                     )
                 }
             }
@@ -97,6 +112,67 @@ impl Reader<'_> {
                 Some(given) => *is_exclusive = given,
                 None => _ = self.refuse::<()>(structure.span(), "The only argument is exclusive, true or false."),
             }
+        }
+    }
+
+    fn root(&mut self, block: &Block) -> Option<RootRule> {
+        let label = &block.labels[0];
+        let mut rule = RootRule {
+            pattern: self.folders(label.as_str(), label.span())?,
+            span: self.place(label.span()),
+            workspaces: Vec::new(),
+            var_files: Vec::new(),
+            backend_config: Vec::new(),
+            depends_on: Vec::new(),
+        };
+        for structure in block.body.iter() {
+            match structure.as_attribute().map(|attribute| (attribute.key.as_str(), &attribute.value)) {
+                Some(("workspaces", value)) => rule.workspaces = self.strings(value)?,
+                Some(("var_files", value)) => rule.var_files = self.strings(value)?,
+                Some(("backend_config", Expression::Object(arguments))) => {
+                    for (key, value) in arguments.iter() {
+                        let name = key.as_ident().map(|it| it.as_str()).or_else(|| key.as_expr()?.as_str());
+                        let text =
+                            value.expr().as_str().map_or_else(|| value.expr().to_string().trim().into(), String::from);
+                        let is_plain =
+                            matches!(value.expr(), Expression::String(_) | Expression::Number(_) | Expression::Bool(_));
+                        let Some(name) = name.filter(|_| is_plain) else {
+                            return self.refuse(
+                                value.expr().span(),
+                                "A name with a plain string, number or bool is needed here.",
+                            );
+                        };
+                        rule.backend_config.push(format!("{name}={text}"));
+                    }
+                }
+                Some(("backend_config", value)) => rule.backend_config = self.strings(value)?,
+                Some(("depends_on", value)) => {
+                    let patterns = self.strings(value)?;
+                    rule.depends_on =
+                        patterns.iter().map(|text| self.folders(text, value.span())).collect::<Option<Vec<_>>>()?;
+                }
+                _ => {
+                    return self.refuse(
+                        structure.span(),
+                        "The arguments are var_files, backend_config, workspaces and depends_on.",
+                    );
+                }
+            }
+        }
+        Some(rule)
+    }
+
+    fn strings(&mut self, list: &Expression) -> Option<Vec<String>> {
+        let strings =
+            || list.as_array()?.iter().map(|item| item.as_str().map(String::from)).collect::<Option<Vec<_>>>();
+        strings().or_else(|| self.refuse(list.span(), "A list of plain strings is needed here."))
+    }
+
+    /// A `*` stands for one folder's name, and `**` for any number of them.
+    fn folders(&mut self, pattern: &str, range: Option<std::ops::Range<usize>>) -> Option<GlobMatcher> {
+        match GlobBuilder::new(&hectare_lang::functions::clean_path(pattern)).literal_separator(true).build() {
+            Ok(pattern) => Some(pattern.compile_matcher()),
+            Err(error) => self.refuse(range, &format!("This is no pattern: {}.", error.kind())),
         }
     }
 
@@ -143,8 +219,11 @@ impl Reader<'_> {
     }
 
     fn refuse<T>(&mut self, range: Option<std::ops::Range<usize>>, detail: &str) -> Option<T> {
-        let span = range.map(|range| Span { file: self.file, start: range.start as u32, end: range.end as u32 });
-        self.diagnostics.push(Diagnostic::error("Invalid setting", detail).at(span));
+        self.diagnostics.push(Diagnostic::error("Invalid setting", detail).at(self.place(range)));
         None
+    }
+
+    fn place(&self, range: Option<std::ops::Range<usize>>) -> Option<Span> {
+        range.map(|range| Span { file: self.file, start: range.start as u32, end: range.end as u32 })
     }
 }

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use hectare_engine::{Environment, RemoteStateRequest};
 use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
 use hectare_model::paths::PathGuard;
-use hectare_model::{Finding, Outcome, Reply, State};
+use hectare_model::{DeferralReason, Finding, Outcome, Reply, State};
 use hectare_value::Value;
 use rand::RngCore;
 
@@ -32,10 +32,28 @@ pub trait RemoteStates: Send + Sync {
     /// `config` is that argument of `terraform_remote_state`: an object, a map or null, without marks.
     async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String>;
 
+    /// What that state's outputs are about to be, if it is planned together with this one. It comes before `read`.
+    async fn planned(
+        &self,
+        _backend: &str,
+        _config: &Value,
+        _workspace: &str,
+    ) -> Result<Option<PlannedOutputs>, String> {
+        Ok(None)
+    }
+
     /// Whether that state is read by a worker instead, with the credentials that it has.
     async fn is_for_workers(&self, _backend: &str, _config: &Value, _workspace: &str) -> bool {
         false
     }
+}
+
+#[derive(Clone)]
+pub enum PlannedOutputs {
+    /// An object, in which outputs may be unknown, and the sensitive ones are marked.
+    Values(Value),
+    /// Some rest on work that is left for a later round.
+    Deferred,
 }
 
 /// The files of this machine, wherever they are.
@@ -145,8 +163,18 @@ pub fn remote_state_task(RemoteStateRequest { id, backend, config, workspace }: 
 }
 
 pub async fn read_remote_state(states: Arc<dyn RemoteStates>, request: RemoteStateRequest) -> Outcome {
-    let (reply, findings) = match states.read(&request.backend, &request.config, &request.workspace).await {
-        Ok(state) => (Reply::Value(state.map_or_else(Value::null, State::into_outputs)), Vec::new()),
+    let RemoteStateRequest { backend, config, workspace, .. } = &request;
+    let read = async {
+        Ok::<_, String>(match states.planned(backend, config, workspace).await? {
+            Some(PlannedOutputs::Values(outputs)) => Reply::Value(outputs),
+            Some(PlannedOutputs::Deferred) => Reply::Deferred(DeferralReason::DeferredPrereq),
+            None => Reply::Value(
+                states.read(backend, config, workspace).await?.map_or_else(Value::null, State::into_outputs),
+            ),
+        })
+    };
+    let (reply, findings) = match read.await {
+        Ok(reply) => (reply, Vec::new()),
         Err(cause) => (Reply::Failed, vec![Finding::error("Cannot read the remote state", cause)]),
     };
     Outcome { id: request.id, reply, findings }

@@ -15,9 +15,12 @@ use std::io::{self, Read};
 use bytes::Bytes;
 use hectare_model::Plan;
 use prost::Message;
+pub use wire::RootPlan;
 
 const MAGIC: &[u8] = b"hectare plan\n";
 const FORMAT_VERSION: u32 = 2;
+const ROOTS_MAGIC: &[u8] = b"hectare plans\n";
+const ROOTS_VERSION: u32 = 1;
 const COMPRESSION_LEVEL: i32 = 1;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,8 +29,10 @@ pub enum PlanFileError {
     Foreign,
     #[error("it is not a plan file")]
     NotAPlan,
-    #[error("it has format version {0}, and this release of hectare reads versions up to {FORMAT_VERSION}")]
-    OtherVersion(u32),
+    #[error("it has format version {0}, and this release of hectare reads versions up to {1}")]
+    OtherVersion(u32, u32),
+    #[error("it holds the plans of several roots, which only `apply` and `show` take")]
+    OfRoots,
     #[error("it is cut short")]
     Truncated,
     #[error("it is damaged: {0}")]
@@ -39,10 +44,21 @@ pub enum PlanFileError {
 pub fn write(plan: &Plan) -> io::Result<Vec<u8>> {
     let mut compressor = zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?;
     encode::plan(plan, &mut compressor)?;
-    let body = compressor.finish()?;
-    let length = body.len() as u64;
-    let checksum = crc32fast::hash(&body);
-    Ok([MAGIC, &FORMAT_VERSION.to_le_bytes(), &length.to_le_bytes(), &checksum.to_le_bytes(), &body].concat())
+    Ok(enveloped(MAGIC, FORMAT_VERSION, &compressor.finish()?))
+}
+
+pub fn write_roots(roots: Vec<RootPlan>) -> Vec<u8> {
+    enveloped(ROOTS_MAGIC, ROOTS_VERSION, &wire::RootPlans { roots }.encode_to_vec())
+}
+
+/// Gives none for a file of another kind.
+pub fn read_roots(bytes: &[u8]) -> Result<Option<Vec<RootPlan>>, PlanFileError> {
+    let Some(rest) = bytes.strip_prefix(ROOTS_MAGIC) else { return Ok(None) };
+    let roots = wire::RootPlans::decode(body_of(rest, ROOTS_VERSION)?).map_err(damaged)?.roots;
+    match roots.iter().flat_map(|root| &root.upstream).all(|position| (*position as usize) < roots.len()) {
+        true => Ok(Some(roots)),
+        false => Err(damaged("it names a root that it does not hold")),
+    }
 }
 
 pub fn read(bytes: &[u8]) -> Result<Plan, PlanFileError> {
@@ -65,15 +81,25 @@ pub fn is_of_earlier_release(bytes: &[u8]) -> bool {
     version.is_some_and(|version| u32::from_le_bytes(*version) < FORMAT_VERSION)
 }
 
+fn enveloped(magic: &[u8], version: u32, body: &[u8]) -> Vec<u8> {
+    let length = body.len() as u64;
+    [magic, &version.to_le_bytes(), &length.to_le_bytes(), &crc32fast::hash(body).to_le_bytes(), body].concat()
+}
+
 fn checked_body(bytes: &[u8]) -> Result<&[u8], PlanFileError> {
     let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| match bytes {
         [b'P', b'K', 3, 4, ..] => PlanFileError::Foreign,
+        _ if bytes.starts_with(ROOTS_MAGIC) => PlanFileError::OfRoots,
         [_, ..] if MAGIC.starts_with(bytes) => PlanFileError::Truncated,
         _ => PlanFileError::NotAPlan,
     })?;
+    body_of(rest, FORMAT_VERSION)
+}
+
+fn body_of(rest: &[u8], newest: u32) -> Result<&[u8], PlanFileError> {
     let (version, rest) = rest.split_first_chunk().ok_or(PlanFileError::Truncated)?;
-    if !(1..=FORMAT_VERSION).contains(&u32::from_le_bytes(*version)) {
-        return Err(PlanFileError::OtherVersion(u32::from_le_bytes(*version)));
+    if !(1..=newest).contains(&u32::from_le_bytes(*version)) {
+        return Err(PlanFileError::OtherVersion(u32::from_le_bytes(*version), newest));
     }
     let (length, rest) = rest.split_first_chunk().ok_or(PlanFileError::Truncated)?;
     let (checksum, body) = rest.split_first_chunk().ok_or(PlanFileError::Truncated)?;

@@ -74,7 +74,7 @@ fn every_truncation_and_every_changed_byte_is_refused() {
 fn other_files_are_refused_with_their_cause() {
     let mut newer = write(&Plan::default()).unwrap();
     newer[MAGIC.len()] = 3;
-    assert_eq!(read(&newer).unwrap_err(), PlanFileError::OtherVersion(3));
+    assert_eq!(read(&newer).unwrap_err(), PlanFileError::OtherVersion(3, FORMAT_VERSION));
     assert_eq!(read(b"PK\x03\x04tfplan").unwrap_err(), PlanFileError::Foreign);
     assert_eq!(read(STATE.as_bytes()).unwrap_err(), PlanFileError::NotAPlan);
 }

@@ -1,6 +1,8 @@
 //! Files that were written earlier must always open: hectare's own in `tests/formats`, and the peers' old states.
 
-use hectare_tests::repository;
+use std::process::Command;
+
+use hectare_tests::{Ran, repository};
 use serde_json::{Value, json};
 
 use super::*;
@@ -18,9 +20,7 @@ fn files(folder: PathBuf) -> Vec<PathBuf> {
 
 fn copy_of(version: PathBuf) -> Folder {
     let folder = Folder::with_main("");
-    for file in files(version) {
-        std::fs::copy(&file, folder.path().join(file.file_name().unwrap())).unwrap();
-    }
+    Ran::from(Command::new("cp").arg("-R").arg(version.join(".")).arg(folder.path()).output().unwrap()).succeeded();
     folder
 }
 
@@ -63,6 +63,16 @@ fn every_plan_file_opens_and_applies() {
         assert_eq!(json!(actions), json!([["delete"], ["update"], ["create"], ["delete", "create"]]));
         assert_says(&folder.ok(&["apply", "saved.plan"]), "2 added, 1 changed, 2 destroyed");
         assert_eq!(folder.ok(&["output", "-raw", "kept"]), "after");
+    }
+}
+
+#[test]
+fn the_saved_plans_of_many_roots_show_and_apply() {
+    for folder in versions("roots-plan").into_iter().map(copy_of) {
+        let shown = folder.json(&["show", "-json", "saved.plan"]);
+        assert_eq!(shown["roots"]["app"]["resource_changes"][1]["change"]["actions"], json!(["update"]), "{shown}");
+        assert_says(&folder.ok(&["apply", "saved.plan"]), "2 added, 1 changed, 2 destroyed");
+        assert_eq!(folder.ok(&["-chdir=app", "output", "-raw", "database_url"]), "postgres://10.1.1.5/app");
     }
 }
 

@@ -9,6 +9,7 @@ use hectare_model::{Action, Change, ConfigResource, Inputs, Mode, Operation, Pla
 
 use self::drawing::Drawing;
 use super::plan;
+use super::recursive::Loaded;
 use crate::context::Context;
 use crate::embedded::Runner;
 use crate::failure::{Result, failed};
@@ -29,6 +30,9 @@ pub async fn graph(context: Context<'_>) -> Result {
         Some("mermaid") => Drawing::mermaid,
         Some(other) => return Err(invalid_value(&flags::GRAPH_FORMAT, other, "dot or mermaid")),
     };
+    if crate::roots::are_wanted(args)? {
+        return context.ui.print(&write(&roots(context).await?));
+    }
     let saved = args.value(flags::GRAPH_PLAN).map(plan::read).transpose()?;
     let drawing = match (args.value(flags::GRAPH_TYPE), &saved) {
         (None | Some("apply"), Some(plan)) => changes(plan, resource_needs(context, Some(plan)).await?),
@@ -44,6 +48,23 @@ pub async fn graph(context: Context<'_>) -> Result {
         }
     };
     context.ui.print(&write(&drawing))
+}
+
+/// A cycle is drawn too, since finding one is what the drawing may be for.
+async fn roots(context: Context<'_>) -> Result<Drawing> {
+    let estate = Loaded::find(context).await?;
+    let name = |root: usize| estate.roots.all[root].name.clone();
+    let mut edges = estate.roots.edges.clone();
+    let mut drawing = Drawing::default();
+    (0..estate.roots.all.len()).for_each(|root| _ = drawing.add(name(root)));
+    for (root, read) in estate.search_reads().await?.into_iter().enumerate() {
+        for earlier in estate.roots.edges.before(root).chain(read) {
+            drawing.connect(name(root), name(earlier));
+            let cycle = edges.add(root, earlier).err().unwrap_or_default();
+            cycle.windows(2).for_each(|pair| drawing.connect_in_red(name(pair[0]), name(pair[1])));
+        }
+    }
+    Ok(drawing)
 }
 
 fn load(context: Context, saved: Option<&Plan>) -> Result<(Project, Inputs)> {

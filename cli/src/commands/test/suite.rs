@@ -84,8 +84,8 @@ impl Suite {
 
     /// A misspelt `-test-directory` would otherwise look like a suite that passes.
     pub fn warn_of_missing_folder(context: Context) -> Option<Diagnostic> {
-        let missing =
-            Some(test_folder(context)).filter(|folder| *folder != DEFAULT_FOLDER && !Path::new(folder).is_dir())?;
+        let missing = Some(test_folder(context))
+            .filter(|folder| *folder != DEFAULT_FOLDER && !context.workdir.path(folder).is_dir())?;
         Some(Diagnostic::warning("Test directory does not exist", format!("There is no folder {missing}.")))
     }
 }
@@ -97,8 +97,8 @@ pub(super) fn test_folder(context: Context<'_>) -> &str {
 /// The test files beside the root module and in the test folder, in the order in which they run.
 pub(super) fn test_files(context: Context) -> Result<Vec<String>> {
     let mut paths = BTreeSet::new();
-    for folder in [".", test_folder(context)].into_iter().filter(|folder| Path::new(folder).is_dir()) {
-        paths.extend(list_folder(folder).map_err(|error| cannot("list", folder, error))?);
+    for folder in [".", test_folder(context)].into_iter().filter(|folder| context.workdir.path(folder).is_dir()) {
+        paths.extend(list_folder(context, folder).map_err(|error| cannot("list", folder, error))?);
     }
     let is_test = |path: &String| SUFFIXES.iter().any(|suffix| path.ends_with(suffix)) && !is_hidden(path);
     let is_shadowed = |path: &str| path.contains(".tftest.") && paths.contains(&path.replace(".tftest.", ".tofutest."));
@@ -106,12 +106,12 @@ pub(super) fn test_files(context: Context) -> Result<Vec<String>> {
 }
 
 /// The paths of a folder's files.
-pub(super) fn list_folder(folder: &str) -> io::Result<Vec<String>> {
+pub(super) fn list_folder(context: Context, folder: &str) -> io::Result<Vec<String>> {
     let mut paths = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        if !path.is_dir() {
-            paths.push(plainly(&path));
+    for entry in fs::read_dir(context.workdir.path(folder))? {
+        let entry = entry?;
+        if !entry.path().is_dir() {
+            paths.push(plainly(&Path::new(folder).join(entry.file_name())));
         }
     }
     Ok(paths)

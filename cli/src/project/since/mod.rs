@@ -173,7 +173,7 @@ impl ModuleReader for PastReader<'_> {
         if self.history.differs(self.commit, &directory) {
             directory
         } else {
-            without_links(&directory).unwrap_or(directory)
+            without_links(Path::new(""), &directory).unwrap_or(directory)
         }
     }
 

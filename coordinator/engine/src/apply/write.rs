@@ -117,6 +117,10 @@ impl Applier<'_> {
             provider: provider.clone(),
             instance: data_instance(object, key),
         });
+        // Another root's sensitive outputs may have been unknown to the plan.
+        if provider.provider.is_builtin() {
+            self.exposed.borrow_mut().add(self.state.borrow().exposed_secrets());
+        }
         instance.postconditions(&value).await.map(|()| value)
     }
 

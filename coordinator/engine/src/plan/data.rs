@@ -87,6 +87,11 @@ impl Planner<'_> {
         let (provider, key) = instance.provider()?;
         self.prior.borrow_mut().insert(&instance.addr, provider, data_instance(object, key));
         instance.postconditions(&value).await?;
+        if !value.is_wholly_known() && instance.setup.release.provider.is_builtin() {
+            // Another root has yet to make these outputs. It is applied first, so nothing here need wait for this read.
+            let change = Change { reason: Some(Reason::ReadBecauseDependencyPending), after: value, ..blank };
+            return Ok(Decision { flags: Flags::default(), ..self.decide_now(change) });
+        }
         Ok(if in_check { self.decide_now(reread(value)) } else { Decision::unchanged(value) })
     }
 

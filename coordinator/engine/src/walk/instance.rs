@@ -101,7 +101,7 @@ impl<'a> Instance<'a> {
 
     pub async fn read(&self, config: Value) -> Attempt<Deferrable<Decoded>> {
         if self.setup.release.provider.is_builtin() {
-            return Box::pin(self.read_remote_state(config)).await.map(Deferrable::Now);
+            return Box::pin(self.read_remote_state(config)).await;
         }
         match self.ask(Work::Read { config }).await? {
             Reply::Read(object) => Ok(Deferrable::Now(*object)),

@@ -6,11 +6,12 @@ use hectare_lang::Diagnostic;
 use hectare_model::{Decoded, Reply};
 use hectare_value::{Marks, Str, Value};
 
-use super::Instance;
+use super::{Deferrable, Instance};
 use crate::failure::{Attempt, Failed};
 
 impl Instance<'_> {
-    pub(super) async fn read_remote_state(&self, marked: Value) -> Attempt<Decoded> {
+    /// If the other state has been planned too, its outputs may be unknown, or deferred.
+    pub(super) async fn read_remote_state(&self, marked: Value) -> Attempt<Deferrable<Decoded>> {
         let config = marked.unmark_deep();
         let argument = |name: &str| config.get(name).cloned().unwrap_or_else(Value::null);
         let backend = argument("backend").as_str().unwrap_or_default().to_owned();
@@ -19,8 +20,11 @@ impl Instance<'_> {
             Some(values) => values.get("outputs").cloned().unwrap_or_else(|| Value::object([])),
             None => {
                 let read = self.site.walk.job.port.read_remote_state(backend, argument("config"), workspace.clone());
-                let Reply::Value(outputs) = self.accept(read.await)? else { return Err(Failed) };
-                outputs
+                match self.accept(read.await)? {
+                    Reply::Value(outputs) => outputs,
+                    Reply::Deferred(reason) => return Ok(Deferrable::Later(reason)),
+                    _ => return Err(Failed),
+                }
             }
         };
         if outputs.is_null() {
@@ -31,9 +35,8 @@ impl Instance<'_> {
         let names = sensitive.map(|(name, _)| name.clone()).collect();
         self.site.walk.sensitive_outputs.borrow_mut().insert(self.addr.clone(), names);
         let outputs = Value::object([("outputs".into(), overlaid(&argument("defaults"), &outputs.unmark_deep()))]);
-        self.stored_form(
-            overlaid(&config, &outputs).mark_paths(&marked.marked_paths(Marks::SENSITIVE), Marks::SENSITIVE),
-        )
+        let read = overlaid(&config, &outputs).mark_paths(&marked.marked_paths(Marks::SENSITIVE), Marks::SENSITIVE);
+        self.stored_form(read).map(Deferrable::Now)
     }
 }
 

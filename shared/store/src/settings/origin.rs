@@ -120,6 +120,24 @@ impl Settings {
         pinned
     }
 
+    /// The same settings for a process whose working directory is not the root's `folder`.
+    pub fn with_files_in(&self, folder: &Path) -> Settings {
+        let mut moved = self.clone();
+        for (_, value) in moved.arguments.iter_mut().filter(|(name, _)| FILES.contains(&name.as_str())) {
+            let paths = match value {
+                serde_json::Value::Array(paths) => paths.as_mut_slice(),
+                one => std::slice::from_mut(one),
+            };
+            for path in paths {
+                // What names no file there may be a credential itself, or start at the home folder.
+                if let Some(found) = path.as_str().map(|text| folder.join(text)).filter(|found| found.is_file()) {
+                    *path = found.to_string_lossy().into();
+                }
+            }
+        }
+        moved
+    }
+
     /// Leaves out the files that only the submitter has, so that this machine's own credentials are used instead.
     pub fn without_missing_files(mut self) -> Settings {
         let home = variable("HOME").unwrap_or_default();

@@ -1,0 +1,97 @@
+//! The one file that holds the plans of many roots.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::{Component, Path};
+use std::sync::Arc;
+
+use hectare_proto::planfile::{self, RootPlan};
+
+use super::planning::{Loaded, Planned};
+use super::{applying, summary};
+use crate::backend::Location;
+use crate::commands::{apply, plan};
+use crate::context::Context;
+use crate::failure::{Result, cannot, create_privately, failed};
+use crate::json;
+use crate::project::Project;
+use crate::render::counted;
+use crate::roots::{Root, Roots};
+
+pub struct Saved<'a> {
+    roots: Roots<'a>,
+    planned: Planned,
+}
+
+pub fn write(roots: &Roots, planned: &Planned, path: &str) -> Result {
+    let encode = |(position, root): (usize, &Root)| {
+        Ok(RootPlan {
+            name: root.name.clone(),
+            folder: root.folder.clone(),
+            plan: planfile::write(&planned.plans[position])?.into(),
+            upstream: planned.edges.before(position).map(|earlier| earlier as u32).collect(),
+        })
+    };
+    let encoded: std::io::Result<_> = roots.all.iter().enumerate().map(encode).collect();
+    let written = encoded.and_then(|roots| create_privately(path)?.write_all(&planfile::write_roots(roots)));
+    written.map_err(|error| cannot("write", path, error))
+}
+
+impl<'a> Saved<'a> {
+    /// Gives none for a file of another kind.
+    pub fn read(context: Context<'a>, file: &[u8], path: &str) -> Result<Option<Saved<'a>>> {
+        let Some(saved) = planfile::read_roots(file).map_err(|error| cannot("use the plan", path, error))? else {
+            return Ok(None);
+        };
+        let mut all = Vec::new();
+        let mut plans = Vec::new();
+        for RootPlan { name, folder, plan, .. } in &saved {
+            if !Path::new(folder).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+                return Err(cannot("use the plan", path, format!("its root {name} is not below this folder")));
+            }
+            let plan = plan::decode(plan, path)?;
+            all.push(Root::named(context, name.clone(), folder, Some(&plan.inputs.workspace))?);
+            plans.push(Arc::new(plan));
+        }
+        let mut roots = Roots::of(context, all)?;
+        for (position, root) in saved.iter().enumerate() {
+            root.upstream.iter().try_for_each(|earlier| roots.add_edge(position, *earlier as usize))?;
+        }
+        Ok(Some(Saved { planned: Planned { plans, edges: roots.edges.clone() }, roots }))
+    }
+
+    pub async fn apply(self) -> Result {
+        let Saved { roots, planned } = self;
+        crate::roots::refuse_what_is_for_one_root(roots.context)?;
+        if let Some(root) = roots.all.iter().find(|root| !Path::new(&root.folder).is_dir()) {
+            let detail = format!("It has a plan for {}, and there is no such folder here.", root.folder);
+            return Err(failed("Cannot apply this plan", detail).hint("apply it in the folder where it was made"));
+        }
+        let load = async |root: usize, context: Context<'_>| {
+            let plan = &planned.plans[root];
+            apply::check_applicable(plan, context)?;
+            let loaded = (Project::of_plan_to_apply(context, plan).await?, Location::of_plan(context, plan)?);
+            context.ui.write_json(|out| json::events::planned_changes(plan, out)).map(|()| loaded)
+        };
+        let projects = roots.each(load).await?;
+        let estate = Loaded::new(roots, projects)?;
+        applying::apply(&estate, &planned).await?;
+        match planned.waiting_for_a_round(&estate.roots).len() {
+            0 => Ok(()),
+            left => estate.roots.context.ui.say(&format!("\nPlan again, for {}.", counted(left, "deferred change"))),
+        }
+    }
+
+    pub async fn show(self) -> Result {
+        let Saved { roots, planned } = &self;
+        if roots.context.ui.wants_json() {
+            let load = async |root: usize, context: Context<'_>| Project::of_plan(context, &planned.plans[root]);
+            let projects = roots.each(load).await?;
+            let documents =
+                planned.plans.iter().zip(&projects).map(|(plan, it)| json::plan::Document { plan, config: &it.config });
+            let documents = BTreeMap::from_iter(roots.all.iter().map(|root| &root.name).zip(documents));
+            roots.context.ui.print_json(&json::events::Under("roots", documents))?;
+        }
+        summary::show(roots, planned).await
+    }
+}
