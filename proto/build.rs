@@ -14,6 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".hectare.cluster.Frame.body.open")
         .boxed(".hectare.cluster.Frame.body.copy_order")
         .boxed(".hectare.cluster.Frame.body.recalled")
+        .boxed(".hectare.cluster.RootUpdate.root")
         .extern_path(".hectare.cluster.Events", "crate::cluster::Events")
         .compile_fds(descriptors)?;
     Ok(())

@@ -1,13 +1,17 @@
 //! What every command, and all that works for it, is given.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::process::Output;
+use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use hectare_client::Connection;
+use hectare_config::ModuleCache;
 use hectare_model::Provider;
-use hectare_run::PlannedOutputs;
+use hectare_run::roots::PlannedOutputs;
 use hectare_runtime::MemoryBudget;
 
 use crate::flags::Args;
@@ -54,13 +58,22 @@ pub enum CommandKind {
 
 pub struct Estate {
     pub other_roots: Arc<dyn OtherRoots>,
-    /// For the providers of all roots together.
+    pub shared: Rc<Shared>,
+}
+
+/// What all roots of one command have together.
+pub struct Shared {
+    /// For their providers.
     pub memory: Arc<MemoryBudget>,
+    pub modules: ModuleCache,
+    pub connection: RefCell<Option<Connection>>,
+    /// By folder and arguments: what git has answered.
+    pub git_outputs: RefCell<HashMap<Vec<String>, Output>>,
 }
 
 #[async_trait]
 pub trait OtherRoots: Send + Sync {
-    /// Called before a root reads the state with this [identity](crate::backend::state_identity). If that is another
+    /// Called before a root reads the state with this identity. If that is another
     /// root's, it waits until that root is planned or applied. Gives none if the stored outputs are the ones to read.
     async fn outputs(&self, identity: &str) -> Result<Option<PlannedOutputs>, String>;
 }

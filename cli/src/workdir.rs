@@ -76,6 +76,11 @@ impl Workdir {
         self.folder.join(path)
     }
 
+    /// The path, which starts at the current directory, from the root.
+    pub fn seen_from_root(&self, path: &str) -> String {
+        if path.starts_with('/') { path.into() } else { "../".repeat(self.folder.components().count()) + path }
+    }
+
     fn selected_workspace(data: &Path, environment: &Environment) -> Result<String> {
         let selection = data.join(SELECTION_FILE);
         let workspace = match Workdir::forced_workspace(environment).map_or_else(|| fs::read_to_string(&selection), Ok)

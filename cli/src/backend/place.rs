@@ -23,10 +23,6 @@ impl Place {
         Ok(Place::of_root(settings, &workdir.folder, &workdir.data).map_err(invalid)?)
     }
 
-    pub fn with_data(settings: &Settings, data: &Path) -> Result<Place> {
-        Ok(Place::of_root(settings, Path::new(""), data).map_err(invalid)?)
-    }
-
     pub fn adoptable(&self, workspace: &str) -> Result<Box<dyn Adoptable>, StoreError> {
         Ok(match self {
             Place::Local(files) => Box::new(LocalStore::new(files.state_path(workspace)?)),

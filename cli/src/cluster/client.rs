@@ -25,7 +25,13 @@ impl Client {
         let token = context.environment.setting("HECTARE_TOKEN");
         let token = token.ok_or_else(|| cluster_failed("HECTARE_COORDINATOR is set, but HECTARE_TOKEN is not"))?;
         let dialer = Dialer::new(&urls, &token).map_err(cluster_failed)?;
-        Ok(Client { connection: dialer.connect_patiently().await.map_err(cluster_failed)?, dialer })
+        let shared = context.estate.map(|estate| &estate.shared.connection);
+        let connection = match shared.and_then(|shared| shared.borrow().clone()) {
+            Some(connection) => connection,
+            None => dialer.connect_patiently().await.map_err(cluster_failed)?,
+        };
+        shared.map(|shared| shared.replace(Some(connection.clone())));
+        Ok(Client { connection, dialer })
     }
 
     /// Makes the call until a leader answers it.

@@ -19,6 +19,7 @@ use crate::workdir::Workdir;
 const MOST_LISTED: usize = 10;
 
 /// Takes one run's changes back.
+#[derive(Clone)]
 pub struct Files {
     state: String,
     restorer: Arc<Mutex<Restorer>>,
@@ -58,7 +59,7 @@ pub fn choice(Context { args, workdir, .. }: Context, project: &Project) -> Resu
         path.into_os_string().into_string().map_err(|name| cannot("send", name, "its name is not UTF-8"))
     };
     let at_base = project.earlier.iter().flat_map(|earlier| earlier.since.base.config.modules.values());
-    let installed_for_base = at_base.filter(|folder| root.join(folder).starts_with(root.join(&workdir.data)));
+    let installed_for_base = at_base.filter(|folder| root.join(folder).starts_with(root.join(&workdir.data_in_root)));
     let modules = project
         .config
         .snapshot
@@ -66,7 +67,8 @@ pub fn choice(Context { args, workdir, .. }: Context, project: &Project) -> Resu
         .keys()
         .chain(installed_for_base)
         .filter_map(|folder| root.join(folder).canonicalize().ok());
-    let loaded = automatic_variable_files(".")?.into_iter().chain(args.values(flags::VAR_FILE).map(String::from));
+    let named = args.values(flags::VAR_FILE).map(|path| workdir.seen_from_root(path));
+    let loaded = automatic_variable_files(&workdir.root)?.into_iter().chain(named);
     let variable_files = loaded.filter_map(|file| root.join(file).canonicalize().ok());
 
     let included = &project.config.settings.included_files;
@@ -87,7 +89,7 @@ pub fn choice(Context { args, workdir, .. }: Context, project: &Project) -> Resu
 }
 
 pub fn data_folder(workdir: &Workdir) -> String {
-    let folder = Path::new(&workdir.root).join(&workdir.data);
+    let folder = Path::new(&workdir.root).join(&workdir.data_in_root);
     clean_path(&folder.canonicalize().unwrap_or(folder).to_string_lossy())
 }
 

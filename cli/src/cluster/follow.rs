@@ -35,7 +35,7 @@ pub struct Follower<'a> {
     events: EventSink,
     files: Option<Files>,
     /// What a coordinator that takes the run over must be given again.
-    secrets: Secrets,
+    secrets: Vec<Resupplying>,
     is_resupplied: bool,
     /// The run's end, if it came during `follow_during`.
     ending: Option<Finished>,
@@ -52,7 +52,7 @@ impl<'a> Follower<'a> {
             stream: None,
             events: ui.events(),
             files: None,
-            secrets: Secrets::default(),
+            secrets: Vec::new(),
             is_resupplied: true,
             ending: None,
         }
@@ -62,8 +62,24 @@ impl<'a> Follower<'a> {
         Follower { files: Some(files), ..self }
     }
 
-    pub fn holding(self, secrets: Secrets) -> Self {
+    /// They are the run's own, or those of its roots.
+    pub fn holding(self, mut secrets: Vec<Resupplying>) -> Self {
+        secrets.retain(|it| it.secrets.iter().any(|secrets| *secrets != Secrets::default()));
         Follower { secrets, ..self }
+    }
+
+    /// Goes on where another follower has got to.
+    pub fn at(self, request: FollowRequest) -> Self {
+        Follower { request, ..self }
+    }
+
+    pub fn seen(&self) -> FollowRequest {
+        self.request.clone()
+    }
+
+    /// Its connection may be a newer one than it was given.
+    pub fn client(&self) -> &Client {
+        &self.client
     }
 
     pub fn until_now(mut self) -> Self {
@@ -109,6 +125,14 @@ impl<'a> Follower<'a> {
             Some(Kind::Finished(mut finished)) => Err(self.conclude(&mut finished).await.into()),
             _ => Err(cluster_failed("the run's log has no plan")),
         }
+    }
+
+    /// For a run that only plans.
+    pub async fn plan_and_end(&mut self) -> Result<(Plan, Diagnostics)> {
+        let (plan, mut diagnostics) = self.plan().await?;
+        let (_, later) = self.end().await?;
+        diagnostics.extend(later.into_iter().filter(|_| !plan.errored));
+        Ok((plan, diagnostics))
     }
 
     /// Waits for the run's end. The diagnostics hold an error unless the run succeeded.
@@ -205,7 +229,7 @@ impl<'a> Follower<'a> {
                 Err(status) if is_transient(&status) => status,
                 other => return Ok(other?),
             };
-            self.is_resupplied = self.secrets == Secrets::default();
+            self.is_resupplied = self.secrets.is_empty();
             if self.stream.take().is_some() {
                 broken_since = None;
                 (self.events)(vec![Event::Notice("Lost the coordinator; trying to reach it again.".into())]);
@@ -219,14 +243,14 @@ impl<'a> Follower<'a> {
     }
 
     async fn try_receive(&mut self) -> Result<Option<Update>, tonic::Status> {
-        if !self.is_resupplied {
-            let request = Resupplying { id: self.request.id.clone(), secrets: Some(self.secrets.clone()) };
-            match self.client.connection.coordinator().resupply(request).await {
+        for request in self.secrets.iter().filter(|_| !self.is_resupplied) {
+            match self.client.connection.coordinator().resupply(request.clone()).await {
                 Err(status) if is_transient(&status) => return Err(status),
                 // If it was refused, the run's log says what came of that.
-                _ => self.is_resupplied = true,
+                _ => {}
             }
         }
+        self.is_resupplied = true;
         let stream = match &mut self.stream {
             Some(stream) => stream,
             none => none.insert(self.client.connection.coordinator().follow(self.request.clone()).await?.into_inner()),
@@ -234,7 +258,7 @@ impl<'a> Follower<'a> {
         stream.message().await
     }
 
-    async fn conclude(&mut self, finished: &mut Finished) -> Diagnostics {
+    pub(super) async fn conclude(&mut self, finished: &mut Finished) -> Diagnostics {
         let mut diagnostics = diagnostics_from_wire(std::mem::take(&mut finished.diagnostics));
         if finished.status() != Status::Succeeded && !diagnostics.has_errors() {
             diagnostics.push(ending(finished.status()));

@@ -4,7 +4,7 @@
 //! A cluster keeps each state under a name. The root module's own backend is that state's *origin*: once the cluster
 //! has adopted it, it holds only a marked copy. `root` describes the origin, `target` finds the name and says whether
 //! the state may be used, and `migration` moves states in and out. A run is put together by `submit`, and its log is
-//! read by `follow`.
+//! read by `follow`. Many roots are submitted and followed together by `parent`.
 
 mod backend;
 mod base;
@@ -13,6 +13,7 @@ mod files;
 mod follow;
 mod migration;
 mod origin_copy;
+mod parent;
 mod pull;
 mod root;
 mod store;
@@ -24,7 +25,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_lang::{BodyReader, Diagnostic, Diagnostics};
 use hectare_model::{InstanceAddr, Listed, Plan, PlanOptions, State};
-use hectare_proto::cluster::{Listing, Origin, StateRef, Version};
+use hectare_proto::cluster::{Listing, Origin, Resupplying, StateRef, Version};
 use hectare_run::Applied;
 use hectare_store::{Backend, BackendKind, Settings};
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,7 @@ pub use self::base::whole_plan;
 pub use self::client::{Client, cluster_failed};
 pub use self::follow::Follower;
 pub use self::migration::initialise;
+pub use self::parent::ParentRun;
 pub use self::pull::pull_files;
 use self::root::{Identity, Root};
 pub use self::store::{is_readable, read_adopted_state, read_state_of_cluster};
@@ -45,7 +47,7 @@ use crate::failure::{Failure, Result, failed};
 use crate::flags::{self, Args, Flag};
 use crate::process::Environment;
 use crate::project::Project;
-use crate::ui::Format;
+use crate::ui::{Format, Ui};
 
 pub const BACKEND: &str = "etcd";
 
@@ -92,7 +94,7 @@ impl<'a> Cluster<'a> {
             None => crate::backend::origin_settings(context, project),
         };
         let root = Root::new(context, project, own_name.as_deref(), settings);
-        let name = chosen_name(context, own_name);
+        let name = chosen_name(context, own_name, &root);
         let is_derived = name.is_none();
         if is_derived {
             root.derived_name()?;
@@ -102,7 +104,7 @@ impl<'a> Cluster<'a> {
         if is_derived {
             migration::refuse_lost_name(context, &client, &target).await?;
         }
-        target.has_root = root::is_root_here() || context.command == CommandKind::Run;
+        target.has_root = root::is_root(&context.workdir.root) || context.command == CommandKind::Run;
         target.needs_no_state = matches!(context.command, CommandKind::StatePush | CommandKind::Workspace);
         Cluster::open(context, client, target).await.map(Some)
     }
@@ -118,7 +120,9 @@ impl<'a> Cluster<'a> {
                 (Ok(_), _) if !is_chosen(context.environment) => {
                     return refuse("It was made on a cluster, but HECTARE_COORDINATOR is not set.".into());
                 }
-                (Ok(PlannedFor { cluster_state: name, .. }), Some(other)) if other != name => {
+                (Ok(PlannedFor { cluster_state: name, .. }), Some(other))
+                    if other != name && context.estate.is_none() =>
+                {
                     return refuse(format!("It was made for the state {name:?}, but HECTARE_STATE names {other:?}."));
                 }
                 (Ok(planned), _) => planned,
@@ -172,6 +176,12 @@ impl<'a> Cluster<'a> {
         self.target.read_cluster(&self.context.workdir.workspace, Some(serial)).await
     }
 
+    /// All by which another root can read the selected workspace's state.
+    pub fn identities(&self) -> Vec<String> {
+        let own = state_identity(&self.target.name, &self.context.workdir.workspace);
+        [own].into_iter().chain(self.target.root.origin_identity()).collect()
+    }
+
     fn state(&self) -> StateRef {
         self.target.state(&self.context.workdir.workspace)
     }
@@ -201,15 +211,6 @@ impl<'a> Cluster<'a> {
         serde_json::to_string(&planned).map_err(cluster_failed)
     }
 
-    /// Updates the copy in the origin. A run that failed needs this too, since it may have changed the state all the
-    /// same.
-    async fn write_origin_copy(&self) {
-        if let Err(failure) = self.target.write_origin_copy(&self.context.workdir.workspace).await {
-            let warn = |it: Diagnostic| Diagnostic::warning("Cannot write the copy of the state from here", it.detail);
-            self.context.ui.report(failure.0.into_iter().map(warn).collect());
-        }
-    }
-
     /// Submits the request, and has `read` follow its run. Signals cancel the run meanwhile.
     async fn carry_out<T>(
         &self,
@@ -219,11 +220,12 @@ impl<'a> Cluster<'a> {
     ) -> Result<T> {
         let may_write = !matches!(request, RunRequest::Plan(..) | RunRequest::Query(_));
         let (id, files, secrets) = submit::submit(self, project, request).await?;
+        let secrets = vec![Resupplying { id: id.clone(), secrets: Some(secrets) }];
         let mut run = Follower::new(self.context.ui, self.client.clone(), id).returning(files).holding(secrets);
         let cancel = run.canceller();
         let result = self.context.ui.signals.relay(read(&mut run), cancel).await;
         if may_write {
-            self.write_origin_copy().await;
+            self.target.update_origin_copy(self.context).await;
         }
         result
     }
@@ -242,14 +244,9 @@ impl Executor for Cluster<'_> {
         options: PlanOptions,
         plan_use: PlanUse,
     ) -> Result<(Arc<Plan>, Diagnostics)> {
-        let read = async |run: &mut Follower| {
-            let (mut plan, mut diagnostics) = run.plan().await?;
-            plan.backend = self.describe()?;
-            let (_, later) = run.end().await?;
-            diagnostics.extend(later.into_iter().filter(|_| !plan.errored));
-            Ok((plan, diagnostics))
-        };
+        let read = async |run: &mut Follower| run.plan_and_end().await;
         let (mut plan, diagnostics) = self.carry_out(project, RunRequest::Plan(options, plan_use), read).await?;
+        plan.backend = self.describe()?;
         match plan_use {
             PlanUse::Shown => {}
             PlanUse::Saved => base::carry_if_small(&mut plan, &self.client).await?,
@@ -300,21 +297,34 @@ impl Executor for Cluster<'_> {
 
     async fn detach(&self, project: &Project, request: RunRequest) -> Result {
         let (id, ..) = submit::submit(self, project, request).await?;
-        let ui = self.context.ui;
-        let StateRef { name, workspace } = self.state();
-        let fields = serde_json::json!({"id": id, "state": name, "workspace": workspace});
-        ui.write_json(|out| crate::json::events::event("run", format_args!("Started the run {id}"), fields, out))?;
-        if ui.format == Format::Events {
-            return Ok(());
-        }
-        ui.remark(&format!("Started the run. To follow it: hectare runs logs -f {id}"));
-        ui.print(&format!("{id}\n"))
+        announce_detached(self.context.ui, &id, self.state())
     }
 }
 
+fn announce_detached(ui: &Ui, id: &str, StateRef { name, workspace }: StateRef) -> Result {
+    let fields = serde_json::json!({"id": id, "state": name, "workspace": workspace});
+    ui.write_json(|out| crate::json::events::event("run", format_args!("Started the run {id}"), fields, out))?;
+    if ui.format == Format::Events {
+        return Ok(());
+    }
+    ui.remark(&format!("Started the run. To follow it: hectare runs logs -f {id}"));
+    ui.print(&format!("{id}\n"))
+}
+
 /// `HECTARE_STATE` wins over the name in the cluster's own backend block.
-fn chosen_name(context: Context, own_name: Option<String>) -> Option<String> {
-    context.environment.setting("HECTARE_STATE").or(own_name)
+/// Among many roots it cannot name them all, so there it only starts the names of those that have none.
+fn chosen_name(context: Context, own_name: Option<String>, root: &Root) -> Option<String> {
+    let given = context.environment.setting("HECTARE_STATE");
+    if context.estate.is_none() {
+        return given.or(own_name);
+    }
+    let below_given = || given.filter(|_| root.is_local() || root.has_own_block()).map(|it| root.name_below(&it));
+    migration::recorded_name(context).or(own_name.filter(|name| !name.is_empty())).or_else(below_given)
+}
+
+/// How a `terraform_remote_state` with the cluster's own backend finds a state.
+pub fn state_identity(name: &str, workspace: &str) -> String {
+    format!("{BACKEND}/{name} {workspace}")
 }
 
 /// The name in a `backend "etcd"` block. With `HECTARE_STATE` the block need not give one.

@@ -2,16 +2,26 @@
 
 use std::time::Duration;
 
+use hectare_lang::Diagnostic;
 use hectare_store::{Marker, RemoteBackend, RemotePlace};
 
 use super::target::{Strictness, Target};
 use crate::backend::Place;
+use crate::context::Context;
 use crate::failure::{Failure, Result};
 
 /// Another command in this folder may be writing the file.
 const WAIT_FOR_FILE: Duration = Duration::from_secs(5);
 
 impl Target {
+    /// Follows a run that may write. One that failed needs this too, since it may have changed the state all the same.
+    pub async fn update_origin_copy(&self, context: Context<'_>) {
+        if let Err(failure) = self.write_origin_copy(&context.workdir.workspace).await {
+            let warn = |it: Diagnostic| Diagnostic::warning("Cannot write the copy of the state from here", it.detail);
+            context.ui.report(failure.0.into_iter().map(warn).collect());
+        }
+    }
+
     pub async fn write_origin_copy(&self, workspace: &str) -> Result {
         match self.root.place() {
             _ if !self.has_root => Ok(()),

@@ -12,7 +12,7 @@ use super::client::{Client, cluster_failed};
 use super::files::{Files, data_folder, listed};
 use super::follow::Follower;
 use crate::context::Context;
-use crate::failure::Result;
+use crate::failure::{Result, failed};
 
 /// Gives the number of paths that were changed, and what stood in the way of others.
 pub async fn pull_files(context: Context<'_>, run: RunRef) -> Result<(usize, Diagnostics)> {
@@ -20,6 +20,13 @@ pub async fn pull_files(context: Context<'_>, run: RunRef) -> Result<(usize, Dia
     let client = Client::connect(context).await?;
     let connection = client.connection.clone();
     let info = connection.coordinator().get_run(run).await?.into_inner();
+    if info.graph.is_some() {
+        return Err(failed(
+            "A run of many roots has no files",
+            "Each root has a run of its own, with that root's files.",
+        )
+        .hint(format!("`hectare runs show {}` lists them; pull each in its root's folder", info.id)));
+    }
     let repository = repository_of(Path::new(&workdir.root)).and_then(Path::to_str).map(String::from);
     let layout = Layout::new(workdir.root.clone(), repository).map_err(cluster_failed)?;
 

@@ -10,12 +10,12 @@ use hectare_tree::{repository_of, terragrunt_unit_of};
 use serde::{Deserialize, Serialize};
 
 use super::{BACKEND, no_name};
-use crate::backend::Place;
+use crate::backend::{Place, state_identity};
 use crate::context::Context;
 use crate::failure::{Failure, Result, failed};
 use crate::process::Environment;
 use crate::project::Project;
-use crate::workdir::DEFAULT_WORKSPACE;
+use crate::workdir::{DEFAULT_WORKSPACE, Workdir};
 
 /// This many block names are enough to recognise a root module.
 const MOST_BLOCKS: usize = 200;
@@ -26,7 +26,7 @@ pub struct Root {
     /// The backend's settings, or why they cannot be used. With the cluster's own backend block, they are those from
     /// before that block.
     settings: Result<Settings, Diagnostics>,
-    data: PathBuf,
+    workdir: Workdir,
     pub environment: Environment,
 }
 
@@ -68,13 +68,13 @@ impl Root {
             }
             (None, Err(_)) => {}
         }
-        Root { identity, settings, data: context.workdir.data.clone(), environment: context.environment.clone() }
+        Root { identity, settings, workdir: context.workdir.clone(), environment: context.environment.clone() }
     }
 
     pub fn of_plan(context: Context, identity: Identity, settings: Option<Settings>) -> Root {
         let unknown = || failed("Cannot apply this plan", "It does not say where its state is from.").0;
         let settings = settings.map(|settings| settings.pinned()).ok_or_else(unknown);
-        Root { identity, settings, data: context.workdir.data.clone(), environment: context.environment.clone() }
+        Root { identity, settings, workdir: context.workdir.clone(), environment: context.environment.clone() }
     }
 
     /// The name that the backend's address gives.
@@ -83,6 +83,20 @@ impl Root {
             Some(address) => Ok(address.name),
             None => Err(self.place().err().unwrap_or_else(no_name)),
         }
+    }
+
+    /// The name of one root of many that has none of its own: `prefix`, and then a folder that is the same in any checkout.
+    pub fn name_below(&self, prefix: &str) -> String {
+        let Identity { folder, is_in_repository, .. } = &self.identity;
+        match if *is_in_repository { folder.into() } else { self.workdir.folder.to_string_lossy() } {
+            folder if folder.is_empty() || folder == "." => prefix.into(),
+            folder => format!("{prefix}/{folder}"),
+        }
+    }
+
+    /// How a `terraform_remote_state` finds the origin of the selected workspace.
+    pub fn origin_identity(&self) -> Option<String> {
+        state_identity(self.settings.as_ref().ok()?, &self.workdir.folder, &self.workdir.workspace)
     }
 
     pub fn has_own_block(&self) -> bool {
@@ -103,7 +117,7 @@ impl Root {
     }
 
     pub fn place(&self) -> Result<Place> {
-        Place::with_data(self.settings()?, &self.data)
+        Place::open(self.settings()?, &self.workdir)
             .map_err(|failure| failure.hint("`hectare init -backend-config` adds to the block"))
     }
 
@@ -145,9 +159,9 @@ pub fn coordinator(environment: &Environment) -> String {
 }
 
 /// A folder with no configuration is no root, so from there a state command may name any state.
-pub fn is_root_here() -> bool {
+pub fn is_root(folder: &str) -> bool {
     let has_text = |entry: &std::fs::DirEntry| std::fs::read(entry.path()).is_ok_and(|it| !it.trim_ascii().is_empty());
-    let mut entries = std::fs::read_dir(".").into_iter().flatten().flatten();
+    let mut entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     entries.any(|entry| {
         let name = entry.file_name().to_string_lossy().into_owned();
         is_config_file(&name) && !name.ends_with(".hcl") && has_text(&entry)

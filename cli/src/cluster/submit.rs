@@ -25,6 +25,22 @@ use crate::project::Project;
 
 /// Gives the run's id, and what following it takes.
 pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunRequest) -> Result<(String, Files, Secrets)> {
+    let (submission, layout) = prepare(cluster, project, request).await?;
+    let secrets = submission.secrets.clone().unwrap_or_default();
+    let id = cluster.client.connection.coordinator().submit(submission).await.map_err(unanswered)?.into_inner().id;
+    let restorer = Restorer::new(layout, files::data_folder(cluster.context.workdir), &id);
+    Ok((id, Files::new(cluster.target.name.clone(), restorer), secrets))
+}
+
+pub fn unanswered(status: tonic::Status) -> Failure {
+    match is_transient(&status) {
+        true => Failure::from(status).hint("the run may have been accepted all the same: see `hectare runs list`"),
+        false => status.into(),
+    }
+}
+
+/// Sends the run's files, and gives the submission that names them.
+pub async fn prepare(cluster: &Cluster<'_>, project: &Project, request: RunRequest) -> Result<(Submission, Layout)> {
     let Context { args, workdir, .. } = cluster.context;
     if !install::attached(cluster.context)?.is_empty() {
         let detail = "The cluster's workers start providers of their own, and cannot use those that run here.";
@@ -43,7 +59,7 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunReques
         ..Submission::default()
     };
     if matches!(request, RunRequest::PlanAndApply(_) | RunRequest::Apply(_)) {
-        submission.commits = crate::project::since::recent_commits(&workdir.root);
+        submission.commits = crate::project::since::recent_commits(cluster.context);
     }
     let is_ephemeral = |name: &Str| project.config.root().module.variables.get(name).is_some_and(|it| it.ephemeral);
     let (variables, lasting) = project.variables.clone().into_iter().partition(|(name, _)| is_ephemeral(name));
@@ -64,20 +80,14 @@ pub async fn submit(cluster: &Cluster<'_>, project: &Project, request: RunReques
         origin_settings: cluster.target.root.secret_settings(),
         ..secrets(cluster.context.environment, variables)?
     };
-    submission.secrets = Some(secrets.clone());
+    submission.secrets = Some(secrets);
 
     let connection = &cluster.client.connection;
     let chunk_client = ChunkClient { connection: connection.clone(), scope: cluster.target.name.clone() };
     let tree = tree::send(choice, &chunk_client).await.map_err(unsendable)?;
     let layout = Layout::of(&tree).map_err(unsendable)?;
     submission.tree = Some(tree);
-    let unanswered = |status: tonic::Status| match is_transient(&status) {
-        true => Failure::from(status).hint("the run may have been accepted all the same: see `hectare runs list`"),
-        false => status.into(),
-    };
-    let id = connection.coordinator().submit(submission).await.map_err(unanswered)?.into_inner().id;
-    let files = Files::new(cluster.target.name.clone(), Restorer::new(layout, files::data_folder(workdir), &id));
-    Ok((id, files, secrets))
+    Ok((submission, layout))
 }
 
 /// What the coordinator is to plan from. Ephemeral variables travel apart, in a request that holds nothing else.

@@ -14,7 +14,7 @@ use hectare_run::{Applied, Saved};
 
 use super::{plan, recursive, report, show};
 use crate::context::Context;
-use crate::executor::{Executor, Reviewer, RunRequest};
+use crate::executor::{Reviewer, RunRequest};
 use crate::failure::{Failure, Result, failed, read_file};
 use crate::flags::{self, Args};
 use crate::project::{Project, since};
@@ -73,19 +73,13 @@ async fn apply_saved(context: Context<'_>, path: &str) -> Result {
         return executor.detach(&project, RunRequest::Apply(plan)).await;
     }
     context.ui.write_json(|out| json::events::planned_changes(&plan, out))?;
-    carry_out(context, &*executor, &project, &plan).await?;
+    report_applied(context, &plan, executor.apply(&project, plan.clone()).await?)?;
     context.discard((plan, project));
     Ok(())
 }
 
-/// Applies a plan that needs no more approval, and says how that went.
-pub async fn carry_out(
-    context: Context<'_>,
-    executor: &dyn Executor,
-    project: &Project,
-    plan: &Arc<Plan>,
-) -> Result<Tally> {
-    let applied = executor.apply(project, plan.clone()).await?;
+/// Says how an apply went, and fails if it did.
+pub fn report_applied(context: Context, plan: &Plan, applied: Applied) -> Result<Tally> {
     since::note_apply(context.workdir, plan, &applied);
     let (state, tally) = settle(applied, context)?;
     conclude(plan, &state, tally, context)?;

@@ -22,6 +22,11 @@ const GENERATED: &str = "# __generated__ by hectare";
 pub async fn plan(context: Context<'_>) -> Result<u8> {
     let Context { args, ui, .. } = context;
     let options = options(args)?;
+    if args.is_on(flags::DETACH) {
+        args.at_most_one(&[&flags::DETACH, &flags::OUT])?;
+        args.at_most_one(&[&flags::DETACH, &flags::GENERATE_CONFIG_OUT])?;
+        args.at_most_one(&[&flags::DETACH, &flags::DETAILED_EXITCODE])?;
+    }
     if roots::are_wanted(args)? {
         return super::recursive::plan(context, options).await;
     }
@@ -32,9 +37,6 @@ pub async fn plan(context: Context<'_>) -> Result<u8> {
     }
     let executor = dispatch::open(context, &project).await?;
     if args.is_on(flags::DETACH) {
-        args.at_most_one(&[&flags::DETACH, &flags::OUT])?;
-        args.at_most_one(&[&flags::DETACH, &flags::GENERATE_CONFIG_OUT])?;
-        args.at_most_one(&[&flags::DETACH, &flags::DETAILED_EXITCODE])?;
         return executor.detach(&project, RunRequest::Plan(options, PlanUse::Shown)).await.map(|()| 0);
     }
     let plan_use = if args.value(flags::OUT).is_some() { PlanUse::Saved } else { PlanUse::Shown };

@@ -2,6 +2,7 @@
 
 use hectare_json::cluster as json;
 use hectare_lang::Diagnostics;
+use hectare_model::Plan;
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{self as wire, Operation, RunInfo, RunQuery, RunRef, Status, diagnostics_from_wire};
 use hectare_proto::planfile;
@@ -23,6 +24,9 @@ pub async fn list(context: Context<'_>) -> Result {
         let mut row = json::run(run);
         if !context.args.is_on(flags::JSON) {
             row["changes"] = counts(run).into();
+            if run.root_count > 0 {
+                row["state"] = format!("({})", counted(run.root_count as usize, "root")).into();
+            }
         }
         row
     };
@@ -45,11 +49,27 @@ pub async fn show(context: Context<'_>) -> Result {
     if context.args.is_on(flags::JSON) {
         return ui.print_json(&described);
     }
-    let fields = described.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let fields = described.as_object().into_iter().flatten();
+    let fields = fields.filter(|(name, value)| !value.is_null() && *value != "" && *name != "roots");
     ui.print(&fields.map(|(name, value)| format!("{name:<13} {}\n", cell(value))).collect::<String>())?;
-    match Follower::new(ui, client, info.id).until_now().without_events().next().await? {
-        Some(Kind::Planned(planned)) => plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, context),
-        _ => Ok(()),
+    let Some(rows) = described["roots"].as_array() else {
+        return plan_of(context, &client, &info.id).await?.map_or(Ok(()), |plan| plan::show(&plan, context));
+    };
+    ui.print("\n")?;
+    table(context, &["name", "stage", "run", "state", "workspace"], rows.clone())?;
+    for root in info.roots() {
+        if let Some(plan) = plan_of(context, &client, &root.run).await?.filter(plan::has_work) {
+            ui.print(&format!("\nRoot {}\n", root.name))?;
+            plan::show(&plan, context)?;
+        }
+    }
+    Ok(())
+}
+
+async fn plan_of(context: Context<'_>, client: &Client, run: &str) -> Result<Option<Plan>> {
+    match Follower::new(context.ui, client.clone(), run.into()).until_now().without_events().next().await? {
+        Some(Kind::Planned(planned)) => planfile::read(&planned.plan).map(Some).map_err(cluster_failed),
+        _ => Ok(None),
     }
 }
 
@@ -64,6 +84,11 @@ pub async fn logs(context: Context<'_>) -> Result {
     let mut run = if context.args.is_on(flags::FOLLOW) { run } else { run.until_now() };
     while let Some(update) = run.next().await? {
         match update {
+            Kind::Root(wire::RootUpdate { root, .. }) => {
+                let root = root.unwrap_or_default();
+                ui.say(&format!("{}: {} (run {})", root.name, root.stage().word(), root.run))?;
+            }
+            Kind::Planned(planned) if planned.plan.is_empty() => ui.say("All roots have plans.")?,
             Kind::Planned(planned) => {
                 plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, context)?;
                 ui.report(without_sources(planned.diagnostics));

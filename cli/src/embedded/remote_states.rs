@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use hectare_model::State;
-use hectare_run::{PlannedOutputs, RemoteStates};
+use hectare_run::RemoteStates;
+use hectare_run::roots::PlannedOutputs;
 use hectare_store::{Backend, BackendKind, Marker, Settings};
 use hectare_value::Value;
 
@@ -32,6 +33,9 @@ impl OtherStates {
 
     /// Gives none for settings that name no state, which reading it then says.
     pub fn identity(&self, backend: &str, config: &Value, workspace: &str) -> Option<String> {
+        if backend == cluster::BACKEND {
+            return Some(cluster::state_identity(config.get("name")?.as_str()?, workspace));
+        }
         state_identity(&Settings::of_remote_state(backend, config).ok()?, &self.folder, workspace)
     }
 }

@@ -84,7 +84,8 @@ impl Runner {
                 report(news);
             }),
         };
-        let memory = context.estate.map_or_else(|| memory_budget(context.environment), |it| Ok(it.memory.clone()))?;
+        let memory =
+            context.estate.map_or_else(|| memory_budget(context.environment), |it| Ok(it.shared.memory.clone()))?;
         let session = start_worker(setup, memory, dropped)?;
         session.pace_output(backlog);
         let worker = WorkerInfo {

@@ -230,6 +230,7 @@ fn disk<'a>(context: Context<'a>, installer: &'a Installer) -> Disk<'a> {
     Disk {
         workdir: context.workdir,
         root,
+        cache: context.estate.map(|estate| &estate.shared.modules),
         modules: installer.modules(&install::project(context), install::mode(context.args)),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::{fs, io};
 
-use hectare_config::{ModuleReader, is_config_file};
+use hectare_config::{ModuleCache, ModuleReader, is_config_file};
 use hectare_install::Modules;
 use hectare_lang::functions::clean_path;
 use hectare_model::ModulePath;
@@ -22,9 +22,14 @@ pub struct Disk<'a> {
     pub workdir: &'a Workdir,
     pub root: String,
     pub modules: Modules<'a>,
+    pub cache: Option<&'a ModuleCache>,
 }
 
 impl ModuleReader for Disk<'_> {
+    fn cache(&self) -> Option<&ModuleCache> {
+        self.cache
+    }
+
     fn root(&self) -> String {
         self.root.clone()
     }

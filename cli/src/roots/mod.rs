@@ -6,14 +6,15 @@ pub mod order;
 
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use hectare_lang::DiagnosticKind;
-use hectare_runtime::MemoryBudget;
+use hectare_run::roots::{Edges, describe_cycle, errors_in};
 
 use self::find::{Found, Rule};
-use self::order::{Edges, Pass, Reading, Status, describe_cycle};
-use crate::context::{Context, Estate, Installed};
+use self::order::{Pass, Reading, Status};
+use crate::context::{Context, Estate, Installed, Shared};
 use crate::failure::{Failure, Result, failed};
 use crate::flags::{self, Args, Flag};
 use crate::render::counted;
@@ -45,8 +46,9 @@ pub struct Roots<'a> {
     pub all: Vec<Root>,
     /// Those that `root` blocks, or a saved plan, give.
     pub edges: Edges,
-    memory: Arc<MemoryBudget>,
-    limit: usize,
+    pub shared: Rc<Shared>,
+    /// How many are worked on at once.
+    pub limit: usize,
 }
 
 /// One root module in one workspace.
@@ -54,8 +56,8 @@ pub struct Root {
     pub name: String,
     pub folder: String,
     pub workdir: Workdir,
-    /// That of its state, once its backend is known.
-    pub identity: RefCell<Option<String>>,
+    /// Those of its state, once its backend is known.
+    pub identities: RefCell<Vec<String>>,
     args: Args,
     installed: Installed,
     quotable: RefCell<Quotable>,
@@ -93,7 +95,12 @@ impl<'a> Roots<'a> {
             context,
             edges: Edges::none(all.len()),
             all,
-            memory: embedded::memory_budget(context.environment)?,
+            shared: Rc::new(Shared {
+                memory: embedded::memory_budget(context.environment)?,
+                modules: Default::default(),
+                connection: Default::default(),
+                git_outputs: Default::default(),
+            }),
             limit: context.args.number(flags::PARALLEL_ROOTS)?.unwrap_or(ROOTS_AT_ONCE),
         })
     }
@@ -104,7 +111,7 @@ impl<'a> Roots<'a> {
     }
 
     pub fn pass(&self, edges: Edges, reading: Reading) -> Arc<Pass> {
-        let roots = self.all.iter().map(|root| (root.name.clone(), root.identity.borrow().clone()));
+        let roots = self.all.iter().map(|root| (root.name.clone(), root.identities.borrow().clone()));
         Pass::new(roots.collect(), edges, reading)
     }
 
@@ -148,7 +155,7 @@ impl<'a> Roots<'a> {
             ui.silence(DiagnosticKind::UndeclaredVariable);
         }
         ui.quote_from(own.quotable.take());
-        let estate = Estate { other_roots: pass.seen_by(root), memory: self.memory.clone() };
+        let estate = Estate { other_roots: pass.seen_by(root), shared: self.shared.clone() };
         let context = Context {
             args: &own.args,
             ui: &ui,
@@ -165,14 +172,10 @@ impl<'a> Roots<'a> {
 
     /// Fails if there is any. Their own errors have been shown.
     pub fn refuse_for<'r>(&self, failures: impl Iterator<Item = &'r Root>) -> Result {
-        let names = Vec::from_iter(failures.map(|root| format!("\n  {}", root.name)));
-        match names.len() {
-            0 => Ok(()),
+        match &Vec::from_iter(failures.map(|root| root.name.as_str()))[..] {
+            [] => Ok(()),
             _ if self.context.ui.signals.have_come() => Err(failed("Interrupted", "Nothing more was changed.")),
-            count => Err(failed(
-                format!("Errors in {}", counted(count, "root")),
-                format!("They are shown above, for:{}", names.concat()),
-            )),
+            names => Err(errors_in(names).into()),
         }
     }
 
@@ -180,8 +183,7 @@ impl<'a> Roots<'a> {
     pub fn check_states_differ(&self) -> Result {
         let mut owners = HashMap::new();
         for root in &self.all {
-            if let Some(first) = root.identity.borrow().clone().and_then(|identity| owners.insert(identity, &root.name))
-            {
+            if let Some(first) = root.identities.borrow().iter().find_map(|it| owners.insert(it.clone(), &root.name)) {
                 let detail = format!("The backends of {first} and {} name the same state.", root.name);
                 return Err(failed("Two roots have one state", detail));
             }
@@ -228,7 +230,7 @@ impl Root {
             name,
             folder: folder.into(),
             workdir,
-            identity: RefCell::default(),
+            identities: RefCell::default(),
             args: context.args.without(&flags::ALL_ROOTS).without(&flags::PARALLEL_ROOTS),
             installed: Installed::default(),
             quotable: RefCell::default(),
@@ -263,17 +265,14 @@ pub fn refuse_what_is_for_one_root(context: Context) -> Result {
             "run the command in that root",
         );
     }
-    if args.has(&flags::SINCE) {
-        return refuse("-since is not built for many roots.", "run the command in each root that your branch changes");
+    if args.is_on(flags::DETACH) && !cluster::is_chosen(context.environment) {
+        return refuse("-detach needs a cluster, and HECTARE_COORDINATOR is not set.", "leave the flag out");
     }
-    if cluster::is_chosen(context.environment) {
+    if args.is_on(flags::DRAW_CYCLES) {
         return refuse(
-            "A run of many roots is not built for a cluster, and HECTARE_COORDINATOR is set.",
-            "run the command in each root",
+            "-draw-cycles cannot be used with many roots, whose cycles are always drawn.",
+            "leave the flag out",
         );
-    }
-    if args.is_on(flags::DETACH) || args.is_on(flags::DRAW_CYCLES) {
-        return refuse("-detach and -draw-cycles cannot be used with many roots.", "leave the flag out");
     }
     if context.workdir.data_in_root.is_absolute() || context.workdir.data_in_root.starts_with("..") {
         return refuse(

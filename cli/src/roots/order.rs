@@ -3,20 +3,16 @@
 //! Which states a root reads may be computed, so most edges are found only while it is being worked on. It then waits for
 //! the other root, which is started ahead of its turn. Each edge is checked for a cycle as it is added.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use async_trait::async_trait;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use hectare_run::PlannedOutputs;
+use hectare_run::roots::{Edges, PlannedOutputs, describe_cycle};
 use tokio::sync::{Notify, watch};
 
 use crate::context::OtherRoots;
-
-/// For each root, the positions of those that come before it.
-#[derive(Clone, Default)]
-pub struct Edges(Vec<BTreeSet<usize>>);
 
 /// One pass over all roots, such as their plans.
 pub struct Pass {
@@ -64,72 +60,15 @@ struct Reader {
 /// A root counts as waiting for as long as this lives.
 struct Waiting<'a>(&'a Pass, usize);
 
-impl Edges {
-    pub fn none(roots: usize) -> Edges {
-        Edges(vec![BTreeSet::new(); roots])
-    }
-
-    pub fn before(&self, root: usize) -> impl Iterator<Item = usize> {
-        self.0[root].iter().copied()
-    }
-
-    /// An edge that would close a cycle is not added. The error has that cycle, from `root` back to itself.
-    pub fn add(&mut self, root: usize, earlier: usize) -> Result<(), Vec<usize>> {
-        if root == earlier || self.0[root].contains(&earlier) {
-            return Ok(());
-        }
-        let mut reached_from = HashMap::from([(earlier, root)]);
-        let mut ahead = VecDeque::from([earlier]);
-        while let Some(next) = ahead.pop_front() {
-            if next == root {
-                let way = std::iter::successors(Some(reached_from[&root]), |it| {
-                    Some(reached_from[it]).filter(|it| *it != root)
-                });
-                let mut cycle = Vec::from_iter([root].into_iter().chain(way).chain([root]));
-                cycle.reverse();
-                return Err(cycle);
-            }
-            for further in self.before(next) {
-                reached_from.entry(further).or_insert_with(|| {
-                    ahead.push_back(further);
-                    next
-                });
-            }
-        }
-        self.0[root].insert(earlier);
-        Ok(())
-    }
-
-    pub fn reversed(&self) -> Edges {
-        let mut reversed = Edges::none(self.0.len());
-        for (root, earlier) in self.0.iter().enumerate() {
-            earlier.iter().for_each(|earlier| _ = reversed.0[*earlier].insert(root));
-        }
-        reversed
-    }
-
-    /// All roots, each after those that come before it.
-    pub fn in_order(&self) -> Vec<usize> {
-        let after = self.reversed();
-        let mut missing = Vec::from_iter(self.0.iter().map(BTreeSet::len));
-        let mut order = Vec::from_iter((0..missing.len()).filter(|root| missing[*root] == 0));
-        let mut position = 0;
-        while let Some(root) = order.get(position).copied() {
-            for later in after.before(root) {
-                missing[later] -= 1;
-                order.extend((missing[later] == 0).then_some(later));
-            }
-            position += 1;
-        }
-        order
-    }
-}
-
 impl Pass {
-    /// Each root comes with its name and its state's identity. No root starts before those that `edges` put before it.
-    pub fn new(roots: Vec<(String, Option<String>)>, edges: Edges, reading: Reading) -> Arc<Pass> {
+    /// Each root comes with its name and its state's identities. No root starts before those that `edges` put before it.
+    pub fn new(roots: Vec<(String, Vec<String>)>, edges: Edges, reading: Reading) -> Arc<Pass> {
         Arc::new(Pass {
-            by_identity: roots.iter().enumerate().filter_map(|(root, it)| Some((it.1.clone()?, root))).collect(),
+            by_identity: roots
+                .iter()
+                .enumerate()
+                .flat_map(|(root, it)| it.1.iter().map(move |id| (id.clone(), root)))
+                .collect(),
             statuses: roots.iter().map(|_| watch::Sender::new(Status::Open)).collect(),
             names: roots.into_iter().map(|(name, _)| name).collect(),
             reading,
@@ -140,6 +79,11 @@ impl Pass {
 
     pub fn seen_by(self: &Arc<Self>, root: usize) -> Arc<dyn OtherRoots> {
         Arc::new(Reader { pass: self.clone(), root })
+    }
+
+    /// The root whose state has this identity.
+    pub fn owner(&self, identity: &str) -> Option<usize> {
+        self.by_identity.get(identity).copied()
     }
 
     /// Those that it began with, and those that it has found.
@@ -155,7 +99,7 @@ impl Pass {
     pub async fn run(&self, limit: usize, work: impl AsyncFn(usize) -> Status) {
         let given = self.edges();
         let after = given.reversed();
-        let mut missing = Vec::from_iter(given.0.iter().map(BTreeSet::len));
+        let mut missing = given.counts();
         let mut ready = VecDeque::from_iter((0..missing.len()).filter(|root| missing[*root] == 0));
         let mut has_started = vec![false; missing.len()];
         let mut running = FuturesUnordered::new();
@@ -219,7 +163,7 @@ impl Pass {
 impl OtherRoots for Reader {
     async fn outputs(&self, identity: &str) -> Result<Option<PlannedOutputs>, String> {
         let pass = &self.pass;
-        let other = pass.by_identity.get(identity).copied();
+        let other = pass.owner(identity);
         let Some(other) = other.filter(|other| *other != self.root && pass.reading != Reading::IsIgnored) else {
             return Ok(None);
         };
@@ -254,9 +198,4 @@ impl Drop for Waiting<'_> {
             waiting.insert(self.1, left);
         }
     }
-}
-
-pub fn describe_cycle<'a>(cycle: &[usize], name: impl Fn(usize) -> &'a str) -> String {
-    let path = Vec::from_iter(cycle.iter().map(|root| name(*root))).join(" -> ");
-    format!("These roots form a cycle, in which each needs the next: {path}")
 }

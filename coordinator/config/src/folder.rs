@@ -6,6 +6,11 @@ use hectare_model::{ConfigSnapshot, ModulePath};
 
 /// This crate does no I/O; the caller passes this in.
 pub trait ModuleReader {
+    /// The modules that other configurations have loaded.
+    fn cache(&self) -> Option<&crate::ModuleCache> {
+        None
+    }
+
     /// The folder of the root module. It is the working directory, except in a test and under `import -config`.
     fn root(&self) -> String {
         ".".into()

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use hectare_lang::functions::Host;
-use hectare_lang::{Diagnostic, Diagnostics, Expr, Sources, Span, add_text};
+use hectare_lang::{Diagnostic, Diagnostics, Expr, FileId, Sources, Span, add_text};
 use hectare_model::{ConfigSnapshot, ModulePath, Variables};
 use hectare_value::Str;
 
+use crate::cache::Key;
 use crate::early::{Early, Usable};
 use crate::folder::{self, Role, SETTINGS_FILE};
 use crate::inputs::RootValues;
@@ -215,22 +216,25 @@ impl Loader<'_> {
             files.iter().for_each(|(name, bytes)| self.read_settings(directory, name, bytes));
         }
         let reads_queries = call.is_none() && self.options.purpose == Purpose::Query;
+        let first_file = self.sources.ids().count();
+        let is_shared = call.is_some() && self.reader.cache().is_some();
+        let key = is_shared.then(|| Key { first_file, directory: directory.into(), files: files.clone() });
         let mut added = Vec::new();
         for (name, bytes) in files {
             let Some(role) = folder::role(&name).filter(|role| *role != Role::Query || reads_queries) else { continue };
             self.keep_in_snapshot(directory, &name, &bytes);
             added.push((role, add_text(&mut self.sources, &folder::join(directory, &name), bytes)));
         }
-        let (bodies, mut mistakes) = parse_all(&self.sources, added);
-        // Decoding what is left of a broken file would add errors that are only echoes.
-        let module = if mistakes.has_errors() {
-            Module::default()
-        } else {
-            decode::module(&bodies, &self.sources, &mut mistakes)
-        };
-        mistakes.sort_by_key(|mistake| mistake.span);
-        self.diagnostics.extend(mistakes);
-        Some(self.folders.entry(directory.into()).or_insert(Arc::new(module)).clone())
+        let cache = self.reader.cache().zip(key);
+        let module = cache.as_ref().and_then(|(cache, key)| cache.get(key)).unwrap_or_else(|| {
+            let (module, mistakes) = parse_module(&self.sources, added);
+            if let Some((cache, key)) = cache.filter(|_| mistakes.is_empty()) {
+                cache.insert(key, module.clone());
+            }
+            self.diagnostics.extend(mistakes);
+            module
+        });
+        Some(self.folders.entry(directory.into()).or_insert(module).clone())
     }
 
     fn read_settings(&mut self, root: &str, name: &str, bytes: &[u8]) {
@@ -245,6 +249,15 @@ impl Loader<'_> {
         let files = self.snapshot.folders.entry(directory.into()).or_default();
         files.insert(name.into(), String::from_utf8_lossy(bytes).into());
     }
+}
+
+fn parse_module(sources: &Sources, files: Vec<(Role, Result<FileId, Diagnostic>)>) -> (Arc<Module>, Diagnostics) {
+    let (bodies, mut mistakes) = parse_all(sources, files);
+    // Decoding what is left of a broken file would add errors that are only echoes.
+    let module =
+        if mistakes.has_errors() { Module::default() } else { decode::module(&bodies, sources, &mut mistakes) };
+    mistakes.sort_by_key(|mistake| mistake.span);
+    (Arc::new(module), mistakes)
 }
 
 fn check_limits(path: &ModulePath, loaded: usize) -> Result<(), Diagnostic> {

@@ -67,6 +67,15 @@ pub struct RemoteStateRequest {
     pub backend: String,
     pub config: Value,
     pub workspace: String,
+    pub wanted: Wanted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted {
+    Outputs,
+    /// For `-since`. If the state is planned together with this one: an object with its `planned` outputs, and in `base`
+    /// those that the branch changes, as the merge base has them. Otherwise null.
+    BranchOutputs,
 }
 
 impl Port {
@@ -173,9 +182,14 @@ impl Port {
         self.ask(id, Effect::Run(Ready { task: Task { id, setup: setup.clone(), call }, intent, urgency }))
     }
 
-    pub(crate) async fn read_remote_state(&self, backend: String, config: Value, workspace: String) -> Outcome {
+    /// `arguments` are those of the data source, without marks.
+    pub(crate) async fn read_remote_state(&self, arguments: &Value, wanted: Wanted) -> Outcome {
+        let text = |name| arguments.get(name).and_then(Value::as_str);
+        let backend = text("backend").unwrap_or_default().to_owned();
+        let workspace = text("workspace").unwrap_or("default").to_owned();
+        let config = arguments.get("config").cloned().unwrap_or_else(Value::null);
         let id = self.new_id();
-        self.ask(id, Effect::ReadRemoteState(RemoteStateRequest { id, backend, config, workspace })).await
+        self.ask(id, Effect::ReadRemoteState(RemoteStateRequest { id, backend, config, workspace, wanted })).await
     }
 
     fn new_id(&self) -> TaskId {

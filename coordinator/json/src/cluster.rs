@@ -1,7 +1,7 @@
 //! Runs, workers and snapshots as JSON, the same from the command line and from the web page.
 
 use hectare_model::Tally;
-use hectare_proto::cluster::{Operation, RunInfo, Version, WorkerInfo};
+use hectare_proto::cluster::{Operation, Root, RunInfo, Version, WorkerInfo};
 use serde_json::{Value as Json, json};
 
 pub fn run(run: &RunInfo) -> Json {
@@ -23,6 +23,23 @@ pub fn run(run: &RunInfo) -> Json {
         "planned": run.planned.map(Tally::from),
         "holding": run.holding,
         "waiting_for": run.waiting_for,
+        "parent": run.parent,
+        "root_count": (run.root_count > 0).then_some(run.root_count),
+        "roots": run.graph.as_ref().map(|graph| Vec::from_iter(graph.roots.iter().map(|it| root(it, &graph.roots)))),
+    })
+}
+
+fn root(root: &Root, all: &[Root]) -> Json {
+    let state = root.state.clone().unwrap_or_default();
+    json!({
+        "name": root.name,
+        "run": root.run,
+        "state": state.name,
+        "workspace": state.workspace,
+        "stage": root.stage().word(),
+        "after": Vec::from_iter(root.after.iter().filter_map(|earlier| Some(&all.get(*earlier as usize)?.name))),
+        "changes": root.tally.map(Tally::from),
+        "planned": root.planned.map(Tally::from),
     })
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, System};
-use hectare_engine::{Engine, Port};
+use hectare_engine::{Engine, Port, RemoteStateRequest, Wanted};
 use hectare_model::{Event, Order, Outcome};
 use hectare_scheduler::{Homes, Load, Scheduler, WorkerId, WorkerInfo};
 use tokio::sync::oneshot;
@@ -202,7 +202,8 @@ impl Peers {
             Output::ReadRemoteState(request) => {
                 let states = self.remote_states.clone();
                 let read = async move {
-                    match states.is_for_workers(&request.backend, &request.config, &request.workspace).await {
+                    let RemoteStateRequest { backend, config, workspace, wanted, .. } = &request;
+                    match *wanted == Wanted::Outputs && states.is_for_workers(backend, config, workspace).await {
                         true => Input::ReadOnWorker(request),
                         false => Input::RemoteStateRead(read_remote_state(states, request).await),
                     }

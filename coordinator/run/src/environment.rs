@@ -7,12 +7,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use hectare_engine::{Environment, RemoteStateRequest};
+use hectare_engine::{Environment, RemoteStateRequest, Wanted};
 use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
 use hectare_model::paths::PathGuard;
 use hectare_model::{DeferralReason, Finding, Outcome, Reply, State};
 use hectare_value::Value;
 use rand::RngCore;
+
+use crate::roots::PlannedOutputs;
 
 /// Paths are as the configuration gave them: relative to the root module, or absolute.
 pub trait Files: Send + Sync {
@@ -46,14 +48,6 @@ pub trait RemoteStates: Send + Sync {
     async fn is_for_workers(&self, _backend: &str, _config: &Value, _workspace: &str) -> bool {
         false
     }
-}
-
-#[derive(Clone)]
-pub enum PlannedOutputs {
-    /// An object, in which outputs may be unknown, and the sensitive ones are marked.
-    Values(Value),
-    /// Some rest on work that is left for a later round.
-    Deferred,
 }
 
 /// The files of this machine, wherever they are.
@@ -156,17 +150,21 @@ impl Host for EarlyHost<'_> {
     }
 }
 
-pub fn remote_state_task(RemoteStateRequest { id, backend, config, workspace }: RemoteStateRequest) -> Task {
+pub fn remote_state_task(RemoteStateRequest { id, backend, config, workspace, .. }: RemoteStateRequest) -> Task {
     // The engine counts its own setups up from zero.
     let setup = ProviderSetup { id: SetupId(u32::MAX), release: ProviderRelease::builtin(), configured: None };
     Task { id, setup: Arc::new(setup), call: Call::RemoteState { backend, config, workspace } }
 }
 
 pub async fn read_remote_state(states: Arc<dyn RemoteStates>, request: RemoteStateRequest) -> Outcome {
-    let RemoteStateRequest { backend, config, workspace, .. } = &request;
+    let RemoteStateRequest { backend, config, workspace, wanted, .. } = &request;
     let read = async {
         Ok::<_, String>(match states.planned(backend, config, workspace).await? {
-            Some(PlannedOutputs::Values(outputs)) => Reply::Value(outputs),
+            Some(PlannedOutputs::Values { planned, at_base }) if *wanted == Wanted::BranchOutputs => {
+                Reply::Value(Value::object([("base".into(), Value::object(at_base)), ("planned".into(), planned)]))
+            }
+            _ if *wanted == Wanted::BranchOutputs => Reply::Value(Value::null()),
+            Some(PlannedOutputs::Values { planned, .. }) => Reply::Value(planned),
             Some(PlannedOutputs::Deferred) => Reply::Deferred(DeferralReason::DeferredPrereq),
             None => Reply::Value(
                 states.read(backend, config, workspace).await?.map_or_else(Value::null, State::into_outputs),

@@ -11,9 +11,10 @@ use hectare_lang::{Diagnostic, Diagnostics, Sources};
 use hectare_model::{
     Action, Authorship, ConfigSnapshot, Inputs, Plan, Report, State, StatePatch, TaskId, Variables, codec,
 };
-use hectare_proto::cluster::{PlanFiles, SideEffects, diagnostics_to_wire};
+use hectare_proto::cluster::{PlanFiles, SideEffects, Tree, diagnostics_to_wire};
 use hectare_proto::planfile;
 use hectare_run::life::mark_interrupted;
+use hectare_run::roots::{PlannedOutputs, check_outputs_read};
 use hectare_run::{
     EarlyHost, FingerprintTable, GatePass, GateUser, PlanCache, Reached, Run, RunSetup, Serves, WorkerId,
 };
@@ -27,7 +28,7 @@ use crate::leader::Leader;
 use crate::lock;
 use crate::other_states::OtherStates;
 use crate::outline::Outline;
-use crate::protocol::{Answer, Call, Done, FromRunner, Job, Opening, Product, Work, WorkerNews};
+use crate::protocol::{Answer, Call, Done, FromRunner, Job, Opening, Product, Work, WorkerNews, encode};
 use crate::stores::Fingerprints;
 
 /// What one job leaves for the next.
@@ -93,8 +94,9 @@ impl OpenJob {
         table: FingerprintTable,
         kept: Arc<Kept>,
     ) -> OpenJob {
+        let root = opening.has_parent.then(|| Tree::decode(opening.tree.clone()).unwrap_or_default().root);
         let files = Arc::new(JobFiles::new(leader.clone(), listing, opening.pool.clone()));
-        let other_states = Arc::new(OtherStates { leader: leader.clone(), files: files.clone() });
+        let other_states = Arc::new(OtherStates { leader: leader.clone(), files: files.clone(), root });
         let gate = Arc::new(StateGate::new(leader.clone(), opening.is_alone.then(|| GateUser::new(Arc::default()))));
         let log = leader.clone();
         let gauge = leader.clone();
@@ -172,10 +174,13 @@ impl Evaluation {
         if let Work::CheckOtherStates = work {
             return block_on(open.other_states.refusal(&given)).map_or(Ok(Product::Nothing), |it| Err(it.into()));
         }
+        if let Work::CheckOtherRoots = work {
+            return Ok(block_on(check_outputs_read(&given, &*open.other_states)).map(|()| Product::Nothing)?);
+        }
         let config = self.load(&given.config, &inputs, purpose, open)?;
         let (product, diagnostics) = match work {
             Work::Plan { is_for_another_run } => {
-                let (mut plan, mut diagnostics) = block_on(open.run.plan(config, inputs, state.clone()));
+                let (mut plan, mut diagnostics) = block_on(open.run.plan(config.clone(), inputs, state.clone()));
                 if open.is_interrupted.load(Ordering::Relaxed) {
                     mark_interrupted(&mut plan, &mut diagnostics);
                 }
@@ -183,7 +188,7 @@ impl Evaluation {
                 if is_for_another_run {
                     plan.files = files_for_plan(open)?;
                 }
-                return self.finish_plan(plan, open, &state);
+                return self.finish_plan(plan, &config, open, &state);
             }
             Work::Apply { reached } => apply(open, config, &given, self.secret_variables.clone(), reached)?,
             Work::Import(addr, id) => {
@@ -197,7 +202,13 @@ impl Evaluation {
                 let (listed, diagnostics) = block_on(open.run.query(config, inputs));
                 (Product::Listed(listed), diagnostics)
             }
-            Work::Inspect | Work::CheckOtherStates => (Product::Nothing, Diagnostics::default()),
+            Work::FindOtherStates => {
+                let (reads, diagnostics) = block_on(open.run.other_states(config, inputs, state));
+                (Product::OtherStates(block_on(open.other_states.names(&reads))), diagnostics)
+            }
+            Work::Inspect | Work::CheckOtherStates | Work::CheckOtherRoots => {
+                (Product::Nothing, Diagnostics::default())
+            }
         };
         self.diagnostics = diagnostics;
         Ok(product)
@@ -230,7 +241,7 @@ impl Evaluation {
     }
 
     /// Marks the changes that would undo a recent run, and encodes the plan.
-    fn finish_plan(&mut self, mut plan: Plan, open: &OpenJob, state: &State) -> Step<Product> {
+    fn finish_plan(&mut self, mut plan: Plan, config: &Config, open: &OpenJob, state: &State) -> Step<Product> {
         if plan.footprint.is_some() && plan.has_changes() {
             let changed = plan.changes.iter().filter(|it| it.action != Action::NoOp).map(|it| it.addr.clone());
             let authorship: Answer<Authorship> = open.leader.call_blocking(Call::Authorship(changed.collect()));
@@ -238,8 +249,9 @@ impl Evaluation {
         }
         let file = planfile::write(&plan).map_err(failing("Cannot encode the plan"))?;
         let outline = Outline::of(&plan, state);
+        let outputs = open.other_states.root.as_ref().map(|_| encode(&PlannedOutputs::of(&plan, config)));
         self.held = Some(Arc::new(plan));
-        Ok(Product::Planned(outline, file.into()))
+        Ok(Product::Planned { outline, file: file.into(), outputs: outputs.unwrap_or_default() })
     }
 }
 

@@ -2,56 +2,75 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use hectare_lang::Diagnostic;
-use hectare_model::{Action, InstanceAddr, Plan, State, statefile};
+use hectare_lang::functions::clean_path;
+use hectare_model::{Action, InstanceAddr, Plan, State, codec, statefile};
+use hectare_run::roots::{PlannedOutputs, Source, fits};
 use hectare_run::{Files, RemoteStates};
 use hectare_store::{Marker, Settings};
 use hectare_value::{Str, Value};
 
 use crate::files::JobFiles;
 use crate::leader::Leader;
-use crate::protocol::{Answer, Call, Outputs, StateName};
+use crate::protocol::{Answer, Call, Outputs, PlanOfRoot, StateName};
 
 const DEFAULT_WORKSPACE: &str = "default";
 
 pub struct OtherStates {
     pub leader: Arc<Leader>,
     pub files: Arc<JobFiles>,
+    /// The run's folder, if it is one root of many.
+    pub root: Option<String>,
+}
+
+enum Located {
+    OnCluster(StateName),
+    InFile(Option<Box<State>>),
+    /// A backend's settings can name files, programs and hosts, and those of the coordinator are not the run's to use.
+    ForWorkers,
 }
 
 #[async_trait]
 impl RemoteStates for OtherStates {
     async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
-        let setting = |name| config.get(name).and_then(Value::as_str);
-        match backend {
-            "etcd" => {
-                let name = setting("name").ok_or("config must give the state's name")?;
-                self.on_cluster(StateName { name: name.into(), workspace: workspace.into() }).await
-            }
-            "local" if workspace == DEFAULT_WORKSPACE => {
-                self.in_file(setting("path").unwrap_or("terraform.tfstate")).await
-            }
-            "local" => {
-                let folder = setting("workspace_dir").unwrap_or("terraform.tfstate.d");
-                self.in_file(&format!("{folder}/{workspace}/terraform.tfstate")).await
-            }
-            _ => {
-                self.on_cluster(self.adopter(backend, config, workspace).await.ok_or("it has just left the cluster")?)
-                    .await
-            }
+        match self.locate(backend, config, workspace).await? {
+            Located::OnCluster(state) => self.on_cluster(state).await,
+            Located::InFile(state) => Ok(state.map(|state| *state)),
+            Located::ForWorkers => Err("it has just left the cluster".into()),
         }
     }
 
-    /// A backend's settings can name files, programs and hosts, and those of the coordinator are not the run's to use.
+    async fn planned(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<PlannedOutputs>, String> {
+        if self.root.is_none() {
+            return Ok(None);
+        }
+        let Some(state) = self.name(backend, config, workspace).await else { return Ok(None) };
+        match self.leader.call::<Answer<PlanOfRoot>>(Call::PlanOfRoot(state)).await? {
+            PlanOfRoot::None => Ok(None),
+            PlanOfRoot::Pending => Ok(Some(PlannedOutputs::Deferred)),
+            PlanOfRoot::Outputs(encoded) => codec::decode(&encoded).map(Some).map_err(|error| error.to_string()),
+        }
+    }
+
     async fn is_for_workers(&self, backend: &str, config: &Value, workspace: &str) -> bool {
-        !matches!(backend, "etcd" | "local") && self.adopter(backend, config, workspace).await.is_none()
+        backend != "local" && matches!(self.locate(backend, config, workspace).await, Ok(Located::ForWorkers))
     }
 }
 
 impl OtherStates {
+    /// The cluster's states among those that these arguments of `terraform_remote_state` name.
+    pub async fn names(&self, reads: &[Value]) -> Vec<StateName> {
+        let mut names = Vec::new();
+        for Source { backend, config, workspace } in reads.iter().filter_map(Source::of) {
+            names.extend(self.name(backend, config, workspace).await);
+        }
+        names
+    }
+
     /// The refusal of a plan whose changes rest on an output of another state that has changed since.
     pub async fn refusal(&self, plan: &Plan) -> Option<Diagnostic> {
         let is_read_by_apply = |addr| {
@@ -90,10 +109,10 @@ impl OtherStates {
             |name: &Str| outputs.get(name).map(|output| &output.value).or_else(|| read.get("defaults")?.get(name));
         let names = then.as_entries().into_iter().flatten().map(|(name, _)| name).chain(outputs.keys());
         let mut names = names.filter(|name| used.is_none_or(|used| used.contains(*name)));
-        let name = names.find(|name| now(name) != then.get(name))?.clone();
-        let own_name = config.get("name").and_then(Value::as_str).filter(|_| backend == "etcd");
-        let state = own_name.map(|name| StateName { name: name.into(), workspace: workspace.into() });
-        Some((name, if state.is_some() { state } else { self.adopter(backend, config, workspace).await }))
+        let is_same =
+            |name: &Str| then.get(name).zip(now(name)).map_or(then.get(name) == now(name), |(a, b)| fits(a, b));
+        let name = names.find(|name| !is_same(name))?.clone();
+        Some((name, self.name(backend, config, workspace).await))
     }
 
     async fn last_writer(&self, state: Option<StateName>) -> Option<String> {
@@ -105,21 +124,57 @@ impl OtherStates {
         Ok(outputs?.map(|outputs| State { outputs, ..State::default() }))
     }
 
-    /// The state that has adopted that place in a remote backend.
+    async fn name(&self, backend: &str, config: &Value, workspace: &str) -> Option<StateName> {
+        match self.locate(backend, config, workspace).await {
+            Ok(Located::OnCluster(state)) => Some(state),
+            _ => None,
+        }
+    }
+
+    async fn locate(&self, backend: &str, config: &Value, workspace: &str) -> Result<Located, String> {
+        let setting = |name| config.get(name).and_then(Value::as_str);
+        match backend {
+            "etcd" => {
+                let name = setting("name").ok_or("config must give the state's name")?;
+                Ok(Located::OnCluster(StateName { name: name.into(), workspace: workspace.into() }))
+            }
+            "local" if workspace == DEFAULT_WORKSPACE => {
+                self.locate_file(setting("path").unwrap_or("terraform.tfstate")).await
+            }
+            "local" => {
+                let folder = setting("workspace_dir").unwrap_or("terraform.tfstate.d");
+                self.locate_file(&format!("{folder}/{workspace}/terraform.tfstate")).await
+            }
+            _ => Ok(self.adopter(backend, config, workspace).await.map_or(Located::ForWorkers, Located::OnCluster)),
+        }
+    }
+
+    /// The state that has adopted that place in a remote backend, or that another root is about to give it.
     async fn adopter(&self, backend: &str, config: &Value, workspace: &str) -> Option<StateName> {
-        let address = Settings::of_remote_state(backend, config).ok()?.remote_address(workspace)?;
-        self.leader.call(Call::Adopter(address.object)).await
+        let object = Settings::of_remote_state(backend, config).ok()?.remote_address(workspace)?.object;
+        match self.leader.call(Call::RootAt(object.clone())).await {
+            None => self.leader.call(Call::Adopter(object)).await,
+            state => state,
+        }
     }
 
     /// A file that a cluster has adopted is only a copy, and says which state to read.
-    async fn in_file(&self, path: &str) -> Result<Option<State>, String> {
+    async fn locate_file(&self, path: &str) -> Result<Located, String> {
+        if let Some(root) = &self.root
+            && let place = clean_path(&Path::new(root).join(path).to_string_lossy())
+            && let Some(state) = self.leader.call(Call::RootAt(place)).await
+        {
+            return Ok(Located::OnCluster(state));
+        }
         let state = self.in_tree(path)?;
-        let Some(Marker { claim, .. }) = state.as_ref().and_then(Marker::of) else { return Ok(state) };
+        let Some(Marker { claim, .. }) = state.as_ref().and_then(Marker::of) else {
+            return Ok(Located::InFile(state.map(Box::new)));
+        };
         let state = StateName { name: claim.state, workspace: claim.workspace };
         if !self.leader.call::<bool>(Call::HasClaim(state.clone(), claim.id)).await {
             return Err(format!("{path} is only a copy of a state on another cluster, at {}", claim.coordinator));
         }
-        self.on_cluster(state).await
+        Ok(Located::OnCluster(state))
     }
 
     fn in_tree(&self, path: &str) -> Result<Option<State>, String> {

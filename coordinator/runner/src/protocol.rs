@@ -46,6 +46,8 @@ pub struct Opening {
     pub tree: Bytes,
     pub pages: Vec<(Bytes, Bytes)>,
     pub changes: Bytes,
+    /// The run is one root of many.
+    pub has_parent: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,6 +86,10 @@ pub enum Work {
     },
     /// Fails if an output of another state has changed since the plan read it.
     CheckOtherStates,
+    /// The same for one root of many, which has read outputs that were only planned.
+    CheckOtherRoots,
+    /// Finds the cluster's states that the configuration reads, as far as that is known without a plan.
+    FindOtherStates,
     /// What earlier attempts came to: a `StatePatch` on the plan's prior state, and a `SideEffects`.
     Apply {
         reached: Option<(Bytes, Bytes)>,
@@ -130,6 +136,10 @@ pub enum Call {
     WrittenFiles,
     /// `Option<StateName>`: the state that has adopted this object of a remote backend.
     Adopter(String),
+    /// `Option<StateName>`: the state of the parent run's root whose backend has this place.
+    RootAt(String),
+    /// `Answer<PlanOfRoot>`
+    PlanOfRoot(StateName),
     /// `bool`: whether this is the id under which the state adopts an origin.
     HasClaim(StateName, String),
     /// `Answer<Option<Outputs>>`
@@ -147,6 +157,17 @@ pub struct StateName {
     pub workspace: String,
 }
 
+/// What a root of a parent run is to see of a state that it reads.
+#[derive(Serialize, Deserialize)]
+pub enum PlanOfRoot {
+    /// The stored outputs.
+    None,
+    /// The root with that state has no plan yet, so this job will be done again.
+    Pending,
+    /// Its `PlannedOutputs`.
+    Outputs(Bytes),
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Done {
     /// Each is a `Diagnostic`.
@@ -161,7 +182,13 @@ pub enum Product {
     /// Its prior state is a patch on an empty one.
     Inspected(Outline),
     /// Unless the plan is a delta, its prior state is a patch on the runner's copy.
-    Planned(Outline, Bytes),
+    Planned {
+        outline: Outline,
+        file: Bytes,
+        /// `PlannedOutputs`, if the run has a parent.
+        outputs: Bytes,
+    },
+    OtherStates(Vec<StateName>),
     /// The state is a patch on what was [journalled](crate::journalled).
     Applied {
         state: Option<StatePatch>,

@@ -47,6 +47,28 @@ impl Operation {
     }
 }
 
+impl root::Stage {
+    pub fn word(self) -> String {
+        word(self.as_str_name())
+    }
+
+    pub fn is_end(self) -> bool {
+        self >= root::Stage::Succeeded
+    }
+}
+
+impl RunInfo {
+    /// A parent run's roots. Any other run has none.
+    pub fn roots(&self) -> &[Root] {
+        self.graph.as_ref().map_or(&[], |graph| &graph.roots)
+    }
+
+    /// Its own state, or those of its roots.
+    pub fn states(&self) -> impl Iterator<Item = &StateRef> {
+        self.state.iter().chain(self.roots().iter().flat_map(|root| &root.state))
+    }
+}
+
 impl Role {
     pub fn word(self) -> String {
         word(self.as_str_name())

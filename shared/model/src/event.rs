@@ -83,3 +83,18 @@ pub struct Tally {
     pub forgotten: u64,
     pub invoked: u64,
 }
+
+impl std::ops::Add for Tally {
+    type Output = Tally;
+
+    fn add(self, other: Tally) -> Tally {
+        Tally {
+            added: self.added + other.added,
+            changed: self.changed + other.changed,
+            destroyed: self.destroyed + other.destroyed,
+            imported: self.imported + other.imported,
+            forgotten: self.forgotten + other.forgotten,
+            invoked: self.invoked + other.invoked,
+        }
+    }
+}

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use hectare_value::{Str, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::{ConfigSnapshot, Variables};
@@ -71,6 +72,11 @@ pub struct BranchSummary {
     pub writes: BTreeSet<WriteDigest>,
     /// What it adds too if it fails halfway.
     pub writes_on_failure: BTreeSet<WriteDigest>,
+    /// The addresses of the `terraform_remote_state` instances that were not left out.
+    pub states_read: BTreeSet<String>,
+    /// Each output that the branch changes, as the merge base has it. Only other roots need it, so no plan file has it.
+    #[serde(skip)]
+    pub outputs_at_base: BTreeMap<Str, Value>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

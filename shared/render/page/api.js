@@ -6,10 +6,14 @@
  * @typedef {{added: number, changed: number, destroyed: number}} Changes
  * @typedef {{id: string, state: string, workspace: string, operation: string, status: string, submitted_by: string,
  *   submitted_at: string, approved_by: ?string, cancelled_by: ?string, finished_at: ?string, changes: ?Changes,
- *   planned: ?Changes, progress: ?Progress, holding: ?string, waiting_for: ?string}} Run
+ *   planned: ?Changes, progress: ?Progress, holding: ?string, waiting_for: ?string, parent: ?string,
+ *   root_count: ?number}} Run
+ * @typedef {{name: string, run: string, state: string, workspace: string, stage: string, after: string[],
+ *   changes: ?Changes, planned: ?Changes, progress: ?Progress}} Root
  * @typedef {{severity: string, summary: string, detail: string, address: ?string, place: ?string, hint: ?string}}
  *   Diagnostic
- * @typedef {Run & {edition: string, has_plan: boolean, diagnostics: Diagnostic[], messages: string[]}} RunInFull
+ * @typedef {Run & {edition: string, has_plan: boolean, diagnostics: Diagnostic[], messages: string[],
+ *   roots: ?Root[]}} RunInFull
  * @typedef {{part: number, action: string, address: string}} Part
  * @typedef {{summary: string, found: number, actions: [string, number][], modules: [string, number][], parts: Part[]}}
  *   Plan
@@ -69,8 +73,9 @@ export function link(...path) {
   return `#/${path.map(encodeURIComponent).join("/")}`;
 }
 
-/** @param {{state: string, workspace: string}} place */
-export function nameOf({ state, workspace }) {
+/** @param {{state: string, workspace: string, root_count?: ?number}} place */
+export function nameOf({ state, workspace, root_count }) {
+  if (root_count) return root_count === 1 ? "1 root" : `${root_count} roots`;
   return workspace === "default" ? state : `${state}:${workspace}`;
 }
 

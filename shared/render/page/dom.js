@@ -28,7 +28,7 @@ export function fill(element, ...children) {
   const focused = active && element.contains(active) && identity(active);
   element.replaceChildren(...children.flatMap((child) => (child ? [child] : [])));
   const heir = focused && [...element.querySelectorAll("a, button")].find((it) => identity(it) === focused);
-  if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
+  if (heir instanceof HTMLElement || heir instanceof SVGElement) heir.focus({ preventScroll: true });
 }
 
 /**

@@ -1,8 +1,10 @@
-// One run: its facts, approving and cancelling, and tabs for its plan, timeline and messages.
+// One run: its facts, approving and cancelling, and tabs for its plan, timeline and messages. A parent run
+// has its roots in place of the first two.
 
 import { get, link, nameOf, post } from "./api.js";
 import { badge, button, fill, h, moment, showing } from "./dom.js";
 import { planPanel } from "./plan.js";
+import { rootsPanel } from "./roots.js";
 import { progressOf, took } from "./runs.js";
 import { timelinePanel } from "./timeline.js";
 
@@ -21,9 +23,10 @@ export function runView(id, chosenTab, token) {
   const [head, bar, problems, body, log] = [h("div"), h("div", { class: "wide" }), h("div"), h("div"), h("div")];
   const tabs = h("nav", { class: "tabs", "aria-label": "Parts of the run" });
   const timeline = timelinePanel();
+  const roots = rootsPanel();
   let plan = planPanel(id);
   /** @type {Record<string, HTMLElement>} */
-  const panels = { plan: plan.element, timeline: timeline.element, messages: log };
+  let panels = { plan: plan.element, timeline: timeline.element, messages: log };
   const showHead = showing(head, (/** @type {Run} */ run) => heading(run, token));
   const showProblems = showing(problems, (/** @type {Run["diagnostics"]} */ all) => all.map(diagnostic));
   const showLog = showing(log, (/** @type {string[]} */ lines) => [
@@ -80,8 +83,13 @@ export function runView(id, chosenTab, token) {
         panels.plan = plan.element;
         if (tab === "plan") select(tab);
       }
+      if (run.roots) roots.show(run.roots);
+      if (run.roots && !body.firstChild) {
+        panels = { roots: roots.element, messages: log };
+        select(tab === "messages" ? tab : "roots");
+      }
       if (!body.firstChild) select(tab ?? (run.operation === "apply" && run.approved_by ? "timeline" : "plan"));
-      showHead({ ...run, progress: null, messages: [] });
+      showHead({ ...run, progress: null, messages: [], roots: null });
       fill(bar, run.progress && progressOf(run));
       showProblems(run.diagnostics);
       showLog(run.messages);
@@ -97,7 +105,7 @@ export function runView(id, chosenTab, token) {
  */
 function heading(run, token) {
   const may = (/** @type {string} */ role) => ROLES.indexOf(token.role) >= ROLES.indexOf(role);
-  const mayApprove = run.status === "awaiting-approval" && !run.approved_by && may("apply");
+  const mayApprove = run.status === "awaiting-approval" && !run.approved_by && !run.parent && may("apply");
   const mayCancel = !run.finished_at && may(["plan", "query"].includes(run.operation) ? "plan" : "apply");
   const approve = () => confirmed(run, "approve", `Apply this plan to ${nameOf(run)}? There is no undo.`);
   const cancel = () =>
@@ -111,6 +119,7 @@ function heading(run, token) {
   /** @type {[string, import("./dom.js").Child][]} */
   const facts = [
     ["Run", h("code", {}, run.id)],
+    ["Part of", run.parent && h("a", { href: link("runs", run.parent) }, run.parent)],
     ["Submitted", moment(run.submitted_at)],
     ["By", run.submitted_by],
     ["Approved by", run.approved_by],
@@ -119,12 +128,13 @@ function heading(run, token) {
     ["Took", took(run)],
     ["Changes", progressOf(run)],
   ];
+  const subject = run.root_count ? nameOf(run) : h("a", { href: link("states", run.state, run.workspace) }, nameOf(run));
   const known = facts.filter(([, value]) => value);
   return [
     h(
       "div",
       { class: "title" },
-      h("h1", {}, `${run.operation} `, h("a", { href: link("states", run.state, run.workspace) }, nameOf(run))),
+      h("h1", {}, `${run.operation} `, subject),
       h("span", { id: "status", role: "status" }, badge(run.status)),
       h("span", { class: "spacer" }),
       mayApprove && button("Approve", approve, { class: "primary" }),

@@ -59,7 +59,7 @@ export function took({ submitted_at, finished_at }) {
 
 /**
  * A bar while it runs, and then what it planned or changed.
- * @param {Run} run
+ * @param {Pick<Run, "progress" | "changes" | "planned"> & Partial<Run>} run
  */
 export function progressOf({ operation, progress, changes, planned, waiting_for }) {
   if (waiting_for) return `Waiting for ${waiting_for}`;

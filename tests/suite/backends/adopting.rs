@@ -269,3 +269,25 @@ fn a_state_without_an_origin_goes_on_and_its_old_copy_is_never_adopted() {
         assert_says(&other.refused(HECTARE, MIGRATE), "-keep=");
     }
 }
+
+#[test]
+fn many_roots_read_each_other_through_their_backends_before_and_after_the_cluster_has_them() {
+    let server = Server::stand_in(&[]);
+    let cluster = cluster_beside(&server, &[]);
+    let remote = submitter(&cluster, &server, "", "");
+    let write = |root: &str, body: &str| {
+        let backend = format!("terraform {{\n{}\n}}\n", stand_ins::gcs(root));
+        remote.folder.write(&format!("{root}/main.tf"), &(backend + body));
+    };
+    let read = |bucket: &str| super::cluster::reader("gcs", &format!("{{ bucket = {bucket:?}, prefix = \"team\" }}"));
+    write("net", COUNTED);
+    write("db", &read("net"));
+    write("app", &read("db"));
+    remote.folder.write("app/main.tf", &remote.folder.read("app/main.tf").replace("bucket = \"app\"", ""));
+    remote.folder.write("hectare.hcl", r#"root "app" { backend_config = ["bucket=app"] }"#);
+    for n in ["2", "3"] {
+        remote.ok(HECTARE, &format!("apply -recursive -auto-approve -var=n={n}"));
+        assert_eq!(Runner::new(&server, &stand_ins::gcs("app"), "").ok(HECTARE, "output -raw n"), n);
+    }
+    remote.ok(HECTARE, "-chdir=app plan -detailed-exitcode");
+}

@@ -104,6 +104,24 @@ fn a_plan_that_was_saved_on_an_earlier_cluster_shows_and_applies() {
 }
 
 #[test]
+fn a_parent_run_that_an_earlier_leader_left_is_approved_and_applied() {
+    let mut cluster = Cluster::only_etcd();
+    load(
+        &cluster,
+        serde_json::from_slice(&fs::read(repository("tests/formats/parent-run/2/keys.json")).unwrap()).unwrap(),
+    );
+    cluster.restart_coordinator();
+    cluster.start_worker("w1", &[]);
+    let folder = cluster.folder("estate/app", "");
+    let runs = folder.json(&["runs", "list", "-json"]);
+    let parent = runs[0]["parent"].as_str().unwrap();
+    folder.ok(&["runs", "approve", parent]);
+    folder.ok(&["runs", "logs", "-f", parent]);
+    let run = folder.run_info(parent);
+    assert_eq!((&run["changes"]["added"], &run["roots"][0]["after"][0]), (&3.into(), &"database".into()));
+}
+
+#[test]
 fn a_submitter_of_the_first_release_is_refused_before_its_run_starts() {
     let cluster = Cluster::with_workers(0);
     let request = fs::read(repository("tests/formats/plan/1/saved.plan")).unwrap().into();

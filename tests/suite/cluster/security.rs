@@ -21,6 +21,10 @@ macro_rules! every_call {
             operation: operation.into(),
             ..Default::default()
         };
+        let roots = |operation: Operation| hectare_proto::cluster::RootsSubmission {
+            graph: Some(hectare_proto::cluster::RootGraph { roots: vec![Default::default()], ..Default::default() }),
+            submissions: vec![submission(operation)],
+        };
         let names = || ChunkNames { scope: "mine".into(), hashes: Vec::new() };
         let hello = Frame { body: Some(frame::Body::Hello(Hello::default())), ..Frame::default() };
         let follow = FollowRequest { id: $run.clone(), ..Default::default() };
@@ -29,6 +33,8 @@ macro_rules! every_call {
             ("query", Role::Plan, code($api.submit(submission(Operation::Query)).await)),
             ("apply", Role::Apply, code($api.submit(submission(Operation::Apply)).await)),
             ("import", Role::Apply, code($api.submit(submission(Operation::Import)).await)),
+            ("plan roots", Role::Plan, code($api.submit_roots(roots(Operation::Plan)).await)),
+            ("apply roots", Role::Apply, code($api.submit_roots(roots(Operation::Apply)).await)),
             ("follow", Role::Read, code($api.follow(follow).await)),
             ("approve", Role::Apply, code($api.approve(run()).await)),
             (

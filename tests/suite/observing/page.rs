@@ -176,3 +176,36 @@ fn a_report_is_refused_early_or_written_even_for_a_failure() {
     folder.refused(&["apply", "-auto-approve", "-report=report.html"]);
     assert!(folder.read("report.html").contains("[\"fake_thing.a\",\"create\",0,"));
 }
+
+#[test]
+fn the_graph_of_many_roots_is_reviewed_approved_and_followed() {
+    let cluster = Cluster::with_workers(1);
+    let folder = cluster.folder("estate", "");
+    for root in ["network", "database", "app"] {
+        let text = std::fs::read_to_string(hectare_tests::repository(&format!("examples/roots/{root}/main.tf")));
+        folder.write(&format!("{root}/main.tf"), &text.unwrap());
+    }
+    folder.write("<img>/main.tf", "terraform {\n backend \"local\" {}\n}");
+    let id = folder.detach(&["apply", "-recursive"]);
+    let browser = Browser::at(&format!("http://{}/#/runs/{id}", cluster.address));
+    browser.await_text("A token of this cluster");
+    browser.press(format!("{ADMIN_TOKEN}{ENTER}"));
+    browser.await_text("awaiting approval");
+    let left_of = |root: &str| {
+        let node = format!("document.querySelector('.roots [aria-label=\"{root}: planned\"]')");
+        browser.evaluate(&format!("{node}.getBoundingClientRect().left")).as_f64().unwrap()
+    };
+    assert!(left_of("<img>") == left_of("network") && left_of("network") < left_of("database"));
+    assert!(left_of("database") < left_of("app"));
+    browser.screenshot("roots");
+    browser.activate("database");
+    browser.await_text("Part of");
+    assert!(!browser.text().contains("Approve"));
+    browser.activate(&id);
+    browser.await_text("apply 4 roots");
+    browser.activate("Approve");
+    browser.activate("Yes, approve");
+    let succeeded = "document.querySelectorAll('.roots [data-word=succeeded]').length";
+    eventually("all roots have succeeded", || browser.evaluate(succeeded) == 4);
+    assert_nothing_leaked_or_ran(&browser);
+}

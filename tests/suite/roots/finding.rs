@@ -105,14 +105,13 @@ fn two_roots_with_one_state_are_refused() {
 
 #[test]
 fn what_is_not_built_is_refused_by_name() {
-    let mut folder = chain();
+    let folder = chain();
+    assert_says(&folder.refused(&["plan", "-recursive", "-detach"]), "-detach needs a cluster");
+    assert_says(&folder.refused(&["plan", "-recursive", "-pool=big"]), "-pool needs a cluster");
     assert_says(&folder.refused(&["plan", "-recursive", "-target=terraform_data.it"]), "-target is for one root");
-    assert_says(&folder.refused(&["plan", "-recursive", "-since=main"]), "-since is not built for many roots");
     assert_says(&folder.refused(&["plan", "-recursive", "-var=typo=1"]), "which no root declares");
     folder.write("hectare.hcl", r#"root "app" { depends_on = ["typo"] }"#);
     assert_says(&folder.refused(&["plan", "-recursive"]), "depends_on names typo, and there is no such folder");
     folder.write("unit/terragrunt.hcl", "");
     assert_says(&folder.refused(&["plan", "-recursive"]), "terragrunt run --all");
-    folder.environment.push(("HECTARE_COORDINATOR", format!("http://{}", hectare_tests::free_address())));
-    assert_says(&folder.refused(&["plan", "-recursive"]), "not built for a cluster");
 }

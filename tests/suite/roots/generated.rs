@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use hectare_tests::Ran;
+use hectare_tests::cluster::Cluster;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
@@ -13,12 +13,14 @@ use super::*;
 const ROOTS: usize = 5;
 const EDITS: usize = 3;
 
-/// `ROOT_SEEDS` asks for more than the usual.
+/// `ROOT_SEEDS` asks for more than the usual. Every third is on a cluster.
 #[test]
-fn the_states_are_those_of_opentofu_and_only_shown_changes_are_applied() {
+fn the_states_are_those_of_opentofu_and_only_shown_changes_are_applied_with_peer() {
+    let cluster = Cluster::with_workers(2);
     for seed in 0..std::env::var("ROOT_SEEDS").map_or(3, |seeds| seeds.parse().unwrap()) {
         let mut random = StdRng::seed_from_u64(seed);
-        let (ours, theirs) = (estate(), estate());
+        let ours = if seed % 3 == 2 { cluster.folder(&format!("seed{seed}"), "") } else { estate() };
+        let theirs = estate();
         for edit in 0..=EDITS {
             for root in 0..ROOTS {
                 if edit == 0 || random.gen_ratio(1, 3) {
@@ -105,7 +107,9 @@ fn tofu(folder: &Folder, root: &str, arguments: &[&str]) {
 
 /// A root's outputs and instances, without their random ids.
 fn contents(folder: &Folder, root: &str) -> BTreeMap<String, Value> {
-    let state: Value = serde_json::from_str(&folder.read(&format!("{root}/terraform.tfstate"))).unwrap();
+    let file = Some(folder.read(&format!("{root}/terraform.tfstate"))).filter(|file| !file.is_empty());
+    let state: Value =
+        serde_json::from_str(&file.unwrap_or_else(|| in_root(folder, root, &["state", "pull"]))).unwrap();
     let mut contents = BTreeMap::from([("outputs".into(), state["outputs"].clone())]);
     for resource in state["resources"].as_array().unwrap() {
         for instance in resource["instances"].as_array().unwrap() {

@@ -1,11 +1,13 @@
 //! `-recursive`: one plan and one apply for many roots.
 
+mod cluster;
 mod finding;
 mod generated;
 mod order;
 mod plans;
+mod since;
 
-use hectare_tests::Folder;
+use hectare_tests::{Folder, Ran};
 use serde_json::Value;
 
 const APPLY: [&str; 3] = ["apply", "-recursive", "-auto-approve"];
@@ -49,7 +51,10 @@ fn object(value: &str) -> String {
 
 /// `app` reads `db`, which reads `net`. `other` reads none.
 fn chain() -> Folder {
-    let folder = estate();
+    chain_in(estate())
+}
+
+fn chain_in(folder: Folder) -> Folder {
     write_root(&folder, "net", &[], &object("1"));
     write_root(&folder, "db", &["net"], &object("local.net.value"));
     write_root(&folder, "app", &["db"], &object("local.db.value"));
@@ -58,7 +63,16 @@ fn chain() -> Folder {
 }
 
 fn output(folder: &Folder, root: &str, name: &str) -> Value {
-    folder.json(&[&format!("-chdir={root}"), "output", "-json", name])
+    serde_json::from_str(&in_root(folder, root, &["output", "-json", name])).unwrap()
+}
+
+/// Runs a command in one root. On a cluster, that has the name which `-recursive` gives it.
+fn in_root(folder: &Folder, root: &str, arguments: &[&str]) -> String {
+    let mut command = folder.command(&[&[format!("-chdir={root}").as_str()], arguments].concat());
+    if let Some((name, prefix)) = folder.environment.iter().find(|(name, _)| *name == "HECTARE_STATE") {
+        command.env(name, format!("{prefix}/{root}"));
+    }
+    Ran::from(command.output().unwrap()).succeeded()
 }
 
 fn events(text: &str) -> Vec<Value> {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::*;
 
 /// An object that notes in `../log` when it is made and destroyed.
-fn logged(name: &str) -> String {
+pub(super) fn logged(name: &str) -> String {
     format!(
         r#"resource "terraform_data" "logged" {{
              provisioner "local-exec" {{ command = "test ! -e fail && echo +{name} >> ../log" }}

@@ -81,7 +81,7 @@ fn a_saved_plan_is_refused_whole_once_a_state_has_changed() {
     write_root(&folder, "net", &[], &object("2"));
     folder.ok(&["plan", "-recursive", "-out=all.plan"]);
     folder.ok(&["-chdir=app", "taint", "terraform_data.it"]);
-    assert_says(&folder.refused(&["apply", "all.plan"]), "No root has been applied");
+    assert_says(&folder.refused(&["apply", "all.plan"]), "no root has been applied");
     assert_eq!(output(&folder, "net", "value"), json!(1));
 }
 

@@ -55,7 +55,7 @@ pub async fn initialise(context: Context<'_>, project: &Project) -> Result<Arc<d
     let init = Init {
         former_name: former_name(context, &client, &root).await,
         former_settings: choice.as_ref().and_then(|choice| choice.former(context)),
-        name: chosen_name(context, own_name.clone()),
+        name: chosen_name(context, own_name.clone(), &root),
         context,
         project,
         client,
@@ -224,10 +224,15 @@ fn settings(
     }
 }
 
+/// The name that was chosen at the last `init`.
+pub fn recorded_name(context: Context) -> Option<String> {
+    let recorded = std::fs::read_to_string(context.workdir.data.join(RECORD_FILE)).ok();
+    recorded.filter(|name| !name.is_empty() && !context.args.is_on(flags::RECONFIGURE))
+}
+
 /// If the cluster does not say that the state is gone, it is taken to be there.
 async fn former_name(context: Context<'_>, client: &Client, root: &Root) -> Option<String> {
-    let recorded = std::fs::read_to_string(context.workdir.data.join(RECORD_FILE)).ok();
-    let name = recorded.filter(|name| !name.is_empty() && !context.args.is_on(flags::RECONFIGURE))?;
+    let name = recorded_name(context)?;
     let connection = client.connection.clone();
     let target = Target { connection, name, root: root.clone(), has_root: false, needs_no_state: false };
     is_on_cluster(&target).await.unwrap_or(true).then_some(target.name)

@@ -1,15 +1,15 @@
 //! Loads many roots, and plans each with the planned outputs of those that it reads.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use hectare_config::{Config, Purpose};
-use hectare_model::{Action, Plan, PlanMode, PlanOptions, State};
-use hectare_run::PlannedOutputs;
-use hectare_value::Value;
+use hectare_config::Purpose;
+use hectare_model::{Plan, PlanMode, PlanOptions, State};
+use hectare_run::roots::{Edges, PlannedOutputs, Source, describe_cycle};
 
 use crate::backend::{self, Location};
+use crate::cluster::{self, Cluster};
 use crate::commands::{apply, plan};
 use crate::context::Context;
 use crate::embedded::{Embedded, OtherStates, Runner};
@@ -17,14 +17,22 @@ use crate::executor::{Executor, PlanUse};
 use crate::failure::{Failure, Result, failed};
 use crate::project::Project;
 use crate::roots::Roots;
-use crate::roots::order::{Edges, Reading, Status, describe_cycle};
-use crate::workdir::DEFAULT_WORKSPACE;
-use crate::{flags, install};
+use crate::roots::order::{Reading, Status};
+use crate::{dispatch, flags, install};
 
 pub struct Loaded<'a> {
     pub roots: Roots<'a>,
     /// By root.
-    pub projects: Vec<(Project, Location)>,
+    pub projects: Vec<Project>,
+    /// By root, unless the states are on a cluster.
+    pub locations: Vec<Location>,
+}
+
+/// Where one root's state is.
+pub enum Whereabouts {
+    Backend(Box<Location>),
+    /// With the state's identities.
+    Cluster(Vec<String>),
 }
 
 pub struct Planned {
@@ -34,36 +42,42 @@ pub struct Planned {
     pub edges: Edges,
 }
 
-/// The arguments of a `terraform_remote_state`.
-pub struct Source<'a> {
-    pub backend: &'a str,
-    pub config: &'a Value,
-    pub workspace: &'a str,
-}
-
 impl<'a> Loaded<'a> {
     pub async fn find(context: Context<'a>) -> Result<Loaded<'a>> {
         let roots = Roots::find(context)?;
         let load = async |_, context: Context<'_>| {
             let project = Project::load_for_run(context, Purpose::Run).await?;
             // Without its root block's settings, the backend could name another state.
-            if context.args.has(&flags::BACKEND_CONFIG) {
-                backend::initialise(context, &project).await?;
+            match (context.args.has(&flags::BACKEND_CONFIG), cluster::is_chosen(context.environment)) {
+                (true, true) => drop(cluster::initialise(context, &project).await?),
+                (true, false) => backend::initialise(context, &project).await?,
+                (false, _) => {}
             }
-            let location = Location::of_project(context, &project)?;
-            Ok((project, location))
+            let whereabouts = match Cluster::of_project(context, &project).await? {
+                Some(cluster) => Whereabouts::Cluster(cluster.identities()),
+                None => Whereabouts::Backend(Box::new(Location::of_project(context, &project)?)),
+            };
+            Ok((project, whereabouts))
         };
         let projects = roots.each(load).await?;
         Loaded::new(roots, projects)
     }
 
-    pub fn new(roots: Roots<'a>, projects: Vec<(Project, Location)>) -> Result<Loaded<'a>> {
-        for (root, (_, location)) in roots.all.iter().zip(&projects) {
-            root.identity.replace(location.identity(&root.workdir));
+    pub fn new(roots: Roots<'a>, loaded: Vec<(Project, Whereabouts)>) -> Result<Loaded<'a>> {
+        let (projects, whereabouts): (Vec<Project>, Vec<_>) = loaded.into_iter().unzip();
+        let mut locations = Vec::new();
+        for (root, whereabouts) in roots.all.iter().zip(whereabouts) {
+            match whereabouts {
+                Whereabouts::Cluster(identities) => root.identities.borrow_mut().extend(identities),
+                Whereabouts::Backend(location) => {
+                    root.identities.borrow_mut().extend(location.identity(&root.workdir));
+                    locations.push(*location);
+                }
+            }
         }
         roots.check_states_differ()?;
         let is_declared =
-            |name| projects.iter().any(|(project, _)| project.config.root().module.variables.contains_key(name));
+            |name| projects.iter().any(|project| project.config.root().module.variables.contains_key(name));
         let mut given = roots.context.args.values(flags::VAR).filter_map(|given| Some(given.split_once('=')?.0));
         if let Some(name) = given.find(|name| !is_declared(*name)) {
             return Err(failed(
@@ -71,10 +85,21 @@ impl<'a> Loaded<'a> {
                 format!("-var sets {name:?}, which no root declares."),
             ));
         }
-        Ok(Loaded { roots, projects })
+        Ok(Loaded { roots, projects, locations })
     }
 
-    /// Nothing is given unless every root has a whole plan.
+    pub fn is_on_cluster(&self) -> bool {
+        self.locations.is_empty()
+    }
+
+    /// What rests on another root's unknown outputs is deferred, which `-since` cannot do.
+    pub fn options_for(&self, root: usize, options: &PlanOptions) -> PlanOptions {
+        let project = &self.projects[root];
+        let may_need_it = options.mode == PlanMode::Normal && project.reads_other_states() && project.earlier.is_none();
+        PlanOptions { allow_deferral: options.allow_deferral || may_need_it, ..options.clone() }
+    }
+
+    /// Plans in this process. Nothing is given unless every root has a whole plan.
     pub async fn plan(&self, options: &PlanOptions) -> Result<Planned> {
         let is_destroy = options.mode == PlanMode::Destroy;
         let edges = if is_destroy { self.edges_without_a_plan().await? } else { self.roots.edges.clone() };
@@ -82,17 +107,14 @@ impl<'a> Loaded<'a> {
         let pass = self.roots.pass(edges, if is_destroy { Reading::IsNoted } else { Reading::Waits });
         let plans = RefCell::new(vec![None; self.projects.len()]);
         let plan_root = async |root: usize, context: Context<'_>| {
-            let (project, location) = &self.projects[root];
-            let allow_deferral =
-                options.allow_deferral || options.mode == PlanMode::Normal && project.reads_other_states();
-            let options = PlanOptions { allow_deferral, ..options.clone() };
-            let (plan, diagnostics) =
-                Embedded::new(context, location.clone()).plan(project, options, PlanUse::Shown).await?;
+            let project = &self.projects[root];
+            let executor = Embedded::new(context, self.locations[root].clone());
+            let (plan, diagnostics) = executor.plan(project, self.options_for(root, options), PlanUse::Shown).await?;
             if plan.errored {
                 plan::show(&plan, context)?;
             }
             context.ui.check(diagnostics)?;
-            let outputs = planned_outputs(&plan, &project.config);
+            let outputs = PlannedOutputs::of(&plan, &project.config);
             plans.borrow_mut()[root] = Some(plan);
             Ok(Status::Succeeded(Some(outputs)))
         };
@@ -108,15 +130,14 @@ impl<'a> Loaded<'a> {
 
     /// For each root, those whose states its configuration reads, as far as that is known without a plan.
     pub async fn search_reads(&self) -> Result<Vec<BTreeSet<usize>>> {
-        let identities = self.roots.all.iter().map(|root| root.identity.borrow().clone());
-        let owners: HashMap<_, _> =
-            identities.enumerate().filter_map(|(root, identity)| Some((identity?, root))).collect();
+        let pass = self.roots.pass(self.roots.edges.clone(), Reading::IsIgnored);
         let search = async |root: usize, context: Context<'_>| {
-            let (project, location) = &self.projects[root];
+            let project = &self.projects[root];
             if !project.reads_other_states() {
                 return Ok(BTreeSet::new());
             }
-            let state: State = location.open().store(&context.workdir.workspace)?.read().await?.unwrap_or_default();
+            let backend = dispatch::open(context, project).await?.backend();
+            let state: State = backend.store(&context.workdir.workspace)?.read().await?.unwrap_or_default();
             let providers = install::for_run(context, &project.requirements(&state))?;
             let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
             let runner = Runner::start(context)?;
@@ -128,10 +149,7 @@ impl<'a> Loaded<'a> {
                 .iter()
                 .filter_map(Source::of)
                 .filter_map(|it| states.identity(it.backend, it.config, it.workspace));
-            Ok(identities
-                .filter_map(|identity| owners.get(&identity).copied())
-                .filter(|other| *other != root)
-                .collect())
+            Ok(identities.filter_map(|identity| pass.owner(&identity)).filter(|other| *other != root).collect())
         };
         self.roots.each(search).await
     }
@@ -174,35 +192,4 @@ impl Planned {
         }
         left
     }
-}
-
-impl Source<'_> {
-    /// Gives none while a part of it is unknown. The value has no marks.
-    pub fn of(arguments: &Value) -> Option<Source<'_>> {
-        let workspace = arguments.get("workspace")?;
-        Some(Source {
-            backend: arguments.get("backend")?.as_str()?,
-            config: arguments.get("config").filter(|config| config.is_wholly_known())?,
-            workspace: if workspace.is_null() { DEFAULT_WORKSPACE } else { workspace.as_str()? },
-        })
-    }
-}
-
-/// What `terraform_remote_state` will read once the plan is applied. A plan lists no output that rests on deferred work.
-fn planned_outputs(plan: &Plan, config: &Config) -> PlannedOutputs {
-    if !plan.deferred.is_empty()
-        && plan.outputs.iter().filter(|it| it.action != Action::Delete).count() < config.root().module.outputs.len()
-    {
-        return PlannedOutputs::Deferred;
-    }
-    let mut outputs =
-        BTreeMap::from_iter(plan.prior.outputs.iter().map(|(name, output)| (name.clone(), output.marked())));
-    // A refresh-only apply stores the outputs of the prior state.
-    for change in plan.outputs.iter().filter(|_| plan.inputs.options.mode == PlanMode::Normal) {
-        match change.after.unmark_deep().is_null() {
-            true => outputs.remove(&change.name),
-            false => outputs.insert(change.name.clone(), change.after.clone()),
-        };
-    }
-    PlannedOutputs::Values(Value::object(outputs))
 }

@@ -5,18 +5,21 @@ use std::io::Write;
 use std::path::{Component, Path};
 use std::sync::Arc;
 
+use hectare_model::Plan;
 use hectare_proto::planfile::{self, RootPlan};
 
-use super::planning::{Loaded, Planned};
+use super::on_cluster::ClusterRun;
+use super::planning::{Loaded, Planned, Whereabouts};
 use super::{applying, summary};
 use crate::backend::Location;
+use crate::cluster::{Cluster, whole_plan};
 use crate::commands::{apply, plan};
 use crate::context::Context;
 use crate::failure::{Result, cannot, create_privately, failed};
-use crate::json;
 use crate::project::Project;
 use crate::render::counted;
 use crate::roots::{Root, Roots};
+use crate::{flags, json};
 
 pub struct Saved<'a> {
     roots: Roots<'a>,
@@ -70,12 +73,24 @@ impl<'a> Saved<'a> {
         let load = async |root: usize, context: Context<'_>| {
             let plan = &planned.plans[root];
             apply::check_applicable(plan, context)?;
-            let loaded = (Project::of_plan_to_apply(context, plan).await?, Location::of_plan(context, plan)?);
-            context.ui.write_json(|out| json::events::planned_changes(plan, out)).map(|()| loaded)
+            let project = Project::of_plan_to_apply(context, plan).await?;
+            let whereabouts = match Cluster::of_plan(context, plan).await? {
+                Some(cluster) => Whereabouts::Cluster(cluster.identities()),
+                None => Whereabouts::Backend(Box::new(Location::of_plan(context, plan)?)),
+            };
+            context.ui.write_json(|out| json::events::planned_changes(plan, out)).map(|()| (project, whereabouts))
         };
         let projects = roots.each(load).await?;
         let estate = Loaded::new(roots, projects)?;
-        applying::apply(&estate, &planned).await?;
+        if estate.is_on_cluster() {
+            let run = ClusterRun::applying(&estate, &planned).await?;
+            if estate.roots.context.args.is_on(flags::DETACH) {
+                return run.detach();
+            }
+            run.applies(&planned).await?;
+        } else {
+            applying::apply(&estate, &planned).await?;
+        }
         match planned.waiting_for_a_round(&estate.roots).len() {
             0 => Ok(()),
             left => estate.roots.context.ui.say(&format!("\nPlan again, for {}.", counted(left, "deferred change"))),
@@ -85,10 +100,18 @@ impl<'a> Saved<'a> {
     pub async fn show(self) -> Result {
         let Saved { roots, planned } = &self;
         if roots.context.ui.wants_json() {
-            let load = async |root: usize, context: Context<'_>| Project::of_plan(context, &planned.plans[root]);
-            let projects = roots.each(load).await?;
-            let documents =
-                planned.plans.iter().zip(&projects).map(|(plan, it)| json::plan::Document { plan, config: &it.config });
+            let load = async |root: usize, context: Context<'_>| {
+                let plan = &planned.plans[root];
+                let project = Project::of_plan(context, plan)?;
+                let whole = if plan.delta.is_some() {
+                    whole_plan(context, Plan::clone(plan)).await?.into()
+                } else {
+                    plan.clone()
+                };
+                Ok((whole, project))
+            };
+            let loaded = roots.each(load).await?;
+            let documents = loaded.iter().map(|(plan, it)| json::plan::Document { plan, config: &it.config });
             let documents = BTreeMap::from_iter(roots.all.iter().map(|root| &root.name).zip(documents));
             roots.context.ui.print_json(&json::events::Under("roots", documents))?;
         }

@@ -34,7 +34,7 @@ pub async fn show(roots: &Roots<'_>, planned: &Planned) -> Result {
     }
     // What is destroyed cannot be had back, so it must not be overlooked among hundreds of lines.
     shown.sort_by_key(|(_, tally, _)| Reverse(tally.destroyed));
-    let total = shown.iter().fold(Tally::default(), |total, (_, tally, _)| sum(total, *tally));
+    let total = shown.iter().fold(Tally::default(), |total, (_, tally, _)| total + *tally);
     if ui.has_events() {
         ui.write_json(|out| json::events::change_summary("plan", &format!("Plan: {}", summary(&total)), &total, out))?;
     }
@@ -49,17 +49,6 @@ pub async fn show(roots: &Roots<'_>, planned: &Planned) -> Result {
     let title = format!("Changes in {} of {}:", shown.len(), counted(roots.all.len(), "root"));
     let last = format!("{} {}", ui.colour.paint(BOLD, "In all:"), summary(&total));
     ui.print_text(&format!("{}\n{}\n{lines}\n{last}\n", rule(ui.colour), ui.colour.paint(BOLD, title)))
-}
-
-pub fn sum(one: Tally, other: Tally) -> Tally {
-    Tally {
-        added: one.added + other.added,
-        changed: one.changed + other.changed,
-        destroyed: one.destroyed + other.destroyed,
-        imported: one.imported + other.imported,
-        forgotten: one.forgotten + other.forgotten,
-        invoked: one.invoked + other.invoked,
-    }
 }
 
 fn remark(plan: &Plan) -> String {

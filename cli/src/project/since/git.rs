@@ -1,10 +1,13 @@
 //! Asks git about the branch that is checked out. Nothing here writes to the repository.
 
+use std::collections::hash_map::Entry;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
+use std::rc::Rc;
 
 use hectare_model::Branch;
 
+use crate::context::{Context, Shared};
 use crate::failure::{Failure, Result, failed, sentence};
 
 const SUMMARY: &str = "Cannot compare with git";
@@ -12,6 +15,8 @@ const SUMMARY: &str = "Cannot compare with git";
 pub struct Git {
     /// The top of the work tree. Paths that git gives or takes are relative to it.
     pub top: String,
+    /// Many roots ask the same of one repository.
+    shared: Option<Rc<Shared>>,
 }
 
 /// A tracked path that differs between a commit and the working tree.
@@ -34,10 +39,15 @@ pub struct Blob {
 }
 
 impl Git {
-    pub fn around(root: &str) -> Result<Git> {
-        let top = Git { top: root.into() }.line(&["rev-parse", "--show-toplevel"]);
-        let git =
-            Git { top: top.map_err(|failure| failure.hint("-since needs git, and a work tree around the root"))? };
+    pub fn at(top: &str, context: Context) -> Git {
+        Git { top: top.into(), shared: context.estate.map(|estate| estate.shared.clone()) }
+    }
+
+    pub fn around_root(context: Context) -> Result<Git> {
+        let root = context.workdir.root.as_str();
+        let top = Git::at(root, context).line(&["rev-parse", "--show-toplevel"]);
+        let top = top.map_err(|failure| failure.hint("-since needs git, and a work tree around the root"))?;
+        let git = Git::at(&top, context);
         // Terragrunt runs in a copy, where every file would look unchanged.
         let is_copy = hectare_tree::terragrunt_unit_of(Path::new(root)) != Path::new(root);
         if is_copy || root != git.top && git.run(&["check-ignore", "--quiet", "--", root])?.status.success() {
@@ -149,6 +159,15 @@ impl Git {
     }
 
     fn run(&self, arguments: &[&str]) -> Result<Output> {
+        let Some(shared) = &self.shared else { return self.start(arguments) };
+        let key = [self.top.as_str()].iter().chain(arguments).map(|word| word.to_string()).collect();
+        Ok(match shared.git_outputs.borrow_mut().entry(key) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(self.start(arguments)?).clone(),
+        })
+    }
+
+    fn start(&self, arguments: &[&str]) -> Result<Output> {
         let mut git = Command::new("git");
         git.current_dir(&self.top).args(["--no-optional-locks", "-c", "core.fsmonitor=false"]).args(arguments);
         // A hook that runs hectare has these set for its own repository and commit.

@@ -41,14 +41,15 @@ pub struct Earlier {
 /// `given` has the working tree's variables, with the user's answers.
 pub fn load(context: Context, head: &Project, given: &[VariableSource], reference: &str) -> Result<Earlier> {
     let workdir = context.workdir;
-    let git = Git::around(&workdir.root)?;
+    let git = Git::around_root(context)?;
     let (branch, ref_commit) = git.branch(reference)?;
     let own_ids = git.commits_after(&branch.merge_base, MOST_OWN_COMMITS)?;
-    let data = clean_path(&Path::new(&workdir.root).join(&workdir.data).to_string_lossy());
+    let data = clean_path(&Path::new(&workdir.root).join(&workdir.data_in_root).to_string_lossy());
     let mut history = History::new(git, workdir.root.clone(), data)?;
 
     let installer = install::installer(context)?;
-    let place = hectare_install::Project { data_dir: workdir.data.join(BASE_DATA), ..install::project(context) };
+    let place =
+        hectare_install::Project { data_dir: workdir.data_in_root.join(BASE_DATA), ..install::project(context) };
     let loader = Loader { context, head: &head.config, given };
     let mut base = history.commit(&branch.merge_base)?;
     let modules = Some(installer.modules(&place, hectare_install::Mode::Run));
@@ -112,7 +113,7 @@ impl Loader<'_> {
     /// The working tree's sources, with each tracked file as the commit has it.
     fn variables(&self, history: &History, commit: &Commit) -> Result<Vec<VariableSource>, String> {
         let in_words = |failure: Failure| failure.0.iter().map(|error| error.detail.clone()).collect::<String>();
-        let present = variables::automatic_names(".").map_err(in_words)?;
+        let present = variables::automatic_names(&self.context.workdir.root).map_err(in_words)?;
         let is_environment = |source: &&VariableSource| matches!(source, VariableSource::Environment { .. });
         let mut sources = Vec::from_iter(self.given.iter().take_while(is_environment).cloned());
         let from_flags = self.given.iter().skip(sources.len() + present.len());
@@ -120,18 +121,18 @@ impl Loader<'_> {
         let changed = commit.files_below(&self.context.workdir.root).map(|(name, _)| name.to_owned());
         let mut automatic = automatic_variable_files(present.into_iter().chain(changed.filter(|it| !it.contains('/'))));
         automatic.dedup();
-        let file = |name: &String| {
-            history
-                .read(commit, name)
-                .map(|bytes| bytes.map(|bytes| VariableSource::File { name: name.clone(), bytes }))
-        };
-        for name in &automatic {
+        let file =
+            |name: String| history.read(commit, &name).map(|bytes| Some(VariableSource::File { name, bytes: bytes? }));
+        for name in automatic {
             sources.extend(file(name)?);
         }
+        let from_root = |name: &str| self.context.workdir.seen_from_root(name);
         for source in from_flags {
             sources.extend(match source.clone() {
                 // A pipe cannot be read again, and what git does not track is the same for every commit.
-                VariableSource::File { name, .. } if history.differs(commit, &name) => file(&name)?,
+                VariableSource::File { name, .. } if history.differs(commit, &from_root(&name)) => {
+                    file(from_root(&name))?
+                }
                 // Unlike a flag, the environment may set a variable that the commit does not declare.
                 VariableSource::Flag { name, text } => Some(VariableSource::Environment { name, text }),
                 same => Some(same),
@@ -173,7 +174,7 @@ impl ModuleReader for PastReader<'_> {
         if self.history.differs(self.commit, &directory) {
             directory
         } else {
-            without_links(Path::new(""), &directory).unwrap_or(directory)
+            without_links(Path::new(&self.history.root), &directory).unwrap_or(directory)
         }
     }
 
@@ -188,7 +189,8 @@ impl ModuleReader for PastReader<'_> {
 }
 
 /// Gives none outside git.
-pub fn recent_commits(root: &str) -> Vec<String> {
-    let git = hectare_tree::repository_of(Path::new(root)).and_then(Path::to_str).map(|top| Git { top: top.into() });
+pub fn recent_commits(context: Context) -> Vec<String> {
+    let top = hectare_tree::repository_of(Path::new(&context.workdir.root)).and_then(Path::to_str);
+    let git = top.map(|top| Git::at(top, context));
     git.and_then(|git| git.recent_commits(MOST_RECENT_COMMITS).ok()).unwrap_or_default()
 }

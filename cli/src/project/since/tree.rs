@@ -22,7 +22,7 @@ const OPAQUE: &str = "-since cannot read through a symbolic link or a submodule 
 /// What all commits share. Paths are absolute.
 pub struct History {
     git: Git,
-    root: String,
+    pub root: String,
     /// The data folder, whose files no commit has a say in.
     data: String,
     pub untracked: BTreeSet<String>,

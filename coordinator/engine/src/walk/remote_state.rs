@@ -7,6 +7,7 @@ use hectare_model::{Decoded, Reply};
 use hectare_value::{Marks, Str, Value};
 
 use super::{Deferrable, Instance};
+use crate::Wanted;
 use crate::failure::{Attempt, Failed};
 
 impl Instance<'_> {
@@ -14,12 +15,11 @@ impl Instance<'_> {
     pub(super) async fn read_remote_state(&self, marked: Value) -> Attempt<Deferrable<Decoded>> {
         let config = marked.unmark_deep();
         let argument = |name: &str| config.get(name).cloned().unwrap_or_else(Value::null);
-        let backend = argument("backend").as_str().unwrap_or_default().to_owned();
         let workspace = argument("workspace").as_str().unwrap_or("default").to_owned();
         let outputs = match self.site.graph().config.resource_override(&self.addr) {
             Some(values) => values.get("outputs").cloned().unwrap_or_else(|| Value::object([])),
             None => {
-                let read = self.site.walk.job.port.read_remote_state(backend, argument("config"), workspace.clone());
+                let read = self.site.walk.job.port.read_remote_state(&config, Wanted::Outputs);
                 match self.accept(read.await)? {
                     Reply::Value(outputs) => outputs,
                     Reply::Deferred(reason) => return Ok(Deferrable::Later(reason)),

@@ -65,6 +65,17 @@ impl Coordinator for Api {
         Ok(Response::new(info))
     }
 
+    async fn submit_roots(&self, request: Request<wire::RootsSubmission>) -> Reply<RunInfo> {
+        let (caller, submission) = open(request)?;
+        let info = self.parts.runs.clone().submit_roots(caller, submission).await?;
+        let operation = info.operation().word();
+        for wire::Root { run, state, .. } in info.roots() {
+            let state = state.clone().unwrap_or_default();
+            tracing::info!(target: "audit", by = info.submitted_by, run, parent = info.id, %state, operation, "run submitted");
+        }
+        Ok(Response::new(info))
+    }
+
     async fn follow(&self, request: Request<FollowRequest>) -> Reply<Replies<Update>> {
         let (caller, request) = open(request)?;
         self.run_info(&caller, &request.id, |_| Role::Read)?;
@@ -81,6 +92,9 @@ impl Coordinator for Api {
         let refusal = |found: wire::Status| {
             Status::failed_precondition(format!("the run awaits no approval: it is {}", found.word()))
         };
+        if let Some(parent) = &info.parent {
+            return Err(Status::failed_precondition(format!("the run is one root of many: approve the run {parent}")));
+        }
         // A run that was approved when it was submitted may be over before its submitter says so again.
         if info.approved_by.is_none() {
             self.unfinished(&info)?.approve(caller.name()).map_err(refusal)?;
@@ -118,7 +132,7 @@ impl Coordinator for Api {
         let (caller, query) = open(request)?;
         caller.require(Role::Read)?;
         let mut runs = self.parts.runs.list();
-        runs.retain(|run| run.state.iter().any(|state| caller.covers_state(&state.name)));
+        runs.retain(|run| run.states().all(|state| caller.covers_state(&state.name)));
         crate::runs::select(runs, &query).map(Response::new)
     }
 
@@ -294,7 +308,8 @@ impl Api {
     fn run_info(&self, caller: &Caller, id: &str, role: impl Fn(&RunInfo) -> Role) -> Result<RunInfo, Status> {
         caller.require(Role::Read)?;
         let info = self.parts.runs.info(id)?;
-        caller.place(role(&info), info.state.clone()).map(|_| info)
+        info.states().try_for_each(|state| caller.require_on(role(&info), &state.name))?;
+        Ok(info)
     }
 
     fn unfinished(&self, info: &RunInfo) -> Result<Arc<LiveRun>, Status> {

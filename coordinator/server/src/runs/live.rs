@@ -1,7 +1,7 @@
 //! A run that has not ended, as the calls about it see it: its status, its log, its approval and its cancellation.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::RunSpec;
+use super::parent::Member;
 use crate::lock;
 use crate::states::{Holder, Ticket};
 
@@ -24,9 +25,14 @@ const LARGEST_LOG: usize = 256 << 20;
 /// This one kills the run's providers.
 pub const LAST_CANCELLATION: u32 = 3;
 
+pub const LONGEST_WAIT_FOR_APPROVAL: Duration = Duration::from_secs(24 * 3600);
+
 pub struct LiveRun {
     pub id: String,
     pub state: StateRef,
+    /// The id of the run that this is a root of.
+    pub parent: Option<String>,
+    member: OnceLock<Member>,
     pub(super) loads: Mutex<Vec<Load>>,
     headway: Mutex<Option<Headway>>,
     pub(super) edition: u64,
@@ -56,12 +62,16 @@ struct Decisions {
 }
 
 impl LiveRun {
-    pub fn new(spec: &RunSpec) -> LiveRun {
-        // Ids sort by age.
+    /// Ids sort by age.
+    pub fn new_id() -> String {
         let milliseconds = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-        let id = format!("{milliseconds:011x}{:07x}", rand::random::<u32>() >> 4);
+        format!("{milliseconds:011x}{:07x}", rand::random::<u32>() >> 4)
+    }
+
+    pub fn new(spec: &RunSpec, parent: Option<String>) -> LiveRun {
         let info = RunInfo {
-            id,
+            id: LiveRun::new_id(),
+            parent,
             state: Some(spec.place.state.clone()),
             operation: spec.submission.operation().into(),
             submitted_by: spec.signature.clone(),
@@ -83,6 +93,8 @@ impl LiveRun {
         LiveRun {
             id,
             state,
+            parent: info.parent.clone(),
+            member: OnceLock::new(),
             loads: Mutex::default(),
             headway: Mutex::default(),
             edition: rand::random(),
@@ -96,6 +108,14 @@ impl LiveRun {
         }
     }
 
+    pub fn join(&self, member: Member) {
+        let _ = self.member.set(member);
+    }
+
+    pub fn member(&self) -> Option<&Member> {
+        self.member.get()
+    }
+
     pub fn holder(&self) -> Holder {
         Holder::Run(self.id.clone())
     }
@@ -106,9 +126,12 @@ impl LiveRun {
     }
 
     /// A run that may wait for an approval takes a place only once it has that, unless it locks the whole state.
+    /// A root takes one when its turn among the roots has come.
     pub fn lines_up_at_once(&self) -> bool {
         let info = self.info();
-        matches!(info.operation(), Operation::Apply | Operation::Import) && (!info.shares_state || self.is_approved())
+        self.parent.is_none()
+            && matches!(info.operation(), Operation::Apply | Operation::Import)
+            && (!info.shares_state || self.is_approved())
     }
 
     pub fn info(&self) -> RunInfo {
@@ -147,12 +170,20 @@ impl LiveRun {
 
     /// Starts nothing new, and never adds to what people have asked for.
     pub fn cancel_gently(&self, by: &str) {
-        self.count_cancellations(by, |count| count.max(1));
+        self.cancel_up_to(by, 1);
+    }
+
+    pub fn cancel_up_to(&self, by: &str, times: u32) {
+        self.count_cancellations(by, |count| count.max(times));
     }
 
     fn count_cancellations(&self, by: &str, count: impl FnOnce(u32) -> u32) {
         lock(&self.info).cancelled_by.get_or_insert_with(|| by.into());
         self.decisions.send_modify(|decisions| decisions.cancellations = count(decisions.cancellations));
+    }
+
+    pub fn approver(&self) -> Option<String> {
+        lock(&self.info).approved_by.clone()
     }
 
     pub fn is_approved(&self) -> bool {

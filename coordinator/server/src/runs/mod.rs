@@ -9,6 +9,7 @@ mod files;
 mod gates;
 mod live;
 mod measure;
+mod parent;
 mod query;
 mod records;
 mod repository;
@@ -108,12 +109,7 @@ impl Runs {
             let started =
                 self.archive.begin(&live, &spec).await.map_err(status).map(|()| self.spawn(spec, tree, &live, None));
             if started.is_err() {
-                // A write that failed may have left a record all the same, which the next leader would take up.
-                while self.archive.forget(&live.id).await.is_err() {
-                    tokio::time::sleep(PAUSE).await;
-                }
-                lock(&self.live).remove(&live.id);
-                live.complete();
+                self.withdraw(&live).await;
             }
             started.map(|()| live.info())
         };
@@ -171,6 +167,15 @@ impl Runs {
         lock(&self.sessions).get(run).cloned()
     }
 
+    /// A write that failed may have left a record all the same, which the next leader would take up.
+    async fn withdraw(&self, live: &LiveRun) {
+        while self.archive.forget(&live.id).await.is_err() {
+            tokio::time::sleep(PAUSE).await;
+        }
+        lock(&self.live).remove(&live.id);
+        live.complete();
+    }
+
     /// A run hears of workers only once it has a job, so that a long queue costs them nothing.
     fn open_sessions(&self, sessions: &Arc<WorkerSessions>) {
         lock(&self.sessions).insert(sessions.id().into(), sessions.clone());
@@ -213,12 +218,14 @@ impl Runs {
         if self.is_closed.load(Ordering::Relaxed) {
             return Err(Status::unavailable("the coordinator is shutting down"));
         }
-        let same_state = runs.values().filter(|run| run.state.name == spec.place.state.name).count();
-        if runs.len() >= limit || same_state >= limit.div_ceil(10) {
+        // The roots of a parent run have a limit of their own.
+        let others = || runs.values().filter(|run| run.parent.is_none());
+        let same_state = others().filter(|run| run.state.name == spec.place.state.name).count();
+        if others().count() >= limit || same_state >= limit.div_ceil(10) {
             let message = format!("too many runs are waiting: the limit is {limit}, and a tenth of that for one state");
             return Err(Status::resource_exhausted(message));
         }
-        let live = Arc::new(LiveRun::new(spec));
+        let live = Arc::new(LiveRun::new(spec, None));
         self.line_up(&live, &spec.place);
         runs.insert(live.id.clone(), live.clone());
         Ok(live)

@@ -9,9 +9,10 @@ pub fn select(mut runs: Vec<RunInfo>, query: &RunQuery) -> Result<RunList, Statu
     let patterns: Result<Vec<_>, _> = query.states.iter().map(|text| Glob::new(text)).collect();
     let patterns = patterns.and_then(GlobSet::new).map_err(|error| Status::invalid_argument(error.to_string()))?;
     runs.retain(|run| {
-        let state = run.state.clone().unwrap_or_default();
-        (patterns.is_empty() || patterns.is_match(&state.name) || query.states.contains(&state.name))
-            && query.workspace.as_ref().is_none_or(|workspace| *workspace == state.workspace)
+        run.states().any(|state| {
+            (patterns.is_empty() || patterns.is_match(&state.name) || query.states.contains(&state.name))
+                && query.workspace.as_ref().is_none_or(|workspace| *workspace == state.workspace)
+        })
             && (query.statuses.is_empty() || query.statuses.contains(&run.status))
             && (query.operations.is_empty() || query.operations.contains(&run.operation))
             // Ids sort by age.
@@ -20,5 +21,6 @@ pub fn select(mut runs: Vec<RunInfo>, query: &RunQuery) -> Result<RunList, Statu
     let limit = query.limit.map_or(usize::MAX, |limit| limit as usize);
     let has_more = runs.len() > limit;
     runs.truncate(limit);
+    runs.iter_mut().for_each(|run| run.graph = None);
     Ok(RunList { runs, has_more })
 }

@@ -45,7 +45,8 @@ impl Runs {
     /// Returns once each run that had a plan holds its lock again.
     pub async fn take_over(self: &Arc<Self>, tokens: &Tokens) -> anyhow::Result<()> {
         let mut taken = Vec::new();
-        for (info, resumption) in self.archive.interrupted() {
+        let (parents, runs): (Vec<_>, _) = self.archive.interrupted().into_iter().partition(|it| it.0.graph.is_some());
+        for (info, resumption) in runs {
             let live = Arc::new(LiveRun::of(info.clone()));
             let had_plan = matches!(info.status(), Status::AwaitingApproval | Status::Applying);
             let store = if had_plan { self.lock_again(&live).await? } else { None };
@@ -64,6 +65,7 @@ impl Runs {
         for (live, ..) in &taken {
             self.line_up(live, &Place::new(live.state.clone())?);
         }
+        parents.into_iter().try_for_each(|(info, _)| self.take_over_parent(info))?;
         self.states.clear_inherited_locks().await?;
         self.registry.previous_workers.begin();
         for (live, store, recalled) in taken {
@@ -76,8 +78,8 @@ impl Runs {
     async fn lock_again(&self, live: &LiveRun) -> anyhow::Result<Option<Arc<EtcdStore>>> {
         let info = live.info();
         let store = self.states.store(Place::new(live.state.clone())?, live.holder());
-        // A run that shares its state has nothing reserved until it applies.
-        if !info.shares_state || info.status() == Status::Applying {
+        // A run that shares its state, or is one root of many, has nothing reserved until it applies.
+        if !info.shares_state && info.parent.is_none() || info.status() == Status::Applying {
             if !self.states.was_holding(&live.holder()) {
                 return Ok(None);
             }
@@ -134,6 +136,7 @@ impl Runs {
     ) -> anyhow::Result<()> {
         let StoredRun { submitter, mut submission, tree, needs_secrets, lacks_ends, retries, progress, entries } =
             recalled;
+        anyhow::ensure!(live.parent.is_none() || live.member().is_some(), "not all of its parent's roots were stored");
         if needs_secrets && !submission.detached {
             submission.secrets = live.resupplied(self.submitter_absence).await;
         }

@@ -3,11 +3,12 @@
 //! Before the plan's walk, the working tree (the head) and the base are each evaluated against the state (`survey`).
 //! In the walk, an instance that evaluates as at the base is left out, and its dependents see its stored value.
 //! After the walk, `ownership` refuses changes that would undo someone else's work, and `missing` those that rest on
-//! an object which the state lacks.
+//! an object which the state lacks. `other_roots` carries a change from one root to the next.
 
 mod compare;
 mod files;
 mod missing;
+mod other_roots;
 mod ownership;
 mod survey;
 mod writes;
@@ -18,12 +19,12 @@ use std::collections::BTreeMap;
 use hectare_config::Config;
 use hectare_lang::Diagnostic;
 use hectare_model::{
-    BranchSummary, Difference, InstanceAddr, Mode, OutputChange, OutputState, PlanMode, Since, State, contract,
+    BranchSummary, Difference, InstanceAddr, Mode, Object, OutputChange, OutputState, PlanMode, Since, State, contract,
 };
 use hectare_value::{Str, Value};
 use rustc_hash::FxHashMap;
 
-use self::compare::{Reading, differs, is_part_of, is_proposed, output_as_object};
+use self::compare::{OUTPUT_ARGUMENT, Reading, argument, differs, is_part_of, is_proposed, output_as_object};
 use self::survey::{Declared, Past, Version};
 use super::stored::Stored;
 use super::{Decision, Planner};
@@ -48,6 +49,8 @@ pub struct Comparison<'a> {
     /// Each instance that was left out, with how the state differs from the branch there.
     left_out: RefCell<BTreeMap<InstanceAddr, Option<Difference>>>,
     differing_outputs: RefCell<BTreeMap<Str, Difference>>,
+    /// The outputs that the branch changes, as the base has them.
+    outputs_at_base: RefCell<BTreeMap<Str, Value>>,
 }
 
 impl<'a> Base<'a> {
@@ -68,7 +71,8 @@ impl<'a> Base<'a> {
     /// `start` is the state after the branch's moves.
     pub async fn compare(self, job: Job<'a>, start: &State, timestamp: u64) -> Attempt<Comparison<'a>> {
         let since = self.since;
-        let head = Version::of_head(job, start, timestamp).await;
+        let mut head = Version::of_head(job, start, timestamp).await;
+        head.reads_at_base = other_roots::reads_at_base(job, &head, start).await?;
         let base = self.past.evaluate(job, start, &head, timestamp).await;
         Ok(Comparison {
             since,
@@ -78,6 +82,7 @@ impl<'a> Base<'a> {
             selected: RefCell::default(),
             left_out: RefCell::default(),
             differing_outputs: RefCell::default(),
+            outputs_at_base: RefCell::default(),
         })
     }
 }
@@ -95,7 +100,7 @@ impl Planner<'_> {
         let config = instance.scope().config(instance.resource).await?;
         let now = Declared::new(instance.site, instance.resource, instance.setup.clone(), config).await?;
         let stored = stored_value(self.start, instance.resource, addr);
-        let is_selected = comparison.has_changed(addr, &now, &stored)
+        let is_selected = comparison.has_changed(addr, &now, &stored, self.current(addr))
             || match addr.resource.mode {
                 Mode::Data => self.must_read_again(comparison, instance, &now, &stored),
                 _ => self.is_asked_for(comparison, instance).await?,
@@ -135,6 +140,7 @@ impl Planner<'_> {
         let feeds_provider = instance.site.id().is_some_and(|id| self.feeds_provider[id]);
         let is_anothers = difference(now, stored) == Some(Difference::OtherValues);
         instance.site.awaits_change(Via::Reference)
+            || comparison.head.reads_at_base.contains_key(&instance.addr)
             || files::reads_branchs_change(comparison.since, self.job.inputs, now)
             || feeds_provider && !is_anothers && now.config.is_wholly_known()
     }
@@ -161,6 +167,17 @@ impl Planner<'_> {
     /// `now` is none for an output that the branch does not declare. One that is left out is noted.
     pub(super) fn selects_output(&self, name: &Str, now: Option<&OutputState>) -> bool {
         let Some(comparison) = self.comparison else { return true };
+        let is_selected = self.has_output_changed(comparison, name, now);
+        let [base, head] = [&comparison.base, &comparison.head].map(|version| version.output(name));
+        // An output that an earlier apply of the branch has stored may not have come to all other roots yet.
+        if is_selected || base.as_ref().map(|it| &it.pinned) != head.as_ref().map(|it| &it.pinned) {
+            let at_base = base.map(|base| argument(&base.value, OUTPUT_ARGUMENT).unmark_deep());
+            comparison.outputs_at_base.borrow_mut().insert(name.clone(), at_base.unwrap_or_else(Value::null));
+        }
+        is_selected
+    }
+
+    fn has_output_changed(&self, comparison: &Comparison, name: &Str, now: Option<&OutputState>) -> bool {
         let stored = self.start.outputs.get(name).map_or_else(Value::null, OutputState::marked);
         let (base, now) = match (comparison.base.output(name), now) {
             (Some(base), Some(now)) => (base, now.marked()),
@@ -196,7 +213,11 @@ impl Planner<'_> {
         let instances = managed().filter_map(|(addr, difference)| Some((addr.to_string(), (*difference)?)));
         let differing_outputs = comparison.differing_outputs.take().into_iter();
         let differing_outputs = differing_outputs.map(|(name, difference)| (output_address(&name), difference));
+        let selected = comparison.selected.borrow();
+        let states_read = selected.iter().filter(|(_, declared)| declared.block.reads_other_state());
         Some(BranchSummary {
+            states_read: states_read.map(|(addr, _)| addr.to_string()).collect(),
+            outputs_at_base: comparison.outputs_at_base.take(),
             branch: comparison.since.branch.clone(),
             left_out: managed().count() as u64,
             differing: instances.chain(differing_outputs).collect(),
@@ -205,17 +226,21 @@ impl Planner<'_> {
         })
     }
 
-    fn current(&self, addr: &InstanceAddr) -> Option<&hectare_model::Object> {
+    fn current(&self, addr: &InstanceAddr) -> Option<&Object> {
         self.start.instance(addr)?.current.as_deref()
     }
 }
 
 impl Comparison<'_> {
     /// Whether an instance evaluates differently than at the base.
-    fn has_changed(&self, addr: &InstanceAddr, now: &Declared, stored: &Value) -> bool {
+    fn has_changed(&self, addr: &InstanceAddr, now: &Declared, stored: &Value, object: Option<&Object>) -> bool {
         let Some((base, config)) = self.base.declared(addr).zip(self.base.config(addr)) else { return true };
-        // With no object to compare with, an argument that the base cannot tell is no reason to make one.
-        let is_stored = |name: &Str| !stored.is_known() || is_proposed(&now.schema.block, name, &now.config, stored);
+        let is_stored = |name: &Str| match object {
+            // An argument that the base cannot tell is no reason to make an object, unless the branch was replacing it.
+            None => !writes::has(self.since, &addr.to_string(), writes::ABSENCE, &Value::null()),
+            Some(object) if object.tainted => false,
+            Some(_) => !stored.is_known() || is_proposed(&now.schema.block, name, &now.config, stored),
+        };
         !base.has_same_settings(now)
             || differs(&config, self.head.config(addr).as_ref(), &now.config, is_stored)
             || self.has_provider_changed(addr, now)

@@ -28,6 +28,8 @@ pub struct Version {
     survey: Survey,
     /// The same with impure functions known. None if that would make no difference.
     pinned: Option<Survey>,
+    /// Of the working tree: each read of a root whose outputs the branch changes, with its value at the base.
+    pub reads_at_base: FxHashMap<InstanceAddr, Value>,
 }
 
 /// What one walk found.
@@ -88,11 +90,15 @@ impl Version {
         if survey.may_be_impure(&job.graph.config) {
             pinned = Some(Surveyor { phase: PINNED, ..surveyor }.run().await);
         }
-        Version { survey, pinned }
+        Version { survey, pinned, reads_at_base: FxHashMap::default() }
     }
 
     pub fn declared(&self, addr: &InstanceAddr) -> Option<&Declared> {
         self.survey.instances.get(addr)
+    }
+
+    pub fn instances(&self) -> impl Iterator<Item = (&InstanceAddr, &Declared)> {
+        self.survey.instances.iter()
     }
 
     pub fn may_declare(&self, addr: &InstanceAddr) -> bool {
@@ -193,20 +199,21 @@ impl<'a> Past<'a> {
         timestamp: u64,
     ) -> Result<Version, String> {
         let reports = Reports::default();
-        let survey = self.survey(Job { reports: &reports, ..job }, state, &head.survey, planning_at(timestamp)).await;
+        let survey = self.survey(Job { reports: &reports, ..job }, state, head, planning_at(timestamp)).await;
         check(reports.take(), &self.graph.config)?;
         let mut pinned = None;
         if survey.may_be_impure(&self.graph.config) {
-            let head = head.pinned.as_ref().unwrap_or(&head.survey);
             pinned = Some(self.survey(Job { reports: &reports, ..job }, state, head, PINNED).await);
         }
-        Ok(Version { survey, pinned })
+        Ok(Version { survey, pinned, reads_at_base: FxHashMap::default() })
     }
 
-    async fn survey(&self, job: Job<'_>, state: &State, head: &Survey, phase: Phase) -> Survey {
+    async fn survey(&self, job: Job<'_>, state: &State, head: &Version, phase: Phase) -> Survey {
+        let reads_at_base = &head.reads_at_base;
+        let head = head.pinned.as_ref().filter(|_| matches!(phase, Phase::Apply { .. })).unwrap_or(&head.survey);
         let address_of = moves::destinations(&job.graph.config);
         let value_of: ValueOf = &|addr, resource, config| {
-            let stored = stored_value(state, resource, addr);
+            let stored = reads_at_base.get(addr).cloned().unwrap_or_else(|| stored_value(state, resource, addr));
             match head.instances.get(addr).filter(|head| stored.is_known() && head.config != *config) {
                 Some(head) => without_branch(resource, stored, config, &head.config),
                 None => stored,

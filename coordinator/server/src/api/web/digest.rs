@@ -124,7 +124,7 @@ impl Digest {
                 self.is_over = true;
                 self.diagnose(finished.diagnostics);
             }
-            None => {}
+            Some(Kind::Root(_)) | None => {}
         }
     }
 

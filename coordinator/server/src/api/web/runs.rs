@@ -115,10 +115,17 @@ impl Web {
     }
 
     fn describe(&self, run: &RunInfo) -> Value {
-        let headway = self.api.parts.runs.find_live(&run.id).and_then(|live| live.headway());
         let mut described = json::run(run);
-        described["progress"] = headway.filter(|it| !it.is_over).map(progress).into();
+        described["progress"] = self.progress_of(&run.id);
+        for (position, root) in run.roots().iter().enumerate() {
+            described["roots"][position]["progress"] = self.progress_of(&root.run);
+        }
         described
+    }
+
+    fn progress_of(&self, run: &str) -> Value {
+        let headway = self.api.parts.runs.find_live(run).and_then(|live| live.headway());
+        headway.filter(|it| !it.is_over).map(progress).into()
     }
 }
 

@@ -36,9 +36,9 @@ impl Execution<'_> {
             }
             Call::Authorship(addresses) => encode(&in_words(self.store.authorship(addresses).await)),
             Call::WrittenFiles => encode(&Bytes::from(self.files.for_plan(&self.live.id).encode_to_vec())),
-            Call::Adopter(object) => {
-                encode(&origins.state_at(&object).map(|StateRef { name, workspace }| StateName { name, workspace }))
-            }
+            Call::Adopter(object) => encode(&origins.state_at(&object).map(name_of)),
+            Call::RootAt(place) => encode(&self.live.member().and_then(|root| root.state_at(&place)).map(name_of)),
+            Call::PlanOfRoot(state) => encode(&self.plan_of_root(state).await),
             Call::HasClaim(state, id) => encode(&place_of(state).is_ok_and(|place| origins.claim(&place) == id)),
             Call::Outputs(state) => encode(&self.outputs(state).await),
             Call::LastWriter(state) => encode(&self.last_writer(state).await),
@@ -75,6 +75,10 @@ impl Execution<'_> {
 
 fn place_of(StateName { name, workspace }: StateName) -> Stored<Place> {
     Place::new(StateRef { name, workspace })
+}
+
+fn name_of(StateRef { name, workspace }: StateRef) -> StateName {
+    StateName { name, workspace }
 }
 
 fn in_words<T>(result: Stored<T>) -> Answer<T> {

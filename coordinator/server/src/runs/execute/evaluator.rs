@@ -18,7 +18,7 @@ use crate::runners::Need;
 
 impl Evaluator for Execution<'_> {
     async fn prepare(&mut self) -> Result<(), Halt> {
-        if self.is_resumed {
+        if self.is_resumed || self.is_prepared {
             return Ok(());
         }
         self.check_origin().await?;
@@ -32,7 +32,8 @@ impl Evaluator for Execution<'_> {
         let _span = span_of(Stage::Plan);
         let is_for_another_run = matches!(self.spec.operation, Operation::Plan);
         let (product, diagnostics) = self.evaluate(Work::Plan { is_for_another_run }, Subject::State(&state)).await?;
-        let Product::Planned(outline, file) = product else { return Err(Halt::Failed(diagnostics)) };
+        let Product::Planned { outline, file, outputs } = product else { return Err(Halt::Failed(diagnostics)) };
+        self.planned_outputs = outputs;
         self.plan_file = file;
         self.counts = outline.counts;
         Ok((Arc::new(block_in_place(|| outline.into_plan(state))), diagnostics))
@@ -104,7 +105,7 @@ impl Execution<'_> {
     }
 
     /// For a job that changes nothing, and so can simply be done again.
-    async fn evaluate(&mut self, work: Work, subject: Subject<'_>) -> Result<(Product, Diagnostics), Halt> {
+    pub(super) async fn evaluate(&mut self, work: Work, subject: Subject<'_>) -> Result<(Product, Diagnostics), Halt> {
         loop {
             match self.attempt(Assignment { work: work.clone(), subject, journal: None }).await {
                 Ok(done) => return Ok(done),

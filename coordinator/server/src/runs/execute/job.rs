@@ -85,7 +85,8 @@ impl Execution<'_> {
         let opening = self.next_opening(runner, &seat);
         self.sessions.attach(runner.outbox.clone(), opening, journal.is_some());
         self.runs.open_sessions(&self.sessions);
-        let may_hold = matches!(work, Work::Plan { is_for_another_run: false } | Work::CheckOtherStates);
+        let may_hold =
+            matches!(work, Work::Plan { is_for_another_run: false } | Work::CheckOtherStates | Work::CheckOtherRoots);
         runner.begin(work, file, self.spec.secret_variables.clone(), may_hold);
 
         let ended = self.attend(runner, &seat, journal.as_deref()).await;
@@ -96,7 +97,7 @@ impl Execution<'_> {
             self.failure_of(&ending)
         })?;
         match (&product, subject) {
-            (Product::Planned(_, file), _) if may_hold => runner.note_held(file),
+            (Product::Planned { file, .. }, _) if may_hold => runner.note_held(file),
             (_, Subject::Plan) if may_hold && diagnostics.is_empty() => runner.note_held(file),
             _ => {}
         }
@@ -138,6 +139,7 @@ impl Execution<'_> {
             pool: self.spec.pool().into(),
             is_alone: seat.is_alone(),
             edition: self.live.edition,
+            has_parent: self.live.parent.is_some(),
             tree: self.spec.tree.encode_to_vec().into(),
             pages: runner.new_pages(&self.files.pages),
             ..Opening::default()

@@ -2,7 +2,7 @@
 //!
 //! The order of its steps is [`life::perform`]'s. An [`Execution`] supplies what they need here: the state in etcd
 //! (`state_access`, `reservation`), a runner for each job (`evaluator`, `job`, `calls`), and an approval that may come from
-//! anyone (`review`).
+//! anyone (`review`). One root of many also waits for the others (`root`).
 
 mod calls;
 mod end;
@@ -12,12 +12,13 @@ mod origin;
 mod reservation;
 mod resume;
 mod review;
+mod root;
 mod saved_plan;
 mod state_access;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -28,6 +29,7 @@ use hectare_run::life::{self, Halt};
 use hectare_run::{FingerprintStore, Homes};
 use hectare_runner::outline::Counts;
 use resume::CutOff;
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::gates::GateSeat;
 use super::live::LAST_CANCELLATION;
@@ -78,6 +80,13 @@ struct Execution<'a> {
     stale_plans: u32,
     /// The run has waited for every earlier one.
     has_had_whole_state: bool,
+    /// The rest is for one root of many, whose apply needs no preparing after its plan.
+    is_prepared: bool,
+    planned_outputs: Bytes,
+    /// The plan under way has read a root that has no plan yet.
+    has_planned_too_early: AtomicBool,
+    /// Its place among the roots that are applied at once.
+    slot: Option<OwnedSemaphorePermit>,
 }
 
 pub(super) async fn execute(
@@ -105,7 +114,7 @@ async fn pass_on_cancellations(
     sessions: &WorkerSessions,
 ) -> std::convert::Infallible {
     tokio::select! {
-        () = live.deserted(runs.submitter_absence), if !spec.submission.detached => {
+        () = live.deserted(runs.submitter_absence), if !spec.submission.detached && live.parent.is_none() => {
             live.cancel_gently("the coordinator, as the submitter was gone");
         }
         () = live.cancelled(1) => {}
@@ -167,6 +176,10 @@ impl<'a> Execution<'a> {
             validated_plan: None,
             stale_plans: 0,
             has_had_whole_state: false,
+            is_prepared: resume_context.is_some(),
+            planned_outputs: Bytes::new(),
+            has_planned_too_early: AtomicBool::new(false),
+            slot: None,
         }
     }
 
@@ -175,6 +188,10 @@ impl<'a> Execution<'a> {
             Some(resume_context) => self.prepare_to_resume(resume_context).await?,
             None => self.spec.operation.clone(),
         };
+        if let Some(root) = self.live.member() {
+            let Some(apply) = self.prepare_root(root, operation).await? else { return Ok(()) };
+            operation = apply;
+        }
         loop {
             let performed = life::perform(operation, self).await;
             match self.rest_of_apply().await? {

@@ -1,7 +1,6 @@
 //! Publishes a run's plan to its followers, and waits for someone to approve it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use hectare_lang::Diagnostics;
 use hectare_model::Plan;
@@ -10,8 +9,7 @@ use hectare_proto::cluster::{Planned, Status};
 use hectare_run::life::{Halt, Operation, Reviewer};
 
 use super::Execution;
-
-const LONGEST_WAIT_FOR_APPROVAL: Duration = Duration::from_secs(24 * 3600);
+use crate::runs::live::LONGEST_WAIT_FOR_APPROVAL;
 
 impl Reviewer for Execution<'_> {
     async fn review(&mut self, plan: &Arc<Plan>, diagnostics: Diagnostics) -> Result<(), Halt> {
@@ -40,7 +38,8 @@ impl Execution<'_> {
     }
 
     pub(super) async fn wait_for_approval(&self, plan: &Plan) -> Result<(), Halt> {
-        if self.spec.submission.detached && !plan.has_changes() {
+        // A root waits for its parent instead.
+        if self.spec.submission.detached && !plan.has_changes() || self.live.parent.is_some() {
             return Ok(());
         }
         let approved = tokio::time::timeout(LONGEST_WAIT_FOR_APPROVAL, self.live.approved());

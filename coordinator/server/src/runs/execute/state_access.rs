@@ -17,7 +17,7 @@ use crate::states::Claim;
 impl StateAccess for Execution<'_> {
     /// Plans take no lock on a cluster, since a read always gives one whole version.
     async fn lock(&mut self, _: &Operation) -> Result<(), Halt> {
-        if self.is_resumed || !self.spec.may_write() {
+        if self.is_resumed || !self.spec.may_write() || self.live.parent.is_some() {
             return Ok(());
         }
         self.check_hold()?;
