@@ -89,7 +89,12 @@ function node({ name, run, stage, progress, changes, planned }, { x, y }) {
   const summary = counts ? ` +${counts.added} ~${counts.changed} -${counts.destroyed}` : "";
   return svg(
     "a",
-    { href: link("runs", run), "data-word": stage, "aria-label": `${name}: ${stage}`, transform: `translate(${x} ${y})` },
+    {
+      href: link("runs", run),
+      "data-word": stage,
+      "aria-label": `${name}: ${stage}`,
+      transform: `translate(${x} ${y})`,
+    },
     svg("title", {}, name),
     svg("rect", { ...NODE, rx: 6 }),
     svg("rect", { class: "done", y: NODE.height - 4, width: share * NODE.width, height: 4 }),

@@ -128,7 +128,9 @@ function heading(run, token) {
     ["Took", took(run)],
     ["Changes", progressOf(run)],
   ];
-  const subject = run.root_count ? nameOf(run) : h("a", { href: link("states", run.state, run.workspace) }, nameOf(run));
+  const subject = run.root_count
+    ? nameOf(run)
+    : h("a", { href: link("states", run.state, run.workspace) }, nameOf(run));
   const known = facts.filter(([, value]) => value);
   return [
     h(
