@@ -47,7 +47,8 @@ def with_terragrunt(estate: Root, roots: dict[str, str | None]) -> float:
         (estate.path / "units" / name / "main.tf").write_text(main)
         (estate.path / "units" / name / "terragrunt.hcl").write_text(unit)
     units = Root("terragrunt", estate.path / "units")
-    command = ["run", "--all", "--non-interactive", "--tf-path=tofu", "--"]
+    # OpenTofu crashes when several processes fill Terragrunt's shared cache of providers.
+    command = ["run", "--all", "--non-interactive", "--no-auto-provider-cache-dir", "--tf-path=tofu", "--"]
     units.run(*command, "init")
     return units.run(*command, "plan", "-detailed-exitcode").seconds
 
