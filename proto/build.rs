@@ -15,6 +15,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .boxed(".hectare.cluster.Frame.body.copy_order")
         .boxed(".hectare.cluster.Frame.body.recalled")
         .boxed(".hectare.cluster.RootUpdate.root")
+        .boxed(".hectare.cluster.Frame.body.check_order")
+        .boxed(".hectare.cluster.Frame.body.identity")
         .extern_path(".hectare.cluster.Events", "crate::cluster::Events")
         .compile_fds(descriptors)?;
     Ok(())

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use hectare_client::Connection;
+use hectare_client::{Connection, Dialer};
 use hectare_config::ModuleCache;
 use hectare_model::Provider;
 use hectare_run::roots::PlannedOutputs;
@@ -66,7 +66,7 @@ pub struct Shared {
     /// For their providers.
     pub memory: Arc<MemoryBudget>,
     pub modules: ModuleCache,
-    pub connection: RefCell<Option<Connection>>,
+    pub connection: RefCell<Option<(Dialer, Connection)>>,
     /// By folder and arguments: what git has answered.
     pub git_outputs: RefCell<HashMap<Vec<String>, Output>>,
 }

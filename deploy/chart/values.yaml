@@ -41,6 +41,8 @@ coordinator:
     type: ClusterIP
     port: 7420
     annotations: {}
+  # The text of its file of issuers, grants and rules. A change replaces the pods one by one.
+  config: ""
   # More flags for hectare-coordinator.
   args: []
   # A coordinator that cannot hand its applies over waits for their provider calls.
@@ -75,6 +77,8 @@ poolDefaults:
   memory: ""
   # A Secret whose `worker` is a token for this pool alone. By default, the one for all pools.
   tokenSecret: ""
+  # With this, the pool joins with its service account's token for that audience, and needs a grant in place of a Secret.
+  tokenAudience: ""
   # The text of a CLI configuration, for a provider mirror.
   cliConfig: ""
   # Runs' files, and the results that no coordinator has stored yet. It outlives the worker.

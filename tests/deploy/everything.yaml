@@ -4,6 +4,11 @@ imagePullSecrets: [{ name: registry }]
 coordinator:
   runners: { slots: 16, memory: 6Gi, cpuSeconds: 7200 }
   replicas: 3
+  config: |
+    rule "prod" {
+      states    = ["prod*"]
+      approvals = 1
+    }
   hosts: [hectare.example.com, 192.0.2.1]
   service: { type: LoadBalancer, port: 443, annotations: { example.com/internal: "true" } }
   args: [--blobs=/blobs]
@@ -21,6 +26,7 @@ pools:
   default: null
   "123":
     replicas: 0
+    tokenAudience: hectare
     autoscaler: { enabled: false }
   prod:
     memory: 6G

@@ -272,7 +272,7 @@ impl Drop for Process {
 impl Folder {
     /// Starts a command with `-detach`, and gives its run's id.
     pub fn detach(&self, arguments: &[&str]) -> String {
-        self.ok(&[arguments, &["-detach"]].concat()).trim_end().into()
+        self.ok(&[&arguments[..1], &["-detach"], &arguments[1..]].concat()).trim_end().into()
     }
 
     pub fn run_info(&self, id: &str) -> Value {

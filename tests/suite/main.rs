@@ -10,6 +10,7 @@ mod doubts;
 mod examples;
 mod exposed_secrets;
 mod flags;
+mod gates;
 mod interruption;
 mod linear;
 mod links;

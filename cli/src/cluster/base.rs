@@ -52,7 +52,7 @@ async fn from_coordinator(context: Context<'_>, plan: &Plan) -> Result<wire::Sta
 
 async fn fetch(plan: &Plan, connection: &Connection) -> Result<Option<wire::State>> {
     let id = PlanFiles::decode(plan.files.clone()).map_err(cluster_failed)?.run;
-    match connection.coordinator().read_base(RunRef { id }).await {
+    match connection.coordinator().read_base(RunRef::of(id)).await {
         Err(status) if status.code() == Code::NotFound => Ok(None),
         read => Ok(read?.into_inner().state),
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use hectare_client::{Connection, Dialer, describe, is_transient};
 use hectare_retry::jittered;
 
+use super::credentials;
 use crate::context::Context;
 use crate::failure::{Failure, Result, failed, sentence};
 
@@ -19,18 +20,13 @@ pub struct Client {
 
 impl Client {
     pub async fn connect(context: Context<'_>) -> Result<Client> {
-        let urls = context.environment.setting("HECTARE_COORDINATOR");
-        let urls =
-            urls.ok_or_else(|| failed("No cluster", "This needs a cluster, and HECTARE_COORDINATOR is not set."))?;
-        let token = context.environment.setting("HECTARE_TOKEN");
-        let token = token.ok_or_else(|| cluster_failed("HECTARE_COORDINATOR is set, but HECTARE_TOKEN is not"))?;
-        let dialer = Dialer::new(&urls, &token).map_err(cluster_failed)?;
         let shared = context.estate.map(|estate| &estate.shared.connection);
-        let connection = match shared.and_then(|shared| shared.borrow().clone()) {
-            Some(connection) => connection,
-            None => dialer.connect_patiently().await.map_err(cluster_failed)?,
-        };
-        shared.map(|shared| shared.replace(Some(connection.clone())));
+        if let Some((dialer, connection)) = shared.and_then(|shared| shared.borrow().clone()) {
+            return Ok(Client { dialer, connection });
+        }
+        let dialer = credentials::dialer(context.environment, &urls(context)?).await.map_err(cluster_failed)?;
+        let connection = dialer.connect_patiently().await.map_err(cluster_failed)?;
+        shared.map(|shared| shared.replace(Some((dialer.clone(), connection.clone()))));
         Ok(Client { connection, dialer })
     }
 
@@ -54,6 +50,11 @@ impl Client {
             self.connection = connection;
         }
     }
+}
+
+pub fn urls(context: Context) -> Result<String> {
+    let urls = context.environment.setting("HECTARE_COORDINATOR");
+    urls.ok_or_else(|| failed("No cluster", "This needs a cluster, and HECTARE_COORDINATOR is not set."))
 }
 
 pub fn cluster_failed(cause: impl std::fmt::Display) -> Failure {

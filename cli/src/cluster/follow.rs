@@ -161,7 +161,7 @@ impl<'a> Follower<'a> {
         })
     }
 
-    /// Approves the plan. It is no error if the run is over already, since its log says why.
+    /// Approves the plan. It is no error if the run is over already, or a rule wants others' approvals: its log says so.
     pub async fn approve(&mut self) -> Result {
         let run = self.reference();
         match self
@@ -275,7 +275,7 @@ impl<'a> Follower<'a> {
     }
 
     fn reference(&self) -> RunRef {
-        RunRef { id: self.request.id.clone() }
+        RunRef::of(&self.request.id)
     }
 }
 

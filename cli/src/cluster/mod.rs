@@ -9,11 +9,13 @@
 mod backend;
 mod base;
 mod client;
+mod credentials;
 mod files;
 mod follow;
 mod migration;
 mod origin_copy;
 mod parent;
+mod provenance;
 mod pull;
 mod root;
 mod store;
@@ -32,7 +34,8 @@ use serde::{Deserialize, Serialize};
 
 use self::backend::RootBackend;
 pub use self::base::whole_plan;
-pub use self::client::{Client, cluster_failed};
+pub use self::client::{Client, cluster_failed, urls};
+pub use self::credentials::Logins;
 pub use self::follow::Follower;
 pub use self::migration::initialise;
 pub use self::parent::ParentRun;
@@ -267,7 +270,7 @@ impl Executor for Cluster<'_> {
     ) -> Result<Applied> {
         let read = async |run: &mut Follower| {
             let (plan, diagnostics) = run.plan().await?;
-            let has_failed = plan.errored;
+            let has_failed = plan.errored || diagnostics.has_errors();
             if let Err(refusal) = run.follow_during(reviewer.review(&Arc::new(plan), diagnostics)).await {
                 // Once the run has ended, the lock is free. Failing that, the coordinator cancels a run that nobody follows.
                 if has_failed || run.cancel().await {
@@ -360,6 +363,7 @@ fn refuse_embedded(context: Context, names_a_state: bool) -> Result {
             Err(failed("No cluster", "The backend \"etcd\" is a cluster's, and HECTARE_COORDINATOR is not set."))
         }
         Some(_) => Err(needs_cluster(&flags::POOL)),
+        None if context.args.has(&flags::OVERRIDE) => Err(needs_cluster(&flags::OVERRIDE)),
         None => Ok(()),
     }
 }

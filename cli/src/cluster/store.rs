@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hectare_client::{Connection, Dialer, describe, is_transient};
+use hectare_client::{Connection, describe, is_transient};
 use hectare_model::{Record, State};
 use hectare_proto::cluster::{self as wire, LocateRequest, LockRef, ReadStateRequest, StateRef, WriteStateRequest};
 use hectare_store::{Backend, Claim, LockRequest, Store, StoreError};
@@ -11,6 +11,7 @@ use hectare_value::Value;
 use tokio::sync::Mutex;
 use tonic::{Code, Status, Streaming};
 
+use super::credentials;
 use crate::process::Environment;
 
 /// Names the coordinators for a run that is embedded, but reads states of a cluster.
@@ -129,12 +130,10 @@ pub fn is_readable(environment: &Environment) -> bool {
     reader(environment).is_some()
 }
 
-/// The coordinators' URLs, and the token.
-fn reader(environment: &Environment) -> Option<(String, String)> {
-    environment
-        .setting("HECTARE_COORDINATOR")
-        .or(environment.setting(READER_VARIABLE))
-        .zip(environment.setting("HECTARE_TOKEN"))
+/// The coordinators' URLs, if there is a token for them.
+fn reader(environment: &Environment) -> Option<String> {
+    let urls = environment.setting("HECTARE_COORDINATOR").or(environment.setting(READER_VARIABLE));
+    urls.filter(|urls| credentials::has_token(environment, urls))
 }
 
 async fn read_current(
@@ -142,9 +141,9 @@ async fn read_current(
     state: StateRef,
     claim: Option<&Claim>,
 ) -> Result<Option<State>, String> {
-    let (urls, token) = reader(environment)
+    let urls = reader(environment)
         .ok_or(format!("The state {state} is a cluster's: set {READER_VARIABLE} and HECTARE_TOKEN."))?;
-    let connection = async { Dialer::new(&urls, &token)?.connect_patiently().await };
+    let connection = async { credentials::dialer(environment, &urls).await?.connect_patiently().await };
     let connection = connection.await.map_err(|error| format!("{error:#}"))?;
     let request = LocateRequest { state: Some(state.clone()), ..LocateRequest::default() };
     let located = connection.coordinator().locate(request).await.map_err(|it| describe(it).to_string())?.into_inner();

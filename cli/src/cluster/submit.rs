@@ -55,6 +55,8 @@ pub async fn prepare(cluster: &Cluster<'_>, project: &Project, request: RunReque
         parallelism: args.number(flags::PARALLELISM)?.map(|limit| limit.try_into().unwrap_or(u32::MAX)),
         pool: args.value(flags::POOL).map(String::from),
         user: lock_request(cluster.context, "")?.who,
+        provenance: Some(super::provenance::provenance(cluster.context)),
+        override_reason: args.value(flags::OVERRIDE).map(String::from),
         trace_context: hectare_telemetry::trace::carrier(),
         ..Submission::default()
     };

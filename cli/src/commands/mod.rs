@@ -9,12 +9,14 @@ mod history;
 mod hold;
 mod import;
 mod init;
+mod login;
 mod modules;
 mod plan;
 mod providers;
 mod query;
 mod recursive;
 mod report;
+mod run_plan;
 mod runs;
 mod show;
 mod state;
@@ -49,8 +51,7 @@ pub struct Command {
 type Running<'a> = Pin<Box<dyn Future<Output = Result<u8>> + 'a>>;
 
 /// The peers have these, and hectare does not.
-pub const NOT_BUILT: &[&str] =
-    &["env", "login", "logout", "push", "stacks", "state identities", "state migrate", "test cleanup"];
+pub const NOT_BUILT: &[&str] = &["env", "push", "stacks", "state identities", "state migrate", "test cleanup"];
 
 macro_rules! commands {
     ($($name:literal $operands:literal, $kind:ident, $json:ident, $run:path, [$($flags:ident),*], $summary:literal;)*) => {
@@ -147,12 +148,15 @@ commands! {
         "Write the lock file's checksums for other platforms";
     "providers mirror" "FOLDER", Other, Stream, providers::mirror, [PLATFORM, VARIABLES, JSON_OUTPUT],
         "Save the providers as a mirror";
+    "login" "[HOST]", Other, Stream, login::login, [PORT], "Sign in to the cluster through its identity provider";
+    "logout" "[HOST]", Other, Stream, login::logout, [], "Forget the token of `login`";
     "workers" "", Other, Document, workers::list, [JSON], "List the cluster's workers";
     "runs list" "", Other, Document, runs::list, [RUN_FILTERS, JSON], "List the cluster's runs";
     "runs show" "ID", Other, Document, runs::show, [JSON], "Show a run, and its plan";
+    "runs plan" "ID", Other, Document, run_plan::plan, [MARKDOWN], "Print a run's plan as `show -json` does";
     "runs logs" "ID", Other, Stream, runs::logs, [FOLLOW], "Show what a run has done";
     "runs pull" "ID", Other, Stream, runs::pull, [], "Write the files that a run has changed into this folder";
-    "runs approve" "ID", Other, Stream, runs::approve, [], "Let a run apply its plan";
+    "runs approve" "ID", Other, Stream, runs::approve, [DIGEST], "Let a run apply its plan";
     "runs cancel" "ID", Other, Stream, runs::cancel, [],
         "Start nothing new in a run; a second time, also stop what runs";
     "tokens create" "NAME", Other, Document, tokens::create, [GRANT], "Make a token for the cluster, and print it";

@@ -2,12 +2,12 @@
 
 use hectare_json::cluster as json;
 use hectare_lang::Diagnostics;
-use hectare_model::Plan;
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{self as wire, Operation, RunInfo, RunQuery, RunRef, Status, diagnostics_from_wire};
 use hectare_proto::planfile;
 
 use super::plan;
+use super::run_plan::{Shape, shown};
 use super::table::{cell, table};
 use crate::cluster::{Client, Follower, cluster_failed, pull_files};
 use crate::context::Context;
@@ -50,37 +50,49 @@ pub async fn show(context: Context<'_>) -> Result {
         return ui.print_json(&described);
     }
     let fields = described.as_object().into_iter().flatten();
-    let fields = fields.filter(|(name, value)| !value.is_null() && *value != "" && *name != "roots");
-    ui.print(&fields.map(|(name, value)| format!("{name:<13} {}\n", cell(value))).collect::<String>())?;
-    let Some(rows) = described["roots"].as_array() else {
-        return plan_of(context, &client, &info.id).await?.map_or(Ok(()), |plan| plan::show(&plan, context));
-    };
+    let is_shown = |name: &str| !["roots", "approvals", "checks"].contains(&name);
+    let fields = fields.filter(|(name, value)| !value.is_null() && *value != "" && is_shown(name));
+    let mut lines = Vec::from_iter(fields.map(|(name, value)| (name.as_str(), cell(value))));
+    lines.extend(info.approvals.iter().map(|approval| ("approval", approval.by.clone())));
+    for verdict in &info.verdicts {
+        let outcome = if verdict.has_passed { "passed" } else { "failed" };
+        let words = verdict.words.lines().map(|line| format!("\n{:16}{line}", ""));
+        lines.push(("check", format!("{}: {outcome}{}", verdict.check, String::from_iter(words))));
+    }
+    ui.print(&lines.iter().map(|(name, value)| format!("{name:<13} {value}\n")).collect::<String>())?;
+    let Some(rows) = described["roots"].as_array() else { return show_plan(context, &client, &info.id).await };
     ui.print("\n")?;
     table(context, &["name", "stage", "run", "state", "workspace"], rows.clone())?;
-    for root in info.roots() {
-        if let Some(plan) = plan_of(context, &client, &root.run).await?.filter(plan::has_work) {
-            ui.print(&format!("\nRoot {}\n", root.name))?;
-            plan::show(&plan, context)?;
-        }
+    for root in info.roots().iter().filter(|root| root.has_changes) {
+        ui.print(&format!("\nRoot {}\n", root.name))?;
+        show_plan(context, &client, &root.run).await?;
     }
     Ok(())
 }
 
-async fn plan_of(context: Context<'_>, client: &Client, run: &str) -> Result<Option<Plan>> {
+async fn show_plan(context: Context<'_>, client: &Client, run: &str) -> Result {
     match Follower::new(context.ui, client.clone(), run.into()).until_now().without_events().next().await? {
-        Some(Kind::Planned(planned)) => planfile::read(&planned.plan).map(Some).map_err(cluster_failed),
-        _ => Ok(None),
+        Some(Kind::Planned(planned)) => show_planned(context, client, run, &planned).await,
+        _ => Ok(()),
+    }
+}
+
+async fn show_planned(context: Context<'_>, client: &Client, run: &str, planned: &wire::Planned) -> Result {
+    match planned.is_masked {
+        true => context.ui.print_text(&shown(client, run, Shape::Text).await?),
+        false => plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, context),
     }
 }
 
 /// Shows a run's log, and fails if the run did.
 pub async fn logs(context: Context<'_>) -> Result {
     let ui = context.ui;
-    let RunRef { id } = run_of(context);
+    let id = run_of(context).id;
     if !context.args.is_on(flags::FOLLOW) {
         ui.show_every_step();
     }
-    let run = Follower::new(ui, Client::connect(context).await?, id);
+    let client = Client::connect(context).await?;
+    let run = Follower::new(ui, client.clone(), id.clone());
     let mut run = if context.args.is_on(flags::FOLLOW) { run } else { run.until_now() };
     while let Some(update) = run.next().await? {
         match update {
@@ -88,9 +100,11 @@ pub async fn logs(context: Context<'_>) -> Result {
                 let root = root.unwrap_or_default();
                 ui.say(&format!("{}: {} (run {})", root.name, root.stage().word(), root.run))?;
             }
-            Kind::Planned(planned) if planned.plan.is_empty() => ui.say("All roots have plans.")?,
+            Kind::Planned(planned) if planned.plan.is_empty() && !planned.is_masked => {
+                ui.say("All roots have plans.")?
+            }
             Kind::Planned(planned) => {
-                plan::show(&planfile::read(&planned.plan).map_err(cluster_failed)?, context)?;
+                show_planned(context, &client, &id, &planned).await?;
                 ui.report(without_sources(planned.diagnostics));
             }
             Kind::Finished(finished) => {
@@ -112,8 +126,13 @@ pub async fn pull(context: Context<'_>) -> Result {
 }
 
 pub async fn approve(context: Context<'_>) -> Result {
-    Client::connect(context).await?.connection.coordinator().approve(run_of(context)).await?;
-    context.ui.say("Approved.")
+    let mut coordinator = Client::connect(context).await?.connection.coordinator();
+    coordinator.approve(run_of(context)).await?;
+    let run = coordinator.get_run(run_of(context)).await?.into_inner();
+    match run.waiting_for.filter(|_| run.approved_by.is_none()) {
+        Some(missing) => context.ui.say(&format!("Approved. The run waits for {missing}.")),
+        None => context.ui.say("Approved."),
+    }
 }
 
 pub async fn cancel(context: Context<'_>) -> Result {
@@ -155,7 +174,10 @@ fn counts(run: &RunInfo) -> String {
 }
 
 fn run_of(context: Context) -> RunRef {
-    RunRef { id: context.args.operands[0].clone() }
+    RunRef {
+        id: context.args.operands[0].clone(),
+        plan_digest: context.args.value(flags::DIGEST).unwrap_or_default().into(),
+    }
 }
 
 /// This folder need not hold the run's configuration, so places are named rather than quoted.

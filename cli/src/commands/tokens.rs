@@ -13,11 +13,18 @@ use crate::flags::{self, invalid_value};
 pub async fn create(context: Context<'_>) -> Result {
     let Context { args, ui, .. } = context;
     let role = args.value(flags::ROLE).unwrap_or_default();
-    let known = Role::from_str_name(&format!("ROLE_{}", role.to_uppercase()));
-    let role = known.ok_or_else(|| invalid_value(&flags::ROLE, role, "read, plan, apply, admin or worker"))?.into();
+    let roles = "view, approve, read, plan, apply, admin or worker";
+    let role = Role::named(role).ok_or_else(|| invalid_value(&flags::ROLE, role, roles))?.into();
+    let now = jiff::Timestamp::now().as_second();
+    let expires_at = args.duration(flags::EXPIRES_IN)?.map(|time| now.saturating_add_unsigned(time.as_secs()));
     let patterns = |flag| args.values(flag).flat_map(|given| given.split(',')).map(String::from).collect();
-    let grant =
-        Grant { name: args.operands[0].clone(), role, states: patterns(flags::STATES), pools: patterns(flags::POOLS) };
+    let grant = Grant {
+        name: args.operands[0].clone(),
+        role,
+        states: patterns(flags::STATES),
+        pools: patterns(flags::POOLS),
+        expires_at,
+    };
     let token = Client::connect(context).await?.connection.coordinator().create_token(grant).await?.into_inner();
     ui.print(&format!("{}\n", token.secret))
 }
@@ -28,11 +35,11 @@ pub async fn list(context: Context<'_>) -> Result {
         let grant: Grant = grant.unwrap_or_default();
         let role = grant.role().word();
         let created_at = json::time(created_at);
-        json!({"name": grant.name, "role": role, "states": grant.states, "pools": grant.pools, "created_by": created_by, "created_at": created_at})
+        json!({"name": grant.name, "role": role, "states": grant.states, "pools": grant.pools, "created_by": created_by, "created_at": created_at, "expires_at": grant.expires_at.map(json::time)})
     };
     table(
         context,
-        &["name", "role", "states", "pools", "created_by", "created_at"],
+        &["name", "role", "states", "pools", "created_by", "created_at", "expires_at"],
         listed.tokens.into_iter().map(row).collect(),
     )
 }

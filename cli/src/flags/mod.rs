@@ -52,6 +52,7 @@ flags! {
     AUTO_APPROVE: Switch("auto-approve", "Do not ask for approval");
     REPORT: Text("report", "PATH", "Write the timeline to this HTML file");
     POOL: Text("pool", "NAME", "On a cluster, use the workers of this pool");
+    OVERRIDE: Text("override", "REASON", "In an emergency, pass the rules' approvals and checks; it is recorded");
     DETACH: Switch("detach", "On a cluster, start the run and leave");
 
     // Many roots
@@ -66,7 +67,11 @@ flags! {
     OPERATION: List("operation", "OPERATION", "Only runs of plan, apply, import or query");
     LIMIT: Number("limit", "N", "At most N runs, the newest first");
     BEFORE: Text("before", "ID", "Only runs that are older than this one");
-    ROLE: Text("role", "ROLE", "read, plan, apply, admin or worker");
+    ROLE: Text("role", "ROLE", "view, approve, read, plan, apply, admin or worker");
+    EXPIRES_IN: Timeout("expires-in", "DURATION", "End the token after this long, such as 720h");
+    DIGEST: Text("digest", "DIGEST", "Approve only the plan whose digest starts with this");
+    MARKDOWN: Switch("markdown", "Print a summary that fits a comment on a pull request");
+    PORT: Number("port", "N", "Take the issuer's answer on this port of 127.0.0.1, in place of 7422");
     STATES: List("states", "PATTERN", "Only for the states with such names");
     POOLS: List("pools", "PATTERN", "Only for such pools");
 
@@ -163,7 +168,7 @@ groups! {
     JSON_OUTPUT: JSON, JSON_INTO;
     RUN_OUTPUT: CONCISE, SHOW_SENSITIVE, JSON, JSON_INTO;
     STATE_EDIT: LOCK, LOCK_TIMEOUT, IGNORE_REMOTE_VERSION, VAR, VAR_FILE, JSON, JSON_INTO;
-    APPLY: REPORT, DETACH, POOL, AUTO_APPROVE, SUPPRESS_FORGET_ERRORS;
+    APPLY: REPORT, DETACH, POOL, OVERRIDE, AUTO_APPROVE, SUPPRESS_FORGET_ERRORS;
     CONSOLE: CONSOLE_PLAN, SCOPE;
     GRAPH: GRAPH_PLAN, GRAPH_TYPE, DRAW_CYCLES, MODULE_DEPTH, GRAPH_FORMAT;
     ROOTS: ALL_ROOTS, PARALLEL_ROOTS;
@@ -171,7 +176,7 @@ groups! {
     LOCKING: LOCK, LOCK_TIMEOUT;
     STATE_WRITING: STATE_OUT, BACKUP;
     RUN_FILTERS: STATE_PATTERN, WORKSPACE, STATUS, OPERATION, LIMIT, BEFORE;
-    GRANT: ROLE, STATES, POOLS;
+    GRANT: ROLE, STATES, POOLS, EXPIRES_IN;
     TEST: FILTER, TEST_DIRECTORY, VERBOSE, JUNIT_XML;
     MODES: DESTROY, REFRESH_ONLY, REPLACE, INVOKE;
     SELECTION: TARGET, TARGET_FILE, EXCLUDE, EXCLUDE_FILE, REFRESH, MINIMAL_REFRESH, ALLOW_DEFERRAL, PARALLELISM;

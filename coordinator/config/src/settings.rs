@@ -39,6 +39,11 @@ pub struct Included {
 }
 
 impl Settings {
+    /// Each that any `provider` block names.
+    pub fn pools(&self) -> impl Iterator<Item = &str> {
+        self.providers.iter().filter_map(|(_, placement)| placement.pool.as_deref())
+    }
+
     /// What holds for the provider configuration `name` or `name.alias`. A label that matches the name covers its
     /// aliases too, and later blocks win argument by argument.
     pub fn placement(&self, label: &str) -> Placement {

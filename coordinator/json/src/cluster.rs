@@ -1,11 +1,14 @@
 //! Runs, workers and snapshots as JSON, the same from the command line and from the web page.
 
 use hectare_model::Tally;
-use hectare_proto::cluster::{Operation, Root, RunInfo, Version, WorkerInfo};
+use hectare_proto::cluster::{Operation, Root, RunInfo, Verdict, Version, WorkerInfo};
 use serde_json::{Value as Json, json};
 
 pub fn run(run: &RunInfo) -> Json {
     let state = run.state.clone().unwrap_or_default();
+    let provenance = run.provenance.clone().unwrap_or_default();
+    let given = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    let approvals = run.approvals.iter().filter(|approval| approval.plan_digest == run.plan_digest);
     json!({
         "id": run.id,
         "state": state.name,
@@ -23,10 +26,22 @@ pub fn run(run: &RunInfo) -> Json {
         "planned": run.planned.map(Tally::from),
         "holding": run.holding,
         "waiting_for": run.waiting_for,
+        "commit": given(&provenance.commit),
+        "branch": given(&provenance.branch),
+        "link": given(&provenance.link),
+        "message": given(&provenance.message),
+        "plan_digest": given(&run.plan_digest),
+        "approvals": Vec::from_iter(approvals.map(|it| json!({"by": it.by, "at": time(it.at)}))),
+        "checks": Vec::from_iter(run.verdicts.iter().map(verdict)),
+        "override": run.override_reason,
         "parent": run.parent,
         "root_count": (run.root_count > 0).then_some(run.root_count),
         "roots": run.graph.as_ref().map(|graph| Vec::from_iter(graph.roots.iter().map(|it| root(it, &graph.roots)))),
     })
+}
+
+fn verdict(it: &Verdict) -> Json {
+    json!({"rule": it.rule, "check": it.check, "passed": it.has_passed, "advisory": it.is_advisory, "words": it.words})
 }
 
 fn root(root: &Root, all: &[Root]) -> Json {

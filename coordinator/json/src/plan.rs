@@ -63,6 +63,24 @@ impl Serialize for Document<'_> {
     }
 }
 
+/// The changes of a plan that `masked_plan` has made, without its variables, its configuration and its state.
+pub struct MaskedDocument<'a>(pub &'a Plan);
+
+impl Serialize for MaskedDocument<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let MaskedDocument(plan) = self;
+        let mut map = out.serialize_map(None)?;
+        map.serialize_entry("format_version", "1.2")?;
+        map.serialize_entry("terraform_version", TERRAFORM_VERSION)?;
+        map.serialize_entry("masked", &true)?;
+        list(&mut map, "resource_changes", plan.changes.iter().filter(|it| is_reported(it)).map(ResourceChange::new))?;
+        let outputs = plan.outputs.iter().map(|output| (&output.name, output_change(output)));
+        map.serialize_entry("output_changes", &outputs.collect::<BTreeMap<_, _>>())?;
+        map.serialize_entry("errored", &plan.errored)?;
+        map.end()
+    }
+}
+
 fn since(summary: &hectare_model::BranchSummary) -> serde_json::Value {
     let differing = summary.differing.iter().map(|(address, difference)| (address, difference.as_str()));
     json!({

@@ -12,7 +12,7 @@ use hectare_store::{Store, StoreError, commit};
 use crate::applying::OpenApply;
 use crate::journal::DeltaWriter;
 use crate::shared::SharedStore;
-use crate::{Applied, EarlierAttempts, Executed, JournalSink, Reached, Verdict};
+use crate::{Applied, EarlierAttempts, Executed, JournalSink, Reached, Saved, Verdict};
 
 /// What a run is asked to do.
 #[derive(Clone)]
@@ -59,6 +59,11 @@ pub trait StateAccess {
     /// Whether a new plan has gone stale before anyone has seen it, so that another can take its place.
     async fn must_plan_again(&mut self, _: &Plan) -> Result<bool, Halt> {
         Ok(false)
+    }
+
+    /// Whether a plan that changes nothing is to succeed without its apply, and so without storing what it has refreshed.
+    fn leaves_unapplied(&self, _: &Plan) -> bool {
+        false
     }
 
     /// The store for a plan with a footprint, once `open_for_writing` has reserved that. Without one, the lock counts.
@@ -172,6 +177,15 @@ async fn apply(
     current: State,
     earlier: Option<EarlierAttempts>,
 ) -> Result<Conclusion, Halt> {
+    if earlier.is_none() && supplier.leaves_unapplied(&plan) {
+        return Ok(Conclusion::Applied(Applied {
+            state: Arc::new(current),
+            saved: Saved::InSnapshot,
+            tally: Default::default(),
+            diagnostics: Diagnostics::default(),
+            root_values: Default::default(),
+        }));
+    }
     let writes = if earlier.is_some() { Writes::RestOfApply } else { Writes::Apply { plan: &plan, current: &current } };
     let store = supplier.open_for_writing(writes).await?;
     let opened = match supplier.shared_store().zip(plan.footprint.clone()) {

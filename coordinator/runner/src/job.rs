@@ -19,6 +19,7 @@ use hectare_run::{
     EarlyHost, FingerprintTable, GatePass, GateUser, PlanCache, Reached, Run, RunSetup, Serves, WorkerId,
 };
 use hectare_tree::Listing;
+use hectare_value::Str;
 use prost::Message;
 
 use crate::files::JobFiles;
@@ -29,6 +30,8 @@ use crate::lock;
 use crate::other_states::OtherStates;
 use crate::outline::Outline;
 use crate::protocol::{Answer, Call, Done, FromRunner, Job, Opening, Product, Work, WorkerNews, encode};
+use crate::restrictions::Restrictions;
+use crate::showing::show;
 use crate::stores::Fingerprints;
 
 /// What one job leaves for the next.
@@ -44,6 +47,7 @@ pub struct OpenJob {
     pub files: Arc<JobFiles>,
     pub gate: Arc<StateGate>,
     other_states: Arc<OtherStates>,
+    restrictions: Restrictions,
     run: Run,
     is_interrupted: AtomicBool,
 }
@@ -67,9 +71,12 @@ pub fn perform(job: Job, leader: &Leader, open: Option<&OpenJob>, state: State, 
         Ok(evaluation) => evaluation,
         Err(errors) => return finish(leader, open, Product::Nothing, errors, &Sources::default()),
     };
-    let product = match open {
-        Some(open) => evaluation.carry_out(job.work, open, state),
-        None => Ok(Product::Inspected(Outline::of(&evaluation.given, &State::default()))),
+    let product = match (job.work, open) {
+        (Work::Show { format, has_base }, _) => show(&evaluation.given, has_base.then_some(state), format)
+            .map(Product::Shown)
+            .map_err(failing("Cannot show the plan")),
+        (work, Some(open)) => evaluation.carry_out(work, open, state),
+        (_, None) => Ok(Product::Inspected(Outline::of(&evaluation.given, &State::default()))),
     };
     let product = product.unwrap_or_else(|errors| {
         evaluation.diagnostics.extend(errors);
@@ -112,7 +119,15 @@ impl OpenJob {
         run.share_providers(GatePass::new(gate.clone()));
         let fingerprints = Fingerprints { leader: leader.clone(), table, plan_cache: kept.plan_cache.clone() };
         let run = run.with_fingerprint_store(Arc::new(fingerprints));
-        OpenJob { leader, files, gate, other_states, run, is_interrupted: AtomicBool::new(false) }
+        OpenJob {
+            leader,
+            files,
+            gate,
+            other_states,
+            restrictions: opening.restrictions,
+            run,
+            is_interrupted: AtomicBool::new(false),
+        }
     }
 
     pub fn interrupt(&self) {
@@ -206,7 +221,7 @@ impl Evaluation {
                 let (reads, diagnostics) = block_on(open.run.other_states(config, inputs, state));
                 (Product::OtherStates(block_on(open.other_states.names(&reads))), diagnostics)
             }
-            Work::Inspect | Work::CheckOtherStates | Work::CheckOtherRoots => {
+            Work::Inspect | Work::Show { .. } | Work::CheckOtherStates | Work::CheckOtherRoots => {
                 (Product::Nothing, Diagnostics::default())
             }
         };
@@ -237,7 +252,17 @@ impl Evaluation {
         let (config, _, diagnostics) = hectare_config::load(&mut SnapshotReader(snapshot), variables, options);
         let config = self.config.insert(Arc::new(config)).clone();
         let errors: Diagnostics = diagnostics.into_iter().filter(Diagnostic::is_error).collect();
-        if errors.has_errors() { Err(errors) } else { Ok(config) }
+        errors.into_result(())?;
+        // A plan does not hold these, so any other variable among them could change its apply unseen.
+        let is_ephemeral = |name: &&Str| config.root().module.variables.get(*name).is_some_and(|it| it.ephemeral);
+        if let Some(name) = self.secret_variables.keys().find(|name| !is_ephemeral(name)) {
+            return Err(Diagnostic::error(
+                "Invalid submission",
+                format!("var.{name} is sent as ephemeral, and is not."),
+            )
+            .into());
+        }
+        open.restrictions.check(&config, inputs).into_result(config)
     }
 
     /// Marks the changes that would undo a recent run, and encodes the plan.

@@ -14,6 +14,8 @@ mod other_states;
 pub mod outline;
 pub mod plan_files;
 pub mod protocol;
+pub mod restrictions;
+pub mod showing;
 mod stores;
 
 use std::io::{BufReader, Read};

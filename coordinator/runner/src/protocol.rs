@@ -14,6 +14,8 @@ use hectare_value::Str;
 use serde::{Deserialize, Serialize};
 
 use crate::outline::Outline;
+use crate::restrictions::Restrictions;
+use crate::showing::Format;
 
 #[derive(Serialize, Deserialize)]
 pub enum ToRunner {
@@ -48,6 +50,7 @@ pub struct Opening {
     pub changes: Bytes,
     /// The run is one root of many.
     pub has_parent: bool,
+    pub restrictions: Restrictions,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +83,11 @@ pub struct Job {
 pub enum Work {
     /// Reads a submitted file, which may be made to exhaust whoever does that.
     Inspect,
+    /// With `has_base`, the runner's copy is the state that the plan was made from.
+    Show {
+        format: Format,
+        has_base: bool,
+    },
     /// `is_for_another_run` if the plan may be saved.
     Plan {
         is_for_another_run: bool,
@@ -189,6 +197,8 @@ pub enum Product {
         outputs: Bytes,
     },
     OtherStates(Vec<StateName>),
+    /// Compressed with zstd.
+    Shown(Bytes),
     /// The state is a patch on what was [journalled](crate::journalled).
     Applied {
         state: Option<StatePatch>,
@@ -202,7 +212,9 @@ pub enum Product {
 
 /// A leader and its runners must be built from the same types.
 pub fn version() -> String {
-    format!("{}.{:08x}", hectare_link::VERSION, crc32fast::hash(include_bytes!("protocol.rs")))
+    const TYPES: &str =
+        concat!(include_str!("protocol.rs"), include_str!("restrictions.rs"), include_str!("showing.rs"));
+    format!("{}.{:08x}", hectare_link::VERSION, crc32fast::hash(TYPES.as_bytes()))
 }
 
 pub fn encode(message: &impl Serialize) -> Bytes {

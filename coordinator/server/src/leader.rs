@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::options::{Options, Secrets};
+use crate::policy::PolicyFile;
 use crate::registry::WorkerRegistry;
 use crate::runners::{Runners, Supervisor};
 use crate::runs::Runs;
+use crate::sign_in::SignIn;
 use crate::states::States;
 use crate::storage::{Etcd, Storage};
 use crate::tokens::Tokens;
 
 pub struct Leader {
     pub tokens: Tokens,
+    pub sign_in: SignIn,
     pub states: Arc<States>,
     pub registry: Arc<WorkerRegistry>,
     pub runs: Arc<Runs>,
@@ -26,6 +29,7 @@ impl Leader {
         options: &Options,
         secrets: &Secrets,
         supervisor: Arc<Supervisor>,
+        policy: Arc<PolicyFile>,
     ) -> anyhow::Result<Leader> {
         let storage = Storage::open(etcd, options.blobs.as_deref()).await?;
         let states =
@@ -34,11 +38,26 @@ impl Leader {
         let tokens = Tokens::open(storage.etcd.clone(), secrets).await?;
         let absence = options.leases.submitter_absence();
         let runners = Runners::new(supervisor, options.runs.max_active_runs.into());
-        let runs =
-            Runs::open(storage.clone(), states.clone(), registry.clone(), runners, options.runs, absence).await?;
+        let runs = Runs::open(
+            storage.clone(),
+            states.clone(),
+            registry.clone(),
+            runners,
+            policy.clone(),
+            options.runs,
+            absence,
+        )
+        .await?;
         runs.take_over(&tokens).await?;
         tokio::spawn(keep_up(storage.etcd.clone(), runs.clone(), options.runs.upkeep_period()));
-        Ok(Leader { tokens, states, registry, runs, hosting_token: secrets.keyring.hosting_token().into() })
+        Ok(Leader {
+            tokens,
+            sign_in: SignIn::new(policy),
+            states,
+            registry,
+            runs,
+            hosting_token: secrets.keyring.hosting_token().into(),
+        })
     }
 }
 

@@ -1,17 +1,21 @@
 //! `hectare-coordinator`: takes runs from submitters, hands their tasks to workers, and keeps states in etcd.
 //!
 //! Each module uses only those after it: `api` and `monitor`, `leader`, `runs`, `runners`, `origin_copies`,
-//! `registry`, `tokens`, `options`, `states`, `storage`.
+//! `registry`, `run_identity`, `sign_in`, `tokens`, `policy`, `caller`, `options`, `states`, `storage`.
 
 mod api;
+mod caller;
 mod leader;
 mod monitor;
 mod options;
 mod origin_copies;
+mod policy;
 mod registry;
 mod relay;
+mod run_identity;
 mod runners;
 mod runs;
+mod sign_in;
 mod states;
 mod status;
 mod storage;
@@ -25,12 +29,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::Context;
 use clap::Parser;
 use futures::future::OptionFuture;
-use hectare_telemetry::termination_signals;
+use hectare_telemetry::{termination_signals, termination_signals_but_hangups};
 use tokio::sync::mpsc;
 
 use crate::leader::Leader;
 use crate::monitor::Monitor;
 use crate::options::{Options, Secrets};
+use crate::policy::PolicyFile;
 use crate::runners::Supervisor;
 use crate::runners::hosting::Offer;
 use crate::runs::Runs;
@@ -63,7 +68,11 @@ async fn run(options: Options) -> anyhow::Result<()> {
     options.leases.check()?;
     let secrets = Secrets::from_environment()?;
     let tls = options.tls()?;
-    let mut signals = termination_signals()?;
+    let policy = PolicyFile::open(options.config.clone())?;
+    let mut signals = match options.config {
+        Some(_) => policy.reload_on_hangups().and(Ok(termination_signals_but_hangups()?))?,
+        None => termination_signals()?,
+    };
     let monitor = Monitor::default();
     options.telemetry.monitor(monitor.clone()).await?;
     let candidate = tokio::select! {
@@ -90,7 +99,8 @@ async fn run(options: Options) -> anyhow::Result<()> {
             _ = signals.recv() => return Ok(()),
         };
         let leading = async {
-            let coordinator = Arc::new(Leader::begin(etcd.clone(), &options, &secrets, supervisor.clone()).await?);
+            let coordinator =
+                Arc::new(Leader::begin(etcd.clone(), &options, &secrets, supervisor.clone(), policy).await?);
             monitor.leads(coordinator.clone());
             tokio::select! {
                 served = api::serve(tls, options.listen, coordinator.clone()) => served,

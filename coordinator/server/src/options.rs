@@ -27,6 +27,9 @@ pub struct Options {
     /// Where submitters, workers and browsers connect
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
     pub listen: SocketAddr,
+    /// The file of issuers, grants and rules. SIGHUP reads it again
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// This machine's name or address. With it, standbys listen too, and pass connections on to the leader
     #[arg(long, value_name = "HOST")]
     pub advertise: Option<String>,

@@ -11,16 +11,17 @@ use std::time::{Duration, Instant};
 use futures::{StreamExt, stream};
 use hectare_proto::cluster::bind_request::Step;
 use hectare_proto::cluster::copy_report::Found;
-use hectare_proto::cluster::{self as wire, Binding, CopyOrder, DEFAULT_POOL, Origin, Secrets, StateRef};
+use hectare_proto::cluster::{self as wire, Binding, CopyOrder, DEFAULT_POOL, Origin, Role, Secrets, StateRef};
 use hectare_retry::Backoff;
 use hectare_store::StoreError;
 use tokio::sync::OwnedMutexGuard;
 
+use crate::caller::Caller;
 use crate::lock;
+use crate::policy::PolicyFile;
 use crate::registry::WorkerRegistry;
 use crate::states::{Bind, Place, States};
 use crate::storage::{Stored, compute};
-use crate::tokens::Caller;
 
 /// A new snapshot is left to its writer for this long, as only that has the submitter's credentials.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
@@ -31,6 +32,7 @@ const RETRIES_AT_ONCE: usize = 16;
 pub struct OriginCopies {
     states: Arc<States>,
     registry: Arc<WorkerRegistry>,
+    policy: Arc<PolicyFile>,
     behind: Mutex<HashMap<StateRef, Retry>>,
     /// Held during an attempt, and while the binding changes.
     turns: Mutex<HashMap<StateRef, Weak<tokio::sync::Mutex<()>>>>,
@@ -53,8 +55,13 @@ pub struct Request {
 }
 
 impl OriginCopies {
-    pub async fn open(states: Arc<States>, registry: Arc<WorkerRegistry>) -> Stored<Arc<OriginCopies>> {
-        let copies = Arc::new(OriginCopies { states, registry, behind: Mutex::default(), turns: Mutex::default() });
+    pub async fn open(
+        states: Arc<States>,
+        registry: Arc<WorkerRegistry>,
+        policy: Arc<PolicyFile>,
+    ) -> Stored<Arc<OriginCopies>> {
+        let copies =
+            Arc::new(OriginCopies { states, registry, policy, behind: Mutex::default(), turns: Mutex::default() });
         let generations = copies.states.generations().await?;
         for (state, generation) in generations {
             if copies.binding(&state).is_some_and(|binding| binding.copied != Some(generation)) {
@@ -88,7 +95,10 @@ impl OriginCopies {
 
     /// One attempt, with the caller's secrets if it may use the pool. The binding then says what came of it.
     pub async fn update(&self, place: &Place, caller: &Caller, secrets: Secrets) -> Stored<()> {
-        let pool = self.binding(&place.state).map(|binding| binding.pool).filter(|pool| caller.covers_pool(pool));
+        let pool = self
+            .binding(&place.state)
+            .map(|binding| binding.pool)
+            .filter(|pool| self.may_use(caller, &place.state, pool));
         let secrets = pool.filter(|_| secrets != Secrets::default()).map(|pool| (pool, secrets));
         self.attempt(place, Retry { at: Instant::now(), failures: 0, secrets }).await
     }
@@ -97,7 +107,7 @@ impl OriginCopies {
     /// since anyone who may plan chooses the environment that this looks with.
     pub async fn finds_conflict(&self, place: &Place, pool: &str, secrets: Secrets) -> Stored<bool> {
         let Some(binding) = self.binding(&place.state) else { return Ok(false) };
-        let found = self.registry.copy(pool, self.order(place, &binding, Some(secrets))).await;
+        let found = self.copy(pool, self.order(place, &binding, Some(secrets))).await;
         let generation = self.states.head(place).await?.generation;
         match found {
             Found::Foreign(_) => return Ok(true),
@@ -133,7 +143,7 @@ impl OriginCopies {
         // Forwarded credentials expire, so every other retry goes by the worker's own.
         let secrets = retry.secrets.clone().filter(|_| retry.failures.is_multiple_of(2)).map(|(_, secrets)| secrets);
         let (generation, found) = match self.with_snapshot(place, self.order(place, &binding, secrets)).await {
-            Ok(order) => (order.generation, self.registry.copy(&binding.pool, order).await),
+            Ok(order) => (order.generation, self.copy(&binding.pool, order).await),
             Err(error) => (0, Found::Failure(error.to_string())),
         };
         let has_failed = matches!(found, Found::Failure(_) | Found::Locked(_));
@@ -181,7 +191,21 @@ impl OriginCopies {
         let present = self.states.origins.get(state).map(|binding| binding.pool).filter(|pool| !pool.is_empty());
         let staffed = self.registry.list().into_iter().map(|worker| worker.pool);
         let mut pools = wanted.into_iter().chain(present).chain([DEFAULT_POOL.into()]).chain(staffed);
-        pools.find(|pool| caller.covers_pool(pool))
+        pools.find(|pool| self.may_use(caller, state, pool))
+    }
+
+    fn may_use(&self, caller: &Caller, state: &StateRef, pool: &str) -> bool {
+        caller.may_use_pool(Role::Apply, &state.name, pool) && !self.policy.current().is_reserved(pool)
+    }
+
+    /// A backend's settings can name programs, and nobody has reviewed them.
+    async fn copy(&self, pool: &str, order: CopyOrder) -> Found {
+        if self.policy.current().is_reserved(pool) {
+            return Found::Failure(format!(
+                "a rule keeps the pool {pool:?} for applies or checks; choose another with `init -pool`"
+            ));
+        }
+        self.registry.copy(pool, order).await
     }
 
     async fn turn(&self, state: &StateRef) -> OwnedMutexGuard<()> {

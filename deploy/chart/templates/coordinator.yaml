@@ -2,7 +2,7 @@
 All of them host runners. */}}
 {{- $values := .Values.coordinator }}
 {{- $name := include "hectare.name" . }}
-{{- $part := dict "root" . "component" "coordinator" "name" (printf "%s-coordinator" $name) "values" $values "metricsPort" 7421 "settings" $values.hosts }}
+{{- $part := dict "root" . "component" "coordinator" "name" (printf "%s-coordinator" $name) "values" $values "metricsPort" 7421 "settings" (list $values.hosts $values.config) }}
 {{- $endpoints := .Values.etcd.endpoints }}
 {{- if not $endpoints }}
 {{- range include "hectare.etcdHosts" . | splitList " " }}{{ $endpoints = append $endpoints (printf "https://%s:2379" .) }}{{ end }}
@@ -43,6 +43,9 @@ spec:
             {{- if .Values.etcd.userSecret }}
             - --etcd-user=$(ETCD_USER)
             {{- end }}
+            {{- if $values.config }}
+            - --config=/etc/hectare/config/coordinator.hcl
+            {{- end }}
             {{- with $values.runners.slots }}
             - --max-active-runs={{ . }}
             {{- end }}
@@ -81,6 +84,9 @@ spec:
             {{- if $showsCertificate }}
             - { name: etcd-tls, mountPath: /etc/hectare/etcd }
             {{- end }}
+            {{- if $values.config }}
+            - { name: config, mountPath: /etc/hectare/config }
+            {{- end }}
             {{- with $values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - { name: tmp, emptyDir: {} }
@@ -91,7 +97,18 @@ spec:
         {{- if $showsCertificate }}
         {{- include "hectare.etcdTlsVolume" . | nindent 8 }}
         {{- end }}
+        {{- if $values.config }}
+        - { name: config, configMap: { name: {{ $part.name }} } }
+        {{- end }}
         {{- with $values.volumes }}{{ toYaml . | nindent 8 }}{{ end }}
+{{- with $values.config }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "hectare.metadata" $part | nindent 2 }}
+data:
+  coordinator.hcl: {{ toJson . }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service

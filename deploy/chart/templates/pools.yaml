@@ -46,8 +46,12 @@ spec:
             - { name: HOME, value: /home/hectare }
             - { name: HECTARE_COORDINATOR, value: "https://{{ include "hectare.coordinatorHost" $ }}:{{ $.Values.coordinator.service.port }}" }
             - { name: HECTARE_CA_CERT, value: /etc/hectare/ca/ca.crt }
+            {{- if $values.tokenAudience }}
+            - { name: HECTARE_WORKER_TOKEN_FILE, value: /var/run/hectare/token }
+            {{- else }}
             {{- $tokens := $values.tokenSecret | default (include "hectare.secret" (list $ "tokens")) }}
             {{- include "hectare.fromSecret" (list "HECTARE_WORKER_TOKEN" $tokens "worker") | nindent 12 }}
+            {{- end }}
             {{- if $values.cliConfig }}
             - { name: TF_CLI_CONFIG_FILE, value: /etc/hectare/cli/cli.tfrc }
             {{- end }}
@@ -61,6 +65,9 @@ spec:
             {{- if $values.cliConfig }}
             - { name: cli, mountPath: /etc/hectare/cli }
             {{- end }}
+            {{- if $values.tokenAudience }}
+            - { name: token, mountPath: /var/run/hectare }
+            {{- end }}
             {{- with $values.volumeMounts }}{{ toYaml . | nindent 12 }}{{ end }}
       volumes:
         - { name: tmp, emptyDir: {} }
@@ -71,6 +78,11 @@ spec:
             items: [{ key: ca.crt, path: ca.crt }]
         {{- if $values.cliConfig }}
         - { name: cli, configMap: { name: {{ $name }} } }
+        {{- end }}
+        {{- with $values.tokenAudience }}
+        - name: token
+          projected:
+            sources: [{ serviceAccountToken: { path: token, audience: {{ quote . }}, expirationSeconds: 3600 } }]
         {{- end }}
         {{- with $values.providerCache.existingClaim }}
         - { name: cache, persistentVolumeClaim: { claimName: {{ quote . }} } }

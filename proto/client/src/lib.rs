@@ -2,6 +2,8 @@
 
 use std::env;
 use std::error::Error;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail};
@@ -11,6 +13,7 @@ use hectare_proto::cluster::dispatch_client::DispatchClient;
 use hectare_proto::cluster::files_client::FilesClient;
 use hectare_proto::cluster::hosting_client::HostingClient;
 use hectare_proto::cluster::repository_client::RepositoryClient;
+use hectare_proto::cluster::sign_in_client::SignInClient;
 use hectare_proto::cluster::{Empty, LARGEST_MESSAGE};
 use hectare_retry::jittered;
 use tokio::task::JoinSet;
@@ -42,25 +45,39 @@ pub struct Connection {
 type Transport = InterceptedService<Channel, Bearer>;
 
 #[derive(Clone)]
-pub struct Bearer(AsciiMetadataValue);
+pub struct Bearer(Arc<Mutex<Token>>);
+
+pub enum Token {
+    Text(String),
+    /// It is read for each call, since Kubernetes replaces a service account's token.
+    File(PathBuf),
+}
 
 impl Dialer {
     /// Gives none if no coordinator is named.
     pub fn from_environment(token_variable: &str) -> anyhow::Result<Option<Dialer>> {
         let Some(urls) = setting(COORDINATOR) else { return Ok(None) };
-        let token =
-            setting(token_variable).with_context(|| format!("{COORDINATOR} is set, but {token_variable} is not"))?;
-        Dialer::new(&urls, &token).map(Some)
+        let file = || setting(&format!("{token_variable}_FILE")).map(|path| Token::File(path.into()));
+        let token = setting(token_variable).map(Token::Text).or_else(file);
+        Dialer::with(&urls, token.with_context(|| format!("{COORDINATOR} is set, but {token_variable} is not"))?)
+            .map(Some)
     }
 
     /// `urls` are separated by commas.
     pub fn new(urls: &str, token: &str) -> anyhow::Result<Dialer> {
-        let mut header: AsciiMetadataValue = format!("Bearer {}", token.trim())
-            .parse()
-            .map_err(|_| anyhow!("the token holds characters that no token has"))?;
-        header.set_sensitive(true);
+        Dialer::with(urls, Token::Text(token.into()))
+    }
+
+    pub fn with(urls: &str, token: Token) -> anyhow::Result<Dialer> {
+        token.header()?;
         let endpoint = |url: &str| endpoint(url.trim()).with_context(|| format!("cannot use {url:?} in {COORDINATOR}"));
-        Ok(Dialer { endpoints: urls.split(',').map(endpoint).collect::<Result<_, _>>()?, token: Bearer(header) })
+        let endpoints = urls.split(',').map(endpoint).collect::<Result<_, _>>()?;
+        Ok(Dialer { endpoints, token: Bearer(Arc::new(Mutex::new(token))) })
+    }
+
+    /// Also for the connections that it has made.
+    pub fn replace_token(&self, token: String) {
+        *self.token.0.lock().unwrap_or_else(PoisonError::into_inner) = Token::Text(token);
     }
 
     /// Among several coordinators, this waits out an election.
@@ -120,6 +137,10 @@ impl Connection {
         RepositoryClient::new(self.transport.clone()).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
+    pub fn sign_in(&self) -> SignInClient<Transport> {
+        SignInClient::new(self.transport.clone())
+    }
+
     pub fn hosting(&self) -> HostingClient<Transport> {
         HostingClient::new(self.transport.clone())
     }
@@ -131,8 +152,27 @@ impl Connection {
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        request.metadata_mut().insert("authorization", self.0.clone());
+        let header = self.0.lock().unwrap_or_else(PoisonError::into_inner).header();
+        request
+            .metadata_mut()
+            .insert("authorization", header.map_err(|it| Status::unauthenticated(format!("{it:#}")))?);
         Ok(request)
+    }
+}
+
+impl Token {
+    fn header(&self) -> anyhow::Result<AsciiMetadataValue> {
+        let text = match self {
+            Token::Text(text) => text.clone(),
+            Token::File(path) => {
+                std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?
+            }
+        };
+        let header = format!("Bearer {}", text.trim_start_matches('\u{feff}').trim()).parse();
+        let mut header: AsciiMetadataValue =
+            header.map_err(|_| anyhow!("the token holds characters that no token has"))?;
+        header.set_sensitive(true);
+        Ok(header)
     }
 }
 

@@ -57,6 +57,12 @@ impl root::Stage {
     }
 }
 
+impl RunRef {
+    pub fn of(id: impl Into<String>) -> RunRef {
+        RunRef { id: id.into(), plan_digest: String::new() }
+    }
+}
+
 impl RunInfo {
     /// A parent run's roots. Any other run has none.
     pub fn roots(&self) -> &[Root] {
@@ -70,6 +76,25 @@ impl RunInfo {
 }
 
 impl Role {
+    pub const ALL: [Role; 7] =
+        [Role::Admin, Role::Apply, Role::Plan, Role::Read, Role::Approve, Role::View, Role::Worker];
+
+    pub fn named(word: &str) -> Option<Role> {
+        Role::ALL.into_iter().find(|role| role.word() == word.to_lowercase())
+    }
+
+    /// Whether this role may do all that the other may.
+    pub fn includes(self, other: Role) -> bool {
+        let below: &[Role] = match self {
+            Role::Admin => &[Role::Apply],
+            Role::Apply => &[Role::Plan, Role::Approve],
+            Role::Plan => &[Role::Read],
+            Role::Read | Role::Approve => &[Role::View],
+            Role::View | Role::Worker => &[],
+        };
+        self == other || below.iter().any(|role| role.includes(other))
+    }
+
     pub fn word(self) -> String {
         word(self.as_str_name())
     }

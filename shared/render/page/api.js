@@ -1,13 +1,15 @@
 // The coordinator's JSON, and the token that opens it. The token stays in this tab.
 
 /**
- * @typedef {{name: string, role: "read" | "plan" | "apply" | "admin"}} Token
+ * @typedef {{name: string, role: string, roles: string[]}} Token
+ * @typedef {{rule: string, check: string, passed: boolean, advisory: boolean, words: string}} Verdict
  * @typedef {{stage: "plan" | "apply", done: number, total: ?number, seconds: number}} Progress
  * @typedef {{added: number, changed: number, destroyed: number}} Changes
  * @typedef {{id: string, state: string, workspace: string, operation: string, status: string, submitted_by: string,
  *   submitted_at: string, approved_by: ?string, cancelled_by: ?string, finished_at: ?string, changes: ?Changes,
  *   planned: ?Changes, progress: ?Progress, holding: ?string, waiting_for: ?string, parent: ?string,
- *   root_count: ?number}} Run
+ *   root_count: ?number, commit: ?string, branch: ?string, link: ?string, message: ?string, plan_digest: ?string,
+ *   approvals: {by: string}[], checks: Verdict[], override: ?string}} Run
  * @typedef {{name: string, run: string, state: string, workspace: string, stage: string, after: string[],
  *   changes: ?Changes, planned: ?Changes, progress: ?Progress}} Root
  * @typedef {{severity: string, summary: string, detail: string, address: ?string, place: ?string, hint: ?string}}
@@ -63,9 +65,13 @@ export async function get(path, query = {}) {
   return (await send("GET", path, query)).json();
 }
 
-/** @param {string[]} path */
-export async function post(path) {
-  await send("POST", path, {});
+/**
+ * @param {string[]} path
+ * @param {Record<string, string>} query
+ * @param {object} [body]
+ */
+export function post(path, query = {}, body) {
+  return send("POST", path, query, body);
 }
 
 /** @param {string[]} path */
@@ -83,10 +89,12 @@ export function nameOf({ state, workspace, root_count }) {
  * @param {string} method
  * @param {string[]} path
  * @param {Record<string, string>} query
+ * @param {object} [body]
  */
-async function send(method, path, query) {
+async function send(method, path, query, body) {
   const url = `api/v1/${path.map(encodeURIComponent).join("/")}?${new URLSearchParams(query)}`;
-  const response = await fetch(url, { method, headers: { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } });
+  const headers = { authorization: `Bearer ${sessionStorage.getItem(TOKEN)}`, "content-type": "application/json" };
+  const response = await fetch(url, { method, headers, body: body && JSON.stringify(body) });
   if (response.ok) return response;
   const said = await response.json().catch(() => ({ error: `the coordinator answered ${response.status}` }));
   throw new Refusal(response.status, said.error);

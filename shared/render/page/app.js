@@ -4,6 +4,7 @@ import { get, hasToken, link, Refusal, setToken } from "./api.js";
 import { button, fill, h } from "./dom.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
+import { finishSignIn, issuer, leaveToSignIn } from "./sign-in.js";
 import { historyView, statesView } from "./states.js";
 import { workersView } from "./workers.js";
 
@@ -18,7 +19,7 @@ let visits = 0;
 
 addEventListener("hashchange", enter);
 addEventListener("unhandledrejection", (event) => complain(event.reason));
-enter();
+finishSignIn().then(enter, (error) => askForToken(sentence(error)));
 
 async function enter() {
   const visit = ++visits;
@@ -76,9 +77,14 @@ function choose(section, rest, token) {
  */
 function complain(error, isSigningIn = false) {
   if (!(error instanceof Refusal)) return fill(trouble, `Cannot reach the coordinator, or read its answer: ${error}`);
-  const message = `${error.message[0].toUpperCase()}${error.message.slice(1)}.`;
+  const message = sentence(error);
   if (error.status === 401 || (isSigningIn && error.status === 403)) askForToken(message);
   else fill(trouble, message);
+}
+
+/** @param {Error} error */
+function sentence({ message }) {
+  return `${message[0].toUpperCase()}${message.slice(1)}.`;
 }
 
 /** @param {string} reason */
@@ -99,6 +105,7 @@ function askForToken(reason) {
     setToken(input.value.trim());
     enter();
   });
+  issuer().then((name) => name && form.append(button(`Sign in with ${name}`, leaveToSignIn)));
   fill(sections);
   fill(session);
   fill(trouble, reason);

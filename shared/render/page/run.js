@@ -11,7 +11,6 @@ import { timelinePanel } from "./timeline.js";
 /** @typedef {import("./api.js").RunInFull} Run */
 
 const OPEN_ERRORS = 3;
-const ROLES = ["read", "plan", "apply", "admin"];
 
 /**
  * @param {string} id
@@ -104,8 +103,8 @@ export function runView(id, chosenTab, token) {
  * @param {import("./api.js").Token} token
  */
 function heading(run, token) {
-  const may = (/** @type {string} */ role) => ROLES.indexOf(token.role) >= ROLES.indexOf(role);
-  const mayApprove = run.status === "awaiting-approval" && !run.approved_by && !run.parent && may("apply");
+  const may = (/** @type {string} */ role) => token.roles.includes(role);
+  const mayApprove = run.status === "awaiting-approval" && !run.approved_by && !run.parent && may("approve");
   const mayCancel = !run.finished_at && may(["plan", "query"].includes(run.operation) ? "plan" : "apply");
   const approve = () => confirmed(run, "approve", `Apply this plan to ${nameOf(run)}? There is no undo.`);
   const cancel = () =>
@@ -122,7 +121,12 @@ function heading(run, token) {
     ["Part of", run.parent && h("a", { href: link("runs", run.parent) }, run.parent)],
     ["Submitted", moment(run.submitted_at)],
     ["By", run.submitted_by],
-    ["Approved by", run.approved_by],
+    ["Approved by", run.approved_by ?? run.approvals.map((approval) => approval.by).join(", ")],
+    ["Rules overridden", run.override],
+    ["Branch", run.branch],
+    ["Commit", run.commit && h("span", {}, h("code", {}, run.commit.slice(0, 10)), run.message && ` ${run.message}`)],
+    ["From", run.link && h("a", { href: run.link, rel: "noreferrer" }, run.link)],
+    ["Plan", run.plan_digest && h("code", {}, run.plan_digest.slice(0, 12))],
     ["Cancelled by", run.cancelled_by],
     ["Holds", run.holding],
     ["Took", took(run)],
@@ -143,6 +147,7 @@ function heading(run, token) {
       mayCancel && button(run.cancelled_by ? "Stop providers" : "Cancel run", cancel, { class: "danger" }),
     ),
     h("dl", {}, ...known.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value)))),
+    ...run.checks.map(verdict),
   ];
 }
 
@@ -155,7 +160,7 @@ function confirmed(run, action, question) {
   const refusal = h("p", { role: "alert" });
   const dialog = h("dialog", { "aria-label": question }, h("p", {}, question), refusal);
   const close = () => dialog.close();
-  const act = () => post(["runs", run.id, action]).then(close, (error) => fill(refusal, error.message));
+  const act = () => post(["runs", run.id, action], { digest: run.plan_digest ?? "" }).then(close, (error) => fill(refusal, error.message));
   dialog.append(button("Back", close), button(`Yes, ${action}`, act, { class: "primary" }));
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
@@ -173,5 +178,16 @@ function diagnostic({ severity, summary, detail, address, place, hint }, positio
     { class: "card diagnostic", "data-word": severity, open: severity === "error" && position < OPEN_ERRORS },
     h("summary", {}, badge(severity), h("strong", {}, summary), where && h("code", {}, where)),
     h("pre", {}, detail, hint && `\n\nhint: ${hint}`),
+  );
+}
+
+/** @param {import("./api.js").Verdict} found */
+function verdict({ rule, check, passed, advisory, words }) {
+  const word = passed ? "succeeded" : advisory ? "warning" : "failed";
+  return h(
+    "details",
+    { class: "card diagnostic", "data-word": word },
+    h("summary", {}, badge(word), h("strong", {}, `The check ${check}`), h("code", {}, `rule ${rule}`)),
+    h("pre", {}, words || "It printed nothing."),
   );
 }

@@ -1,11 +1,41 @@
-//! Shows all secrets, for `-show-sensitive`.
+//! Shows all secrets, for `-show-sensitive`; or takes them out, for those who may not read the state.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use hectare_lang::schema::Block;
-use hectare_model::{Object, Plan, Schemas, State};
-use hectare_value::Marks;
+use hectare_model::{Action, Change, Exposed, Object, OutputChange, Plan, Schemas, State};
+use hectare_value::{Marks, Value};
+
+/// A plan with only the changes that its text shows, and with null wherever that text hides a value.
+pub fn masked_plan(plan: &Plan) -> Plan {
+    let exposed = Exposed::new(plan.exposed_secrets.clone());
+    let change = |change: &Change| {
+        let [before, after] =
+            masked(exposed.hide_in_objects(&change.provider.provider, [&change.before, &change.after]));
+        Change { before, after, before_identity: None, after_identity: None, import: None, ..change.clone() }
+    };
+    let output = |output: &OutputChange| {
+        let [before, after] = masked(exposed.hide([&output.before, &output.after]));
+        OutputChange { before, after, ..output.clone() }
+    };
+    Plan {
+        changes: plan.changes.iter().filter(|it| crate::plan::is_shown(it)).map(change).collect(),
+        outputs: plan.outputs.iter().filter(|it| it.action != Action::NoOp).map(output).collect(),
+        errored: plan.errored,
+        ..Plan::default()
+    }
+}
+
+/// What is sensitive on one side is masked on both, since the other may hold the same secret.
+fn masked(sides: [Value; 2]) -> [Value; 2] {
+    let paths = Vec::from_iter(sides.iter().flat_map(|side| side.marked_paths(Marks::SENSITIVE)));
+    let mut mask = |part: Value| match part.marks().contains(Marks::SENSITIVE) {
+        true => Value::Null(part.ty()).with_marks(Marks::SENSITIVE),
+        false => part,
+    };
+    sides.map(|side| side.mark_paths(&paths, Marks::SENSITIVE).transform(&mut mask))
+}
 
 /// A copy of the plan that is only for printing, in which nothing is sensitive.
 pub fn revealed_plan(plan: &Plan) -> Plan {

@@ -19,7 +19,7 @@ pub use memory::{machine_memory, parse_size};
 pub use monitor::Monitored;
 pub use open_files::{raise_open_file_limit, restore_open_file_limit};
 pub use provider_call::ProviderCall;
-pub use signals::termination_signals;
+pub use signals::{termination_signals, termination_signals_but_hangups};
 use tracing_subscriber::EnvFilter;
 
 /// The flags that the coordinator and the worker share.

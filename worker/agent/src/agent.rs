@@ -8,7 +8,7 @@ use anyhow::Context;
 use hectare_client::{Connection, Dialer};
 use hectare_link::{LinkEnd, Timing};
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{CopyReport, Empty, Hello};
+use hectare_proto::cluster::{Empty, Hello};
 use hectare_runtime::PendingLine;
 use hectare_telemetry::termination_signals;
 use hectare_tree::ChunkClient;
@@ -20,7 +20,7 @@ use crate::handover::PendingHandover;
 use crate::run_environment::WorkerResources;
 use crate::session::{Busy, Message, SessionHandle};
 use crate::stream::{self, StreamEvent};
-use crate::{monitor, origin_copy};
+use crate::{check, monitor, origin_copy};
 
 /// Past this many unacknowledged frames, lines of output are dropped.
 const BACKLOG: usize = 10_000;
@@ -39,8 +39,8 @@ struct Agent<'a> {
     last_heard: Instant,
     sessions: HashMap<String, SessionHandle>,
     closing: JoinSet<()>,
-    /// The copies of states that are being written, each with the id of its order.
-    copies: JoinSet<(String, CopyReport)>,
+    /// The copies of states and the checks that are under way. Each gives the id of its order, and its report.
+    requests: JoinSet<(String, Body)>,
     messages: UnboundedSender<Message>,
     busy: &'a Busy,
     /// While draining: for how many heartbeats nothing has been going on.
@@ -84,7 +84,6 @@ impl<'a> Agent<'a> {
         busy: &'a Busy,
     ) -> Agent<'a> {
         let last_heard = Instant::now();
-        let copies = JoinSet::new();
         Agent {
             dialer,
             resources,
@@ -96,7 +95,7 @@ impl<'a> Agent<'a> {
             last_heard,
             sessions: Default::default(),
             closing: Default::default(),
-            copies,
+            requests: JoinSet::new(),
             messages,
             busy,
             quiet_beats: Default::default(),
@@ -125,8 +124,8 @@ impl<'a> Agent<'a> {
                     self.pass_on(message);
                     None
                 }
-                Some(Ok((id, report))) = self.copies.join_next() => {
-                    self.link_end.send(&id, Body::CopyReport(report));
+                Some(Ok((id, report))) = self.requests.join_next() => {
+                    self.link_end.send(&id, report);
                     None
                 }
                 Some(()) = signals.recv() => self.drain(),
@@ -195,7 +194,10 @@ impl<'a> Agent<'a> {
                 });
             }
             Body::CopyOrder(order) => {
-                self.copies.spawn(async { (run, origin_copy::carry_out(*order).await) });
+                self.requests.spawn(async { (run, Body::CopyReport(origin_copy::carry_out(*order).await)) });
+            }
+            Body::CheckOrder(order) => {
+                self.requests.spawn(async { (run, Body::CheckReport(check::carry_out(*order).await)) });
             }
             other => self
                 .sessions
@@ -226,13 +228,13 @@ impl<'a> Agent<'a> {
     fn beat(&mut self) -> Option<Ending> {
         self.link_end.beat(Some(self.resources.load()));
         while self.closing.try_join_next().is_some() {}
-        let is_quiet = self.busy.is_alone() && self.copies.is_empty() && self.link_end.backlog() == 0;
+        let is_quiet = self.busy.is_alone() && self.requests.is_empty() && self.link_end.backlog() == 0;
         self.quiet_beats = self.quiet_beats.map(|beats| if is_quiet { beats + 1 } else { 0 });
         self.quiet_beats.filter(|beats| *beats >= 2).map(|_| Ending::Leave)
     }
 
     async fn close_all(&mut self) {
-        self.copies.shutdown().await;
+        self.requests.shutdown().await;
         for closed in self.sessions.drain().map(|(_, session)| session.close()) {
             self.closing.spawn(async { drop(closed.await) });
         }

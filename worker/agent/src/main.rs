@@ -1,6 +1,7 @@
 //! `hectare-worker`: joins a coordinator, and runs the tasks that it sends.
 
 mod agent;
+mod check;
 mod copies;
 mod handover;
 mod monitor;
@@ -39,6 +40,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Joins the coordinator at HECTARE_COORDINATOR with HECTARE_WORKER_TOKEN, and runs the tasks that it sends.
 ///
+/// HECTARE_WORKER_TOKEN_FILE may name a file with the token instead, which is read at each call.
 /// Providers and provisioners get this process's environment, less the variables that start with HECTARE_. SIGTERM
 /// lets running tasks finish; a second one stops them.
 #[derive(Parser)]

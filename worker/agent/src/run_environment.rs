@@ -3,12 +3,13 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
 use hectare_model::Report;
-use hectare_proto::cluster::{Entry, Load, Opening, Tree};
+use hectare_proto::cluster::{Entry, Load, Opening, RunIdentity, Tree};
 use hectare_runtime::{Binaries, MemoryBudget, OutputBacklog, Relocation, Session, SessionSetup, default_schema_cache};
 use hectare_tree::{ChunkClient, Layout, Refusal};
 use tokio::process::Command;
@@ -18,6 +19,9 @@ use tokio::task::spawn_blocking;
 
 use crate::copies::{Copies, FileCopy, lock};
 use crate::namespace::Mounts;
+
+const TOKEN_FILE: &str = "identity-token";
+const TOKEN_FILE_VARIABLE: &str = "HECTARE_IDENTITY_TOKEN_FILE";
 
 /// What all runs on this worker share.
 pub struct WorkerResources {
@@ -39,6 +43,8 @@ pub struct RunEnvironment {
     directory: PathBuf,
     relocation: Relocation,
     environment: Vec<(OsString, OsString)>,
+    /// The variables of the run's token.
+    identity: RefCell<Vec<(OsString, OsString)>>,
     /// What the submitter sent, until a task that may need it has fetched it.
     unfetched: RefCell<Option<Tree>>,
     /// Changes made elsewhere, which are fetched likewise.
@@ -136,6 +142,7 @@ impl RunEnvironment {
             directory,
             relocation,
             environment,
+            identity: RefCell::default(),
             expected: RefCell::new(std::mem::take(&mut tree.entries)),
             unfetched: RefCell::new(Some(tree)),
             is_used: Cell::new(false),
@@ -151,8 +158,33 @@ impl RunEnvironment {
     /// Starts the worker's own program as it would a provider.
     pub fn own_command(&self) -> std::io::Result<Command> {
         let mut command = self.relocation.command(std::env::current_exe()?);
-        command.current_dir(&self.directory).env_clear().envs(self.environment.clone());
+        command
+            .current_dir(&self.directory)
+            .env_clear()
+            .envs(self.environment.clone())
+            .envs(self.identity.borrow().clone());
         Ok(command)
+    }
+
+    /// The file is replaced in one step, since a provider may read it at any time. Other runs cannot see its folder.
+    pub fn set_identity(&self, identity: &RunIdentity) {
+        let path = self.copy.folder().join(TOKEN_FILE);
+        let mut variables = Vec::new();
+        if identity.token.is_empty() {
+            let _ = std::fs::remove_file(&path);
+        } else {
+            let write = || {
+                let mut file = tempfile::NamedTempFile::new_in(self.copy.folder())?;
+                file.write_all(identity.token.as_bytes())?;
+                std::io::Result::Ok(file.persist(&path)?)
+            };
+            let _ = write().inspect_err(|error| tracing::error!(%error, "cannot write a run's token"));
+            let file_variables = identity.file_variables.iter().map(String::as_str).chain([TOKEN_FILE_VARIABLE]);
+            variables.extend(file_variables.map(|name| (name.into(), path.clone().into())));
+            variables.extend(identity.token_variables.iter().map(|name| (name.into(), identity.token.clone().into())));
+        }
+        self.session.add_to_environment(variables.clone());
+        self.identity.replace(variables);
     }
 
     pub fn expect(&self, changes: &[Entry]) {
@@ -188,5 +220,12 @@ impl RunEnvironment {
     pub async fn collect(&self) -> anyhow::Result<Vec<Entry>> {
         let _moving = self.moving.lock().await;
         if self.is_used.get() { self.chunk_client.push(&self.copy.mirror).await } else { Ok(Vec::new()) }
+    }
+}
+
+impl Drop for RunEnvironment {
+    /// The folder may be kept for another run.
+    fn drop(&mut self) {
+        let _ = std::fs::remove_file(self.copy.folder().join(TOKEN_FILE));
     }
 }

@@ -46,6 +46,7 @@ impl Session {
         let process_settings = Rc::new(ProcessSettings {
             directory,
             environment,
+            added_environment: RefCell::default(),
             relocation: Rc::new(relocation),
             binaries,
             attached,
@@ -54,6 +55,11 @@ impl Session {
         });
         let outbox = Rc::new(Outbox { outcomes: RefCell::default(), reports, backlog: OnceCell::new() });
         Session(SessionActor { job: Job::new(Providers::new(process_settings), outbox) }.start())
+    }
+
+    /// For the processes that start from now on, in place of what was added before.
+    pub fn add_to_environment(&self, variables: Vec<(OsString, OsString)>) {
+        self.0.do_send(AddedEnvironment(variables));
     }
 
     /// From now on, provisioners wait while this backlog is full. Call it once, before the first order.
@@ -173,5 +179,19 @@ impl Outbox {
         if !outcomes.is_empty() {
             (self.reports)(Report::Outcomes(outcomes));
         }
+    }
+}
+
+struct AddedEnvironment(Vec<(OsString, OsString)>);
+
+impl Message for AddedEnvironment {
+    type Result = ();
+}
+
+impl Handler<AddedEnvironment> for SessionActor {
+    type Result = ();
+
+    fn handle(&mut self, AddedEnvironment(variables): AddedEnvironment, _: &mut Context<Self>) {
+        self.job.providers.settings.added_environment.replace(variables);
     }
 }

@@ -104,9 +104,6 @@ impl Adoption<'_> {
         }
         for (workspace, revisions) in seen {
             let store = self.cluster().store(&workspace)?;
-            if workspace != DEFAULT_WORKSPACE && revisions[0].is_none() {
-                self.cluster().create_workspace(&workspace).await?;
-            }
             let adopt = async |_| {
                 let (comparison, winner) = self.decide(&workspace).await?;
                 if comparison.revisions() != revisions {
@@ -114,7 +111,19 @@ impl Adoption<'_> {
                 }
                 self.adopt(&*store, comparison, winner).await
             };
-            locked(self.context, &*store, "init", adopt).await?;
+            let fill = async |_| {
+                if workspace != DEFAULT_WORKSPACE && revisions[0].is_none() {
+                    self.cluster().create_workspace(&workspace).await?;
+                }
+                locked(self.context, &*store, "init", adopt).await
+            };
+            match &self.source {
+                // The lock keeps applies off the old name during the copy, and under a rule only an editor gets it.
+                Some(Source::Cluster(old)) if old.workspaces().await?.contains(&workspace) => {
+                    locked(self.context, &*old.store(&workspace)?, "init", fill).await?;
+                }
+                _ => fill(Default::default()).await?,
+            }
         }
         Ok(())
     }

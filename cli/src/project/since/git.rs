@@ -19,6 +19,13 @@ pub struct Git {
     shared: Option<Rc<Shared>>,
 }
 
+/// The commit that is checked out.
+pub struct Head {
+    pub id: String,
+    pub branch: Option<String>,
+    pub subject: String,
+}
+
 /// A tracked path that differs between a commit and the working tree.
 pub struct Changed {
     pub path: String,
@@ -91,6 +98,21 @@ impl Git {
             ids.extend(header.filter_map(|line| line.strip_prefix("parent ")).map(String::from));
         }
         Ok(ids)
+    }
+
+    pub fn head(&self) -> Option<Head> {
+        let log = [
+            "log",
+            "--max-count=1",
+            "--no-show-signature",
+            "--decorate=short",
+            "--format=%H%x00%D%x00%s%x00",
+            "HEAD",
+            "--",
+        ];
+        let [id, references, subject, ..] = &self.fields(&log).ok()?[..] else { return None };
+        let branch = references.split(", ").find_map(|it| it.strip_prefix("HEAD -> ")).map(String::from);
+        Some(Head { id: id.clone(), branch, subject: subject.clone() })
     }
 
     pub fn changed_since(&self, commit: &str) -> Result<Vec<Changed>> {

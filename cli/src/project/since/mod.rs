@@ -190,7 +190,13 @@ impl ModuleReader for PastReader<'_> {
 
 /// Gives none outside git.
 pub fn recent_commits(context: Context) -> Vec<String> {
-    let top = hectare_tree::repository_of(Path::new(&context.workdir.root)).and_then(Path::to_str);
-    let git = top.map(|top| Git::at(top, context));
-    git.and_then(|git| git.recent_commits(MOST_RECENT_COMMITS).ok()).unwrap_or_default()
+    repository(context).and_then(|git| git.recent_commits(MOST_RECENT_COMMITS).ok()).unwrap_or_default()
+}
+
+pub fn checked_out(context: Context) -> Option<git::Head> {
+    repository(context)?.head()
+}
+
+fn repository(context: Context) -> Option<Git> {
+    Some(Git::at(hectare_tree::repository_of(Path::new(&context.workdir.root))?.to_str()?, context))
 }

@@ -12,18 +12,19 @@ use hectare_proto::cluster::{
     WriteStateRequest,
 };
 use hectare_proto::stored::Hold;
+use hectare_runner::showing::Format;
 use hectare_store::{LockRequest, Store, StoreError};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tonic::{Request, Response, Status};
 
 use super::{Api, Replies, Reply, invalid, open, status};
+use crate::caller::Caller;
 use crate::lock;
-use crate::runs::LiveRun;
 use crate::runs::submission::{self, role_for};
+use crate::runs::{LiveRun, masked};
 use crate::states::{DEFAULT_WORKSPACE, EtcdStore, Holder, Place};
 use crate::storage::{Stored, compute};
-use crate::tokens::Caller;
 
 const LONGEST_REASON: usize = 500;
 
@@ -57,7 +58,7 @@ impl Coordinator for Api {
     async fn submit(&self, request: Request<Submission>) -> Reply<RunInfo> {
         let (caller, submission) = open(request)?;
         submission::check_release(&submission)?;
-        let spec = self.parts.runs.check(caller, submission).await?;
+        let spec = self.parts.runs.check_new(caller, submission).await?;
         let info = self.parts.runs.clone().submit(spec).await?;
         let state = info.state.clone().unwrap_or_default();
         let operation = info.operation().word();
@@ -78,28 +79,35 @@ impl Coordinator for Api {
 
     async fn follow(&self, request: Request<FollowRequest>) -> Reply<Replies<Update>> {
         let (caller, request) = open(request)?;
-        self.run_info(&caller, &request.id, |_| Role::Read)?;
-        let updates = self.parts.runs.follow(request).await?;
+        let may_read = may_read(&caller, &self.run_info(&caller, &request.id, |_| Role::View)?);
+        let updates = self.parts.runs.follow(request).await?.map(move |it| if may_read { it } else { masked(it) });
         let revoked = || Status::unauthenticated("the token has been revoked");
         Ok(Response::new(
             updates.map(move |update| if caller.is_revoked() { Err(revoked()) } else { Ok(update) }).boxed(),
         ))
     }
 
-    async fn approve(&self, request: Request<RunRef>) -> Reply<Empty> {
-        let (caller, RunRef { id }) = open(request)?;
-        let info = self.run_info(&caller, &id, |_| Role::Apply)?;
-        let refusal = |found: wire::Status| {
-            Status::failed_precondition(format!("the run awaits no approval: it is {}", found.word()))
+    async fn show_plan(&self, request: Request<wire::ShowPlanRequest>) -> Reply<wire::ShownPlan> {
+        let (caller, wire::ShowPlanRequest { id, as_json }) = open(request)?;
+        let info = self.run_info(&caller, &id, |_| Role::View)?;
+        let file = self.parts.runs.plan_file(&id).await?.ok_or_else(|| Status::not_found("the run has no plan"))?;
+        let format = match (as_json, may_read(&caller, &info)) {
+            (true, true) => Format::Json,
+            (true, false) => Format::MaskedJson,
+            (false, _) => Format::Text,
         };
+        Ok(Response::new(wire::ShownPlan { text: self.parts.runs.show(&info, &file, format).await? }))
+    }
+
+    async fn approve(&self, request: Request<RunRef>) -> Reply<Empty> {
+        let (caller, RunRef { id, plan_digest }) = open(request)?;
+        let info = self.run_info(&caller, &id, |_| Role::Approve)?;
         if let Some(parent) = &info.parent {
             return Err(Status::failed_precondition(format!("the run is one root of many: approve the run {parent}")));
         }
         // A run that was approved when it was submitted may be over before its submitter says so again.
         if info.approved_by.is_none() {
-            self.unfinished(&info)?.approve(caller.name()).map_err(refusal)?;
-            tracing::info!(target: "audit", by = caller.name(), run = id, "run approved");
-            self.parts.runs.archive.note_approval(&id, caller.name()).await.map_err(status)?;
+            self.parts.runs.approve(&*self.unfinished(&info)?, &caller, &plan_digest).await?;
         }
         done()
     }
@@ -124,15 +132,15 @@ impl Coordinator for Api {
     }
 
     async fn get_run(&self, request: Request<RunRef>) -> Reply<RunInfo> {
-        let (caller, RunRef { id }) = open(request)?;
-        self.run_info(&caller, &id, |_| Role::Read).map(Response::new)
+        let (caller, RunRef { id, .. }) = open(request)?;
+        self.run_info(&caller, &id, |_| Role::View).map(Response::new)
     }
 
     async fn list_runs(&self, request: Request<wire::RunQuery>) -> Reply<RunList> {
         let (caller, query) = open(request)?;
-        caller.require(Role::Read)?;
+        caller.require(Role::View)?;
         let mut runs = self.parts.runs.list();
-        runs.retain(|run| run.states().all(|state| caller.covers_state(&state.name)));
+        runs.retain(|run| run.states().all(|state| caller.may(Role::View, &state.name)));
         crate::runs::select(runs, &query).map(Response::new)
     }
 
@@ -152,7 +160,7 @@ impl Coordinator for Api {
 
     async fn delete_workspace(&self, request: Request<StateRef>) -> Reply<Empty> {
         let (caller, state) = open(request)?;
-        let place = caller.place(Role::Apply, Some(state))?;
+        let place = self.place_to_edit(&caller, Some(state))?;
         if place.state.workspace == DEFAULT_WORKSPACE {
             return Err(invalid("the default workspace cannot be deleted"));
         }
@@ -172,7 +180,7 @@ impl Coordinator for Api {
     }
 
     async fn read_base(&self, request: Request<RunRef>) -> Reply<ReadStateResponse> {
-        let (caller, RunRef { id }) = open(request)?;
+        let (caller, RunRef { id, .. }) = open(request)?;
         self.run_info(&caller, &id, |_| Role::Read)?;
         let Some(base) = self.parts.runs.archive.base(&id) else { return packed(None).await };
         tracing::info!(target: "audit", by = caller.name(), state = %base.place.state, "state read");
@@ -188,7 +196,7 @@ impl Coordinator for Api {
     async fn write_state(&self, request: Request<WriteStateRequest>) -> Reply<Empty> {
         let (caller, request) = open(request)?;
         let held = request.lock.unwrap_or_default();
-        let place = caller.place(Role::Apply, held.state.clone())?;
+        let place = self.place_to_edit(&caller, held.state.clone())?;
         let unpack =
             || request.state.unwrap_or_default().unpack().map_err(|error| format!("cannot read the state: {error}"));
         let state = Arc::new(spawn_blocking(unpack).await.map_err(invalid)?.map_err(invalid)?);
@@ -203,7 +211,7 @@ impl Coordinator for Api {
 
     async fn lock_state(&self, request: Request<wire::LockRequest>) -> Reply<Replies<LockRef>> {
         let (caller, request) = open(request)?;
-        let place = caller.place(Role::Apply, request.state)?;
+        let place = self.place_to_edit(&caller, request.state)?;
         let state = place.state.clone();
         let id = format!("{:032x}", rand::random::<u128>());
         let store = self.parts.states.store(place, Holder::StateCommand);
@@ -251,7 +259,7 @@ impl Coordinator for Api {
 
     async fn list_versions(&self, request: Request<StateRef>) -> Reply<VersionList> {
         let (caller, state) = open(request)?;
-        let versions = self.parts.states.versions(&caller.place(Role::Read, Some(state))?).await.map_err(status)?;
+        let versions = self.parts.states.versions(&caller.place(Role::View, Some(state))?).await.map_err(status)?;
         Ok(Response::new(VersionList { versions }))
     }
 
@@ -275,9 +283,9 @@ impl Coordinator for Api {
 
     async fn list_workers(&self, request: Request<Empty>) -> Reply<WorkerList> {
         let (caller, _) = open(request)?;
-        caller.require(Role::Read)?;
+        caller.require(Role::View)?;
         let mut workers = self.parts.registry.list();
-        workers.retain(|worker| caller.covers_pool(&worker.pool));
+        workers.retain(|worker| caller.covers_pool(Role::View, &worker.pool));
         Ok(Response::new(WorkerList { workers }))
     }
 
@@ -306,10 +314,16 @@ impl Coordinator for Api {
 
 impl Api {
     fn run_info(&self, caller: &Caller, id: &str, role: impl Fn(&RunInfo) -> Role) -> Result<RunInfo, Status> {
-        caller.require(Role::Read)?;
+        caller.require(Role::View)?;
         let info = self.parts.runs.info(id)?;
         info.states().try_for_each(|state| caller.require_on(role(&info), &state.name))?;
         Ok(info)
+    }
+
+    /// For a change that has no plan.
+    pub(super) fn place_to_edit(&self, caller: &Caller, state: Option<StateRef>) -> Result<Place, Status> {
+        let place = caller.place(Role::Apply, state)?;
+        self.parts.runs.policy.current().gate([place.state.name.as_str()]).require_editor(caller).map(|()| place)
     }
 
     fn unfinished(&self, info: &RunInfo) -> Result<Arc<LiveRun>, Status> {
@@ -318,8 +332,7 @@ impl Api {
     }
 
     fn command_lock(&self, caller: &Arc<Caller>, held: &LockRef) -> Result<Arc<EtcdStore>, Status> {
-        let is_its =
-            |found: &&CommandLock| Some(&found.state) == held.state.as_ref() && Arc::ptr_eq(&found.token, caller);
+        let is_its = |found: &&CommandLock| Some(&found.state) == held.state.as_ref() && found.token.is(caller);
         let store = lock(&self.locks).get(&held.id).filter(is_its).map(|found| found.store.clone());
         store.ok_or_else(|| Status::failed_precondition("the lock on the state was lost with the connection"))
     }
@@ -337,6 +350,10 @@ impl Api {
         let changed = change(&store).await;
         changed.and(store.unlock().await).map_err(status).and_then(|()| done())
     }
+}
+
+fn may_read(caller: &Caller, run: &RunInfo) -> bool {
+    run.states().all(|state| caller.may(Role::Read, &state.name))
 }
 
 async fn packed(state: Option<State>) -> Reply<ReadStateResponse> {

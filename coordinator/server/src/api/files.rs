@@ -10,9 +10,9 @@ use hectare_tree::chunks::{self, LARGEST_CHUNK, MOST_AT_ONCE, MOST_NAMES};
 use tonic::{Request, Response, Status};
 
 use super::{Api, Reply, invalid, open, status};
+use crate::caller::Caller;
 use crate::states::check_state_name;
 use crate::storage::compute;
-use crate::tokens::Caller;
 
 const HASH_BYTES: usize = 32;
 
@@ -88,7 +88,7 @@ impl Api {
             .takeover()
             .state_of(scope)
             .map(String::from)
-            .filter(|state| caller.is_worker() && caller.covers_state(state));
+            .filter(|state| caller.may(Role::Worker, state));
         awaited.map_or_else(|| self.state_of(caller, Role::Plan, scope), Ok)
     }
 

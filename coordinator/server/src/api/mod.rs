@@ -5,6 +5,7 @@ mod coordinator;
 mod files;
 mod hosting;
 mod origins;
+mod sign_in;
 mod web;
 mod workers;
 
@@ -13,6 +14,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use axum::extract::State;
+use axum::middleware::{Next, from_fn_with_state};
 use futures::stream::BoxStream;
 use hectare_proto::cluster::LARGEST_MESSAGE;
 use hectare_proto::cluster::coordinator_server::CoordinatorServer;
@@ -20,18 +23,19 @@ use hectare_proto::cluster::dispatch_server::DispatchServer;
 use hectare_proto::cluster::files_server::FilesServer;
 use hectare_proto::cluster::hosting_server::HostingServer;
 use hectare_proto::cluster::repository_server::RepositoryServer;
+use hectare_proto::cluster::sign_in_server::SignInServer;
 use tokio_rustls::TlsAcceptor;
 use tonic::metadata::MetadataMap;
 use tonic::server::NamedService;
-use tonic::service::{InterceptorLayer, Routes};
+use tonic::service::Routes;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 
+use crate::caller::Caller;
 use crate::leader::Leader;
 use crate::status::{invalid, status};
 use crate::tls;
-use crate::tokens::Caller;
 
 type Reply<T> = Result<Response<T>, Status>;
 type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -51,11 +55,12 @@ pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Lea
         .add_service(FilesServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
         .add_service(RepositoryServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE))
         .add_service(DispatchServer::new(api.clone()).max_decoding_message_size(LARGEST_MESSAGE));
-    let guarded =
-        services.into_axum_router().layer(InterceptorLayer::new(move |request| authenticate(&parts, request)));
+    let guarded = services.into_axum_router().layer(from_fn_with_state(parts, guard));
+    let sign_in_path = format!("/{}/{{call}}", SignInServer::<Api>::NAME);
     let hosting_path = format!("/{}/Host", HostingServer::<Api>::NAME);
     let routes = guarded
         .route_service(&hosting_path, HostingServer::new(api.clone()))
+        .route_service(&sign_in_path, SignInServer::new(api.clone()))
         .merge(web::routes(api))
         .fallback(web::not_found);
     let mut server = Server::builder()
@@ -70,13 +75,35 @@ pub async fn serve(tls: Option<TlsAcceptor>, address: SocketAddr, parts: Arc<Lea
     }?)
 }
 
-fn authenticate(parts: &Leader, mut request: Request<()>) -> Result<Request<()>, Status> {
-    let Some(caller) = bearer(request.metadata()).and_then(|secret| parts.tokens.identify(secret)) else {
-        tracing::info!(target: "audit", from = ?request.remote_addr(), "refused: no known token");
-        return Err(Status::unauthenticated("the coordinator does not know this token"));
+async fn guard(
+    State(parts): State<Arc<Leader>>,
+    request: axum::extract::Request,
+    next: Next,
+) -> axum::response::Response {
+    match authenticate(&parts, request).await {
+        Ok(request) => next.run(request).await,
+        Err(refusal) => refusal.into_http(),
+    }
+}
+
+/// Adds the caller to the request.
+async fn authenticate(parts: &Leader, request: axum::extract::Request) -> Result<axum::extract::Request, Status> {
+    let (mut head, body) = request.into_parts();
+    let metadata = MetadataMap::from_headers(head.headers.clone());
+    let token = bearer(&metadata);
+    let unknown = || Err(Status::unauthenticated("the coordinator does not know this token"));
+    let caller = match token.map(|token| (token, parts.tokens.identify(token))) {
+        Some((_, Some(caller))) if caller.has_expired() => Err(Status::unauthenticated("the token has expired")),
+        Some((_, Some(caller))) => Ok(caller),
+        Some((token, None)) => parts.sign_in.identify(token).await.unwrap_or_else(unknown).map(Arc::new),
+        None => unknown().map(Arc::new),
     };
-    request.extensions_mut().insert(caller);
-    Ok(request)
+    let caller = caller.inspect_err(|refusal| {
+        let from = Request::from_parts(Default::default(), head.extensions.clone(), ()).remote_addr();
+        tracing::info!(target: "audit", ?from, "refused: {}", refusal.message());
+    })?;
+    head.extensions.insert(caller);
+    Ok(axum::extract::Request::from_parts(head, body))
 }
 
 fn bearer(metadata: &MetadataMap) -> Option<&str> {

@@ -5,9 +5,9 @@ use hectare_proto::cluster::{BindRequest, Binding, LocateRequest, Located, Origi
 use tonic::Status;
 
 use super::{Api, invalid, status};
+use crate::caller::Caller;
 use crate::origin_copies::Request;
 use crate::runs::submission::check_origin_size;
-use crate::tokens::Caller;
 
 impl Api {
     pub(super) async fn locate_state(&self, caller: &Caller, request: LocateRequest) -> Result<Located, Status> {
@@ -46,8 +46,13 @@ impl Api {
 
     pub(super) async fn bind_origin(&self, caller: &Caller, request: BindRequest) -> Result<Binding, Status> {
         let step = request.step();
-        let place = caller.place(Role::Apply, request.state)?;
-        request.pool.iter().try_for_each(|pool| caller.require_pool(pool))?;
+        let place = self.place_to_edit(caller, request.state)?;
+        if let Some(pool) = &request.pool {
+            caller.require_pool(Role::Apply, &place.state.name, pool)?;
+            if self.parts.runs.policy.current().is_reserved(pool) {
+                return Err(Status::permission_denied(format!("a rule keeps the pool {pool:?} for applies or checks")));
+            }
+        }
         let origin = request.origin.ok_or_else(|| invalid("no origin is given"))?;
         check_origin_size(&origin)?;
         let BindRequest { replaces, generation, pool, .. } = request;

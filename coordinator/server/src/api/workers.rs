@@ -9,9 +9,9 @@ use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Replies, Reply, invalid, open};
+use crate::caller::Caller;
 use crate::registry::{HandoverReport, read_bundle};
 use crate::states::{Holder, Place, check_name};
-use crate::tokens::Caller;
 
 #[tonic::async_trait]
 impl Dispatch for Api {
@@ -35,7 +35,9 @@ impl Dispatch for Api {
             return Err(Status::failed_precondition(message));
         }
         check_name("worker", &hello.name).and(check_name("pool", &hello.pool)).map_err(invalid)?;
-        caller.require_pool(&hello.pool)?;
+        if !caller.covers_pool(Role::Worker, &hello.pool) {
+            return Err(caller.lacks_pool(&hello.pool));
+        }
         check_name("incarnation", &hello.incarnation).map_err(invalid)?;
         if !hello.resuming {
             let recorded = self.parts.registry.previous_workers.record(&hello.incarnation, timing).await;

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tonic::{Status, Streaming};
 
 use super::WorkerRegistry;
-use crate::tokens::Caller;
+use crate::caller::Caller;
 
 pub(super) struct Link {
     registry: Arc<WorkerRegistry>,
@@ -71,7 +71,11 @@ impl Link {
     fn tick(&mut self, context: &mut Context<Self>) {
         let timing = self.registry.timing;
         match self.incoming {
-            Some(_) if self.since.elapsed() > timing.silence() || self.token.is_revoked() => self.detach(context),
+            Some(_)
+                if self.since.elapsed() > timing.silence() || self.token.is_revoked() || self.token.has_expired() =>
+            {
+                self.detach(context)
+            }
             Some(_) => self.link_end.beat(None),
             None if self.since.elapsed() > timing.lease() + timing.grace() + timing.heartbeat() => context.stop(),
             None => {}
@@ -98,7 +102,9 @@ impl Link {
         match (body, self.registry.subscriber(run)) {
             (Body::Draining(_), _) => self.registry.update(self.id, |member| member.is_draining = true),
             (Body::Leaving(_), _) => context.stop(),
-            (Body::CopyReport(report), _) => self.registry.hear_copy(self.id, run, report),
+            (report @ (Body::CopyReport(_) | Body::CheckReport(_)), _) => {
+                self.registry.hear_report(self.id, run, report)
+            }
             (Body::Files(changes), Some(run)) => run.change_files(self.id, changes.entries)?,
             (Body::Report(report), Some(run)) => run.report(self.id, report)?,
             (Body::Recalled(bundle), Some(run)) => run.hear_recalled(self.id, *bundle)?,

@@ -1,8 +1,8 @@
 //! The workers that have joined, and which of them each run may use.
 
-mod copying;
 mod link;
 mod previous_workers;
+mod requests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -22,9 +22,9 @@ pub use previous_workers::{HandoverReport, read_bundle};
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tonic::{Status, Streaming};
 
+use crate::caller::Caller;
 use crate::lock;
 use crate::storage::{Etcd, Stored};
-use crate::tokens::Caller;
 
 pub struct WorkerRegistry {
     pub previous_workers: Arc<PreviousWorkers>,
@@ -40,8 +40,8 @@ pub struct WorkerRegistry {
 struct Registered {
     workers: BTreeMap<u32, Member>,
     runs: HashMap<String, Arc<dyn Subscriber>>,
-    /// The copies of states that workers are writing, by the id of each order.
-    copies: HashMap<String, copying::Awaited>,
+    /// By the id of each order.
+    requests: HashMap<String, requests::Awaited>,
 }
 
 struct Member {
@@ -116,7 +116,9 @@ impl WorkerRegistry {
         let mut registered = lock(&self.registered);
         let namesakes = || registered.workers.values().filter(|member| member.worker.hello.name == hello.name);
         let is_same = |member: &&Member| {
-            member.worker.hello.incarnation == hello.incarnation && Arc::ptr_eq(&member.worker.token, &token)
+            member.worker.hello.incarnation == hello.incarnation
+                && member.worker.token.is(&token)
+                && !member.worker.token.is_revoked()
         };
         let known = namesakes().filter(|member| member.may_resume).find(is_same);
         let forgotten = known.is_none() && hello.resuming;
@@ -212,7 +214,7 @@ impl WorkerRegistry {
     fn remove_worker(&self, id: WorkerId) {
         let mut registered = lock(&self.registered);
         let Some(gone) = registered.workers.remove(&id.0) else { return };
-        registered.copies.retain(|_, awaited| awaited.worker != id);
+        registered.requests.retain(|_, awaited| awaited.worker != id);
         let notes: Vec<_> = registered.runs.values().filter_map(|run| run.lose(id)).collect();
         let previous_workers = self.previous_workers.clone();
         // While it is on record, the next leader knows that it may lack some of its side effects.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures::Stream;
 use hectare_model::{Event, Headway};
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{Events, FollowRequest, Operation, RunInfo, Secrets, StateRef, Status, Update};
+use hectare_proto::cluster::{Approval, Events, FollowRequest, Operation, RunInfo, Secrets, StateRef, Update};
 use hectare_run::Load;
 use prost::Message;
 use tokio::sync::watch;
@@ -24,8 +24,6 @@ const LARGEST_LOG: usize = 256 << 20;
 
 /// This one kills the run's providers.
 pub const LAST_CANCELLATION: u32 = 3;
-
-pub const LONGEST_WAIT_FOR_APPROVAL: Duration = Duration::from_secs(24 * 3600);
 
 pub struct LiveRun {
     pub id: String,
@@ -80,6 +78,13 @@ impl LiveRun {
             approved_by: spec.is_approved.then(|| spec.signature.clone()),
             shares_state: spec.shares_state(),
             commit: spec.submission.commits.first().cloned(),
+            provenance: spec.submission.provenance.clone(),
+            override_reason: spec.submission.override_reason.clone(),
+            plan_digest: spec.planning.iter().map(|planning| planning.plan_digest.clone()).collect(),
+            authors: [spec.submitter.name().into()]
+                .into_iter()
+                .chain(spec.planning.iter().flat_map(|it| it.authors.clone()))
+                .collect(),
             ..RunInfo::default()
         };
         LiveRun::of(info)
@@ -148,17 +153,16 @@ impl LiveRun {
         }
     }
 
-    /// Only a plan that someone could have seen can be approved.
-    pub fn approve(&self, by: &str) -> Result<(), Status> {
-        let mut info = lock(&self.info);
-        if info.approved_by.is_none() {
-            if info.status() != Status::AwaitingApproval {
-                return Err(info.status());
-            }
-            info.approved_by = Some(by.into());
-            self.decisions.send_modify(|decisions| decisions.is_approved = true);
-        }
-        Ok(())
+    /// Each approver counts once.
+    pub fn add_approval(&self, approval: Approval) {
+        let approvals = &mut lock(&self.info).approvals;
+        approvals.retain(|earlier| earlier.by != approval.by);
+        approvals.push(approval);
+    }
+
+    pub fn approve(&self, by: &str) {
+        lock(&self.info).approved_by.get_or_insert_with(|| by.into());
+        self.decisions.send_modify(|decisions| decisions.is_approved = true);
     }
 
     /// Each request counts once, however often it comes. With no names, this call is one.
@@ -182,8 +186,13 @@ impl LiveRun {
         self.decisions.send_modify(|decisions| decisions.cancellations = count(decisions.cancellations));
     }
 
-    pub fn approver(&self) -> Option<String> {
-        lock(&self.info).approved_by.clone()
+    /// Who has approved it, and the approvals that are for its present plan.
+    pub fn approvals(&self) -> (Option<String>, Vec<Approval>) {
+        let info = lock(&self.info);
+        (
+            info.approved_by.clone(),
+            info.approvals.iter().filter(|it| it.plan_digest == info.plan_digest).cloned().collect(),
+        )
     }
 
     pub fn is_approved(&self) -> bool {

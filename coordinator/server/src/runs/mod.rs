@@ -2,6 +2,7 @@
 //!
 //! Each is one task, which holds no thread, process or descriptor while it waits. Its evaluation happens in a runner.
 
+mod approval;
 mod archive;
 mod checkpoint;
 mod execute;
@@ -13,6 +14,8 @@ mod parent;
 mod query;
 mod records;
 mod repository;
+mod rules;
+mod showing;
 mod spec;
 pub mod submission;
 mod takeover;
@@ -38,6 +41,7 @@ pub use live::LiveRun;
 use measure::{attributes, note_end};
 pub use query::select;
 use repository::{OpenTree, Repository};
+pub use showing::masked;
 pub use spec::RunSpec;
 use takeover::ResumeContext;
 use tokio::runtime::Handle;
@@ -47,7 +51,9 @@ use worker_sessions::WorkerSessions;
 use crate::lock;
 use crate::options::RunLimits;
 use crate::origin_copies::OriginCopies;
+use crate::policy::PolicyFile;
 use crate::registry::WorkerRegistry;
+use crate::run_identity::RunIdentities;
 use crate::runners::Runners;
 use crate::states::{Place, States};
 use crate::status::status;
@@ -60,6 +66,8 @@ pub struct Runs {
     pub repository: Repository,
     pub copies: Arc<OriginCopies>,
     pub runners: Arc<Runners>,
+    pub policy: Arc<PolicyFile>,
+    pub identities: RunIdentities,
     gates: Gates,
     states: Arc<States>,
     registry: Arc<WorkerRegistry>,
@@ -79,6 +87,7 @@ impl Runs {
         states: Arc<States>,
         registry: Arc<WorkerRegistry>,
         runners: Arc<Runners>,
+        policy: Arc<PolicyFile>,
         limits: RunLimits,
         submitter_absence: Duration,
     ) -> anyhow::Result<Arc<Runs>> {
@@ -86,8 +95,10 @@ impl Runs {
         let runtime = Box::leak(Box::new(crate::threads("runs")?)).handle().clone();
         Ok(Arc::new(Runs {
             archive: Archive::open(storage.clone(), &states, limits).await?,
+            identities: RunIdentities::new(storage.etcd.clone(), policy.clone()),
             repository: Repository::open(storage, limits).await?,
-            copies: OriginCopies::open(states.clone(), registry.clone()).await?,
+            copies: OriginCopies::open(states.clone(), registry.clone(), policy.clone()).await?,
+            policy,
             states,
             registry,
             limits,

@@ -18,11 +18,11 @@ use hectare_tree::{Listing, Pages, chunks_of, pages_of, read_page};
 use tokio::sync::RwLock;
 use tonic::Status;
 
+use crate::caller::Caller;
 use crate::lock;
 use crate::options::RunLimits;
 use crate::status::status;
 use crate::storage::{ChunkStore, Storage, Stored, Write, compute, unreadable};
-use crate::tokens::Caller;
 
 const DAY: i64 = 24 * 3600;
 /// A state's last tree is dropped when its token has not submitted for this long.
@@ -235,7 +235,7 @@ impl Repository {
     }
 
     fn sender(&self, token: &Caller) -> String {
-        self.chunk_store.pseudonym(token.hash())
+        self.chunk_store.pseudonym(token.id())
     }
 }
 

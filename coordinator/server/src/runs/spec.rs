@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use hectare_model::Inputs;
-use hectare_proto::cluster::{DEFAULT_POOL, Submission, Tree};
+use hectare_proto::cluster::{DEFAULT_POOL, RunInfo, Submission, Tree};
 use hectare_run::life::Operation;
 use hectare_runner::outline::Counts;
 
+use crate::caller::Caller;
+use crate::policy::{Gate, Phase};
 use crate::states::Place;
-use crate::tokens::Caller;
 
 /// The variables and the environment may be secret, so a spec is only ever in memory.
 pub struct RunSpec {
@@ -25,6 +26,8 @@ pub struct RunSpec {
     pub secret_variables: Bytes,
     /// How often the run has been started again before, if this leader has taken it over.
     pub retries: Option<u32>,
+    /// The run that has made a saved plan, if the submission has that run's own file.
+    pub planning: Option<RunInfo>,
     pub tree: Tree,
     pub environment: HashMap<String, String>,
     /// The origin's settings with their secret arguments, if there are any.
@@ -38,8 +41,9 @@ pub struct RunSpec {
 }
 
 impl RunSpec {
-    pub fn pool(&self) -> &str {
-        self.submission.pool.as_deref().unwrap_or(DEFAULT_POOL)
+    /// For the providers that name none.
+    pub fn pool<'a>(&'a self, gate: &'a Gate, phase: Phase) -> &'a str {
+        gate.pool(phase).or(self.submission.pool.as_deref()).unwrap_or(DEFAULT_POOL)
     }
 
     pub fn may_write(&self) -> bool {

@@ -3,24 +3,24 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use hectare_model::{Inputs, Plan, State};
-use hectare_proto::cluster::{self as wire, Origin, Role, Secrets, StateRef, Submission};
+use hectare_model::{Inputs, State};
+use hectare_proto::cluster::{self as wire, Origin, Provenance, Role, Secrets, StateRef, Submission};
 use hectare_proto::planfile;
 use hectare_run::life::Operation;
-use hectare_runner::outline::Counts;
 use hectare_runner::protocol::{Done, FromRunner, Product, Work};
 use prost::Message;
 use tokio::task::block_in_place;
 use tonic::Status;
 
 use super::{RunSpec, Runs};
+use crate::caller::Caller;
 use crate::runners::Ending;
 use crate::status::invalid;
-use crate::tokens::Caller;
 
 /// A binding is one value in etcd, and all of them are in memory.
 const LARGEST_ORIGIN: usize = 128 << 10;
 const LONGEST_COMMIT: usize = 64;
+const LONGEST_PROVENANCE: usize = 300;
 const INSPECTION_TRIES: u32 = 3;
 
 /// The role that it takes to submit a run, or to cancel one.
@@ -41,15 +41,20 @@ pub fn check_release(submission: &Submission) -> Result<(), Status> {
 }
 
 impl Runs {
-    pub async fn check(self: &Arc<Self>, submitter: Arc<Caller>, submission: Submission) -> Result<RunSpec, Status> {
+    pub(super) async fn check(
+        self: &Arc<Self>,
+        submitter: Arc<Caller>,
+        submission: Submission,
+    ) -> Result<RunSpec, Status> {
         let checking = self.runtime.spawn(check(self.clone(), submitter, submission));
         checking.await.map_err(|error| Status::internal(error.to_string()))?
     }
 }
 
 async fn check(runs: Arc<Runs>, submitter: Arc<Caller>, mut submission: Submission) -> Result<RunSpec, Status> {
-    let place = submitter.place(role_for(submission.operation()), submission.state.clone())?;
-    submission.pool.iter().try_for_each(|pool| submitter.require_pool(pool))?;
+    let role = role_for(submission.operation());
+    let place = submitter.place(role, submission.state.clone())?;
+    submission.pool.iter().try_for_each(|pool| submitter.require_pool(role, &place.state.name, pool))?;
     submission.origin.iter().try_for_each(check_origin_size)?;
     if submission.commits.iter().any(|commit| commit.len() > LONGEST_COMMIT) {
         return Err(invalid(format!("the id of a commit has at most {LONGEST_COMMIT} digits")));
@@ -59,8 +64,22 @@ async fn check(runs: Arc<Runs>, submitter: Arc<Caller>, mut submission: Submissi
     // Only the copy needs these, so a run can be resumed without them.
     let origin_settings = std::mem::take(&mut secrets.origin_settings);
     let file = if operation.is_some() { &submission.request } else { &submission.saved_plan };
-    let inspection = Inspection { file, secret_variables: &secrets.variables, is_plan: operation.is_none() };
-    let (counts, outline) = inspection.carry_out(&runs, &place.state).await?;
+    runs.policy.current().gate([place.state.name.as_str()]).check_forwarded(secrets.environment.keys())?;
+    let secret_variables = &secrets.variables;
+    let inspection =
+        Inspection { work: Work::Inspect, file, secret_variables, base: None, holds_plan: operation.is_none() };
+    let outline = match inspection.carry_out(&runs, &place.state).await? {
+        Ok(Product::Inspected(outline)) => outline,
+        other => {
+            return Err(invalid(format!(
+                "the coordinator cannot read the submission: {}",
+                other.err().unwrap_or_default()
+            )));
+        }
+    };
+    let counts = outline.counts;
+    let outline = block_in_place(|| outline.into_plan(State::default()));
+    submission.provenance = submission.provenance.take().map(tidied);
     if outline.inputs.workspace != place.state.workspace {
         return Err(invalid(format!("the plan is for the workspace {:?}", outline.inputs.workspace)));
     }
@@ -77,6 +96,7 @@ async fn check(runs: Arc<Runs>, submitter: Arc<Caller>, mut submission: Submissi
         inputs,
         counts,
         retries: None,
+        planning: None,
         tree,
         has_secrets: secrets != Secrets::default(),
         secret_variables: secrets.variables,
@@ -102,37 +122,39 @@ fn operation_of_request(submission: &Submission) -> Result<Option<Operation>, St
     }))
 }
 
-/// The reading of a submitted file. A small one can unpack to any size, so a runner does that.
-struct Inspection<'a> {
-    file: &'a Bytes,
-    secret_variables: &'a Bytes,
-    is_plan: bool,
+/// The reading of a plan's file. A small one can unpack to any size, so a runner does that.
+pub(super) struct Inspection<'a> {
+    pub work: Work,
+    pub file: &'a Bytes,
+    pub secret_variables: &'a Bytes,
+    /// The state that the plan was made from.
+    pub base: Option<&'a State>,
+    /// The runner is to keep the plan for its apply.
+    pub holds_plan: bool,
 }
 
 impl Inspection<'_> {
-    /// Gives the file's outline.
-    async fn carry_out(&self, runs: &Runs, state: &StateRef) -> Result<(Counts, Plan), Status> {
-        let unreadable = |cause| invalid(format!("the coordinator cannot read the submission: {cause}"));
+    /// The inner error says why the file cannot be read.
+    pub async fn carry_out(&self, runs: &Runs, state: &StateRef) -> Result<Result<Product, String>, Status> {
         let mut tries = 1;
         let done = loop {
             match self.attempt(runs, state).await? {
                 Ok(done) => break done,
                 Err(ending) if ending.is_worth_a_retry() && tries < INSPECTION_TRIES => tries += 1,
-                Err(ending) => return Err(unreadable(ending.explain(runs.limits.cpu_time()))),
+                Err(ending) => return Ok(Err(ending.explain(runs.limits.cpu_time()))),
             }
         };
-        let Product::Inspected(outline) = done.product else {
-            let first = done.diagnostics.into_iter().find_map(|it| wire::Diagnostic::decode(it).ok());
-            return Err(unreadable(first.unwrap_or_default().detail));
-        };
-        Ok((outline.counts, block_in_place(|| outline.into_plan(State::default()))))
+        let Product::Nothing = done.product else { return Ok(Ok(done.product)) };
+        let first = done.diagnostics.into_iter().find_map(|it| wire::Diagnostic::decode(it).ok());
+        Ok(Err(first.unwrap_or_default().detail))
     }
 
     async fn attempt(&self, runs: &Runs, state: &StateRef) -> Result<Result<Done, Ending>, Status> {
         let lease = runs.runners.take_to_inspect(state, self.file).await;
         let mut lease = lease.map_err(|error| Status::resource_exhausted(format!("cannot start a runner: {error}")))?;
         lease.runner.allow(Some(runs.limits.cpu_time()));
-        lease.runner.begin(Work::Inspect, self.file, self.secret_variables.clone(), self.is_plan);
+        self.base.inspect(|base| lease.runner.give_state(base));
+        lease.runner.begin(self.work.clone(), self.file, self.secret_variables.clone(), self.holds_plan);
         let done = loop {
             match lease.runner.next().await {
                 Ok(FromRunner::Done(done)) => break done,
@@ -140,11 +162,24 @@ impl Inspection<'_> {
                 Err(ending) => return Ok(Err(ending)),
             }
         };
-        if self.is_plan && matches!(done.product, Product::Inspected(_)) {
+        if self.holds_plan && matches!(done.product, Product::Inspected(_)) {
             lease.runner.note_held(self.file);
         }
         lease.give_back();
         Ok(Ok(*done))
+    }
+}
+
+/// Each part becomes one short line, and the link one that is safe to open.
+fn tidied(Provenance { commit, branch, link, message }: Provenance) -> Provenance {
+    let line = |text: String| text.chars().filter(|c| !c.is_control()).take(LONGEST_PROVENANCE).collect();
+    let link = url::Url::parse(&link).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let link = link.filter(|url| url.username().is_empty() && url.password().is_none()).map(String::from);
+    Provenance {
+        commit: line(commit),
+        branch: line(branch),
+        link: line(link.unwrap_or_default()),
+        message: line(message),
     }
 }
 

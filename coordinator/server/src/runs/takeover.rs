@@ -11,9 +11,10 @@ use hectare_proto::stored::{Holdings, Progress, Resumption};
 use hectare_store::Store;
 
 use super::{LiveRun, OpenTree, RunSpec, Runs};
+use crate::caller::Caller;
 use crate::lock;
 use crate::states::{Claim, EtcdStore, Place};
-use crate::tokens::{Caller, Tokens};
+use crate::tokens::Tokens;
 
 const NO_SECRETS: &str =
     "it needs ephemeral variables or a forwarded environment, and its submitter is not there to give them";
@@ -100,7 +101,10 @@ impl Runs {
         tokens: &Tokens,
     ) -> anyhow::Result<StoredRun> {
         let resumption = resumption.context("it was being cancelled, or there was no room to keep its files")?;
-        let submitter = tokens.named(&resumption.token).context("its token has been revoked")?;
+        let submitter = match resumption.principal.clone() {
+            Some(principal) => Arc::new(Caller::of_principal(principal).map_err(anyhow::Error::msg)?),
+            None => tokens.named(&resumption.token).context("its token has been revoked")?,
+        };
         let (submission, progress, entries) = self.archive.recall(info, &resumption).await?;
         let tree = self.repository.reopen(&submitter, &submission.tree.clone().unwrap_or_default()).await;
         let tree = tree.map_err(hectare_client::describe)?;

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use hectare_link::PackedOrder;
 use hectare_model::SideEffects;
 use hectare_proto::cluster::frame::Body;
-use hectare_proto::cluster::{Bundle, Changes, Closing, Empty, Entry, Opening};
+use hectare_proto::cluster::{Bundle, Changes, Closing, Empty, Entry, Opening, Role, RunIdentity};
 use hectare_run::takeover::session_id;
 use hectare_run::{Serves, WorkerId, WorkerInfo, WorkerLoad};
 use hectare_runner::protocol::{self, ToRunner, WorkerNews, encode};
@@ -19,15 +19,17 @@ use prost::Message;
 use tokio::sync::oneshot;
 
 use super::Checkpoint;
+use crate::caller::Caller;
 use crate::lock;
+use crate::policy::{Phase, PolicyFile};
 use crate::registry::{HandoverReport, Subscriber, Worker, WorkerRegistry, read_bundle};
 use crate::runners::Outbox;
 use crate::storage::Stored;
-use crate::tokens::Caller;
 
 pub struct WorkerSessions {
     pub checkpoint: Arc<Checkpoint>,
     submitter: Arc<Caller>,
+    policy: Arc<PolicyFile>,
     environment: HashMap<String, String>,
     trace_context: Carrier,
     sessions: Mutex<Sessions>,
@@ -40,7 +42,9 @@ struct Sessions {
     names: HashMap<WorkerId, String>,
     /// There is none between jobs.
     runner: Option<Outbox>,
-    is_applying: bool,
+    phase: Phase,
+    /// The present job's token.
+    identity: Option<RunIdentity>,
     /// The lost workers whose side effects the runner has been asked for.
     awaited: HashMap<WorkerId, oneshot::Sender<SideEffects>>,
     /// Those of all lost workers.
@@ -54,6 +58,8 @@ struct WorkerSession {
     changes: Option<usize>,
     /// It has had orders of an apply, and so may have run side effects.
     has_applied: bool,
+    /// It has had the present job's token.
+    has_identity: bool,
     /// The worker has been told to end the session, and must hear no more of it.
     is_closed: bool,
     /// Since then it has had time to kill the run's providers.
@@ -65,11 +71,13 @@ impl WorkerSessions {
     pub fn new(
         checkpoint: Arc<Checkpoint>,
         submitter: Arc<Caller>,
+        policy: Arc<PolicyFile>,
         environment: HashMap<String, String>,
     ) -> WorkerSessions {
         WorkerSessions {
             checkpoint,
             submitter,
+            policy,
             environment,
             trace_context: trace::carrier(),
             sessions: Mutex::default(),
@@ -82,19 +90,30 @@ impl WorkerSessions {
 
     /// Whether a worker with this token has been given work.
     pub fn employs(&self, token: &Arc<Caller>) -> bool {
-        lock(&self.sessions).employed().any(|session| Arc::ptr_eq(&session.worker.token, token))
+        lock(&self.sessions).employed().any(|session| session.worker.token.is(token))
     }
 
     /// Opens a job in the runner, which from now on hears of workers and of changes to files.
-    pub(super) fn attach(&self, runner: Outbox, opening: protocol::Opening, is_applying: bool) {
+    pub(super) fn attach(&self, runner: Outbox, opening: protocol::Opening, phase: Phase) {
         let mut sessions = lock(&self.sessions);
         let changes = Changes { entries: self.checkpoint.files.changes_since(0, None).0 }.encode_to_vec().into();
         runner.send(&ToRunner::Open(Box::new(protocol::Opening { changes, ..opening })));
         sessions.runner = Some(runner);
-        sessions.is_applying = is_applying;
+        sessions.phase = phase;
+    }
+
+    /// A worker gets it with its first order of the job. With none, the workers drop the one that they have.
+    pub(super) fn set_identity(&self, identity: Option<RunIdentity>) {
+        let mut sessions = lock(&self.sessions);
+        for session in sessions.employed().filter(|session| session.has_identity) {
+            session.has_identity = identity.is_some();
+            self.deliver(session, Body::Identity(Box::new(identity.clone().unwrap_or_default())));
+        }
+        sessions.identity = identity;
     }
 
     pub(super) fn detach(&self) {
+        self.set_identity(None);
         let mut sessions = lock(&self.sessions);
         sessions.runner = None;
         let unanswered = std::mem::take(&mut sessions.awaited);
@@ -124,8 +143,10 @@ impl WorkerSessions {
         };
         session.changes = Some(seen);
         sessions.names.entry(id).or_insert_with(|| session.worker.hello.name.clone());
-        session.has_applied |= sessions.is_applying;
-        news.into_iter().chain([Body::Order(order)]).for_each(|body| self.deliver(session, body));
+        session.has_applied |= sessions.phase == Phase::Apply;
+        let identity = sessions.identity.as_ref().filter(|_| !std::mem::replace(&mut session.has_identity, true));
+        let identity = identity.map(|identity| Body::Identity(Box::new(identity.clone())));
+        news.into_iter().chain(identity).chain([Body::Order(order)]).for_each(|body| self.deliver(session, body));
     }
 
     pub(super) fn worker(&self, id: WorkerId) -> Option<Arc<Worker>> {
@@ -224,22 +245,28 @@ impl Sessions {
 }
 
 impl Subscriber for WorkerSessions {
-    /// A run never learns of a worker that its token, or the worker's, keeps from it.
+    /// A job never learns of a worker that a rule, the run's token or the worker's keeps from it.
     fn offer(&self, worker: &Arc<Worker>, load: WorkerLoad) {
         let id = worker.id;
         let hello = &worker.hello;
-        if !self.submitter.covers_pool(&hello.pool) || !worker.token.covers_state(&self.checkpoint.live.state.name) {
+        let mut sessions = lock(&self.sessions);
+        let state = self.checkpoint.live.state.name.as_str();
+        let role = if sessions.phase == Phase::Apply { Role::Apply } else { Role::Plan };
+        let is_covered = || self.submitter.may_use_pool(role, state, &hello.pool);
+        if !self.policy.current().gate([state]).opens_pool(&hello.pool, sessions.phase, is_covered)
+            || !worker.token.may_use_pool(Role::Worker, state, &hello.pool)
+        {
             return;
         }
         let session = || WorkerSession {
             worker: worker.clone(),
             changes: None,
             has_applied: false,
+            has_identity: false,
             is_closed: false,
             is_killed: false,
             recall: None,
         };
-        let mut sessions = lock(&self.sessions);
         if sessions.runner.is_none() || sessions.by_worker.entry(id).or_insert_with(session).is_closed {
             return;
         }

@@ -117,6 +117,11 @@ impl SessionLoop {
                     Some(order) => Queued::Order(order, busy),
                     None => return self.give_up(),
                 },
+                // It does not queue, since a renewal must not wait behind tasks.
+                Body::Identity(identity) => {
+                    self.environment.iter().for_each(|environment| environment.set_identity(&identity));
+                    continue;
+                }
                 Body::Recall(_) => Queued::Recall(busy),
                 _ => continue,
             };

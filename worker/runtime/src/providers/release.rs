@@ -82,7 +82,7 @@ impl Release {
             name: self.release.provider.name(),
             launcher: &self.settings.relocation.launcher,
             directory: &self.settings.directory,
-            environment: &self.settings.environment,
+            environment: &self.settings.whole_environment(),
         };
         let plugin = Plugin::start(&launch).await.or_else(|finding| exchange.refuse(finding))?;
         let catalog = match self.catalog.get() {

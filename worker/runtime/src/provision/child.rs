@@ -19,10 +19,7 @@ pub(super) struct Ended {
 pub(super) fn command(program: &str, stage: &Stage) -> Command {
     let process_settings = &stage.job.providers.settings;
     let mut command = process_settings.relocation.command(program);
-    command
-        .current_dir(&process_settings.directory)
-        .env_clear()
-        .envs(process_settings.environment.iter().map(|(name, value)| (name, value)));
+    command.current_dir(&process_settings.directory).env_clear().envs(process_settings.whole_environment());
     command.stdin(Stdio::null()).kill_on_drop(true);
     shield_from_interrupts(&mut command);
     command

@@ -1,7 +1,8 @@
-//! The web page and the JSON that it reads. Its files hold no data and need no token; every other route does.
+//! The web page and the JSON that it reads. Its files and the `public` routes need no token; every other route does.
 
 mod digest;
 mod outline;
+mod public;
 mod runs;
 mod states;
 
@@ -22,7 +23,7 @@ use tonic::{Code, Status};
 
 use self::digest::Digests;
 use super::Api;
-use crate::tokens::Caller;
+use crate::caller::Caller;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
@@ -59,8 +60,15 @@ pub(super) fn routes(api: Api) -> Router {
         .route("/runs/{id}/plan/{part}", get(runs::plan_part))
         .route("/runs/{id}/approve", post(runs::approve))
         .route("/runs/{id}/cancel", post(runs::cancel))
-        .layer(from_fn_with_state(web.clone(), authenticate));
-    let mut routes = Router::new().nest("/api/v1", data.with_state(web));
+        .layer(from_fn_with_state(web.clone(), authenticate))
+        .route("/sign-in", get(public::issuer))
+        .route("/sign-in/begin", post(public::begin))
+        .route("/sign-in/finish", post(public::finish));
+    let mut routes = Router::new()
+        .route("/.well-known/openid-configuration", get(public::metadata))
+        .route("/.well-known/jwks.json", get(public::keys))
+        .nest("/api/v1", data)
+        .with_state(web);
     for &(name, media_type, text) in hectare_render::page::FILES {
         let path = format!("/{}", if name == "index.html" { "" } else { name });
         routes = routes.route(&path, get(move || async move { ([(header::CONTENT_TYPE, media_type)], text) }));
@@ -75,11 +83,7 @@ pub(super) async fn not_found() -> StatusCode {
 
 /// The token is in a header and never in a cookie, so another site cannot make a browser send it.
 async fn authenticate(State(web): State<Web>, request: Request, next: Next) -> WebResult<Response> {
-    let (mut head, body) = request.into_parts();
-    let metadata = tonic::metadata::MetadataMap::from_headers(head.headers.clone());
-    let call = super::authenticate(&web.api.parts, tonic::Request::from_parts(metadata, head.extensions, ()))?;
-    head.extensions = call.into_parts().1;
-    Ok(next.run(Request::from_parts(head, body)).await)
+    Ok(next.run(super::authenticate(&web.api.parts, request).await?).await)
 }
 
 async fn protect(mut response: Response) -> Response {
@@ -88,8 +92,9 @@ async fn protect(mut response: Response) -> Response {
 }
 
 async fn token(Extension(caller): Token) -> WebResult {
-    caller.require(Role::Read)?;
-    Ok(Json(json!({"name": caller.name(), "role": caller.role().word()})))
+    caller.require(Role::View)?;
+    let roles = Vec::from_iter(caller.roles().into_iter().map(Role::word));
+    Ok(Json(json!({"name": caller.name(), "role": roles.first(), "roles": roles})))
 }
 
 async fn workers(State(web): State<Web>, token: Token) -> WebResult {

@@ -27,6 +27,12 @@ pub(super) struct Seen {
     skip: usize,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct SeenPlan {
+    digest: String,
+}
+
 #[derive(Serialize)]
 struct LogPage<'a> {
     /// A coordinator that takes a run over begins another, and then no step is skipped.
@@ -88,8 +94,13 @@ pub(super) async fn plan_part(
     .await
 }
 
-pub(super) async fn approve(State(web): State<Web>, token: Token, Path(id): Path<String>) -> WebResult<StatusCode> {
-    web.api.approve(call(token, RunRef { id })).await?;
+pub(super) async fn approve(
+    State(web): State<Web>,
+    token: Token,
+    Path(id): Path<String>,
+    Query(seen): Query<SeenPlan>,
+) -> WebResult<StatusCode> {
+    web.api.approve(call(token, RunRef { id, plan_digest: seen.digest })).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -111,7 +122,7 @@ impl Web {
     }
 
     async fn info(&self, token: Token, id: &str) -> WebResult<RunInfo> {
-        Ok(self.api.get_run(call(token, RunRef { id: id.into() })).await?.into_inner())
+        Ok(self.api.get_run(call(token, RunRef::of(id))).await?.into_inner())
     }
 
     fn describe(&self, run: &RunInfo) -> Value {

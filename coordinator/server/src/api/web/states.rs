@@ -20,7 +20,7 @@ pub(super) struct StateQuery {
 }
 
 pub(super) async fn list(State(web): State<Web>, Extension(caller): Token) -> WebResult {
-    caller.require(Role::Read)?;
+    caller.require(Role::View)?;
     let states = &web.api.parts.states;
     let (heads, locks, doubts) = tokio::try_join!(states.all(), states.held_locks(), states.doubts())?;
     let heads: HashMap<_, _> = heads.into_iter().collect();
@@ -30,7 +30,7 @@ pub(super) async fn list(State(web): State<Web>, Extension(caller): Token) -> We
     let doubts: HashMap<_, _> = doubts.iter().map(|doubts| (&doubts.state, &doubts.addresses)).collect();
     // A state is locked before it is first written.
     let mut listed: Vec<_> =
-        heads.keys().chain(writers.keys()).chain(holds.keys()).filter(|it| caller.covers_state(&it.name)).collect();
+        heads.keys().chain(writers.keys()).chain(holds.keys()).filter(|it| caller.may(Role::View, &it.name)).collect();
     listed.sort_by_key(|state| (&state.name, &state.workspace));
     listed.dedup();
     let describe = |state: &StateRef| {

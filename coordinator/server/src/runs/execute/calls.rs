@@ -68,7 +68,7 @@ impl Execution<'_> {
     }
 
     async fn last_writer(&self, state: StateName) -> Option<String> {
-        let place = place_of(state).ok().filter(|place| self.spec.submitter.covers_state(&place.state.name))?;
+        let place = place_of(state).ok().filter(|place| self.spec.submitter.may(Role::Read, &place.state.name))?;
         Some(describe_writer(&self.runs.states.head(&place).await.ok()?.version?))
     }
 }

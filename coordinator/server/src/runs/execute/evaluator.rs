@@ -5,7 +5,7 @@ use std::sync::Arc;
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{InstanceAddr, Plan, Stage, State, StatePatch};
 use hectare_proto::cluster::{SideEffects, Status};
-use hectare_run::life::{Conclusion, Evaluator, Halt, Operation};
+use hectare_run::life::{Conclusion, Evaluator, Halt, Operation, Reviewer};
 use hectare_run::{Executed, JournalSink, Reached, Verdict, span_of};
 use hectare_runner::journalled::Journalled;
 use hectare_runner::protocol::{Product, Work, encode};
@@ -15,6 +15,7 @@ use tokio::task::block_in_place;
 use super::Execution;
 use super::job::{Assignment, Failure, Subject};
 use crate::runners::Need;
+use crate::runs::rules::digest_of;
 
 impl Evaluator for Execution<'_> {
     async fn prepare(&mut self) -> Result<(), Halt> {
@@ -24,8 +25,13 @@ impl Evaluator for Execution<'_> {
         self.check_origin().await?;
         let Operation::Apply(plan) = &self.spec.operation else { return self.prepare_to_plan().await };
         self.set_status(Status::Planning);
-        self.publish_saved_plan();
-        self.restore_files(plan).await
+        // Only under a rule is a saved plan the cluster's own, with a digest.
+        if self.live.info().plan_digest.is_empty() {
+            self.publish_saved_plan();
+            return self.restore_files(plan).await;
+        }
+        self.restore_files(plan).await?;
+        self.review(plan, Diagnostics::default()).await
     }
 
     async fn plan(&mut self, state: State) -> Result<(Arc<Plan>, Diagnostics), Halt> {
@@ -34,6 +40,8 @@ impl Evaluator for Execution<'_> {
         let (product, diagnostics) = self.evaluate(Work::Plan { is_for_another_run }, Subject::State(&state)).await?;
         let Product::Planned { outline, file, outputs } = product else { return Err(Halt::Failed(diagnostics)) };
         self.planned_outputs = outputs;
+        let digest = block_in_place(|| digest_of(&file));
+        self.live.describe(|info| info.plan_digest = digest);
         self.plan_file = file;
         self.counts = outline.counts;
         Ok((Arc::new(block_in_place(|| outline.into_plan(state))), diagnostics))

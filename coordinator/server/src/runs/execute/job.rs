@@ -1,5 +1,6 @@
 //! One attempt at one job in a runner: opening it, passing on what it says, and cancelling it.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use prost::Message;
 
 use super::Execution;
 use crate::lock;
+use crate::policy::Phase;
 use crate::runners::{Ending, Lease, Need, Runner};
 use crate::runs::gates::GateSeat;
 use crate::runs::live::LAST_CANCELLATION;
@@ -73,6 +75,8 @@ impl Execution<'_> {
             None => self.take_runner(need).await?,
         };
         self.count_retry().await?;
+        let phase = if journal.is_some() { Phase::Apply } else { Phase::Plan };
+        let renewal = self.renew_identity(phase).await.map_err(super::halting("Cannot sign the run's token"))?;
         let runner = &mut lease.runner;
         runner.allow(Some(self.runs.limits.cpu_time()));
         if let Subject::State(state) = subject {
@@ -82,14 +86,17 @@ impl Execution<'_> {
             runner.give_fingerprints(self.fingerprints.read().await);
         }
         let seat = self.runs.gates.join(&self.live.state);
-        let opening = self.next_opening(runner, &seat);
-        self.sessions.attach(runner.outbox.clone(), opening, journal.is_some());
+        let opening = self.next_opening(runner, &seat, phase);
+        self.sessions.attach(runner.outbox.clone(), opening, phase);
         self.runs.open_sessions(&self.sessions);
         let may_hold =
             matches!(work, Work::Plan { is_for_another_run: false } | Work::CheckOtherStates | Work::CheckOtherRoots);
         runner.begin(work, file, self.spec.secret_variables.clone(), may_hold);
 
-        let ended = self.attend(runner, &seat, journal.as_deref()).await;
+        let ended = tokio::select! {
+            ended = self.attend(runner, &seat, journal.as_deref()) => ended,
+            never = self.keep_identity_fresh(phase, renewal) => match never {},
+        };
         self.sessions.detach();
         lock(&self.live.loads).clear();
         let Done { diagnostics, homes, product } = ended.map_err(|ending| {
@@ -105,6 +112,21 @@ impl Execution<'_> {
         self.homes = homes;
         let diagnostics = diagnostics.into_iter().filter_map(|encoded| wire::Diagnostic::decode(encoded).ok());
         Ok((product, self.places.read(diagnostics.collect())))
+    }
+
+    /// Gives the time until the next renewal, if runs have tokens.
+    async fn renew_identity(&self, phase: Phase) -> anyhow::Result<Option<Duration>> {
+        let (identity, renewal) = self.runs.identities.sign(&self.live.info(), phase).await?.unzip();
+        self.sessions.set_identity(identity);
+        Ok(renewal)
+    }
+
+    async fn keep_identity_fresh(&self, phase: Phase, mut renewal: Option<Duration>) -> Infallible {
+        while let Some(pause) = renewal {
+            tokio::time::sleep(pause).await;
+            renewal = self.renew_identity(phase).await.unwrap_or(renewal);
+        }
+        std::future::pending().await
     }
 
     /// The count is stored before the job begins, since the job may be what ends the leader.
@@ -129,14 +151,16 @@ impl Execution<'_> {
         }
     }
 
-    fn next_opening(&mut self, runner: &mut Runner, seat: &GateSeat) -> Opening {
+    fn next_opening(&mut self, runner: &mut Runner, seat: &GateSeat, phase: Phase) -> Opening {
+        let gate = self.gate();
         let first_task = self.jobs << 32;
         self.jobs += 1;
         Opening {
             first_task,
             homes: self.homes.clone(),
             parallelism: self.spec.submission.parallelism.map(|limit| limit as usize),
-            pool: self.spec.pool().into(),
+            pool: self.spec.pool(&gate, phase).into(),
+            restrictions: gate.restrictions(),
             is_alone: seat.is_alone(),
             edition: self.live.edition,
             has_parent: self.live.parent.is_some(),

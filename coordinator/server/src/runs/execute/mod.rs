@@ -2,7 +2,7 @@
 //!
 //! The order of its steps is [`life::perform`]'s. An [`Execution`] supplies what they need here: the state in etcd
 //! (`state_access`, `reservation`), a runner for each job (`evaluator`, `job`, `calls`), and an approval that may come from
-//! anyone (`review`). One root of many also waits for the others (`root`).
+//! anyone (`review`), unless the operator asks for more (`rules`). One root of many also waits for the others (`root`).
 
 mod calls;
 mod end;
@@ -13,6 +13,7 @@ mod reservation;
 mod resume;
 mod review;
 mod root;
+mod rules;
 mod saved_plan;
 mod state_access;
 
@@ -137,11 +138,19 @@ impl<'a> Execution<'a> {
         live: &'a Arc<LiveRun>,
         resume_context: Option<&ResumeContext>,
     ) -> Execution<'a> {
+        if let Some(base) = spec.planning.as_ref().and_then(|planning| runs.archive.base(&planning.id)) {
+            runs.archive.keep_base(&live.id, base);
+        }
         let chunk_store = runs.archive.chunk_store(&live.state.name);
         let files = Arc::new(RunFiles::new(spec, tree, chunk_store));
         let entries = resume_context.map_or(0, |resume_context| resume_context.entries);
         let checkpoint = Arc::new(Checkpoint::new(runs.clone(), live.clone(), files.clone(), entries));
-        let sessions = WorkerSessions::new(checkpoint.clone(), spec.submitter.clone(), spec.environment.clone());
+        let sessions = WorkerSessions::new(
+            checkpoint.clone(),
+            spec.submitter.clone(),
+            runs.policy.clone(),
+            spec.environment.clone(),
+        );
         let store = match resume_context {
             Some(resume_context) => resume_context.store.clone(),
             None => runs.states.store(spec.place.clone(), live.holder()),

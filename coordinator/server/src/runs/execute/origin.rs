@@ -2,11 +2,12 @@
 
 use hectare_lang::Diagnostic;
 use hectare_proto::cluster::bind_request::Step as BindStep;
-use hectare_proto::cluster::{Secrets, conflict, unguarded};
+use hectare_proto::cluster::{Role, Secrets, conflict, unguarded};
 use hectare_run::life::Halt;
 
 use super::{Execution, halting};
 use crate::origin_copies::Request;
+use crate::policy::Phase;
 
 const REFUSED: &str = "Cannot use this state";
 
@@ -22,8 +23,9 @@ impl Execution<'_> {
         if !spec.may_write() {
             self.warn_of_copy();
         }
-        let pool = spec.pool();
-        if !spec.submitter.covers_pool(pool) {
+        let gate = self.gate();
+        let pool = spec.pool(&gate, Phase::Plan);
+        if !gate.opens_pool(pool, Phase::Plan, || spec.submitter.may_use_pool(Role::Plan, &state.name, pool)) {
             return Ok(());
         }
         let found = self.unless_cancelled(self.runs.copies.finds_conflict(&spec.place, pool, self.secrets())).await?;

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 
 use hectare_model::Plan;
 use hectare_proto::cluster::root::Stage;
-use hectare_proto::cluster::{StateRef, Status};
+use hectare_proto::cluster::{Approval, StateRef, Status};
 use hectare_run::life::{self, Conclusion, Evaluator, Halt, Operation, StateAccess};
 use hectare_run::roots::{is_left_out, stale_state};
 use hectare_runner::protocol::{Answer, PlanOfRoot, Product, StateName, Work};
@@ -32,7 +32,7 @@ impl Execution<'_> {
         };
         self.is_prepared = true;
         self.note_counts(&plan);
-        if plan.has_changes() {
+        if plan.has_changes() || !plan.prior.doubts.is_empty() {
             root.note_changes();
         }
         root.advance(Stage::Planned, self.live);
@@ -104,7 +104,13 @@ impl Execution<'_> {
 
     async fn wait_for_turn(&mut self, root: &Member, plan: &Plan) -> Result<(), Halt> {
         let step = self.unless_cancelled(root.parent_reaches(Step::Checking)).await?;
-        self.live.describe(|info| info.approved_by = root.approver());
+        let (approved_by, approvals) = root.approvals();
+        self.live.describe(|info| {
+            // The parent's digest covers this plan's.
+            let for_own_plan = |approval| Approval { plan_digest: info.plan_digest.clone(), ..approval };
+            info.approvals = approvals.into_iter().map(for_own_plan).collect();
+            info.approved_by = approved_by;
+        });
         if step == Step::Checking && !is_left_out(plan) {
             let _slot = self.unless_cancelled(root.take_slot()).await?;
             self.check_state(plan).await?;
@@ -128,6 +134,10 @@ impl Execution<'_> {
     /// The apply checks this again once it has its reservation. Here it keeps plans that cannot all be applied from being begun.
     async fn check_state(&mut self, plan: &Plan) -> Result<(), Halt> {
         self.check_hold()?;
+        if self.is_idle_under_rule(plan) {
+            return Ok(());
+        }
+        self.require_passed()?;
         let refusal = match &plan.footprint {
             Some(footprint) => self.store.refusal(plan, footprint).await.map_err(halting("Cannot read the state"))?,
             None => (self.read().await?.revision != plan.prior.revision).then(stale_state),

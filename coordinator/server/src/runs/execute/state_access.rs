@@ -30,7 +30,9 @@ impl StateAccess for Execution<'_> {
 
     async fn read(&mut self) -> Result<State, Halt> {
         let (state, base) = self.store.read_as_base().await.map_err(halting("Cannot read the state"))?;
-        if self.spec.submission.keeps_base && self.spec.inputs.options.shares_state {
+        // Checks and `runs plan` show the unchanged objects too.
+        let is_wanted = self.spec.submission.keeps_base || self.spec.submission.detached || self.gate().has_rules();
+        if is_wanted && !self.is_prepared && self.spec.inputs.options.shares_state {
             self.runs.archive.keep_base(&self.live.id, base);
         }
         Ok(state.unwrap_or_default())
@@ -52,6 +54,10 @@ impl StateAccess for Execution<'_> {
             self.prepare_to_plan().await?;
         }
         Ok(must_replace)
+    }
+
+    fn leaves_unapplied(&self, plan: &Plan) -> bool {
+        self.is_idle_under_rule(plan)
     }
 
     fn shared_store(&self) -> Option<Arc<dyn SharedStore>> {
@@ -80,6 +86,7 @@ impl Execution<'_> {
         if let Some(refusal) = self.reserve_and_validate(plan).await? {
             return Err(Halt::Failed(refusal.into()));
         }
+        self.require_passed()?;
         let room = room_needed(plan, self.counts.changes, self.plan_file.len() as u64);
         self.runs.states.check_room(room).await.map_err(halting("Cannot start the apply"))?;
         self.note_counts(plan);

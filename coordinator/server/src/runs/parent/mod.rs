@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex};
 
 use hectare_proto::cluster::root::Stage;
 use hectare_proto::cluster::update::Kind;
-use hectare_proto::cluster::{Root, RootUpdate, RunInfo, StateRef, Status};
+use hectare_proto::cluster::{Approval, Root, RootUpdate, RunInfo, StateRef, Status};
 use hectare_run::roots::{Edges, describe_cycle};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -27,12 +27,13 @@ pub struct Parent {
     roots: Vec<Root>,
     is_destroy: bool,
     is_detached: bool,
+    is_confirmed: bool,
     by_state: HashMap<StateRef, usize>,
     by_place: HashMap<String, usize>,
     edges: Mutex<Edges>,
     stages: Vec<watch::Sender<Stage>>,
     step: watch::Sender<Step>,
-    has_changes: AtomicBool,
+    has_changes: Vec<AtomicBool>,
     /// A root has ended without success.
     failure: CancellationToken,
     slots: Arc<Semaphore>,
@@ -70,12 +71,13 @@ impl Parent {
             live,
             is_destroy: graph.is_destroy,
             is_detached: graph.is_detached,
+            is_confirmed: graph.is_confirmed,
             by_state: roots.iter().enumerate().filter_map(|(at, root)| Some((root.state.clone()?, at))).collect(),
             by_place: places.map(|(at, root)| (root.place.clone(), at)).collect(),
             edges: Mutex::new(edges),
             stages: roots.iter().map(|_| watch::Sender::new(Stage::Waiting)).collect(),
             step: watch::Sender::new(Step::Planning),
-            has_changes: AtomicBool::new(false),
+            has_changes: roots.iter().map(|_| AtomicBool::new(false)).collect(),
             failure: CancellationToken::new(),
             slots: Arc::new(Semaphore::new(graph.parallel_roots.clamp(1, u16::MAX.into()) as usize)),
             roots,
@@ -100,6 +102,8 @@ impl Parent {
             planned: run.planned,
             tally: run.tally,
             cancelled_by: run.cancelled_by.clone(),
+            plan_digest: run.plan_digest.clone(),
+            has_changes: self.has_changes[position].load(Ordering::Relaxed),
             ..self.roots[position].clone()
         };
         self.live.describe(|info| info.graph.iter_mut().for_each(|graph| graph.roots[position] = root.clone()));
@@ -145,7 +149,7 @@ impl Member {
 
     /// An approval is needed only if some root has changes.
     pub fn note_changes(&self) {
-        self.parent.has_changes.store(true, Ordering::Relaxed);
+        self.parent.has_changes[self.position].store(true, Ordering::Relaxed);
     }
 
     pub fn state_at(&self, place: &str) -> Option<StateRef> {
@@ -190,8 +194,8 @@ impl Member {
         *self.parent.step.borrow()
     }
 
-    pub fn approver(&self) -> Option<String> {
-        self.parent.live.approver()
+    pub fn approvals(&self) -> (Option<String>, Vec<Approval>) {
+        self.parent.live.approvals()
     }
 
     /// A root holds one only while it works, so roots that wait cannot keep out those that they wait for.

@@ -3,7 +3,6 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use futures::future::join_all;
 use hectare_lang::{Diagnostic, Sources};
@@ -16,7 +15,8 @@ use hectare_run::roots::{NOTHING_APPLIED, errors_in, not_all_applied};
 
 use super::{Member, Parent, Step};
 use crate::lock;
-use crate::runs::live::{LAST_CANCELLATION, LONGEST_WAIT_FOR_APPROVAL};
+use crate::runs::live::LAST_CANCELLATION;
+use crate::runs::rules::digest_of;
 use crate::runs::{LiveRun, Runs};
 
 struct Lead {
@@ -79,8 +79,11 @@ impl Lead {
         let info = self.parent.live.info();
         if info.status() != Status::Applying {
             self.all_reach(Stage::Planned).await?;
-            let planned = sum(self.parent.live.info().roots(), |root| root.planned);
-            self.parent.live.describe(|info| info.planned = planned);
+            self.parent.live.describe(|info| {
+                info.planned = sum(info.roots(), |root| root.planned);
+                info.plan_digest =
+                    digest_of(String::from_iter(info.roots().iter().map(|it| &*it.plan_digest)).as_bytes());
+            });
             if info.operation() == Operation::Plan {
                 return self.all_reach(Stage::Succeeded).await;
             }
@@ -117,7 +120,11 @@ impl Lead {
 
     async fn wait_for_approval(&self) -> Result<(), Diagnostic> {
         let live = &self.parent.live;
-        let needs_approval = !live.is_approved() && self.parent.has_changes.load(Ordering::Relaxed);
+        let info = live.info();
+        if self.parent.is_confirmed && !self.runs.gate_of(&info).asks_for_approvals(info.override_reason.as_deref()) {
+            live.approve(&info.submitted_by);
+        }
+        let needs_approval = !live.is_approved() && info.roots().iter().any(|root| root.has_changes);
         // The status changes before the submitter hears of it, so that an approval can never come too early.
         if needs_approval {
             self.commit_to(Status::AwaitingApproval).await?;
@@ -127,9 +134,7 @@ impl Lead {
             biased;
             () = self.parent.failure.cancelled() => self.check_none_has_failed(),
             () = std::future::ready(()), if !needs_approval => Ok(()),
-            approved = tokio::time::timeout(LONGEST_WAIT_FOR_APPROVAL, live.approved()) => {
-                approved.map_err(|_| Diagnostic::error("Not approved", "Nobody approved the plans within a day."))
-            }
+            approved = self.runs.wait_for_approval(live) => approved,
         }
     }
 

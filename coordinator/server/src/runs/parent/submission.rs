@@ -12,11 +12,11 @@ use prost::Message;
 use tonic::Status;
 
 use super::Parent;
+use crate::caller::Caller;
 use crate::lock;
 use crate::runs::submission::{check_release, role_for};
 use crate::runs::{LiveRun, OpenTree, RunSpec, Runs};
 use crate::status::{invalid, status};
-use crate::tokens::Caller;
 
 /// The graph is one value in etcd, and grows by each root's counts and edges.
 const LARGEST_GRAPH: usize = 768 << 10;
@@ -39,16 +39,17 @@ impl Runs {
             status: wire::Status::Planning.into(),
             submitted_by: by.signature(&first.user),
             submitted_at: crate::now(),
-            approved_by: (first.approved || !first.saved_plan.is_empty()).then(|| by.signature(&first.user)),
             commit: first.commits.first().cloned(),
             root_count: submissions.len() as u32,
             id: id.clone(),
             ..RunInfo::default()
         };
+        let is_confirmed = first.approved || !first.saved_plan.is_empty();
         let admit = |submission| self.clone().admit_root(by.clone(), submission, id.clone());
         let children: Vec<_> = stream::iter(submissions).map(admit).buffered(ADMISSIONS_AT_ONCE).try_collect().await?;
-        let graph = Some(complete(graph, &children)?);
-        let parent = Parent::new(Arc::new(LiveRun::of(RunInfo { graph, ..info }))).map_err(invalid)?;
+        let graph = Some(RootGraph { is_confirmed, ..complete(graph, &children)? });
+        let parent = Parent::new(Arc::new(LiveRun::of(self.describe_parent(RunInfo { graph, ..info }, &children))));
+        let parent = parent.map_err(invalid)?;
         self.admit_parent(&parent.live, &children)?;
         // Apart from the call, which ends wherever it is if its caller goes away.
         tokio::spawn(self.start_parent(parent, children)).await.map_err(|error| Status::internal(error.to_string()))?
@@ -56,10 +57,23 @@ impl Runs {
 
     /// Only the parent is approved.
     async fn admit_root(self: Arc<Self>, by: Arc<Caller>, given: Submission, parent: String) -> Result<Child, Status> {
-        let spec = self.check(by, Submission { approved: false, ..given }).await?;
+        let spec = self.check_new(by, Submission { approved: false, ..given }).await?;
         let tree = self.repository.admit(&spec.submitter, &spec.place.state.name, &spec.tree).await?;
         let live = Arc::new(LiveRun::new(&spec, Some(parent)));
         Ok(Child { spec, tree, live })
+    }
+
+    /// It is approved at once only if no root's rule asks for more, whichever of them turn out to have changes.
+    fn describe_parent(&self, mut info: RunInfo, children: &[Child]) -> RunInfo {
+        for child in children.iter().map(|child| child.live.info()) {
+            info.authors.extend(Vec::from_iter(child.authors.into_iter().filter(|it| !info.authors.contains(it))));
+            info.override_reason = info.override_reason.or(child.override_reason);
+            info.provenance = info.provenance.or(child.provenance);
+        }
+        let gate = self.policy.current().gate(info.states().map(|state| state.name.as_str()));
+        let is_confirmed = info.graph.iter().any(|graph| graph.is_confirmed);
+        let is_approved = is_confirmed && !gate.asks_for_approvals(info.override_reason.as_deref());
+        RunInfo { approved_by: is_approved.then(|| info.submitted_by.clone()), ..info }
     }
 
     fn admit_parent(&self, parent: &Arc<LiveRun>, children: &[Child]) -> Result<(), Status> {
@@ -106,7 +120,9 @@ fn check_whole<'a>(by: &Caller, graph: &RootGraph, submissions: &'a [Submission]
     if !matches!(first.operation(), wire::Operation::Plan | wire::Operation::Apply) {
         return Err(invalid("many roots can only be planned or applied"));
     }
-    let shared = |it: &Submission| (it.operation, it.approved, it.detached, it.saved_plan.is_empty());
+    let shared = |it: &Submission| {
+        (it.operation, it.approved, it.detached, it.saved_plan.is_empty(), it.override_reason.clone())
+    };
     let mut states = HashSet::new();
     for submission in submissions {
         check_release(submission)?;
