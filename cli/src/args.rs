@@ -184,7 +184,7 @@ mod tests {
             ("state mv a.b", "Too few arguments"),
             ("state", "Missing subcommand"),
             ("state lsit", "no command `state lsit`"),
-            ("login", "does not implement `login`"),
+            ("stacks", "does not implement `stacks`"),
             ("plan -policies=p", "does not implement `plan -policies`"),
             ("state migrate", "does not implement `state migrate`"),
             ("state rm -help", "Usage: hectare state rm"),

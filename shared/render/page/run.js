@@ -160,7 +160,10 @@ function confirmed(run, action, question) {
   const refusal = h("p", { role: "alert" });
   const dialog = h("dialog", { "aria-label": question }, h("p", {}, question), refusal);
   const close = () => dialog.close();
-  const act = () => post(["runs", run.id, action], { digest: run.plan_digest ?? "" }).then(close, (error) => fill(refusal, error.message));
+  const act = () =>
+    post(["runs", run.id, action], { digest: run.plan_digest ?? "" }).then(close, (error) =>
+      fill(refusal, error.message),
+    );
   dialog.append(button("Back", close), button(`Yes, ${action}`, act, { class: "primary" }));
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);

@@ -12,7 +12,9 @@ export async function issuer() {
 }
 
 export async function leaveToSignIn() {
-  const attempt = await (await post(["sign-in", "begin"], {}, { redirect_uri: location.origin + location.pathname })).json();
+  const attempt = await (
+    await post(["sign-in", "begin"], {}, { redirect_uri: location.origin + location.pathname })
+  ).json();
   sessionStorage.setItem(ATTEMPT, JSON.stringify({ ...attempt, view: location.hash }));
   location.assign(attempt.url);
 }
