@@ -1,4 +1,5 @@
-//! An issuer whose keys and tokens a test chooses. It also answers as GitHub does when a job asks for its token.
+//! An issuer whose keys and tokens a test chooses. It also answers as GitHub does when a job asks for its token,
+//! and renews the login whose refresh token is `first`.
 
 use std::collections::HashMap;
 use std::process::Command;
@@ -54,7 +55,8 @@ impl Issuer {
         let url = format!("http://{}", listener.local_addr().unwrap());
         let published = Arc::new(Mutex::new(vec![Key::new("first")]));
         let job = Arc::new(Mutex::new(Value::Null));
-        let metadata = Json(json!({"issuer": url, "jwks_uri": format!("{url}/keys")}));
+        let metadata =
+            Json(json!({"issuer": url, "jwks_uri": format!("{url}/keys"), "token_endpoint": format!("{url}/token")}));
         let keys = published.clone();
         let keys = async move || Json(json!({"keys": Vec::from_iter(keys.lock().unwrap().iter().map(Key::public))}));
         let signers = published.clone();
@@ -64,10 +66,16 @@ impl Issuer {
             claims["aud"] = query["audience"].clone().into();
             Json(json!({"value": signers.lock().unwrap()[0].sign(&claims)}))
         };
+        let signers = published.clone();
+        let claims = json!({"iss": url, "aud": "hectare", "sub": "someone", "exp": now() + 600});
+        let renew = async move |form: String| match form.contains("grant_type=refresh_token&refresh_token=first") {
+            true => Json(json!({"id_token": signers.lock().unwrap()[0].sign(&claims), "refresh_token": "second"})),
+            false => Json(json!({"error": "invalid_grant"})),
+        };
         let routes = Router::new()
             .route("/.well-known/openid-configuration", get(async move || metadata.clone()))
             .route("/keys", get(keys))
-            .route("/token", get(token));
+            .route("/token", get(token).post(renew));
         server.spawn(async { axum::serve(listener, routes).await });
         Issuer { url, published, job, _server: server }
     }

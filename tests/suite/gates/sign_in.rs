@@ -88,6 +88,24 @@ fn grants_go_by_single_claims_and_their_scopes_do_not_combine() {
 }
 
 #[test]
+fn a_login_is_renewed_by_its_refresh_token_which_is_then_replaced() {
+    let issuer = Issuer::start();
+    let config = config(&issuer, &[("all", r#"{ sub = "someone" }"#, r#"role = "read""#)]);
+    let cluster = gated(&config.replace("audience", "client_id"), &[]);
+    let mut laptop = with_token(&cluster, "");
+    laptop.environment.push(("XDG_CONFIG_HOME", laptop.path().display().to_string()));
+    let url = format!("http://{}", cluster.address);
+    let expired =
+        |refresh: &str| json!({&url: {"token": "old", "refresh_token": refresh, "expires_at": 1}}).to_string();
+    laptop.write("hectare/logins.json", &expired("first"));
+    laptop.ok(&LIST);
+    let stored: Value = serde_json::from_str(&laptop.read("hectare/logins.json")).unwrap();
+    assert_eq!(stored[&url]["refresh_token"], "second");
+    laptop.write("hectare/logins.json", &expired("revoked"));
+    assert_says(&laptop.refused(&LIST), "run `hectare login`");
+}
+
+#[test]
 fn an_apply_outlives_its_token_its_grant_and_a_leader() {
     let issuer = Issuer::start();
     let mut cluster = gated(&config(&issuer, &[("all", r#"{ sub = "*" }"#, r#"role = "apply""#)]), &["default"]);
