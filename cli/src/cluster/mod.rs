@@ -27,7 +27,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_lang::{BodyReader, Diagnostic, Diagnostics};
 use hectare_model::{InstanceAddr, Listed, Plan, PlanOptions, State};
-use hectare_proto::cluster::{Listing, Origin, Resupplying, StateRef, Version};
+use hectare_proto::cluster::{Catalog, CatalogAddition, Listing, Origin, Resupplying, StateRef, Version};
 use hectare_run::Applied;
 use hectare_store::{Backend, BackendKind, Settings};
 use serde::{Deserialize, Serialize};
@@ -172,6 +172,11 @@ impl<'a> Cluster<'a> {
     /// Says whether there was a hold.
     pub async fn release(&self) -> Result<bool> {
         Ok(self.client.connection.coordinator().release_state(self.state()).await?.into_inner().was_held)
+    }
+
+    pub async fn add_to_catalog(&self, catalog: Catalog) -> Result {
+        let addition = CatalogAddition { state: Some(self.state()), catalog: Some(catalog) };
+        Ok(self.client.connection.coordinator().add_to_catalog(addition).await.map(drop)?)
     }
 
     /// The snapshot with this serial, if the cluster keeps it.

@@ -57,6 +57,7 @@ pub async fn prepare(cluster: &Cluster<'_>, project: &Project, request: RunReque
         user: lock_request(cluster.context, "")?.who,
         provenance: Some(super::provenance::provenance(cluster.context)),
         override_reason: args.value(flags::OVERRIDE).map(String::from),
+        asks_for_watch: project.config.settings.watch().is_some(),
         trace_context: hectare_telemetry::trace::carrier(),
         ..Submission::default()
     };

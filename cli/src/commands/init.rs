@@ -40,6 +40,9 @@ async fn init_root(context: Context<'_>) -> Result {
     for release in install::install(context, &suite.requirements(context, &project.config, &state)?, mode)? {
         ui.say(&format!("- Using {} {}", release.provider, release.version))?;
     }
+    if args.is_on(flags::MIGRATE_STATE) && !args.is_on(flags::LEAVE_CLUSTER) || args.is_on(flags::FORCE_COPY) {
+        super::sql::add_to_catalog(context, &state).await;
+    }
     match project.require_files() {
         Ok(()) => ui.say_success("Hectare has been successfully initialized!"),
         Err(_) => ui.say("Hectare initialized in a directory with no configuration files."),

@@ -3,6 +3,7 @@
 mod about;
 mod apply;
 mod console;
+mod estate;
 mod fmt;
 mod graph;
 mod history;
@@ -19,6 +20,7 @@ mod report;
 mod run_plan;
 mod runs;
 mod show;
+mod sql;
 mod state;
 mod table;
 mod test;
@@ -151,6 +153,11 @@ commands! {
     "login" "[HOST]", Other, Stream, login::login, [PORT], "Sign in to the cluster through its identity provider";
     "logout" "[HOST]", Other, Stream, login::logout, [], "Forget the token of `login`";
     "workers" "", Other, Document, workers::list, [JSON], "List the cluster's workers";
+    "states list" "", Other, Document, estate::states, [WATCHED_STATE, JSON], "List the cluster's states";
+    "drift" "", Other, Document, estate::drift, [WATCHED_STATE, DRIFT_EXITCODE, JSON],
+        "Show what the cluster has found changed or deleted from outside";
+    "sql" "QUERY", Other, Document, sql::sql, [CSV, ROOTS, VARIABLES, JSON],
+        "Query the cluster's states with SQL or, without a cluster, this folder's";
     "runs list" "", Other, Document, runs::list, [RUN_FILTERS, JSON], "List the cluster's runs";
     "runs show" "ID", Other, Document, runs::show, [JSON], "Show a run, and its plan";
     "runs plan" "ID", Other, Document, run_plan::plan, [MARKDOWN], "Print a run's plan as `show -json` does";

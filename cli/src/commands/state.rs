@@ -54,6 +54,7 @@ pub async fn push(context: Context<'_>) -> Result {
     Project::check_version(context)?;
     let mut pushed = read_state(context, &context.args.operands[0]).await?;
     let store = dispatch::store(context).await?;
+    let objects = pushed.clone();
     let push = async |present: Option<State>| {
         let present = present.unwrap_or_default();
         if !context.args.is_on(flags::FORCE) {
@@ -68,7 +69,9 @@ pub async fn push(context: Context<'_>) -> Result {
         pushed.revision.serial = pushed.revision.serial.saturating_sub(1).max(present.revision.serial);
         save(&*store, pushed).await
     };
-    locked(context, &*store, "state-push", push).await
+    locked(context, &*store, "state-push", push).await?;
+    super::sql::add_to_catalog(context, &objects).await;
+    Ok(())
 }
 
 pub async fn mv(context: Context<'_>) -> Result {

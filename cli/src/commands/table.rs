@@ -1,4 +1,4 @@
-//! The tables in which a cluster's runs, workers, tokens and snapshots are listed.
+//! The tables in which runs, workers, tokens, states and the answers of queries are listed.
 
 use serde_json::Value as Json;
 
@@ -6,16 +6,23 @@ use crate::context::Context;
 use crate::failure::Result;
 use crate::flags;
 
+/// A longer cell pushes only the rest of its own line aside.
+const WIDEST_COLUMN: usize = 200;
+
 /// Prints these columns of the rows or, with `-json`, the whole rows.
-pub fn table(Context { args, ui, .. }: Context, columns: &[&str], rows: Vec<Json>) -> Result {
+pub fn table(context @ Context { args, ui, .. }: Context, columns: &[&str], rows: Vec<Json>) -> Result {
     if args.is_on(flags::JSON) {
         return ui.print_json(&rows);
     }
     let heading = columns.iter().map(|name| name.replace('_', " ").to_uppercase()).collect();
     let body = rows.iter().map(|row| columns.iter().map(|name| cell(&row[name])).collect());
-    let lines: Vec<Vec<String>> = std::iter::once(heading).chain(body).collect();
-    let widths: Vec<_> =
-        (0..columns.len()).map(|at| lines.iter().map(|line| line[at].chars().count()).max().unwrap_or(0)).collect();
+    aligned(context, std::iter::once(heading).chain(body).collect())
+}
+
+/// Every line has a cell for each column.
+pub fn aligned(Context { ui, .. }: Context, lines: Vec<Vec<String>>) -> Result {
+    let width = |at: usize| lines.iter().map(|line| line[at].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN);
+    let widths = Vec::from_iter((0..lines.first().map_or(0, Vec::len)).map(width));
     let padded = |line: &Vec<String>| {
         line.iter().zip(&widths).map(|(text, width)| format!("{text:width$}  ")).collect::<String>()
     };

@@ -8,7 +8,7 @@ mod runner;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hectare_lang::Diagnostics;
+use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{InstanceAddr, Listed, Plan, PlanOptions};
 use hectare_run::Applied;
 use hectare_run::life::{self, Conclusion, Operation};
@@ -86,6 +86,13 @@ impl<'a> Embedded<'a> {
         options: PlanOptions,
         reviewer: Option<&dyn Reviewer>,
     ) -> Result<Conclusion> {
+        if project.config.settings.watch().is_some()
+            && matches!(operation, Operation::Apply(_) | Operation::PlanAndApply)
+        {
+            let detail =
+                "hectare.hcl has a drift block, and only a cluster can watch a state. HECTARE_COORDINATOR is not set.";
+            self.context.ui.report(Diagnostic::warning("The state is not watched for drift", detail).into());
+        }
         let mut execution = Execution {
             context: self.context,
             location: &self.location,

@@ -75,6 +75,11 @@ flags! {
     STATES: List("states", "PATTERN", "Only for the states with such names");
     POOLS: List("pools", "PATTERN", "Only for such pools");
 
+    // `drift` and `sql`
+    WATCHED_STATE: List("state", "PATTERN", "Only the states with such names");
+    DRIFT_EXITCODE: Switch("detailed-exitcode", "Exit with 2 unless every watch is clean, or if there is none");
+    CSV: Switch("csv", "Print CSV");
+
     // `test`
     FILTER: List("filter", "PATH", "Run only this test file");
     TEST_DIRECTORY: Text("test-directory", "FOLDER", "Look for test files here, in place of tests");

@@ -1,11 +1,17 @@
-//! `hectare.hcl`: limits and placement for provider configurations, a cluster's files and state, and the roots of `-recursive`.
+//! `hectare.hcl`: limits and placement for provider configurations, a cluster's files, state and watch, and the roots of `-recursive`.
+
+use std::time::Duration;
 
 use globset::{Glob, GlobBuilder, GlobMatcher};
 use hcl::edit::Span as _;
 use hcl::edit::expr::Expression;
 use hcl::edit::structure::{Attribute, Block};
 use hectare_lang::{Diagnostic, Diagnostics, FileId, Span};
-use hectare_model::{Placement, Spread};
+use hectare_model::{Placement, Spread, WatchSettings};
+
+const READS_PER_SECOND: f64 = 10.0;
+const FEWEST_READS_PER_SECOND: f64 = 0.01;
+const LONGEST_PERIOD: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -15,6 +21,15 @@ pub struct Settings {
     /// `state { exclusive = true }`: one apply at a time, and any change makes a plan stale.
     pub is_state_exclusive: bool,
     pub roots: Vec<RootRule>,
+    drift: Drift,
+}
+
+/// The arguments of all `drift` blocks so far.
+#[derive(Clone, Debug, Default)]
+struct Drift {
+    every: Option<Duration>,
+    reads_per_second: Option<f64>,
+    is_disabled: bool,
 }
 
 /// A `root` block. Its label and `depends_on` start at the folder of its file, and its other paths at the root's.
@@ -42,6 +57,13 @@ impl Settings {
     /// Each that any `provider` block names.
     pub fn pools(&self) -> impl Iterator<Item = &str> {
         self.providers.iter().filter_map(|(_, placement)| placement.pool.as_deref())
+    }
+
+    /// None unless the state is to be watched for drift.
+    pub fn watch(&self) -> Option<WatchSettings> {
+        let Drift { every, reads_per_second, is_disabled } = self.drift;
+        let reads_per_second = reads_per_second.unwrap_or(READS_PER_SECOND);
+        every.filter(|_| !is_disabled).map(|every| WatchSettings { every, reads_per_second })
     }
 
     /// What holds for the provider configuration `name` or `name.alias`. A label that matches the name covers its
@@ -78,10 +100,11 @@ impl Settings {
                 Some((block, "files", 0)) => included.get_or_insert_default().extend(reader.files(block)),
                 Some((block, "root", 1)) => self.roots.extend(reader.root(block)),
                 Some((block, "state", 0)) => reader.state(block, &mut self.is_state_exclusive),
+                Some((block, "drift", 0)) => _ = reader.drift(block, &mut self.drift),
                 _ => {
                     _ = reader.refuse::<()>(
                         structure.span(),
-                        "Only `provider \"NAME\"`, `root \"PATTERN\"`, `files` and `state` blocks are allowed here.",
+                        "Only `provider \"NAME\"`, `root \"PATTERN\"`, `files`, `state` and `drift` blocks are allowed here.",
                     )
                 }
             }
@@ -118,6 +141,32 @@ impl Reader<'_> {
                 None => _ = self.refuse::<()>(structure.span(), "The only argument is exclusive, true or false."),
             }
         }
+    }
+
+    fn drift(&mut self, block: &Block, drift: &mut Drift) -> Option<()> {
+        drift.is_disabled = false;
+        for structure in block.body.iter() {
+            let (accepted, mistake) = match structure.as_attribute().map(|it| (it.key.as_str(), &it.value)) {
+                Some(("every", value)) => (
+                    period(value).map(|every| drift.every = Some(every)),
+                    "every must be a duration from \"1s\" to \"8760h\", such as \"30m\" or \"24h\".",
+                ),
+                Some(("reads_per_second", value)) => {
+                    let rate = value.as_number().and_then(|it| it.as_f64()).filter(|it| *it >= FEWEST_READS_PER_SECOND);
+                    let accepted = rate.map(|rate| drift.reads_per_second = Some(rate));
+                    (accepted, "reads_per_second must be a number of at least 0.01.")
+                }
+                Some(("enabled", value)) => {
+                    (value.as_bool().map(|enabled| drift.is_disabled = !enabled), "enabled must be true or false.")
+                }
+                _ => (None, "The arguments are every, reads_per_second and enabled."),
+            };
+            accepted.or_else(|| self.refuse(structure.span(), mistake))?;
+        }
+        if drift.every.is_none() && !drift.is_disabled {
+            return self.refuse(block.span(), "A drift block needs `every`, such as every = \"1h\".");
+        }
+        Some(())
     }
 
     fn root(&mut self, block: &Block) -> Option<RootRule> {
@@ -231,4 +280,9 @@ impl Reader<'_> {
     fn place(&self, range: Option<std::ops::Range<usize>>) -> Option<Span> {
         range.map(|range| Span { file: self.file, start: range.start as u32, end: range.end as u32 })
     }
+}
+
+fn period(value: &Expression) -> Option<Duration> {
+    let period = Duration::try_from(value.as_str()?.parse::<jiff::SignedDuration>().ok()?).ok()?;
+    (Duration::from_secs(1)..=LONGEST_PERIOD).contains(&period).then_some(period)
 }

@@ -1,12 +1,17 @@
 //! A state's stored fingerprints. A copy is cheap, and so is a change, however many there are.
 
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rustc_hash::FxHashMap;
+use hectare_model::InstanceAddr;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
 const HEADER: &[u8] = b"hectare fingerprints 1\n";
+
+/// In place of a fingerprint, this key has a time before which no other entry was made or confirmed.
+pub(crate) const OLDEST_READING: u64 = 0;
 
 pub type Fingerprint = [u8; 16];
 
@@ -51,9 +56,18 @@ impl FingerprintTable {
     pub fn merge(&mut self, changes: &[FingerprintChange]) {
         for change in changes {
             let stored = self.get(change.key);
-            let new = change.new.filter(|_| stored == change.old || stored == change.new);
+            let new = match change.key {
+                OLDEST_READING => change.new.max(stored),
+                _ => change.new.filter(|_| stored == change.old || stored == change.new),
+            };
             Arc::make_mut(&mut self.newer).insert(change.key, new);
         }
+    }
+
+    /// The change after which nothing vouches for the instance. None if nothing does.
+    pub fn removal(&self, addr: &InstanceAddr) -> Option<FingerprintChange> {
+        let key = FxBuildHasher.hash_one(addr);
+        Some(FingerprintChange { key, old: Some(self.get(key)?), new: None })
     }
 
     /// Whether so many entries have changed since `from_bytes` that storing them all again costs little for each.

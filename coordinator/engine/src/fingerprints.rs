@@ -11,7 +11,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::fingerprint_table::{Fingerprint, FingerprintChange, FingerprintTable};
+use crate::fingerprint_table::{Fingerprint, FingerprintChange, FingerprintTable, OLDEST_READING};
 use crate::graph::ResourceNode;
 
 /// Takes no digest until it has been loaded.
@@ -95,11 +95,26 @@ impl Fingerprints {
         self.seen.borrow_mut().extend(fingerprint.map(|_| (FxBuildHasher.hash_one(subject), fingerprint)));
     }
 
+    /// In seconds since 1970. Every object that a stored fingerprint vouches for has been read then or later.
+    pub(crate) fn oldest_reading(&self) -> Option<u64> {
+        u128::from_be_bytes(self.stored.borrow().as_ref()?.get(OLDEST_READING)?).try_into().ok()
+    }
+
+    pub(crate) fn note_oldest_reading(&self, seconds: u64) {
+        self.seen.borrow_mut().insert(OLDEST_READING, Some(u128::from(seconds).to_be_bytes()));
+    }
+
+    pub(crate) fn are_none_stored(&self) -> bool {
+        self.stored.borrow().as_ref().is_some_and(|stored| stored.entries().next().is_none())
+    }
+
     /// After a plan that looked at everything, the others are of what is gone.
     pub(crate) fn keep_confirmed(&self) {
         let mut seen = self.seen.borrow_mut();
         for (key, _) in self.stored.borrow().iter().flat_map(FingerprintTable::entries) {
-            seen.entry(key).or_default();
+            if key != OLDEST_READING {
+                seen.entry(key).or_default();
+            }
         }
     }
 }

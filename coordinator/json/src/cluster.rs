@@ -1,7 +1,7 @@
-//! Runs, workers and snapshots as JSON, the same from the command line and from the web page.
+//! Runs, workers, states and watches as JSON, the same from the command line and from the web page.
 
 use hectare_model::Tally;
-use hectare_proto::cluster::{Operation, Root, RunInfo, Verdict, Version, WorkerInfo};
+use hectare_proto::cluster::{Drift, Operation, Root, RunInfo, Verdict, Version, Watch, WorkerInfo, state_list};
 use serde_json::{Value as Json, json};
 
 pub fn run(run: &RunInfo) -> Json {
@@ -62,9 +62,45 @@ pub fn worker(it: &WorkerInfo) -> Json {
     json!({"name": it.name, "pool": it.pool, "status": it.status, "slots": it.slots, "tasks": it.tasks})
 }
 
-pub fn version(Version { serial, lineage, written_at, written_by, operation, bytes, run }: &Version) -> Json {
+pub fn version(Version { serial, lineage, written_at, written_by, operation, bytes, run, objects }: &Version) -> Json {
     let written_at = time(*written_at);
-    json!({"serial": serial, "lineage": lineage, "written_at": written_at, "written_by": written_by, "operation": operation, "bytes": bytes, "run": run})
+    json!({"serial": serial, "lineage": lineage, "written_at": written_at, "written_by": written_by, "operation": operation, "bytes": bytes, "run": run, "objects": objects})
+}
+
+pub fn state(listed: &state_list::Listed) -> Json {
+    let state = listed.state.clone().unwrap_or_default();
+    let version = listed.version.as_ref();
+    json!({
+        "state": state.name,
+        "workspace": state.workspace,
+        "objects": version.and_then(|it| it.objects),
+        "bytes": version.map(|it| it.bytes),
+        "serial": version.map(|it| it.serial),
+        "written_at": version.map(|it| time(it.written_at)),
+        "written_by": version.map(|it| &it.written_by),
+        "run": version.and_then(|it| it.run.as_ref()),
+        "in_doubt": listed.in_doubt,
+        "watch": listed.watch.as_ref().map(|watch| watch.status().word()),
+        "drifted": listed.watch.as_ref().map(|watch| watch.drift.len()),
+        "has_left": listed.has_left,
+    })
+}
+
+pub fn watch(watch: &Watch) -> Json {
+    let state = watch.state.clone().unwrap_or_default();
+    json!({
+        "state": state.name,
+        "workspace": state.workspace,
+        "status": watch.status().word(),
+        "every_seconds": watch.every_seconds,
+        "oldest_reading": watch.oldest_reading.map(time),
+        "objects": Vec::from_iter(watch.drift.iter().map(drift)),
+        "problems": Vec::from_iter(watch.problems.iter().map(|it| json!({"address": it.address, "cause": it.cause}))),
+    })
+}
+
+pub fn drift(it: &Drift) -> Json {
+    json!({"address": it.address, "kind": it.kind(), "since": time(it.since), "difference": it.difference})
 }
 
 pub fn time(seconds: i64) -> String {

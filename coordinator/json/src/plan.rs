@@ -55,6 +55,8 @@ impl Serialize for Document<'_> {
         map.serialize_entry("errored", &plan.errored)?;
         if plan.inputs.options.refresh == Refresh::Changed {
             map.serialize_entry("taken_on_trust", &plan.trusted)?;
+            let reading = plan.oldest_trusted_reading.map(|seconds| crate::cluster::time(seconds as i64));
+            map.serialize_entry("oldest_trusted_reading", &reading)?;
         }
         if let Some(summary) = &plan.since {
             map.serialize_entry("since", &since(summary))?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Instant, UNIX_EPOCH};
 
 use actix::{Actor, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, System};
 use hectare_engine::{Engine, Port, RemoteStateRequest, Wanted};
@@ -14,12 +14,10 @@ use tokio::sync::oneshot;
 use crate::environment::{Files, RemoteStates, SystemEnvironment, read_remote_state};
 use crate::journal::JournalSink;
 use crate::progress::Clock;
-use crate::run_loop::{Input, JobEnd, JournalStatus, Output, RunLoop};
+use crate::run_loop::{Input, JobEnd, JournalStatus, Output, RunLoop, TICK};
 
 /// Evaluation recurses as deep as expressions, templates and modules may nest.
 const STACK_BYTES: usize = 256 << 20;
-/// The longest that a record waits for others to join it.
-const TICK: Duration = Duration::from_millis(200);
 
 pub struct RunSetup {
     /// What file functions read.

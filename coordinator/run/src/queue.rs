@@ -100,6 +100,12 @@ impl<Record: Clone> Queue<Record> {
         self.entries.iter().filter(|entry| entry.has_key).map(|entry| &entry.record)
     }
 
+    /// What each writer that may be writing has claimed.
+    pub fn claims(&self) -> Vec<(Record, Claim)> {
+        let holding = self.entries.iter().filter(|entry| entry.has_key);
+        holding.map(|entry| (entry.record.clone(), entry.claim.clone())).collect()
+    }
+
     /// Tells whether a writer other than the caller has reserved an instance, to write it or because it has read it.
     pub fn parts_of_others(&self, is_own: &dyn Fn(&Record) -> bool) -> impl Fn(&InstanceAddr) -> bool + use<Record> {
         let others = self.entries.iter().filter(|entry| entry.has_key && !is_own(&entry.record));

@@ -8,21 +8,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hectare_engine::{Effect, Engine, Environment, Port, RemoteStateRequest};
 use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{Event, Finding, Footprint, Order, Outcome, Record, Reply, Stage, TaskId};
-use hectare_scheduler::{GatePass, Homes, Load, Scheduler, WorkerId, WorkerInfo, WorkerLoad};
+use hectare_scheduler::{GatePass, Homes, Load, Pace, Scheduler, WorkerId, WorkerInfo, WorkerLoad};
 use hectare_store::StoreError;
 
 use crate::environment::remote_state_task;
 use crate::progress::{Clock, EventLog};
+
+/// The time between two ticks, and so the longest that a record waits for others to join it.
+pub const TICK: Duration = Duration::from_millis(200);
 
 pub enum Input {
     /// The next job is this stage, and has so many objects.
     Announce(Stage, u64),
     /// Other runs may use the same provider configurations from now on.
     ShareProviders(GatePass),
+    /// The run is a watch, which reads no faster than this from now on.
+    Pace(Pace),
     /// Another process has done the earlier jobs. Its tasks had lower ids than this one.
     TakeUp(TaskId, Homes),
     /// The next job applies the plan that has this footprint.
@@ -137,6 +143,7 @@ impl RunLoop {
         match input {
             Input::Announce(stage, total) => self.events.begin(stage, total),
             Input::ShareProviders(gate) => self.scheduler.share_providers(gate),
+            Input::Pace(pace) => self.scheduler.set_pace(pace),
             Input::TakeUp(first_task, homes) => {
                 self.port.number_tasks_from(first_task);
                 self.scheduler.keep_homes(homes);
@@ -169,7 +176,7 @@ impl RunLoop {
                 self.workers.iter().for_each(|worker| out(Output::Order(*worker, Order::Stop)));
             }
             Input::Interrupt => self.stop_work(),
-            Input::Tick if self.scheduler.waits_for_other_runs() => self.tick(out),
+            Input::Tick if self.scheduler.needs_polling() => self.tick(out),
             Input::Tick => return self.tick(out),
         }
         self.turn(out);
@@ -289,6 +296,7 @@ impl RunLoop {
         if !self.wants_ticks() {
             return;
         }
+        self.scheduler.pass_time(TICK);
         self.events.waiting_for(self.scheduler.wanting());
         self.events.tick();
         self.flush_events(out);

@@ -11,12 +11,12 @@ use hectare_lang::{Diagnostic, Diagnostics, Sources};
 use hectare_model::{
     Action, Authorship, ConfigSnapshot, Inputs, Plan, Report, State, StatePatch, TaskId, Variables, codec,
 };
-use hectare_proto::cluster::{PlanFiles, SideEffects, Tree, diagnostics_to_wire};
+use hectare_proto::cluster::{Catalog, PlanFiles, SideEffects, Tree, diagnostics_to_wire};
 use hectare_proto::planfile;
 use hectare_run::life::mark_interrupted;
 use hectare_run::roots::{PlannedOutputs, check_outputs_read};
 use hectare_run::{
-    EarlyHost, FingerprintTable, GatePass, GateUser, PlanCache, Reached, Run, RunSetup, Serves, WorkerId,
+    EarlyHost, FingerprintTable, GatePass, GateUser, Pace, PlanCache, Reached, Run, RunSetup, Serves, WorkerId,
 };
 use hectare_tree::Listing;
 use hectare_value::Str;
@@ -33,6 +33,7 @@ use crate::protocol::{Answer, Call, Done, FromRunner, Job, Opening, Product, Wor
 use crate::restrictions::Restrictions;
 use crate::showing::show;
 use crate::stores::Fingerprints;
+use crate::watching::{Enrolment, described};
 
 /// What one job leaves for the next.
 #[derive(Default)]
@@ -135,6 +136,15 @@ impl OpenJob {
         self.run.interrupt();
     }
 
+    pub fn set_pace(&self, pace: Pace) {
+        self.run.set_pace(pace);
+    }
+
+    /// Tells the inventory which attributes of the state are sensitive.
+    fn add_to_catalog(&self, catalog: Catalog, is_applied: bool) {
+        self.leader.call_blocking(Call::AddToCatalog(catalog.encode_to_vec().into(), is_applied))
+    }
+
     pub fn hear_of_worker(&self, id: WorkerId, news: WorkerNews) {
         match news {
             WorkerNews::Joined { info, makes_mount_namespaces } => {
@@ -194,19 +204,35 @@ impl Evaluation {
         }
         let config = self.load(&given.config, &inputs, purpose, open)?;
         let (product, diagnostics) = match work {
-            Work::Plan { is_for_another_run } => {
+            Work::Plan { is_for_another_run, oldest_reading } => {
                 let (mut plan, mut diagnostics) = block_on(open.run.plan(config.clone(), inputs, state.clone()));
                 if open.is_interrupted.load(Ordering::Relaxed) {
                     mark_interrupted(&mut plan, &mut diagnostics);
                 }
                 self.diagnostics = diagnostics;
+                if plan.trusted > 0 {
+                    plan.oldest_trusted_reading = plan.oldest_trusted_reading.max(oldest_reading);
+                }
+                if !state.resources.is_empty() {
+                    open.add_to_catalog(Catalog::of(&plan.schemas, &plan.inputs.providers), false);
+                }
                 if is_for_another_run {
                     plan.files = files_for_plan(open)?;
                 }
                 return self.finish_plan(plan, &config, open, &state);
             }
             Work::Apply { reached } => apply(open, config, &given, self.secret_variables.clone(), reached)?,
+            Work::Enrol => {
+                return Enrolment::of(&given, &config).map(Product::Enrolment).map_err(failing("Internal error"));
+            }
+            Work::ReadForDrift(round, pace) => {
+                open.set_pace(pace);
+                let (readings, diagnostics) = block_on(open.run.read_for_drift(config, given, state, round));
+                (Product::Readings(described(readings)), diagnostics)
+            }
             Work::Import(addr, id) => {
+                let (schemas, _) = block_on(open.run.schemas(Some(config.clone()), &state, inputs.providers.clone()));
+                open.add_to_catalog(Catalog::of(&schemas, &inputs.providers), false);
                 let (imported, diagnostics) = block_on(open.run.import(config, inputs, state.clone(), addr, id));
                 (
                     imported.map_or(Product::Nothing, |new| Product::Imported(StatePatch::between(&state, &new))),
@@ -300,6 +326,7 @@ fn apply(
         Step::Ok(Reached { state: patch.apply_to(plan.prior.clone()), side_effects })
     };
     let reached = reached.map(reach).transpose()?;
+    open.add_to_catalog(Catalog::of(&plan.schemas, &plan.inputs.providers), true);
     let journal = Journalled::new(open.leader.clone(), plan.prior.clone());
     let executed = block_on(open.run.execute(config, plan.clone(), variables, journal.clone(), reached));
     block_on(open.run.save_fingerprints());

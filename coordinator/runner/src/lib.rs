@@ -17,6 +17,7 @@ pub mod protocol;
 pub mod restrictions;
 pub mod showing;
 mod stores;
+pub mod watching;
 
 use std::io::{BufReader, Read};
 use std::os::unix::net::UnixStream;
@@ -91,6 +92,7 @@ impl Runner {
             (ToRunner::Files(changes), Some(job)) => job.files.change(&Changes::decode(changes)?.entries),
             (ToRunner::Interrupt, Some(job)) => job.interrupt(),
             (ToRunner::ShareGate, Some(job)) => job.gate.share(),
+            (ToRunner::Pace(pace), Some(job)) => job.set_pace(pace),
             (ToRunner::Answer(call, answer), Some(job)) => job.leader.hear_answer(call, answer),
             // It was on its way when the job ended.
             (_, None) => {}
@@ -114,7 +116,8 @@ impl Runner {
     }
 }
 
-fn read_message(input: &mut impl Read) -> std::io::Result<Vec<u8>> {
+/// Its length comes first, in eight bytes.
+pub fn read_message(input: &mut impl Read) -> std::io::Result<Vec<u8>> {
     let mut length = [0; 8];
     input.read_exact(&mut length)?;
     let mut message = vec![0; u64::from_le_bytes(length) as usize];

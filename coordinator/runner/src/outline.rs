@@ -29,7 +29,11 @@ impl Outline {
         let is_idle = |it: &Change| it.action == Action::NoOp && it.previous_addr.is_none() && it.import.is_none();
         // A footprint names the instances, so one change of each action tells all that is asked of the list.
         let mut actions = HashSet::new();
-        let is_telling = |it: &&Change| !is_idle(it) && (plan.footprint.is_none() || actions.insert(it.action));
+        // What no provider does leaves no end in the journal, so the history of objects takes it from here.
+        let is_bookkeeping = |it: &Change| it.previous_addr.is_some() || it.import.is_some() || it.action.forgets();
+        let is_telling = |it: &&Change| {
+            !is_idle(it) && (plan.footprint.is_none() || is_bookkeeping(it) || actions.insert(it.action))
+        };
         let output = |it: &OutputChange| OutputChange { before: Value::null(), after: Value::null(), ..it.clone() };
         let outline = Plan {
             inputs: Inputs {
@@ -69,20 +73,10 @@ impl Outline {
 
 fn without_values(change: &Change) -> Change {
     Change {
-        addr: change.addr.clone(),
         previous_addr: change.previous_addr.clone(),
         deposed: change.deposed.clone(),
-        provider: change.provider.clone(),
-        provider_key: change.provider_key.clone(),
         action: change.action,
-        reason: None,
-        before: Value::null(),
-        after: Value::null(),
-        before_identity: None,
-        after_identity: None,
-        replace_paths: Vec::new(),
-        configured_secrets: Vec::new(),
-        private: Default::default(),
         import: change.import.clone(),
+        ..Change::without_values(change.addr.clone(), change.provider.clone(), change.provider_key.clone())
     }
 }

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use hectare_model::{Headway, InstanceAddr, Listed, OutputState, Record, StatePatch, Tally, TaskId, codec};
+use hectare_model::{Headway, InstanceAddr, Listed, OutputState, Record, Round, StatePatch, Tally, TaskId, codec};
 use hectare_run::{
-    FingerprintChange, FingerprintPatch, GateEntry, Homes, Load, PassageId, WorkerId, WorkerInfo, WorkerLoad,
+    FingerprintChange, FingerprintPatch, GateEntry, Homes, Load, Pace, PassageId, WorkerId, WorkerInfo, WorkerLoad,
 };
 use hectare_value::Str;
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::outline::Outline;
 use crate::restrictions::Restrictions;
 use crate::showing::Format;
+use crate::watching::{Enrolment, Reading};
 
 #[derive(Serialize, Deserialize)]
 pub enum ToRunner {
@@ -30,6 +31,8 @@ pub enum ToRunner {
     Interrupt,
     /// Another run needs the state's gate, so this one must hand its own in.
     ShareGate,
+    /// For a round of a watch.
+    Pace(Pace),
     Answer(u64, Bytes),
 }
 
@@ -91,7 +94,13 @@ pub enum Work {
     /// `is_for_another_run` if the plan may be saved.
     Plan {
         is_for_another_run: bool,
+        /// The state's watch has read every object at this time or later.
+        oldest_reading: Option<u64>,
     },
+    /// Gives what the state's watch must keep of a plan that is to be applied.
+    Enrol,
+    /// The file is the request of an [`Enrolment`].
+    ReadForDrift(Round, Pace),
     /// Fails if an output of another state has changed since the plan read it.
     CheckOtherStates,
     /// The same for one root of many, which has read outputs that were only planned.
@@ -138,6 +147,8 @@ pub enum Call {
     ReadFile { chunks: Vec<Bytes>, is_changed: bool },
     /// `()`
     MergeFingerprints(Vec<FingerprintChange>),
+    /// `()`: a `Catalog`, and whether its versions of providers are being applied.
+    AddToCatalog(Bytes, bool),
     /// `Answer<Authorship>`, of these instances.
     Authorship(Vec<InstanceAddr>),
     /// `Bytes`: a `PlanFiles` without its dependencies.
@@ -197,6 +208,8 @@ pub enum Product {
         outputs: Bytes,
     },
     OtherStates(Vec<StateName>),
+    Enrolment(Enrolment),
+    Readings(Vec<Reading>),
     /// Compressed with zstd.
     Shown(Bytes),
     /// The state is a patch on what was [journalled](crate::journalled).
@@ -212,8 +225,12 @@ pub enum Product {
 
 /// A leader and its runners must be built from the same types.
 pub fn version() -> String {
-    const TYPES: &str =
-        concat!(include_str!("protocol.rs"), include_str!("restrictions.rs"), include_str!("showing.rs"));
+    const TYPES: &str = concat!(
+        include_str!("protocol.rs"),
+        include_str!("restrictions.rs"),
+        include_str!("showing.rs"),
+        include_str!("watching.rs")
+    );
     format!("{}.{:08x}", hectare_link::VERSION, crc32fast::hash(TYPES.as_bytes()))
 }
 

@@ -17,6 +17,8 @@ pub struct Lane {
     pub limit: Option<usize>,
     pub queue: BinaryHeap<Queued>,
     pub running: usize,
+    /// Under a pace: how many reads it may start now.
+    pub allowance: f64,
     /// Each worker that has served it, with how many of its tasks are there now.
     pub on: BTreeMap<WorkerId, usize>,
 }
@@ -73,6 +75,7 @@ impl Lane {
             reach,
             queue: BinaryHeap::new(),
             running: 0,
+            allowance: 0.0,
             on: BTreeMap::new(),
         }
     }

@@ -67,8 +67,13 @@ impl Caller {
 
     /// None for a static token, which the next leader finds by its name.
     pub fn principal(&self) -> Option<Principal> {
+        self.has_signed_in.then(|| self.lasting_principal())
+    }
+
+    /// For what outlives even a static token.
+    pub fn lasting_principal(&self) -> Principal {
         let grants = self.scopes.iter().map(|scope| scope.grant.clone()).collect();
-        self.has_signed_in.then(|| Principal { name: self.name.clone(), id: self.id.clone().into(), grants })
+        Principal { name: self.name.clone(), id: self.id.clone().into(), grants }
     }
 
     pub fn name(&self) -> &str {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::inventory::Inventory;
 use crate::options::{Options, Secrets};
 use crate::policy::PolicyFile;
 use crate::registry::WorkerRegistry;
@@ -19,6 +20,7 @@ pub struct Leader {
     pub states: Arc<States>,
     pub registry: Arc<WorkerRegistry>,
     pub runs: Arc<Runs>,
+    pub inventory: Arc<Inventory>,
     pub hosting_token: String,
 }
 
@@ -37,7 +39,7 @@ impl Leader {
         let registry = WorkerRegistry::open(storage.etcd.clone(), options.leases.workers()).await?;
         let tokens = Tokens::open(storage.etcd.clone(), secrets).await?;
         let absence = options.leases.submitter_absence();
-        let runners = Runners::new(supervisor, options.runs.max_active_runs.into());
+        let runners = Runners::new(supervisor.clone(), options.runs.max_active_runs.into());
         let runs = Runs::open(
             storage.clone(),
             states.clone(),
@@ -49,6 +51,10 @@ impl Leader {
         )
         .await?;
         runs.take_over(&tokens).await?;
+        runs.watches.all().into_iter().for_each(|watch| runs.begin_watching(watch));
+        let index_memory = options.index_memory.unwrap_or(hectare_telemetry::machine_memory() / 4);
+        let inventory =
+            Inventory::open(storage.etcd.clone(), states.clone(), runs.clone(), supervisor, index_memory).await?;
         tokio::spawn(keep_up(storage.etcd.clone(), runs.clone(), options.runs.upkeep_period()));
         Ok(Leader {
             tokens,
@@ -56,6 +62,7 @@ impl Leader {
             states,
             registry,
             runs,
+            inventory,
             hosting_token: secrets.keyring.hosting_token().into(),
         })
     }
@@ -67,6 +74,7 @@ async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>, period: Duration) {
         let revision = etcd.revision().await;
         tokio::time::sleep(period).await;
         runs.runners.drop_unused_for(period);
+        runs.trim_caches();
         let collected = runs.archive.collect_garbage().await.and(runs.repository.collect_garbage().await);
         if let Err(error) = async { etcd.compact(revision?).await }.await.and(collected) {
             tracing::warn!(%error, "upkeep failed");

@@ -1,10 +1,11 @@
 //! `hectare-coordinator`: takes runs from submitters, hands their tasks to workers, and keeps states in etcd.
 //!
-//! Each module uses only those after it: `api` and `monitor`, `leader`, `runs`, `runners`, `origin_copies`,
-//! `registry`, `run_identity`, `sign_in`, `tokens`, `policy`, `caller`, `options`, `states`, `storage`.
+//! Each module uses only those after it: `api` and `monitor`, `leader`, `inventory`, `runs`, `runners`,
+//! `watches`, `webhooks`, `origin_copies`, `registry`, `run_identity`, `sign_in`, `tokens`, `policy`, `caller`, `options`, `states`, `storage`.
 
 mod api;
 mod caller;
+mod inventory;
 mod leader;
 mod monitor;
 mod options;
@@ -21,6 +22,8 @@ mod status;
 mod storage;
 mod tls;
 mod tokens;
+mod watches;
+mod webhooks;
 
 use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
@@ -50,6 +53,9 @@ const STACK_BYTES: usize = 64 << 20;
 fn main() {
     if std::env::args_os().skip(1).eq([runners::ARGUMENT]) {
         runners::become_runner();
+    }
+    if std::env::args_os().skip(1).eq([inventory::ARGUMENT]) {
+        inventory::become_index();
     }
     hectare_telemetry::raise_open_file_limit();
     let options = Options::parse();
@@ -178,6 +184,10 @@ async fn wind_down(runs: &Runs, candidate: &Candidate, signals: &mut mpsc::Unbou
 
 fn now() -> i64 {
     std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64
+}
+
+fn now_in_milliseconds() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64
 }
 
 /// A panic in one run must not take the others with it.

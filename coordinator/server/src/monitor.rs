@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use hectare_proto::cluster::Status;
+use hectare_proto::cluster::{Status, watch};
 use hectare_run::Load;
 use hectare_telemetry::Monitored;
 use hectare_telemetry::metrics::{JOURNAL_APPENDS, RUNS, Scrape};
@@ -80,6 +80,7 @@ impl Monitored for Monitor {
         let Some(coordinator) = self.0.office.get() else { return };
         self.measure_pools(coordinator, scrape);
         measure_runs(coordinator, scrape);
+        measure_watches(coordinator, scrape);
         let states = &coordinator.states;
         let troubled = states.origins.troubled_copies();
         scrape.gauge(
@@ -109,4 +110,21 @@ fn measure_runs(coordinator: &Leader, scrape: &mut Scrape) {
     scrape.gauge("runner_slots", "How many runs the leader and its standbys can evaluate at once", slots as u64);
     scrape.durations(&RUNS);
     scrape.durations(&JOURNAL_APPENDS);
+}
+
+fn measure_watches(coordinator: &Leader, scrape: &mut Scrape) {
+    use watch::Status::{Behind, Clean, Drifted, Failing, Pending};
+    let mut statuses = Vec::from([Clean, Pending, Behind, Drifted, Failing].map(|status| ([status.word()], 0)));
+    let mut drifted = 0;
+    let mut oldest = crate::now();
+    for watch in coordinator.runs.watches.all() {
+        let memory = watch.memory();
+        statuses.push(([memory.status().word()], 1));
+        drifted += memory.findings.drift.len() as u64;
+        oldest = oldest.min(memory.oldest_reading.unwrap_or(oldest));
+    }
+    scrape.gauges("watches", "States that are watched for drift", ["status"], statuses);
+    scrape.gauge("drifted_objects", "Objects that have been changed or deleted from outside", drifted);
+    let age = (crate::now() - oldest).unsigned_abs();
+    scrape.gauge("drift_oldest_reading_seconds", "How long ago the longest unchecked watched object was read", age);
 }

@@ -27,7 +27,7 @@ pub struct Options {
     /// Where submitters, workers and browsers connect
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
     pub listen: SocketAddr,
-    /// The file of issuers, grants and rules. SIGHUP reads it again
+    /// The file of issuers, grants, rules and webhooks. SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// This machine's name or address. With it, standbys listen too, and pass connections on to the leader
@@ -57,6 +57,9 @@ pub struct Options {
     /// was used last stays even if it is larger, unless this is 0
     #[arg(long, value_name = "MIB", default_value_t = 256)]
     pub state_cache: u32,
+    /// The memory of the index that `hectare sql` queries, such as 8G [default: a quarter of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = hectare_telemetry::parse_size)]
+    pub index_memory: Option<u64>,
     #[command(flatten)]
     pub runs: RunLimits,
     #[command(flatten)]
@@ -70,6 +73,9 @@ pub struct RunLimits {
     /// How many runs may plan or apply at once on this coordinator. Each standby adds as many as it is given
     #[arg(long, value_name = "N", default_value_t = 64, value_parser = value_parser!(u16).range(1..))]
     pub max_active_runs: u16,
+    /// How many states may be read for drift at once. These take no place of a run
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = value_parser!(u16).range(1..))]
+    pub max_active_watches: u16,
     /// The memory of one run's runner process, such as 8G [default: half of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = hectare_telemetry::parse_size)]
     pub runner_memory: Option<u64>,

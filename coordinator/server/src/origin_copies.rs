@@ -81,6 +81,9 @@ impl OriginCopies {
         let pool = self.pool_for(&place.state, caller, pool);
         let bind = Bind { origin, step, replaces, exists: head.exists, serial, generation, pool };
         let binding = self.states.origins.bind(place, bind).await?;
+        if step != Step::Use {
+            [&self.states.to_watch, &self.states.to_index].into_iter().for_each(|feed| feed.add(&place.state));
+        }
         if binding.copied != Some(head.generation) {
             self.note_behind(place.state.clone());
         }
@@ -122,7 +125,7 @@ impl OriginCopies {
     async fn retry_for_ever(self: Arc<Self>) {
         loop {
             tokio::time::sleep(TICK).await;
-            self.states.take_written().into_iter().for_each(|state| self.note_behind(state));
+            self.states.to_copy.take_all().into_iter().for_each(|state| self.note_behind(state));
             let due: Vec<_> = lock(&self.behind).extract_if(|_, retry| retry.at <= Instant::now()).collect();
             let retry = async |(state, retry)| {
                 if let Err(error) = async { self.attempt(&Place::new(state)?, retry).await }.await {
@@ -136,7 +139,7 @@ impl OriginCopies {
     async fn attempt(&self, place: &Place, mut retry: Retry) -> Stored<()> {
         let _turn = self.turn(&place.state).await;
         // Before the snapshot is read, so that a later one is noted again.
-        self.states.forget_written(&place.state);
+        self.states.to_copy.remove(&place.state);
         let earlier = lock(&self.behind).remove(&place.state);
         let Some(binding) = self.binding(&place.state) else { return Ok(()) };
         retry.secrets = retry.secrets.or(earlier.and_then(|it| it.secrets)).filter(|(pool, _)| *pool == binding.pool);

@@ -1,5 +1,6 @@
 //! The cluster protocol of `schema/cluster.proto`, and the model's types to and from its messages.
 
+mod catalogs;
 mod diagnostics;
 mod events;
 mod origins;
@@ -47,6 +48,18 @@ impl Operation {
     }
 }
 
+impl watch::Status {
+    pub fn word(self) -> String {
+        word(self.as_str_name())
+    }
+}
+
+impl Drift {
+    pub fn kind(&self) -> &'static str {
+        if self.is_deleted { "deleted" } else { "changed" }
+    }
+}
+
 impl root::Stage {
     pub fn word(self) -> String {
         word(self.as_str_name())
@@ -67,6 +80,10 @@ impl RunInfo {
     /// A parent run's roots. Any other run has none.
     pub fn roots(&self) -> &[Root] {
         self.graph.as_ref().map_or(&[], |graph| &graph.roots)
+    }
+
+    pub fn may_write(&self) -> bool {
+        !matches!(self.operation(), Operation::Plan | Operation::Query)
     }
 
     /// Its own state, or those of its roots.

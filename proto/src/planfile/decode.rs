@@ -53,6 +53,7 @@ pub fn plan(mut plan: wire::Plan) -> Read<Plan> {
         invocations: each(plan.invocations, |invocation| tables.invocation(invocation))?,
         errored: plan.errored,
         trusted: plan.trusted,
+        oldest_trusted_reading: plan.oldest_trusted_reading,
         since: plan.since.map(decoded).transpose()?,
         footprint: plan.footprint.map(decoded).transpose()?,
         undoings: each(plan.undoings, decoded)?,

@@ -80,6 +80,7 @@ impl Encoder {
             order: Some(order(&plan.order)),
             errored: plan.errored,
             trusted: plan.trusted,
+            oldest_trusted_reading: plan.oldest_trusted_reading,
             since: plan.since.as_ref().map(encoded).transpose()?,
             footprint: plan.footprint.as_ref().map(encoded).transpose()?,
             undoings: each(&plan.undoings, encoded)?,

@@ -111,6 +111,21 @@ impl Block {
         found
     }
 
+    /// The names that lead to each wanted attribute, with `*` for any element of a collection.
+    pub fn patterns_of(&self, wanted: fn(&Attribute) -> bool) -> Vec<Vec<Str>> {
+        let mut patterns = Vec::new();
+        for name in self.attributes.keys().chain(self.blocks.keys()) {
+            if self.attributes.get(name).is_some_and(wanted) {
+                patterns.push(vec![name.clone()]);
+            } else if let Some((nesting, block)) = self.nested(name) {
+                let any = (!matches!(nesting, Nesting::Single | Nesting::Group)).then(|| Str::from("*"));
+                let within = |rest: Vec<Str>| [name.clone()].into_iter().chain(any.clone()).chain(rest).collect();
+                patterns.extend(block.patterns_of(wanted).into_iter().map(within));
+            }
+        }
+        patterns
+    }
+
     /// Where `value` has a write-only attribute, null or not.
     pub fn write_only_paths(&self, value: &Value) -> Vec<Path> {
         let mut found = Vec::new();

@@ -94,6 +94,12 @@ impl Authorship {
         self.instances.get(addr).map_or(self.last_dropped, |last| last.at) > moment(revision)
     }
 
+    /// The instances that runs have written after the state had that revision. None if not all are remembered.
+    pub fn written_since(&self, revision: &Revision) -> Option<Vec<InstanceAddr>> {
+        let later = self.instances.iter().filter(|(_, last)| last.at > moment(revision));
+        (self.last_dropped <= moment(revision)).then(|| later.map(|(addr, _)| addr.clone()).collect())
+    }
+
     pub fn note_output(&mut self, author: u64, name: Str) {
         self.outputs.insert(name, author);
     }

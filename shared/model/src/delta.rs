@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use hectare_value::Str;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Change, InstanceAddr, Mode, ModuleInstance, Operation, Plan, ResourceName, Schemas, State};
+use crate::{Change, InstanceAddr, Mode, ModuleInstance, Operation, Plan, ResourceName, Schemas, State};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delta {
@@ -109,21 +109,12 @@ impl Change {
             Err(cause) => return Some(Err(JoinError::Unreadable(addr, cause))),
         };
         Some(Ok(Change {
-            addr,
-            previous_addr: None,
-            deposed: None,
-            provider: resource.provider.clone(),
-            provider_key: instance.provider_key.clone(),
-            action: Action::NoOp,
-            reason: None,
             before: value.clone(),
             after: value,
             before_identity: identity.clone(),
             after_identity: identity,
-            replace_paths: Vec::new(),
-            configured_secrets: Vec::new(),
             private: data.private.clone(),
-            import: None,
+            ..Change::without_values(addr, resource.provider.clone(), instance.provider_key.clone())
         }))
     }
 }

@@ -43,6 +43,8 @@ pub struct Plan {
     pub order: OperationGraph,
     /// How many objects `Refresh::Changed` asked no provider about.
     pub trusted: u64,
+    /// Each of those has been read at this time or later, in seconds since 1970.
+    pub oldest_trusted_reading: Option<u64>,
     /// What `-since` left out.
     pub since: Option<BranchSummary>,
     /// Planning failed: this is as far as it came, and it cannot be applied.
@@ -244,6 +246,29 @@ impl Plan {
         let options = &self.inputs.options;
         let is_whole = options.targets.is_empty() && options.excludes.is_empty() && self.since.is_none();
         !self.errored && self.deferred.is_empty() && is_whole
+    }
+}
+
+impl Change {
+    /// One that does nothing, for the caller to fill in.
+    pub fn without_values(addr: InstanceAddr, provider: ProviderConfig, provider_key: Key) -> Change {
+        Change {
+            addr,
+            previous_addr: None,
+            deposed: None,
+            provider,
+            provider_key,
+            action: Action::NoOp,
+            reason: None,
+            before: Value::null(),
+            after: Value::null(),
+            before_identity: None,
+            after_identity: None,
+            replace_paths: Vec::new(),
+            configured_secrets: Vec::new(),
+            private: Bytes::new(),
+            import: None,
+        }
     }
 }
 

@@ -16,7 +16,7 @@
  *   Diagnostic
  * @typedef {Run & {edition: string, has_plan: boolean, diagnostics: Diagnostic[], messages: string[],
  *   roots: ?Root[]}} RunInFull
- * @typedef {{part: number, action: string, address: string}} Part
+ * @typedef {{part: number, action: string, address: string, object: ?string}} Part
  * @typedef {{summary: string, found: number, actions: [string, number][], modules: [string, number][], parts: Part[]}}
  *   Plan
  * @typedef {{name: string, pool: string, status: string, slots: number, tasks: number}} Worker
@@ -24,7 +24,16 @@
  *   run: ?string}} Version
  * @typedef {{run: ?string, operation: string, who: string, since: string, holding: ?string}} Lock
  * @typedef {{state: string, workspace: string, version: ?Version, locks: Lock[], in_doubt: string[],
- *   hold: ?{reason: string, who: string, since: string}, copy: ?{place: string, trouble: ?string}}} State
+ *   hold: ?{reason: string, who: string, since: string}, copy: ?{place: string, trouble: ?string},
+ *   watch: ?string}} State
+ * @typedef {{address: string, kind: string, since: string, difference: string}} Drift
+ * @typedef {{state: string, workspace: string, status: string, every_seconds: number, oldest_reading: ?string,
+ *   objects: Drift[], problems: {address: string, cause: string}[]}} Watch
+ * @typedef {{state: string, workspace: string, address: string, type: string, id: ?string}} Found
+ * @typedef {{run: string, action: string, failed: number, finished_at: string, submitted_by: string,
+ *   approved_by: ?string}} ObjectChange
+ * @typedef {{object: ?(Found & {provider: string, tainted: number, attributes: ?string}), drift: ?Drift,
+ *   dependents: string[], history: ObjectChange[]}} ObjectInFull
  */
 
 /**
@@ -77,6 +86,14 @@ export function post(path, query = {}, body) {
 /** @param {string[]} path */
 export function link(...path) {
   return `#/${path.map(encodeURIComponent).join("/")}`;
+}
+
+/**
+ * @param {{state: string, workspace: string}} place
+ * @param {string} address
+ */
+export function objectLink({ state, workspace }, address) {
+  return link("objects", state, workspace, address);
 }
 
 /** @param {{state: string, workspace: string, root_count?: ?number}} place */

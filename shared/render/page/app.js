@@ -2,6 +2,8 @@
 
 import { get, hasToken, link, Refusal, setToken } from "./api.js";
 import { button, fill, h } from "./dom.js";
+import { driftView } from "./drift.js";
+import { objectsView, objectView } from "./objects.js";
 import { runView } from "./run.js";
 import { runsView } from "./runs.js";
 import { finishSignIn, issuer, leaveToSignIn } from "./sign-in.js";
@@ -48,7 +50,8 @@ async function present(visit) {
   const view = choose(section, rest, token);
   const entry = (/** @type {string} */ name) =>
     h("a", { href: link(name), "aria-current": name === section && "page" }, name);
-  fill(sections, ...["runs", "states", "workers"].map(entry));
+  const offered = ["runs", "states", "drift", ...(token.roles.includes("read") ? ["objects"] : []), "workers"];
+  fill(sections, ...offered.map(entry));
   fill(
     session,
     h("span", {}, `${token.name} · ${token.role}`),
@@ -67,6 +70,8 @@ async function present(visit) {
  */
 function choose(section, rest, token) {
   if (section === "workers") return workersView();
+  if (section === "drift") return driftView(token);
+  if (section === "objects") return rest.length > 2 ? objectView(rest[0], rest[1], rest[2]) : objectsView(rest[0]);
   if (section === "states") return rest.length > 1 ? historyView(rest[0], rest[1]) : statesView();
   return rest[0] ? runView(rest[0], rest[1], token) : runsView();
 }

@@ -12,8 +12,11 @@ const ANY_MODULE = "*";
 /** @type {Record<string, string>} */
 const MARKS = { "+": "create", "-": "destroy", "~": "update", "-/+": "replace", "+/-": "replace", "#": "comment" };
 
-/** @param {string} id */
-export function planPanel(id) {
+/**
+ * @param {string} id
+ * @param {(address: string) => string | false} linkOf Gives the page of an object of the run's state.
+ */
+export function planPanel(id, linkOf) {
   const search = h("input", { type: "search", placeholder: "Search addresses", "aria-label": "Search addresses" });
   const modules = h("select", { "aria-label": "Module" });
   const [actions, list, pages] = [
@@ -42,7 +45,7 @@ export function planPanel(id) {
     }
     fill(summary, `Plan: ${plan.summary}`);
     showFilters(plan, module);
-    fill(list, ...plan.parts.map((it) => part(id, it)), !plan.found && h("p", { class: "empty" }, "No changes."));
+    fill(list, ...plan.parts.map((it) => part(id, it, linkOf)), !plan.found && h("p", { class: "empty" }, "No changes."));
     const last = skip + plan.parts.length;
     fill(
       pages,
@@ -96,18 +99,29 @@ function withChoice(counts, chosen) {
 /**
  * @param {string} id
  * @param {import("./api.js").Part} part
+ * @param {(address: string) => string | false} linkOf
  */
-function part(id, { part, action, address }) {
+function part(id, { part, action, address, object }, linkOf) {
   const text = h("pre");
   const element = h("details", { class: "part" }, h("summary", {}, badge(action), h("code", {}, address)), text);
   element.addEventListener("toggle", async () => {
     if (!element.open || text.firstChild) return;
     /** @type {{text: string}} */
     const change = await get(["runs", id, "plan", String(part)]);
-    for (const line of change.text.split("\n")) {
-      const [mark] = line.trimStart().split(" ", 1);
-      text.append(h("span", { "data-word": Object.hasOwn(MARKS, mark) && MARKS[mark] }, `${line}\n`));
-    }
+    const href = object && linkOf(object);
+    fill(text, ...difference(change.text));
+    if (href) element.append(h("a", { href }, "Show the object"));
   });
   return element;
+}
+
+/**
+ * The lines of a change, each in the colour of its mark.
+ * @param {string} text
+ */
+export function difference(text) {
+  return text.split("\n").map((line) => {
+    const [mark] = line.trimStart().split(" ", 1);
+    return h("span", { "data-word": Object.hasOwn(MARKS, mark) && MARKS[mark] }, `${line}\n`);
+  });
 }

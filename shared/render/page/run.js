@@ -1,7 +1,7 @@
 // One run: its facts, approving and cancelling, and tabs for its plan, timeline and messages. A parent run
 // has its roots in place of the first two.
 
-import { get, link, nameOf, post } from "./api.js";
+import { get, link, nameOf, objectLink, post } from "./api.js";
 import { badge, button, fill, h, moment, showing } from "./dom.js";
 import { planPanel } from "./plan.js";
 import { rootsPanel } from "./roots.js";
@@ -23,7 +23,8 @@ export function runView(id, chosenTab, token) {
   const tabs = h("nav", { class: "tabs", "aria-label": "Parts of the run" });
   const timeline = timelinePanel();
   const roots = rootsPanel();
-  let plan = planPanel(id);
+  const linkOf = (/** @type {string} */ address) => !!run && token.roles.includes("read") && objectLink(run, address);
+  let plan = planPanel(id, linkOf);
   /** @type {Record<string, HTMLElement>} */
   let panels = { plan: plan.element, timeline: timeline.element, messages: log };
   const showHead = showing(head, (/** @type {Run} */ run) => heading(run, token));
@@ -78,7 +79,7 @@ export function runView(id, chosenTab, token) {
       run = /** @type {Run} */ (await get(["runs", id]));
       // A coordinator that takes the run over may plan it anew, and nobody must approve the plan that is gone.
       if (before?.has_plan && before.edition !== run.edition) {
-        plan = planPanel(id);
+        plan = planPanel(id, linkOf);
         panels.plan = plan.element;
         if (tab === "plan") select(tab);
       }

@@ -19,7 +19,7 @@ export function statesView() {
     table(["State", "Operation", "Held by", "Since", "Part"], states.flatMap(lockRows), "No state is locked."),
     h("h2", {}, "Snapshots"),
     table(
-      ["State", "#Serial", "Written", "Operation", "By", "#Bytes"],
+      ["State", "#Serial", "Written", "Operation", "By", "#Bytes", "Drift"],
       states.slice(0, MOST_ROWS).map(row),
       "No states.",
     ),
@@ -108,7 +108,8 @@ function lockRows(state) {
 
 /** @param {State} state */
 function row(state) {
-  return [named(state), ...(state.version ? cells(state.version) : ["", "Not yet", "", "", ""])];
+  const drift = state.watch ? h("a", { href: link("drift") }, badge(state.watch)) : "not watched";
+  return [named(state), ...(state.version ? cells(state.version) : ["", "Not yet", "", "", ""]), drift];
 }
 
 /** @param {import("./api.js").Version} version */

@@ -16,8 +16,8 @@ pub const FILES: &[File] = files! {
     "text/css; charset=utf-8": "style.css";
     "image/svg+xml": "icon.svg";
     "text/javascript; charset=utf-8":
-        "api.js" "app.js" "chart.js" "dom.js" "plan.js" "roots.js" "run.js" "runs.js" "sign-in.js" "states.js"
-        "timeline.js" "workers.js";
+        "api.js" "app.js" "chart.js" "dom.js" "drift.js" "objects.js" "plan.js" "roots.js" "run.js" "runs.js"
+        "sign-in.js" "states.js" "timeline.js" "workers.js";
 };
 
 /// One HTML file that needs no other.

@@ -5,6 +5,7 @@ use hectare_tests::Ran;
 use super::*;
 
 const RULE: &str = "rule \"prod\" {\n  states = [\"prod\"]\n  approvals = 1\n}\n";
+const WEBHOOK: &str = "webhook \"w\" {\n  url = \"https://example.com\"\n  secret_file = \"coordinator.hcl\"\n}\n";
 const ISSUER: &str = "issuer \"i\" {\n  url = \"https://example.com\"\n  audience = \"a\"\n}\n";
 
 #[test]
@@ -24,7 +25,10 @@ fn a_mistake_keeps_the_coordinator_from_starting_and_names_its_line() {
         (RULE.replace("approvals = 1", "plan_pool = \"p\"\napply_pool = \"p\""), "takes only applies or checks"),
         (RULE.replace("}", ""), "coordinator.hcl:"),
         (RULE.repeat(2), ":5: there is a rule named \"prod\" already"),
-        ("webhook \"w\" {}".into(), ":1: webhook is not expected here"),
+        ("hook \"w\" {}".into(), ":1: hook is not expected here"),
+        (WEBHOOK.replace("coordinator.hcl", "/dev/null"), ":1: secret_file must hold at least 16 bytes"),
+        (WEBHOOK.replace("https", "http"), ":2: url: it must be a URL that starts with https://"),
+        (WEBHOOK.replace("}", "events = [\"drifts\"]\n}"), ":4: events: there is no event \"drifts\""),
         (ISSUER.replace("https", "http"), ":2: url: \"http://example.com\" must start with https://"),
         (ISSUER.replace("audience = \"a\"", ""), "needs an audience"),
         (ISSUER.replace("}", "algorithms = [\"HS256\"]\n}"), "HS256 is no algorithm with a public key"),

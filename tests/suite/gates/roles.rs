@@ -77,6 +77,10 @@ fn calls(run: &str) -> Vec<(&'static str, Access, Vec<u8>)> {
         ("Coordinator/HoldState", On(Role::Apply), with_state.clone()),
         ("Coordinator/ReleaseState", On(Role::Apply), own.clone()),
         ("Coordinator/ListVersions", On(Role::View), own),
+        ("Coordinator/ListStates", Filtered(Role::View), Vec::new()),
+        ("Coordinator/ListWatches", Filtered(Role::View), Vec::new()),
+        ("Coordinator/Sql", Filtered(Role::Read), Vec::new()),
+        ("Coordinator/AddToCatalog", On(Role::Apply), with_state.clone()),
         ("Coordinator/Locate", On(Role::Read), with_state.clone()),
         ("Coordinator/Bind", On(Role::Apply), with_state.clone()),
         ("Coordinator/UpdateCopy", On(Role::Apply), with_state),
@@ -100,11 +104,14 @@ fn calls(run: &str) -> Vec<(&'static str, Access, Vec<u8>)> {
     ]
 }
 
-const ROUTES: [(&str, &str, Access); 16] = [
+const ROUTES: [(&str, &str, Access); 19] = [
     ("GET", "/token", Access::Filtered(Role::View)),
     ("GET", "/workers", Access::Filtered(Role::View)),
     ("GET", "/states", Access::Filtered(Role::View)),
     ("GET", "/history", Access::On(Role::View)),
+    ("GET", "/drift", Access::Filtered(Role::View)),
+    ("GET", "/objects", Access::Filtered(Role::Read)),
+    ("GET", "/object", Access::On(Role::Read)),
     ("GET", "/runs", Access::Filtered(Role::View)),
     ("GET", "/runs/{id}", Access::On(Role::View)),
     ("GET", "/runs/{id}/timeline", Access::On(Role::View)),
@@ -221,7 +228,7 @@ fn every_call_and_route_needs_its_role_and_scope() {
         for (method, path, access) in ROUTES {
             let prefix = if path.starts_with("/.") { "" } else { "/api/v1" };
             let path = path.replace("{id}", &run).replace("{part}", "0");
-            let url = format!("http://{}{prefix}{path}?state=prod&workspace=default", cluster.address);
+            let url = format!("http://{}{prefix}{path}?state=prod&workspace=default&address=a.b", cluster.address);
             let request =
                 token.into_iter().fold(client.request(method.parse().unwrap(), url), |it, token| it.bearer_auth(token));
             let refusal = match request.send().unwrap().status().as_u16() {

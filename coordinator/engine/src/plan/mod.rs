@@ -135,16 +135,20 @@ async fn decide(job: Job<'_>, state: State, plan: &mut Plan) -> Attempt<Reductio
     let is_reduced = job.inputs.options.shares_state && planner.mode == PlanMode::Normal;
     let unsettled = if is_reduced { Unsettled::of(&walk, plan) } else { Unsettled::default() };
     drop(walk);
-    if planner.mode == PlanMode::Normal
+    let has_seen_all = planner.mode == PlanMode::Normal
         && planner.refreshes()
         && job.inputs.options.refresh != Refresh::Minimal
         && selection.filter.is_empty()
         && comparison.is_none()
         && !planner.reuse.as_ref().is_some_and(Reuse::has_reused)
         && !job.reports.has_errors()
-        && !job.port.is_stopped()
-    {
+        && !job.port.is_stopped();
+    if has_seen_all {
         job.port.fingerprints.keep_confirmed();
+    }
+    plan.oldest_trusted_reading = job.port.fingerprints.oldest_reading().filter(|_| planner.trusted.get() > 0);
+    if has_seen_all && planner.trusted.get() == 0 || job.port.fingerprints.are_none_stored() {
+        job.port.fingerprints.note_oldest_reading(plan.timestamp);
     }
     let reused = planner.reuse.take().map(|reuse| reuse.finish(job)).unwrap_or_default();
     planner.finish(plan);
@@ -305,7 +309,6 @@ impl<'a> Planner<'a> {
     /// A change that does nothing, for the caller to fill in.
     fn change(&self, addr: &InstanceAddr, (provider, provider_key): (&ProviderConfig, &Key)) -> Change {
         Change {
-            addr: addr.clone(),
             // To the peers, the moves of a destroy belong to the refresh before it.
             previous_addr: self
                 .moves
@@ -313,19 +316,7 @@ impl<'a> Planner<'a> {
                 .filter(|_| self.mode != PlanMode::Destroy || !self.refreshes())
                 .cloned()
                 .map(Box::new),
-            deposed: None,
-            provider: provider.clone(),
-            provider_key: provider_key.clone(),
-            action: Action::NoOp,
-            reason: None,
-            before: Value::null(),
-            after: Value::null(),
-            before_identity: None,
-            after_identity: None,
-            replace_paths: Vec::new(),
-            configured_secrets: Vec::new(),
-            private: Default::default(),
-            import: None,
+            ..Change::without_values(addr.clone(), provider.clone(), provider_key.clone())
         }
     }
 

@@ -164,7 +164,11 @@ impl Coordinator for Api {
         if place.state.workspace == DEFAULT_WORKSPACE {
             return Err(invalid("the default workspace cannot be deleted"));
         }
-        self.briefly_locked(place, "workspace-delete", caller.signature(""), async |store| store.delete().await).await
+        let delete = async |store: &EtcdStore| {
+            self.parts.runs.watches.end(&place).await?;
+            store.delete().await
+        };
+        self.briefly_locked(place.clone(), "workspace-delete", caller.signature(""), delete).await
     }
 
     async fn read_state(&self, request: Request<ReadStateRequest>) -> Reply<ReadStateResponse> {
@@ -261,6 +265,27 @@ impl Coordinator for Api {
         let (caller, state) = open(request)?;
         let versions = self.parts.states.versions(&caller.place(Role::View, Some(state))?).await.map_err(status)?;
         Ok(Response::new(VersionList { versions }))
+    }
+
+    async fn list_states(&self, request: Request<Empty>) -> Reply<wire::StateList> {
+        Ok(Response::new(wire::StateList { states: self.states_seen_by(&open(request)?.0).await? }))
+    }
+
+    async fn list_watches(&self, request: Request<Empty>) -> Reply<wire::WatchList> {
+        Ok(Response::new(wire::WatchList { watches: self.watches_seen_by(&open(request)?.0)? }))
+    }
+
+    async fn sql(&self, request: Request<wire::SqlQuery>) -> Reply<wire::SqlTable> {
+        let (caller, wire::SqlQuery { sql }) = open(request)?;
+        tracing::info!(target: "audit", by = caller.name(), "inventory queried");
+        self.parts.inventory.query(caller, sql, Vec::new()).await.map(Response::new)
+    }
+
+    async fn add_to_catalog(&self, request: Request<wire::CatalogAddition>) -> Reply<Empty> {
+        let (caller, wire::CatalogAddition { state, catalog }) = open(request)?;
+        let place = caller.place(Role::Apply, state)?;
+        let added = self.parts.states.add_to_catalog(&place, catalog.unwrap_or_default(), false).await;
+        added.map_err(status).and_then(|()| done())
     }
 
     async fn locate(&self, request: Request<wire::LocateRequest>) -> Reply<wire::Located> {

@@ -2,6 +2,7 @@
 //! A call's token is checked before its message is read, and its role and scope before anything else.
 
 mod coordinator;
+mod estate;
 mod files;
 mod hosting;
 mod origins;

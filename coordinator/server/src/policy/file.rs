@@ -6,17 +6,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hectare_proto::cluster::{Grant, Role};
 use jsonwebtoken::Algorithm;
 use serde::Deserialize;
 
 use super::reader::Reader;
-use super::{Check, ClaimGrant, ClaimPattern, Client, Identity, Issuer, Policy, Rule, check_url};
+use super::{
+    Check, ClaimGrant, ClaimPattern, Client, Event, Identity, Issuer, Policy, Rule, Webhook, check_url, http_client,
+};
 use crate::caller::{Scope, patterns};
 use crate::states::check_name;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(300);
 const TOKEN_LIFETIME: Duration = Duration::from_secs(900);
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(15);
+const SHORTEST_KEY: usize = 16;
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
@@ -36,6 +41,7 @@ pub fn read(path: &Path) -> Result<Policy> {
         grants: file.named_blocks("grant", |name, block| grant(name, block, &issuers))?,
         rules: file.named_blocks("rule", rule)?,
         identity: file.single_block("identity", identity)?,
+        webhooks: file.named_blocks("webhook", webhook)?,
         issuers,
     };
     check_whole(&policy).map_err(|cause| file.error(cause))?;
@@ -53,19 +59,17 @@ fn issuer(name: String, block: &mut Reader) -> Result<Issuer> {
         algorithms: block.optional("algorithms", algorithms)?.unwrap_or(vec![Algorithm::RS256, Algorithm::ES256]),
         name_claim: block.value("name_claim")?.unwrap_or("sub".into()),
         keys_url: block.optional("keys_url", url)?,
-        authority: block.file("ca_file")?,
+        authority: authority(block)?,
         token_file: block.path("token_file")?,
         name,
         audiences,
         client,
     };
-    let has_certificate = |pem: &Vec<u8>| reqwest::Certificate::from_pem_bundle(pem).is_ok_and(|all| !all.is_empty());
     match () {
         () if issuer.audiences.is_empty() => Err(block.error("an issuer needs an audience or a client_id")),
         () if issuer.name == "grant" => {
             Err(block.error("no issuer can be named \"grant\", since rules name grants so"))
         }
-        () if !issuer.authority.iter().all(has_certificate) => Err(block.error("ca_file holds no certificate in PEM")),
         () => Ok(issuer),
     }
 }
@@ -141,6 +145,35 @@ fn identity(block: &mut Reader) -> Result<Identity> {
         file_variables: block.optional("file_variables", variables)?.unwrap_or_default(),
         token_variables: block.optional("token_variables", variables)?.unwrap_or_default(),
     })
+}
+
+fn webhook(name: String, block: &mut Reader) -> Result<Webhook> {
+    let secret = block.file("secret_file")?.ok_or_else(|| block.error("the argument secret_file is missing"))?;
+    let secret = secret.trim_ascii();
+    let key =
+        secret.strip_prefix(b"whsec_").map_or(Some(secret.into()), |encoded| BASE64_STANDARD.decode(encoded).ok());
+    let weak = format!("secret_file must hold at least {SHORTEST_KEY} bytes, or whsec_ and as many in base64");
+    let event = |word: &String| {
+        let known = Event::ALL.into_iter().find(|event| event.word() == word);
+        known.ok_or_else(|| format!("there is no event {word:?}, only {}", Event::ALL.map(Event::word).join(", ")))
+    };
+    Ok(Webhook {
+        name,
+        key: key.filter(|key: &Vec<u8>| key.len() >= SHORTEST_KEY).ok_or_else(|| block.error(weak))?,
+        url: block
+            .required("url", |text| url(text).map_err(|_| "it must be a URL that starts with https://".into()))?,
+        events: block
+            .optional("events", |texts: Texts| texts.some()?.iter().map(event).collect())?
+            .unwrap_or(Event::ALL.into()),
+        states: block.optional("states", |texts: Texts| patterns(&texts.some()?))?,
+        http: http_client(authority(block)?.as_deref(), WEBHOOK_TIMEOUT).map_err(|error| block.error(error))?,
+    })
+}
+
+fn authority(block: &mut Reader) -> Result<Option<Vec<u8>>> {
+    let has_certificate = |pem: &Vec<u8>| reqwest::Certificate::from_pem_bundle(pem).is_ok_and(|all| !all.is_empty());
+    let pem = block.file("ca_file")?;
+    if pem.iter().all(has_certificate) { Ok(pem) } else { Err(block.error("ca_file holds no certificate in PEM")) }
 }
 
 fn check_whole(policy: &Policy) -> Result<(), String> {

@@ -67,6 +67,10 @@ impl Gate {
         self.require_listed(caller, |rule| &rule.editors, "editors, so it cannot change this state without a plan")
     }
 
+    pub fn is_editor(&self, caller: &Caller) -> bool {
+        self.first_not_listing(caller, |rule| &rule.editors).is_none()
+    }
+
     pub fn require_right_to_override(&self, caller: &Caller) -> Result<(), Status> {
         self.require_listed(caller, |rule| &rule.emergency, "emergency, so it cannot override the rule")
     }
@@ -123,11 +127,15 @@ impl Gate {
     }
 
     fn require_listed(&self, caller: &Caller, list: fn(&Rule) -> &GlobSet, what: &str) -> Result<(), Status> {
-        let names = caller.names();
-        match self.rules.iter().find(|rule| !names.iter().any(|name| list(rule).is_match(name))) {
+        match self.first_not_listing(caller, list) {
             Some(rule) => Err(caller.denial(format_args!("is not listed by the rule {:?} under {what}", rule.name))),
             None => Ok(()),
         }
+    }
+
+    fn first_not_listing(&self, caller: &Caller, list: fn(&Rule) -> &GlobSet) -> Option<&Arc<Rule>> {
+        let names = caller.names();
+        self.rules.iter().find(|rule| !names.iter().any(|name| list(rule).is_match(name)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The operator's file, `--config`: who may sign in, and the rules that gate changes. No submitter has a say in it.
+//! The operator's file, `--config`: who may sign in, the rules that gate changes, and webhooks. No submitter has a say in it.
 //!
 //! `file` reads it into a [`Policy`], and [`Gate`] is what its rules ask of one run. Every decision takes the policy that is
 //! in force at that moment, so a rule that is added also stops the runs that are waiting.
@@ -31,6 +31,7 @@ pub struct Policy {
     pub issuers: Vec<Issuer>,
     pub grants: Vec<ClaimGrant>,
     pub identity: Option<Identity>,
+    pub webhooks: Vec<Webhook>,
     rules: Vec<Arc<Rule>>,
 }
 
@@ -104,6 +105,41 @@ pub struct Check {
     pub pool: String,
     pub timeout: Duration,
     pub is_advisory: bool,
+}
+
+pub struct Webhook {
+    pub name: String,
+    /// It may hold a secret, so no message has it.
+    pub url: String,
+    pub key: Vec<u8>,
+    pub events: Vec<Event>,
+    /// Without these, it is for all states.
+    pub states: Option<GlobSet>,
+    pub http: reqwest::Client,
+}
+
+/// What a webhook can be told of.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    Drift,
+    WatchFailure,
+    Approval,
+    Failure,
+    Doubt,
+}
+
+impl Event {
+    const ALL: [Event; 5] = [Event::Drift, Event::WatchFailure, Event::Approval, Event::Failure, Event::Doubt];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Event::Drift => "drift",
+            Event::WatchFailure => "watch_failed",
+            Event::Approval => "awaiting_approval",
+            Event::Failure => "run_failed",
+            Event::Doubt => "doubt",
+        }
+    }
 }
 
 impl PolicyFile {
@@ -189,4 +225,11 @@ pub fn check_url(text: &str) -> Result<(), String> {
         "http" if is_loopback => Ok(()),
         _ => Err(format!("{text:?} must start with https://")),
     }
+}
+
+/// It follows no redirect, since only the operator says where the coordinator connects. `authority` is in PEM.
+pub fn http_client(authority: Option<&[u8]>, timeout: Duration) -> reqwest::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder().timeout(timeout).redirect(reqwest::redirect::Policy::none());
+    let certificates = reqwest::Certificate::from_pem_bundle(authority.unwrap_or_default())?;
+    certificates.into_iter().fold(builder, reqwest::ClientBuilder::add_root_certificate).build()
 }

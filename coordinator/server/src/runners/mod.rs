@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hectare_proto::cluster::StateRef;
 use process::Process;
-pub use process::{ARGUMENT, Ending, Supervisor, become_runner};
+pub use process::{ARGUMENT, Ending, Supervisor, become_helper, become_runner};
 pub use runner::{Outbox, Runner};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
@@ -56,6 +56,8 @@ pub enum Need<'a> {
     State,
     /// This plan. A runner with a large copy of the state is left to the plans.
     Plan(&'a Bytes),
+    /// A copy of the state, for a watch. A runner with the cache of a plan is left to the plans.
+    Watch,
 }
 
 /// A runner that has a job. Dropping it kills the runner.
@@ -66,7 +68,8 @@ pub struct Lease {
 
 enum Turn {
     Job(Slot),
-    Inspection(Arc<Runners>, #[expect(dead_code, reason = "it is only held")] OwnedSemaphorePermit),
+    /// Its permit is for inspections, or for watches.
+    Aside(Arc<Runners>, #[expect(dead_code, reason = "it is only held")] OwnedSemaphorePermit),
 }
 
 struct Slot {
@@ -125,9 +128,19 @@ impl Runners {
     /// It needs no slot, so that a run can be submitted while all are taken.
     pub async fn take_to_inspect(self: &Arc<Self>, state: &StateRef, file: &Bytes) -> io::Result<Lease> {
         let permit = self.inspections.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let choice = lock(&self.pool).choose(state, Need::Plan(file), |_| true);
+        self.take_aside(state, Need::Plan(file), permit)
+    }
+
+    /// For work that has a limit of its own, and so keeps no run waiting.
+    pub fn take_aside(
+        self: &Arc<Self>,
+        state: &StateRef,
+        need: Need,
+        permit: OwnedSemaphorePermit,
+    ) -> io::Result<Lease> {
+        let choice = lock(&self.pool).choose(state, need, |_| true);
         let runner = choice.ok_or_else(|| io::Error::other("there is no host"))?.into_runner(state)?;
-        Ok(Lease { runner, turn: Turn::Inspection(self.clone(), permit) })
+        Ok(Lease { runner, turn: Turn::Aside(self.clone(), permit) })
     }
 
     /// A runner's copy of a state keeps that state in the leader's memory, so it must go when the state does.
@@ -178,7 +191,9 @@ impl Pool {
         let worth = |runner: &Runner| {
             self.hosts.get(&runner.host).filter(|host| has_room(host) && runner.state == *state)?;
             let worth = match need {
-                Need::State => runner.known_objects(),
+                Need::Watch if runner.has_planned => return None,
+                Need::State if !runner.has_planned => runner.known_objects().min(1),
+                Need::State | Need::Watch => runner.known_objects(),
                 Need::Plan(_) if runner.is_worth_keeping() => return None,
                 Need::Plan(file) => runner.holds(file).into(),
             };
@@ -209,15 +224,16 @@ impl Choice {
 }
 
 impl Lease {
-    /// The runner has ended its job. If too many are idle, the oldest goes that has no large state.
+    /// The runner has ended its job. If too many are idle, the oldest goes that has made no plan, or has no large state.
     pub fn give_back(mut self) {
-        let (Turn::Job(Slot { runners, .. }) | Turn::Inspection(runners, _)) = &self.turn;
+        let (Turn::Job(Slot { runners, .. }) | Turn::Aside(runners, _)) = &self.turn;
         self.runner.allow(None);
         self.runner.last_used = Instant::now();
         let _surplus = {
             let idle = &mut lock(&runners.pool).idle;
             idle.push(self.runner);
-            let least_wanted = idle.iter().position(|runner| !runner.is_worth_keeping()).unwrap_or(0);
+            let worth = |position: &usize| (idle[*position].has_planned, idle[*position].is_worth_keeping());
+            let least_wanted = (0..idle.len()).min_by_key(worth).unwrap_or(0);
             (idle.len() > MOST_IDLE).then(|| idle.remove(least_wanted))
         };
     }

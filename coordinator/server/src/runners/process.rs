@@ -84,14 +84,21 @@ impl Supervisor {
         let (near, far) = std::os::unix::net::UnixStream::pair()?;
         near.set_nonblocking(true)?;
         let stream = Box::new(UnixStream::from_std(near)?);
-        let mut command = Command::new(format!("/proc/{}/fd/{}", std::process::id(), self.program.as_raw_fd()));
-        command.arg0("hectare-runner").arg(ARGUMENT).stdin(OwnedFd::from(far)).stdout(Stdio::null()).env_clear();
-        let child = command.envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?)))).spawn()?;
+        let child =
+            self.own_program("hectare-runner", ARGUMENT).stdin(OwnedFd::from(far)).stdout(Stdio::null()).spawn()?;
         let (allowance, allowed) = watch::channel(None);
         let (tell_ending, ending) = oneshot::channel();
         let supervising = self.clone().supervise(child, allowed);
         tokio::spawn(async move { tell_ending.send(supervising.await) });
         Ok(Process { stream, allowance, ending })
+    }
+
+    /// The coordinator's program in another part, under `name` and without the coordinator's secrets.
+    pub fn own_program(&self, name: &str, argument: &str) -> Command {
+        let mut command = Command::new(format!("/proc/{}/fd/{}", std::process::id(), self.program.as_raw_fd()));
+        command.arg0(name).arg(argument).env_clear();
+        command.envs(PASSED_ON.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command
     }
 
     /// For a coordinator that is about to replace its process, which could then not wait for them.
@@ -192,17 +199,22 @@ impl Watched {
 
 /// Turns this process into a runner, for the coordinator at the other end of its standard input.
 pub fn become_runner() -> ! {
+    become_helper("hectare-runner");
+    let serve = || hectare_runner::serve(io::stdin().as_fd().try_clone_to_owned()?.into());
+    let outcome = serve().inspect_err(|error| eprintln!("error: a runner cannot go on: {error:#}"));
+    std::process::exit(outcome.is_err().into())
+}
+
+/// For a process that a coordinator has started, and that ends when the coordinator hangs up.
+pub fn become_helper(name: &str) {
     // A terminal and systemd send these to all processes, and the coordinator needs its runners to wind down.
     for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
         // SAFETY: ignoring a signal runs no code.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
-    // The name is for `ps`. The score has the kernel kill a runner rather than the coordinator.
-    let _ = std::fs::write("/proc/self/comm", "hectare-runner");
+    // The name is for `ps`. The score has the kernel kill this process rather than the coordinator.
+    let _ = std::fs::write("/proc/self/comm", name);
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
-    let serve = || hectare_runner::serve(io::stdin().as_fd().try_clone_to_owned()?.into());
-    let outcome = serve().inspect_err(|error| eprintln!("error: a runner cannot go on: {error:#}"));
-    std::process::exit(outcome.is_err().into())
 }
 
 async fn keep_watch(supervisor: Weak<Supervisor>) {

@@ -32,6 +32,7 @@ pub struct Runner {
     pub(super) state: StateRef,
     pub(super) host: u64,
     pub(super) last_used: Instant,
+    pub(super) has_planned: bool,
     input: FramedRead<ReadHalf<Box<dyn Stream>>, LengthDelimitedCodec>,
     allowance: watch::Sender<Option<Duration>>,
     ending: oneshot::Receiver<Ending>,
@@ -59,6 +60,7 @@ impl Runner {
             state,
             host,
             last_used: Instant::now(),
+            has_planned: false,
             input: FramedRead::with_capacity(input, framing, BUFFER),
             allowance: process.allowance,
             ending: process.ending,
@@ -99,6 +101,7 @@ impl Runner {
     pub fn begin(&mut self, work: Work, file: &Bytes, secret_variables: Bytes, may_hold: bool) {
         let file = Some(file.clone()).filter(|file| !self.holds(file));
         self.plan_file = None;
+        self.has_planned |= matches!(work, Work::Plan { .. });
         let holds_plan = may_hold && !self.is_worth_keeping();
         self.outbox.send(&ToRunner::Begin(Box::new(Job { file, secret_variables, holds_plan, work })));
     }

@@ -54,9 +54,13 @@ impl Runs {
         self.archive.note_approvals(live).await.map_err(status)
     }
 
-    pub(super) async fn wait_for_approval(&self, live: &LiveRun) -> Result<(), Diagnostic> {
+    /// A plan without changes is approved by its submitter's program, so no webhook hears of it.
+    pub(super) async fn wait_for_approval(&self, live: &LiveRun, has_changes: bool) -> Result<(), Diagnostic> {
         if !live.is_approved() {
             self.count_approvals(live);
+        }
+        if has_changes && !live.is_approved() {
+            self.announce_wait_for_approval(&live.info()).await;
         }
         let approved = tokio::time::timeout(LONGEST_WAIT, live.approved()).await;
         approved.map_err(|_| Diagnostic::error("Not approved", "The plan did not get its approval within a day."))

@@ -2,8 +2,10 @@
 //!
 //! Each is one task, which holds no thread, process or descriptor while it waits. Its evaluation happens in a runner.
 
+mod announcing;
 mod approval;
 mod archive;
+mod changes;
 mod checkpoint;
 mod execute;
 mod files;
@@ -19,6 +21,7 @@ mod showing;
 mod spec;
 pub mod submission;
 mod takeover;
+mod watching;
 mod worker_sessions;
 
 use std::collections::BTreeMap;
@@ -45,6 +48,7 @@ pub use showing::masked;
 pub use spec::RunSpec;
 use takeover::ResumeContext;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 use tonic::Status;
 use worker_sessions::WorkerSessions;
 
@@ -58,6 +62,8 @@ use crate::runners::Runners;
 use crate::states::{Place, States};
 use crate::status::status;
 use crate::storage::Storage;
+use crate::watches::Watches;
+use crate::webhooks::Webhooks;
 
 const PAUSE: Duration = Duration::from_millis(500);
 
@@ -68,6 +74,10 @@ pub struct Runs {
     pub runners: Arc<Runners>,
     pub policy: Arc<PolicyFile>,
     pub identities: RunIdentities,
+    pub watches: Arc<Watches>,
+    /// One for each state that may be read for drift at once.
+    watch_turns: Arc<Semaphore>,
+    webhooks: Arc<Webhooks>,
     gates: Gates,
     states: Arc<States>,
     registry: Arc<WorkerRegistry>,
@@ -93,10 +103,14 @@ impl Runs {
     ) -> anyhow::Result<Arc<Runs>> {
         // The process ends or starts afresh when it no longer leads.
         let runtime = Box::leak(Box::new(crate::threads("runs")?)).handle().clone();
-        Ok(Arc::new(Runs {
-            archive: Archive::open(storage.clone(), &states, limits).await?,
+        let watches = Watches::open(storage.clone()).await?;
+        let runs = Arc::new(Runs {
+            archive: Archive::open(storage.clone(), &states, watches.clone(), limits).await?,
+            webhooks: Webhooks::open(storage.etcd.clone(), policy.clone()).await?,
             identities: RunIdentities::new(storage.etcd.clone(), policy.clone()),
-            repository: Repository::open(storage, limits).await?,
+            repository: Repository::open(storage, watches.clone(), limits).await?,
+            watches,
+            watch_turns: Arc::new(Semaphore::new(limits.max_active_watches.into())),
             copies: OriginCopies::open(states.clone(), registry.clone(), policy.clone()).await?,
             policy,
             states,
@@ -109,7 +123,9 @@ impl Runs {
             sessions: Mutex::default(),
             is_closed: AtomicBool::new(false),
             runtime,
-        }))
+        });
+        runs.runtime.spawn(runs.clone().wake_watches());
+        Ok(runs)
     }
 
     pub async fn submit(self: Arc<Self>, spec: RunSpec) -> Result<RunInfo, Status> {
@@ -174,6 +190,15 @@ impl Runs {
         }
     }
 
+    /// Frees the memory of idle states, and of the runners that have copies of them.
+    pub fn trim_caches(self: &Arc<Self>) {
+        let runs = self.clone();
+        tokio::task::spawn_blocking(move || {
+            runs.states.trim_cache();
+            runs.runners.drop_copies_unless(|state| runs.states.is_in_memory(state));
+        });
+    }
+
     pub fn worker_sessions(&self, run: &str) -> Option<Arc<WorkerSessions>> {
         lock(&self.sessions).get(run).cloned()
     }
@@ -209,9 +234,10 @@ impl Runs {
 
     /// Nobody may hear that a run is over while another coordinator could still take it up. If etcd stays out of reach,
     /// this one loses its lease, and that is what happens. An etcd past its quota refuses even a fenced deletion.
-    async fn record_end(&self, info: &RunInfo, log: Bytes, holdings: &Holdings) {
+    async fn record_end(&self, info: &RunInfo, log: Bytes, holdings: &Holdings, changes: Bytes) {
+        self.announce_end(info).await;
         let mut untold = self.find_live(&info.id);
-        while let Err(error) = self.archive.finish(info.clone(), log.clone(), holdings).await {
+        while let Err(error) = self.archive.finish(info.clone(), log.clone(), holdings, changes.clone()).await {
             tracing::warn!(%error, run = info.id, "cannot record the run's end");
             if let Some(live) = untold.take() {
                 live.notice(format!(
@@ -220,6 +246,14 @@ impl Runs {
                 ));
             }
             tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    /// Call this once the run has let go of its state. Its history is new then, and so may be its doubts.
+    fn note_released(&self, info: &RunInfo) {
+        if let Some(state) = info.state.as_ref().filter(|_| info.may_write()) {
+            self.states.to_index.add(state);
+            self.states.to_watch.add(state);
         }
     }
 
@@ -256,10 +290,7 @@ impl Runs {
             span.around(execute::execute(spec, tree, &runs, &live, resume_context)).await;
             note_end(&live.info(), &span);
             lock(&runs.live).remove(&live.id);
-            tokio::task::spawn_blocking(move || {
-                runs.states.trim_cache();
-                runs.runners.drop_copies_unless(|state| runs.states.is_in_memory(state));
-            });
+            runs.trim_caches();
         });
     }
 }

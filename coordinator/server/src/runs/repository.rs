@@ -3,8 +3,8 @@
 //! To each token the store seems to hold only what that token has sent. So a token can neither put another's files into
 //! its own tree nor learn whether they are stored, and it still sends a repository only once for all its states.
 //!
-//! What a token sent is remembered by its last tree for each state. Anything else is collected once no run uses it and
-//! the upload window has passed.
+//! What a token sent is remembered by its last tree for each state. Anything else is collected once no run or watch uses
+//! it and the upload window has passed.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};
@@ -23,6 +23,7 @@ use crate::lock;
 use crate::options::RunLimits;
 use crate::status::status;
 use crate::storage::{ChunkStore, Storage, Stored, Write, compute, unreadable};
+use crate::watches::Watches;
 
 const DAY: i64 = 24 * 3600;
 /// A state's last tree is dropped when its token has not submitted for this long.
@@ -33,6 +34,7 @@ const SECTION: &str = "blobs/.repository/";
 pub struct Repository {
     storage: Storage,
     chunk_store: ChunkStore,
+    watches: Arc<Watches>,
     limits: RunLimits,
     opened_at: Instant,
     memory: Mutex<Memory>,
@@ -72,7 +74,7 @@ pub struct OpenTree {
 }
 
 impl Repository {
-    pub(super) async fn open(storage: Storage, limits: RunLimits) -> Stored<Repository> {
+    pub(super) async fn open(storage: Storage, watches: Arc<Watches>, limits: RunLimits) -> Stored<Repository> {
         let mut memory = Memory::default();
         for found in storage.etcd.list::<LastTree>("trees/", 0).await? {
             let sender = found.key.split('/').nth(1).unwrap_or_default();
@@ -82,6 +84,7 @@ impl Repository {
         Ok(Repository {
             chunk_store: storage.blobs.section(SECTION.into()),
             storage,
+            watches,
             limits,
             opened_at: Instant::now(),
             memory: Mutex::new(memory),
@@ -163,7 +166,8 @@ impl Repository {
         }
         let _alone = self.collecting.write().await;
         self.drop_old_trees().await?;
-        let (pages, recent_chunks) = lock(&self.memory).roots(self.limits);
+        let (mut pages, recent_chunks) = lock(&self.memory).roots(self.limits);
+        pages.extend(self.watches.pages());
         let kept: HashSet<_> = pages.union(&recent_chunks).cloned().collect();
         if lock(&self.memory).last_kept.as_ref().is_none_or(|before| !before.is_subset(&kept)) {
             let decoded = self.load(pages).await?;

@@ -10,7 +10,7 @@ use hectare_proto::cluster::{Finished, RunInfo, Status, Submission, diagnostics_
 use hectare_proto::stored::{Holdings, Progress, Resumption};
 use hectare_store::Store;
 
-use super::{LiveRun, OpenTree, RunSpec, Runs};
+use super::{LiveRun, OpenTree, RunSpec, Runs, changes};
 use crate::caller::Caller;
 use crate::lock;
 use crate::states::{Claim, EtcdStore, Place};
@@ -156,20 +156,23 @@ impl Runs {
     }
 
     async fn abandon(&self, live: &LiveRun, store: Option<Arc<EtcdStore>>, cause: &str) {
+        let mut changes = Default::default();
         if let Some(store) = &store {
             let handover_report = self.registry.previous_workers.wait(&live.id).await;
             // Failing this, the workers show their receipts again.
             let _ = store.settle(|state| handover_report.settle(state)).await;
+            changes = store.with_progress(|progress| changes::of_apply(None, progress, &[])).await.unwrap_or_default();
             self.registry.previous_workers.takeover().release(&live.id);
         }
         let status = if live.is_cancelled() { Status::Cancelled } else { Status::Abandoned }.into();
         let info = RunInfo { status, finished_at: Some(crate::now()), holding: None, ..live.info() };
         let diagnostics = diagnostics_to_wire(cut_off(cause).into(), &Sources::default());
         let finished = Kind::Finished(Finished { status, diagnostics, ..Finished::default() });
-        self.record_end(&info, live.log_ending_with(finished.clone()), &Holdings::default()).await;
+        self.record_end(&info, live.log_ending_with(finished.clone()), &Holdings::default(), changes).await;
         if let Some(store) = store {
             let _ = store.unlock().await;
         }
+        self.note_released(&info);
         live.end(info, finished);
         lock(&self.live).remove(&live.id);
     }

@@ -12,7 +12,7 @@ use hectare_model::SideEffects;
 use hectare_proto::cluster::frame::Body;
 use hectare_proto::cluster::{Bundle, Changes, Closing, Empty, Entry, Opening, Role, RunIdentity};
 use hectare_run::takeover::session_id;
-use hectare_run::{Serves, WorkerId, WorkerInfo, WorkerLoad};
+use hectare_run::{Pace, Serves, WorkerId, WorkerInfo, WorkerLoad};
 use hectare_runner::protocol::{self, ToRunner, WorkerNews, encode};
 use hectare_telemetry::trace::{self, Carrier};
 use prost::Message;
@@ -151,6 +151,14 @@ impl WorkerSessions {
 
     pub(super) fn worker(&self, id: WorkerId) -> Option<Arc<Worker>> {
         lock(&self.sessions).by_worker.get(&id).map(|session| session.worker.clone())
+    }
+
+    pub(super) fn has_worker_in(&self, pool: &str) -> bool {
+        lock(&self.sessions).by_worker.values().any(|session| session.worker.hello.pool == pool)
+    }
+
+    pub(super) fn set_pace(&self, pace: Pace) {
+        lock(&self.sessions).runner.iter().for_each(|runner| runner.send(&ToRunner::Pace(pace)));
     }
 
     pub(super) fn name_of(&self, id: WorkerId) -> Option<String> {

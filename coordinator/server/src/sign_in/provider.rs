@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Mutex;
 use tonic::Status;
 
-use crate::policy::{Issuer, check_url};
+use crate::policy::{Issuer, check_url, http_client};
 
 /// A key that the issuer has withdrawn is refused after this long.
 const FRESH_FOR: Duration = Duration::from_secs(300);
@@ -53,14 +53,8 @@ struct KeySet {
 
 impl Provider {
     pub fn new(issuer: Issuer) -> Result<Provider, Status> {
-        let build = || {
-            let mut builder = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
-            for certificate in reqwest::Certificate::from_pem_bundle(issuer.authority.as_deref().unwrap_or_default())? {
-                builder = builder.add_root_certificate(certificate);
-            }
-            builder.build()
-        };
-        let http = build().map_err(|error| Status::internal(error.to_string()))?;
+        let http =
+            http_client(issuer.authority.as_deref(), TIMEOUT).map_err(|error| Status::internal(error.to_string()))?;
         Ok(Provider { issuer, http, known: Default::default(), fetching: Mutex::default() })
     }
 

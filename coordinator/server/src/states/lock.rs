@@ -135,6 +135,10 @@ impl Locks {
         self.queue(place).borrow().holders().filter_map(Holder::run_in).map(String::from).collect()
     }
 
+    pub fn claims(&self, place: &Place) -> Vec<(Lock, Claim)> {
+        self.queue(place).borrow().claims()
+    }
+
     /// Tells whether a writer other than `holder` has reserved an instance.
     pub fn reserved_by_others(&self, place: &Place, holder: &Holder) -> impl Fn(&InstanceAddr) -> bool + use<> {
         self.queue(place).borrow().parts_of_others(&|record: &Lock| record.id == holder.id())

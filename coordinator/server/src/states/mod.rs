@@ -1,6 +1,8 @@
 //! States in etcd. A state is a snapshot and the journal that follows it, and each version of it has a manifest.
 
 mod bases;
+mod catalog;
+mod feed;
 mod fingerprint_store;
 mod history;
 mod holds;
@@ -13,12 +15,14 @@ mod store;
 mod survey;
 mod writing;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 pub use bases::Base;
 use bases::Bases;
+pub use feed::Feed;
 use hectare_model::{State, codec};
+use hectare_proto::cluster::binding::Phase;
 use hectare_proto::cluster::{StateRef, Version};
 use hectare_proto::stored::{Lock, Manifest};
 pub use hectare_run::queue::Claim;
@@ -32,6 +36,7 @@ pub use reading::JOURNAL_FORMAT;
 use reading::has_snapshot;
 pub use sharing::describe_writer;
 pub use store::EtcdStore;
+pub use survey::state_in;
 
 use crate::storage::{BlobStore, ChunkStore, Storage, Stored, escape, unescape, unreadable};
 
@@ -53,8 +58,11 @@ pub struct States {
     history: usize,
     /// As last seen, by path.
     doubts: Mutex<HashMap<String, Arc<survey::Doubts>>>,
-    /// Those with a new version, until `take_written`.
-    written: Mutex<HashSet<StateRef>>,
+    /// Those with a new version, for their copies and for their watches.
+    pub to_copy: Feed,
+    pub to_watch: Feed,
+    /// Those in which anything has changed.
+    pub to_index: Feed,
 }
 
 /// What is known of a workspace without reading its snapshot.
@@ -79,6 +87,11 @@ impl Place {
         Ok(Place { path: format!("{}/{}", escape(&state.name), escape(&state.workspace)), state })
     }
 
+    /// The state's key in a folder of etcd.
+    pub fn key_in(&self, folder: &str) -> String {
+        format!("{folder}/{}", self.path)
+    }
+
     fn head(&self) -> String {
         format!("states/{}", self.path)
     }
@@ -93,6 +106,10 @@ impl Place {
 
     fn origin(&self) -> String {
         format!("origins/{}", self.path)
+    }
+
+    fn catalog(&self) -> String {
+        format!("catalogs/{}", self.path)
     }
 
     fn history(&self) -> String {
@@ -135,7 +152,9 @@ impl States {
             locks,
             history,
             doubts: Mutex::default(),
-            written: Mutex::default(),
+            to_copy: Feed::default(),
+            to_watch: Feed::default(),
+            to_index: Feed::default(),
         }))
     }
 
@@ -208,16 +227,17 @@ impl States {
 
     /// A write that failed may have got through all the same, so it counts too.
     fn note_written(&self, place: &Place) {
-        crate::lock(&self.written).insert(place.state.clone());
+        [&self.to_copy, &self.to_watch, &self.to_index].into_iter().for_each(|feed| feed.add(&place.state));
     }
 
-    /// The states that have got a new version since the last call.
-    pub fn take_written(&self) -> HashSet<StateRef> {
-        std::mem::take(&mut crate::lock(&self.written))
+    /// It has been handed back to its backend, or renamed, so what the cluster has of it is out of date.
+    pub fn has_left(&self, state: &StateRef) -> bool {
+        self.origins.get(state).is_some_and(|binding| binding.phase() == Phase::Left)
     }
 
-    pub fn forget_written(&self, state: &StateRef) {
-        crate::lock(&self.written).remove(state);
+    /// What each holder of the state's lock has claimed.
+    pub fn claims(&self, place: &Place) -> Vec<(Lock, Claim)> {
+        self.locks.claims(place)
     }
 
     /// A full etcd refuses every write, and an apply could then not record what it has made.

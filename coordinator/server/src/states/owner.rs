@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
-use hectare_model::SharedState;
+use hectare_model::{SharedState, State};
+use hectare_proto::cluster::{Catalog, Version};
 use hectare_proto::stored::Manifest;
 use hectare_run::FingerprintTable;
+use hectare_run::takeover::is_session_of;
 use hectare_store::StoreError;
 
 use super::reading::{Tip, has_snapshot};
@@ -13,16 +16,20 @@ use super::{Place, States};
 use crate::lock;
 use crate::storage::Stored;
 
+/// Trimming looks at every owner. With many, it is done so seldom that it takes a small part of the time.
+const PAUSE_FOR_EACH_OWNER: Duration = Duration::from_micros(20);
+
 pub(super) struct Owners {
     /// By the state's path.
     by_path: Mutex<HashMap<String, Listed>>,
     /// The most that the idle states in memory may have together, in bytes of their state files.
     budget: u64,
+    last_trimmed: Mutex<Instant>,
 }
 
 struct Listed {
     owner: Arc<Owner>,
-    last_used: std::time::Instant,
+    last_used: Instant,
 }
 
 #[derive(Default)]
@@ -30,6 +37,7 @@ pub(super) struct Owner {
     /// A write takes the contents out until etcd has answered, so after any failure they are read anew.
     pub contents: tokio::sync::Mutex<Option<Contents>>,
     pub fingerprints: tokio::sync::Mutex<Option<LoadedFingerprints>>,
+    pub catalog: tokio::sync::Mutex<Option<Catalog>>,
 }
 
 #[derive(Default)]
@@ -55,15 +63,20 @@ pub(super) struct LoadedFingerprints {
 
 impl Owners {
     pub fn new(budget: u64) -> Owners {
-        Owners { by_path: Mutex::default(), budget }
+        Owners { by_path: Mutex::default(), budget, last_trimmed: Instant::now().into() }
     }
 
     /// A state stays in memory for as long as someone keeps its owner.
     pub fn of(&self, place: &Place) -> Arc<Owner> {
         let mut by_path = lock(&self.by_path);
         let owner = by_path.get(&place.path).map(|listed| listed.owner.clone()).unwrap_or_default();
-        by_path.insert(place.path.clone(), Listed { owner: owner.clone(), last_used: std::time::Instant::now() });
+        by_path.insert(place.path.clone(), Listed { owner: owner.clone(), last_used: Instant::now() });
         owner
+    }
+
+    /// Does not count as a use.
+    fn find(&self, place: &Place) -> Option<Arc<Owner>> {
+        lock(&self.by_path).get(&place.path).map(|listed| listed.owner.clone())
     }
 
     pub fn has(&self, place: &Place) -> bool {
@@ -74,6 +87,11 @@ impl Owners {
     /// last stays whatever its size: its run has needed that memory too.
     pub fn trim(&self) {
         let mut by_path = lock(&self.by_path);
+        let mut last_trimmed = lock(&self.last_trimmed);
+        if last_trimmed.elapsed() < PAUSE_FOR_EACH_OWNER.saturating_mul(by_path.len() as u32 / 64 * 64) {
+            return;
+        }
+        *last_trimmed = Instant::now();
         let idle = by_path.iter().filter(|(_, listed)| Arc::strong_count(&listed.owner) == 1);
         let mut idle: Vec<_> =
             idle.map(|(path, listed)| (listed.last_used, listed.owner.bytes(), path.clone())).collect();
@@ -88,7 +106,7 @@ impl Owners {
             }
         }
         // Freeing a large state takes a while, and need keep nobody waiting.
-        drop(by_path);
+        drop((by_path, last_trimmed));
     }
 }
 
@@ -125,6 +143,27 @@ impl States {
         }
         let contents = self.take_contents(place, slot).await?;
         Ok(slot.insert(contents))
+    }
+
+    /// The state as it is now, with its last version, if the workspace exists. It displaces no other from memory.
+    pub async fn peek(&self, place: &Place) -> Stored<Option<(State, Option<Version>)>> {
+        let copy = |contents: &Contents| {
+            let exists = contents.exists() || contents.revision > 0;
+            exists.then(|| (contents.shared.state.clone(), contents.manifest.version.clone()))
+        };
+        let in_memory = match self.owners.find(place) {
+            Some(owner) => owner.contents.lock().await.as_ref().map(copy),
+            None => None,
+        };
+        let mut found = match in_memory {
+            Some(found) => found,
+            None => copy(&self.load(place).await?),
+        };
+        let runs = self.locks.runs_holding(place);
+        if let Some((state, _)) = &mut found {
+            state.note_running_creates(|ticket| runs.iter().any(|run| is_session_of(&ticket.worker, run)));
+        }
+        Ok(found)
     }
 
     async fn load(&self, place: &Place) -> Result<Contents, StoreError> {

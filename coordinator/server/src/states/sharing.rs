@@ -1,7 +1,7 @@
 //! The steps of an apply that shares its state. Each looks at the state and writes to it with no other write between.
 
 use hectare_lang::Diagnostic;
-use hectare_model::{Author, Authorship, Closing, Footprint, InstanceAddr, Plan, Record, State};
+use hectare_model::{ApplyProgress, Author, Authorship, Closing, Footprint, InstanceAddr, Plan, Record, State};
 use hectare_proto::cluster::Version;
 use hectare_run::shared::{self, Start};
 use hectare_store::successor;
@@ -23,6 +23,26 @@ impl EtcdStore {
     pub async fn authorship(&self, addresses: Vec<InstanceAddr>) -> Stored<Authorship> {
         let mut slot = self.owner.contents.lock().await;
         Ok(self.states.current(&self.place, &mut slot).await?.shared.authorship.of_instances(addresses))
+    }
+
+    /// The instances that runs have written since the plan read the state. None if that is not known.
+    pub async fn written_since(&self, plan: &Plan) -> Stored<Option<Vec<InstanceAddr>>> {
+        let mut slot = self.owner.contents.lock().await;
+        let shared = &self.states.current(&self.place, &mut slot).await?.shared;
+        Ok(match &plan.prior.revision {
+            revision if *revision == shared.state.revision => Some(Vec::new()),
+            revision => shared.authorship.written_since(revision).filter(|_| plan.footprint.is_some()),
+        })
+    }
+
+    /// Looks at what the journal says of this run's apply, which has not ended yet.
+    pub async fn with_progress<T>(&self, look: impl FnOnce(&ApplyProgress) -> T) -> Stored<T> {
+        let is_shared = self.held().await?.is_shared;
+        let mut slot = self.owner.contents.lock().await;
+        let contents = self.states.take_contents(&self.place, &mut slot).await?;
+        let shared = &slot.insert(contents).shared;
+        let own = self.holder.run().and_then(|run| shared.applies.get(run));
+        Ok(look(own.or((!is_shared).then_some(&shared.state.progress)).unwrap_or(&ApplyProgress::default())))
     }
 
     pub async fn open_apply(&self, plan: &Plan, footprint: &Footprint) -> Stored<Start> {

@@ -127,7 +127,9 @@ impl EtcdStore {
             return Ok(());
         }
         *slot = None;
-        etcd.commit(held.fence().put(etcd, &self.place.head(), &Manifest::default())).await.map(drop)
+        let written = etcd.commit(held.fence().put(etcd, &self.place.head(), &Manifest::default())).await;
+        self.states.to_index.add(&self.place.state);
+        written.map(drop)
     }
 
     /// Removes the workspace with its history and its origin. Needs the lock.
@@ -141,7 +143,12 @@ impl EtcdStore {
         *fingerprints = None;
         let folders = [place.history(), place.journals(), place.chunks(), place.fingerprints()];
         let write = folders.iter().fold(held.fence(), |write, folder| write.delete_all(etcd, folder));
-        self.states.origins.delete_with(place, write.delete(etcd, &place.head())).await
+        let mut catalog = self.owner.catalog.lock().await;
+        *catalog = None;
+        let write = write.delete(etcd, &place.catalog()).delete(etcd, &place.head());
+        let deleted = self.states.origins.delete_with(place, write).await;
+        self.states.to_index.add(&place.state);
+        deleted
     }
 
     /// Appends the records that `settle` makes for the present state. The caller holds the lock.

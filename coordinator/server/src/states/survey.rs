@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use hectare_model::InstanceAddr;
 use hectare_proto::cluster::{StateRef, Version};
 use hectare_proto::stored::{Lock, Manifest};
@@ -11,6 +12,8 @@ use super::Holder;
 use super::{Place, States};
 use crate::lock;
 use crate::storage::{BlobStore, Stored, unescape};
+
+const JOURNALS_AT_ONCE: usize = 16;
 
 /// The creates of one state that were sent and never answered.
 pub struct Doubts {
@@ -29,6 +32,13 @@ impl States {
     pub async fn all(&self) -> Stored<Vec<(StateRef, Option<Version>)>> {
         let heads = self.storage.etcd.list::<Manifest>("states/", 0).await?;
         Ok(heads.into_iter().filter_map(|head| Some((state_in(&head.key)?, head.value.version))).collect())
+    }
+
+    /// Also those that have only a journal.
+    pub async fn names(&self) -> Stored<HashSet<StateRef>> {
+        let etcd = &self.storage.etcd;
+        let (heads, entries) = tokio::try_join!(etcd.keys("states/"), etcd.keys("journal/"))?;
+        Ok(heads.iter().chain(&entries).filter_map(|key| state_in(key)).collect())
     }
 
     /// Of each workspace that has an origin. One that was never written has 0.
@@ -56,21 +66,22 @@ impl States {
         for (state, key) in keys.into_iter().filter_map(|key| Some((state_in(&key)?, key))) {
             last_keys.insert((state.name, state.workspace), key);
         }
-        let mut all = Vec::new();
-        for ((name, workspace), as_of) in last_keys {
+        let of_state = async |((name, workspace), as_of): ((String, String), String)| {
             let place = Place::new(StateRef { name, workspace })?;
             let known = lock(&self.doubts).get(&place.path).cloned();
             if locked.contains(&place.state) || known.as_ref().is_some_and(|known| known.as_of == as_of) {
-                all.extend(known);
-                continue;
+                return Stored::Ok(known);
             }
             let addresses = self.store(place.clone(), Holder::Nobody).open_intents().await?;
-            if !self.locks.is_held(&place) {
-                let found = Arc::new(Doubts { state: place.state, addresses, as_of });
-                lock(&self.doubts).insert(place.path, found.clone());
-                all.push(found);
+            if self.locks.is_held(&place) {
+                return Ok(None);
             }
-        }
+            let found = Arc::new(Doubts { state: place.state, addresses, as_of });
+            lock(&self.doubts).insert(place.path, found.clone());
+            Ok(Some(found))
+        };
+        let all: Vec<_> = stream::iter(last_keys).map(of_state).buffered(JOURNALS_AT_ONCE).try_collect().await?;
+        let all = Vec::from_iter(all.into_iter().flatten());
         let journalled: HashSet<_> = all.iter().map(|doubts| &doubts.state).collect();
         lock(&self.doubts).retain(|_, known| journalled.contains(&known.state));
         Ok(all)
@@ -78,7 +89,7 @@ impl States {
 }
 
 /// `key` is `FOLDER/NAME/WORKSPACE`, and perhaps more.
-pub(super) fn state_in(key: &str) -> Option<StateRef> {
+pub fn state_in(key: &str) -> Option<StateRef> {
     let mut parts = key.split('/').skip(1).map(unescape);
     Some(StateRef { name: parts.next()?, workspace: parts.next()? })
 }

@@ -30,7 +30,9 @@ pub(super) struct Writer<'a> {
 impl Writer<'_> {
     pub async fn append(&self, mut contents: Contents, records: Vec<Record>) -> Stored<Contents> {
         let entry = self.states.entry(self.place, &records).await?;
-        self.put_entry(&contents, &entry, self.guards(&contents)).await?;
+        let written = self.put_entry(&contents, &entry, self.guards(&contents)).await;
+        self.states.to_index.add(&self.place.state);
+        written?;
         contents.entries += 1;
         contents.weight += weight(&records);
         contents.is_at_version = false;
@@ -155,6 +157,7 @@ impl Writer<'_> {
             operation: record.operation.clone(),
             bytes,
             run: Holder::run_in(record).map(String::from),
+            objects: Some(state.size() as u64),
         };
         Ok(Manifest {
             generation: old.manifest.generation + 1,

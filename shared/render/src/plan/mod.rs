@@ -6,6 +6,7 @@ mod summary;
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use hectare_lang::schema::Block;
 use hectare_model::Exposed;
@@ -15,6 +16,7 @@ use hectare_value::{Marks, PathStep, Value, quote};
 pub use self::parts::{Kind, Part, parts};
 pub use self::since::since_note;
 use super::diff::{self, Diff, Edit, Printer, Symbol};
+use super::numbers::Seconds;
 use super::{BOLD, CYAN, Colour, GREEN, GREY, RED, YELLOW, put};
 
 const RULE: &str = "─────────────────────────────────────────────────────────────────────────────";
@@ -60,8 +62,24 @@ pub fn summary(tally: &Tally) -> String {
 pub fn trust_note(plan: &Plan) -> Option<String> {
     let count = plan.trusted;
     let objects = if plan.trusted == 1 { "object" } else { "objects" };
+    let age = match plan.oldest_trusted_reading.map(|time| Duration::from_secs(plan.timestamp.saturating_sub(time))) {
+        _ if count == 0 => String::new(),
+        Some(age) => format!("\nThe oldest reading that it trusted is at most {} old.", Seconds(age)),
+        None => "\nIt is not known how old their readings are.".into(),
+    };
     (plan.inputs.options.refresh == Refresh::Changed)
-        .then(|| format!("Took {count} {objects} on trust: -refresh=changed does not look for drift in them."))
+        .then(|| format!("Took {count} {objects} on trust: -refresh=changed does not look for drift in them.{age}"))
+}
+
+/// Each entry of the plan's drift, without colours.
+pub fn drift_texts(plan: &Plan) -> Vec<String> {
+    let mut unused = io::sink();
+    let mut page = Page::new(plan, Colour::Off, &mut unused);
+    let text = |change: &Change| {
+        page.difference(change, &change.after);
+        std::mem::take(&mut page.printer.text)
+    };
+    plan.drift.iter().map(text).collect()
 }
 
 /// Dropping a data source from the state is no change to speak of.
@@ -347,6 +365,11 @@ impl<'a> Page<'a> {
     }
 
     fn body(&mut self, change: &Change, after: &Value) -> io::Result<()> {
+        self.difference(change, after);
+        self.flush()
+    }
+
+    fn difference(&mut self, change: &Change, after: &Value) {
         let sides = self.exposed.hide_in_objects(&change.provider.provider, [&change.before, after]);
         let diff = &diff_of(self.plan, change, sides.each_ref());
         self.printer.symbol(symbol(change.action));
@@ -356,7 +379,6 @@ impl<'a> Page<'a> {
             None => self.printer.changed_parts(diff, 0),
         }
         self.say("\n");
-        self.flush()
     }
 
     fn triggered_actions(&mut self, change: &Change) {

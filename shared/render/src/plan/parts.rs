@@ -88,6 +88,15 @@ pub fn parts(plan: &Plan) -> Vec<Part> {
 }
 
 impl Part {
+    /// The object that it is about, if a state can have that.
+    pub fn object<'a>(&self, plan: &'a Plan) -> Option<&'a InstanceAddr> {
+        match self.kind {
+            Kind::Defer | Kind::Invoke | Kind::Outputs => None,
+            Kind::Drift => Some(&plan.drift[self.position].addr),
+            _ => Some(&plan.changes[self.position].addr),
+        }
+    }
+
     /// As the terminal has it, so it hides the same values. `plan` is the one that the part came from.
     pub fn text(&self, plan: &Plan) -> String {
         let mut text = Vec::new();

@@ -1,6 +1,7 @@
 //! The web page and the JSON that it reads. Its files and the `public` routes need no token; every other route does.
 
 mod digest;
+mod objects;
 mod outline;
 mod public;
 mod runs;
@@ -53,6 +54,9 @@ pub(super) fn routes(api: Api) -> Router {
         .route("/workers", get(workers))
         .route("/states", get(states::list))
         .route("/history", get(states::history))
+        .route("/drift", get(states::drift))
+        .route("/objects", get(objects::search))
+        .route("/object", get(objects::show))
         .route("/runs", get(runs::list))
         .route("/runs/{id}", get(runs::show))
         .route("/runs/{id}/timeline", get(runs::timeline))

@@ -65,8 +65,11 @@ impl Outline {
         modules.truncate(MOST_MODULES);
         let actions: Vec<_> = actions.into_iter().map(|(kind, count)| (kind.word(), count)).collect();
         let shown = found.iter().skip(*skip).take(PARTS_AT_ONCE);
-        let parts: Value =
-            shown.map(|(at, part)| json!({"part": at, "action": part.kind.word(), "address": part.subject})).collect();
+        let describe = |(at, part): &(usize, &Part)| {
+            let object = part.object(&self.plan).map(ToString::to_string);
+            json!({"part": at, "action": part.kind.word(), "address": part.subject, "object": object})
+        };
+        let parts: Value = shown.map(describe).collect();
         json!({"summary": self.summary, "found": found.len(), "actions": actions, "modules": modules, "parts": parts})
     }
 }

@@ -1,4 +1,4 @@
-//! The routes about states: their locks, doubts and history. None gives a state's contents.
+//! The routes about states: their locks, doubts, drift and history. None gives a state's contents.
 
 use std::collections::HashMap;
 
@@ -47,7 +47,8 @@ pub(super) async fn list(State(web): State<Web>, Extension(caller): Token) -> We
         let copy = states.origins.get(state).and_then(|binding| {
             Some(json!({"place": binding.copy_place()?.object, "trouble": binding.trouble(state)}))
         });
-        json!({"state": state.name, "workspace": state.workspace, "version": version, "lock": locks.first(),
+        let watch = web.api.parts.runs.watches.get(state).map(|watch| watch.memory().status().word());
+        json!({"watch": watch, "state": state.name, "workspace": state.workspace, "version": version, "lock": locks.first(),
             "locks": locks, "hold": hold, "in_doubt": in_doubt, "copy": copy})
     };
     Ok(Json(listed.into_iter().map(describe).collect()))
@@ -57,4 +58,8 @@ pub(super) async fn history(State(web): State<Web>, token: Token, Query(which): 
     let state = StateRef { name: which.state, workspace: which.workspace };
     let listed = web.api.list_versions(call(token, state)).await?.into_inner();
     Ok(Json(listed.versions.iter().map(json::version).collect()))
+}
+
+pub(super) async fn drift(State(web): State<Web>, Extension(caller): Token) -> WebResult {
+    Ok(Json(web.api.watches_seen_by(&caller)?.iter().map(json::watch).collect()))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use hectare_model::Record;
-use hectare_proto::cluster::{Role, StateRef};
+use hectare_proto::cluster::{Catalog, Role, StateRef};
 use hectare_run::JournalSink;
 use hectare_runner::protocol::{Answer, Call, Outputs, StateName, ToRunner, encode};
 use prost::Message;
@@ -32,6 +32,13 @@ impl Execution<'_> {
             }
             Call::MergeFingerprints(changes) => {
                 self.fingerprints.merge(changes).await;
+                encode(&())
+            }
+            Call::AddToCatalog(catalog, is_applied) => {
+                let catalog = Catalog::decode(catalog).unwrap_or_default();
+                if let Err(error) = self.runs.states.add_to_catalog(&self.spec.place, catalog, is_applied).await {
+                    tracing::warn!(%error, run = self.live.id, "cannot store which attributes are sensitive");
+                }
                 encode(&())
             }
             Call::Authorship(addresses) => encode(&in_words(self.store.authorship(addresses).await)),

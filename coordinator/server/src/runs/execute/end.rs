@@ -5,11 +5,12 @@ use hectare_model::State;
 use hectare_proto::cluster::update::Kind;
 use hectare_proto::cluster::{self as wire, Closing, Finished, Listing, RunInfo, Status};
 use hectare_proto::stored::Holdings;
-use hectare_run::life::{Conclusion, Halt};
+use hectare_run::life::{Conclusion, Halt, Operation};
 use hectare_run::{Applied, Saved};
 use hectare_store::Store;
 
 use super::{Execution, halting};
+use crate::runs::changes;
 
 impl Execution<'_> {
     /// Puts the conclusion into the run's result. Halts if it holds an error.
@@ -17,7 +18,12 @@ impl Execution<'_> {
         match conclusion {
             Conclusion::Planned(plan, diagnostics) => self.publish_plan(&plan, diagnostics).await,
             Conclusion::Applied(applied) => self.conclude_apply(applied),
-            Conclusion::Imported(diagnostics) => self.absorb(diagnostics),
+            Conclusion::Imported(diagnostics) => {
+                if let Operation::Import(addr, _) = &self.spec.operation {
+                    self.object_changes = changes::of_import(addr);
+                }
+                self.absorb(diagnostics)
+            }
             Conclusion::Listed(listed, diagnostics) => {
                 let absorbed = self.absorb(diagnostics);
                 let listings: Result<_, _> = listed.into_iter().map(Listing::pack).collect();
@@ -67,6 +73,7 @@ impl Execution<'_> {
             }
         }
         self.update_copy().await;
+        self.update_watch(has_succeeded).await;
         let status = if has_succeeded { Status::Succeeded } else { self.status_of_halt() };
         let tally = self.result.tally;
         let info = RunInfo {
@@ -81,9 +88,10 @@ impl Execution<'_> {
         let finished = Kind::Finished(Finished { status: status.into(), diagnostics, files, ..self.result });
         let holdings =
             Holdings { submitted: self.spec.tree.entries.clone(), written: self.files.changes_since(0, None).0 };
-        self.runs.record_end(&info, self.live.log_ending_with(finished.clone()), &holdings).await;
+        self.runs.record_end(&info, self.live.log_ending_with(finished.clone()), &holdings, self.object_changes).await;
         self.runs.close_sessions(&self.live.id, Closing { saved: self.is_settled });
         let _ = self.store.unlock().await;
+        self.runs.note_released(&info);
         tracing::info!(target: "audit", run = self.live.id, status = status.word(), "run ended");
         self.live.end(info, finished);
     }

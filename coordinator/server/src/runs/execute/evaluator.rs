@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{InstanceAddr, Plan, Stage, State, StatePatch};
+use hectare_model::{InstanceAddr, Plan, Record, Stage, State, StatePatch};
 use hectare_proto::cluster::{SideEffects, Status};
 use hectare_run::life::{Conclusion, Evaluator, Halt, Operation, Reviewer};
 use hectare_run::{Executed, JournalSink, Reached, Verdict, span_of};
@@ -15,6 +15,7 @@ use tokio::task::block_in_place;
 use super::Execution;
 use super::job::{Assignment, Failure, Subject};
 use crate::runners::Need;
+use crate::runs::changes;
 use crate::runs::rules::digest_of;
 
 impl Evaluator for Execution<'_> {
@@ -37,7 +38,9 @@ impl Evaluator for Execution<'_> {
     async fn plan(&mut self, state: State) -> Result<(Arc<Plan>, Diagnostics), Halt> {
         let _span = span_of(Stage::Plan);
         let is_for_another_run = matches!(self.spec.operation, Operation::Plan);
-        let (product, diagnostics) = self.evaluate(Work::Plan { is_for_another_run }, Subject::State(&state)).await?;
+        let oldest_reading = self.runs.watches.get(&self.live.state).and_then(|watch| watch.oldest_reading_of_all());
+        let work = Work::Plan { is_for_another_run, oldest_reading };
+        let (product, diagnostics) = self.evaluate(work, Subject::State(&state)).await?;
         let Product::Planned { outline, file, outputs } = product else { return Err(Halt::Failed(diagnostics)) };
         self.planned_outputs = outputs;
         let digest = block_in_place(|| digest_of(&file));
@@ -54,6 +57,7 @@ impl Evaluator for Execution<'_> {
         reached: Option<Reached>,
     ) -> Result<Executed, Halt> {
         if let Some(cause) = self.cut_off.take().and_then(|cut_off| cut_off.final_cause) {
+            self.note_object_changes(&plan, &[]).await;
             return self.end_where_it_stands(&plan, reached, cause).await;
         }
         let _span = span_of(Stage::Apply);
@@ -66,6 +70,7 @@ impl Evaluator for Execution<'_> {
         let failure =
             match self.attempt(Assignment { work, subject: Subject::Plan, journal: Some(journal.clone()) }).await {
                 Ok((Product::Applied { state: Some(state), tally, unwritten }, diagnostics)) => {
+                    self.note_object_changes(&plan, &unwritten).await;
                     let state = Some(block_in_place(|| state.apply_to(journal.take_state())));
                     return Ok(Executed {
                         state,
@@ -105,6 +110,12 @@ impl Execution<'_> {
         self.lease = Some(self.take_runner(Need::State).await?);
         self.set_status(Status::Planning);
         Ok(())
+    }
+
+    /// Comes before the apply's end is stored, after which the journal no longer says what it has done.
+    async fn note_object_changes(&mut self, plan: &Plan, unwritten: &[Record]) {
+        let list = |progress: &_| block_in_place(|| changes::of_apply(Some(plan), progress, unwritten));
+        self.object_changes = self.store.with_progress(list).await.unwrap_or_default();
     }
 
     /// The refusal of a plan whose changes rest on an output of another state that has changed since.

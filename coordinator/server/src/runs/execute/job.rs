@@ -19,7 +19,7 @@ use super::Execution;
 use crate::lock;
 use crate::policy::Phase;
 use crate::runners::{Ending, Lease, Need, Runner};
-use crate::runs::gates::GateSeat;
+use crate::runs::gates::{GateSeat, Gates};
 use crate::runs::live::LAST_CANCELLATION;
 
 /// How often a run is started again, after losing its leader or its runner's host, without getting on in between.
@@ -85,12 +85,16 @@ impl Execution<'_> {
         if matches!(work, Work::Plan { .. } | Work::Apply { .. }) {
             runner.give_fingerprints(self.fingerprints.read().await);
         }
-        let seat = self.runs.gates.join(&self.live.state);
+        // A watch writes nothing, and must not make a run share its gate.
+        let own_gates = matches!(work, Work::ReadForDrift(..)).then(Gates::default);
+        let seat = own_gates.as_ref().unwrap_or(&self.runs.gates).join(&self.live.state);
         let opening = self.next_opening(runner, &seat, phase);
         self.sessions.attach(runner.outbox.clone(), opening, phase);
         self.runs.open_sessions(&self.sessions);
-        let may_hold =
-            matches!(work, Work::Plan { is_for_another_run: false } | Work::CheckOtherStates | Work::CheckOtherRoots);
+        let may_hold = matches!(
+            work,
+            Work::Plan { is_for_another_run: false, .. } | Work::Enrol | Work::CheckOtherStates | Work::CheckOtherRoots
+        );
         runner.begin(work, file, self.spec.secret_variables.clone(), may_hold);
 
         let ended = tokio::select! {

@@ -3,9 +3,11 @@
 //! The order of its steps is [`life::perform`]'s. An [`Execution`] supplies what they need here: the state in etcd
 //! (`state_access`, `reservation`), a runner for each job (`evaluator`, `job`, `calls`), and an approval that may come from
 //! anyone (`review`), unless the operator asks for more (`rules`). One root of many also waits for the others (`root`).
+//! An apply gives its configuration to the state's watch (`enrolment`), whose rounds are executions too (`round`).
 
 mod calls;
 mod end;
+mod enrolment;
 mod evaluator;
 mod job;
 mod origin;
@@ -13,6 +15,7 @@ mod reservation;
 mod resume;
 mod review;
 mod root;
+mod round;
 mod rules;
 mod saved_plan;
 mod state_access;
@@ -24,12 +27,13 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use bytes::Bytes;
 use futures::FutureExt;
 use hectare_lang::Diagnostics;
-use hectare_model::SideEffects;
+use hectare_model::{Plan, SideEffects};
 use hectare_proto::cluster::{self as wire, Finished, KnownPlaces, Status};
 use hectare_run::life::{self, Halt};
 use hectare_run::{FingerprintStore, Homes};
 use hectare_runner::outline::Counts;
 use resume::CutOff;
+pub(super) use round::read_round;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::gates::GateSeat;
@@ -70,6 +74,10 @@ struct Execution<'a> {
     diagnostics: Diagnostics,
     published_changes: usize,
     result: Finished,
+    /// What it has done to objects, as the archive keeps that.
+    object_changes: Bytes,
+    /// The plan that the state's watch has been given.
+    enrolled_plan: Option<Arc<Plan>>,
     /// An earlier attempt began the run, and this one has its lock.
     is_resumed: bool,
     /// The run's workers hold no result that the state lacks.
@@ -178,6 +186,8 @@ impl<'a> Execution<'a> {
             diagnostics: Diagnostics::default(),
             published_changes: 0,
             result: Finished::default(),
+            object_changes: Bytes::new(),
+            enrolled_plan: None,
             is_resumed: resume_context.is_some(),
             is_settled: true,
             is_abandoned: false,

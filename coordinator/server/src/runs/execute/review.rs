@@ -13,6 +13,9 @@ use super::Execution;
 impl Reviewer for Execution<'_> {
     async fn review(&mut self, plan: &Arc<Plan>, diagnostics: Diagnostics) -> Result<(), Halt> {
         self.publish_plan(plan, diagnostics).await?;
+        if self.is_idle_under_rule(plan) {
+            self.enrol(plan).await?;
+        }
         self.wait_for_approval(plan).await
     }
 }
@@ -55,7 +58,8 @@ impl Execution<'_> {
         if needs_none || self.is_idle_under_rule(plan) || self.live.parent.is_some() {
             return Ok(());
         }
-        self.unless_cancelled(self.runs.wait_for_approval(self.live)).await?.map_err(|late| Halt::Failed(late.into()))
+        let approved = self.runs.wait_for_approval(self.live, plan.has_changes());
+        self.unless_cancelled(approved).await?.map_err(|late| Halt::Failed(late.into()))
     }
 
     pub(super) fn note_counts(&self, plan: &Plan) {

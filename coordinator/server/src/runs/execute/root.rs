@@ -40,6 +40,9 @@ impl Execution<'_> {
             return Ok(None);
         }
         self.wait_for_turn(root, &plan).await?;
+        if is_left_out(&plan) || self.is_idle_under_rule(&plan) {
+            self.enrol(&plan).await?;
+        }
         Ok((!is_left_out(&plan)).then_some(Operation::Apply(plan)))
     }
 

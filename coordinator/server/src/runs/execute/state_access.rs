@@ -82,7 +82,7 @@ impl Execution<'_> {
         Arc::new(CheckpointingStore { store: self.store.clone(), checkpoint: self.checkpoint.clone() })
     }
 
-    async fn begin_to_apply(&mut self, plan: &Plan, current: &State) -> Result<(), Halt> {
+    async fn begin_to_apply(&mut self, plan: &Arc<Plan>, current: &State) -> Result<(), Halt> {
         if let Some(refusal) = self.reserve_and_validate(plan).await? {
             return Err(Halt::Failed(refusal.into()));
         }
@@ -95,6 +95,7 @@ impl Execution<'_> {
         if plan.footprint.is_none() && plan.prior.revision != current.revision {
             return Ok(());
         }
+        self.enrol(plan).await?;
         let is_plan_stored =
             matches!(self.spec.operation, Operation::Apply(_)) || self.live.info().status() == Status::AwaitingApproval;
         self.commit_to(Status::Applying, (!is_plan_stored).then(|| self.plan_file.clone())).await

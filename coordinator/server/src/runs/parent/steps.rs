@@ -134,7 +134,7 @@ impl Lead {
             biased;
             () = self.parent.failure.cancelled() => self.check_none_has_failed(),
             () = std::future::ready(()), if !needs_approval => Ok(()),
-            approved = self.runs.wait_for_approval(live) => approved,
+            approved = self.runs.wait_for_approval(live, true) => approved,
         }
     }
 
@@ -182,7 +182,9 @@ impl Lead {
         let info = RunInfo { status: status.into(), finished_at: Some(crate::now()), tally, ..info };
         let diagnostics = diagnostics_to_wire(failure.into_iter().collect(), &Sources::default());
         let finished = Kind::Finished(Finished { status: status.into(), diagnostics, tally, ..Finished::default() });
-        self.runs.record_end(&info, live.log_ending_with(finished.clone()), &Holdings::default()).await;
+        self.runs
+            .record_end(&info, live.log_ending_with(finished.clone()), &Holdings::default(), Default::default())
+            .await;
         tracing::info!(target: "audit", run = live.id, status = status.word(), "run ended");
         live.end(info, finished);
         lock(&self.runs.live).remove(&live.id);
