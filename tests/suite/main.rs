@@ -27,3 +27,4 @@ mod since;
 mod ssh;
 mod testing;
 mod trust;
+mod watch;

@@ -73,11 +73,13 @@ async fn keep_up(etcd: Arc<Etcd>, runs: Arc<Runs>, period: Duration) {
     loop {
         let revision = etcd.revision().await;
         tokio::time::sleep(period).await;
+        let started = std::time::Instant::now();
         runs.runners.drop_unused_for(period);
         runs.trim_caches();
         let collected = runs.archive.collect_garbage().await.and(runs.repository.collect_garbage().await);
-        if let Err(error) = async { etcd.compact(revision?).await }.await.and(collected) {
-            tracing::warn!(%error, "upkeep failed");
+        match async { etcd.compact(revision?).await }.await.and(collected) {
+            Ok(()) => tracing::info!(milliseconds = started.elapsed().as_millis(), "upkeep has ended"),
+            Err(error) => tracing::warn!(%error, "upkeep failed"),
         }
     }
 }

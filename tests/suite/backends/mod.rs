@@ -7,7 +7,7 @@ mod disposable;
 mod formats;
 mod installing;
 mod migrating;
-mod s3;
+pub mod s3;
 mod stand_ins;
 mod terragrunt;
 
@@ -30,7 +30,7 @@ output "n" { value = var.n }
 
 /// Ends when its standard input closes, so also when the tests are killed.
 pub struct Server {
-    url: String,
+    pub url: String,
     process: Child,
 }
 

@@ -27,7 +27,7 @@ impl Server {
     }
 
     /// moto chooses the service by the signature's scope, and checks no signature unless told to.
-    fn aws(&self, service: &str, method: &str, path: &str) -> RequestBuilder {
+    pub fn aws(&self, service: &str, method: &str, path: &str) -> RequestBuilder {
         let scope = format!("Credential=testing/20260101/us-east-1/{service}/aws4_request");
         self.request(method, path)
             .header("authorization", format!("AWS4-HMAC-SHA256 {scope}, SignedHeaders=host, Signature=0"))

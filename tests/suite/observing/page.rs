@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{SECRET, provider};
 
-const MARKUP: &str = "</script><img src=x onerror=window.taken=1>";
+pub const MARKUP: &str = "</script><img src=x onerror=window.taken=1>";
 
 /// A chain of three, beside objects that end at about the same times and have nothing to do with it.
 const ESTATE: &str = r#"
@@ -35,7 +35,7 @@ const ESTATE: &str = r#"
       provisioner "local-exec" { command = "echo '<img src=x>said'" }
     }"#;
 
-fn assert_nothing_leaked_or_ran(browser: &Browser) {
+pub fn assert_nothing_leaked_or_ran(browser: &Browser) {
     assert!(!browser.evaluate("document.documentElement.outerHTML").as_str().unwrap().contains(SECRET));
     assert_eq!(browser.evaluate("window.taken ?? document.querySelector('main img')"), Value::Null);
     assert_eq!(browser.errors(), [Value::Null; 0]);
