@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -18,7 +19,7 @@ fn every_etcd_opens_and_its_runs_go_on() {
     assert!(!versions.is_empty());
     for version in versions {
         let mut cluster = Cluster::only_etcd();
-        load(&cluster, serde_json::from_slice(&fs::read(version.join("keys.json")).unwrap()).unwrap());
+        load(&cluster, &version);
         cluster.restart_coordinator();
         cluster.start_worker("w1", &[]);
         check_finished(&cluster, fs::read_to_string(version.join("reader-token")).unwrap());
@@ -30,7 +31,8 @@ fn every_etcd_opens_and_its_runs_go_on() {
     }
 }
 
-fn load(cluster: &Cluster, keys: BTreeMap<String, String>) {
+pub fn load(cluster: &Cluster, fixture: &Path) {
+    let keys: BTreeMap<String, String> = serde_json::from_slice(&fs::read(fixture.join("keys.json")).unwrap()).unwrap();
     for (key, value) in keys {
         fs::write(cluster.path("value"), BASE64_STANDARD.decode(value).unwrap()).unwrap();
         let value = File::open(cluster.path("value")).unwrap();
@@ -81,7 +83,7 @@ fn a_plan_that_was_saved_on_an_earlier_cluster_shows_and_applies() {
     for (version, is_held) in [("1", false), ("2", true)] {
         let fixture = repository("tests/formats/cluster-plan").join(version);
         let mut cluster = Cluster::only_etcd();
-        load(&cluster, serde_json::from_slice(&fs::read(fixture.join("keys.json")).unwrap()).unwrap());
+        load(&cluster, &fixture);
         cluster.restart_coordinator();
         cluster.start_worker("w1", &[]);
         let folder = cluster.folder("saved", "");
@@ -106,10 +108,7 @@ fn a_plan_that_was_saved_on_an_earlier_cluster_shows_and_applies() {
 #[test]
 fn a_parent_run_that_an_earlier_leader_left_is_approved_and_applied() {
     let mut cluster = Cluster::only_etcd();
-    load(
-        &cluster,
-        serde_json::from_slice(&fs::read(repository("tests/formats/parent-run/2/keys.json")).unwrap()).unwrap(),
-    );
+    load(&cluster, &repository("tests/formats/parent-run/2"));
     cluster.restart_coordinator();
     cluster.start_worker("w1", &[]);
     let folder = cluster.folder("estate/app", "");

@@ -7,7 +7,7 @@ mod etcd_users;
 mod failover;
 mod faults;
 mod files;
-mod formats;
+pub mod formats;
 mod incremental;
 mod origins;
 mod outcomes;

@@ -2,6 +2,7 @@
 
 mod aws;
 mod drift;
+mod formats;
 mod page;
 mod sql;
 mod upkeep;

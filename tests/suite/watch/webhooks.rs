@@ -12,7 +12,7 @@ use super::*;
 
 const KEY: &str = "the key of this receiver";
 
-struct Receiver {
+pub struct Receiver {
     url: String,
     is_up: Arc<AtomicBool>,
     /// Also those that it has refused.
@@ -22,7 +22,7 @@ struct Receiver {
 }
 
 impl Receiver {
-    fn start() -> Receiver {
+    pub fn start() -> Receiver {
         let server = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/{SECRET}", listener.local_addr().unwrap());
@@ -38,7 +38,7 @@ impl Receiver {
         Receiver { url, is_up, requests, key_folder, _server: server }
     }
 
-    fn block(&self, name: &str, arguments: &str) -> String {
+    pub fn block(&self, name: &str, arguments: &str) -> String {
         let key = self.key_folder.path().join("key");
         format!("webhook \"{name}\" {{\nurl = \"{}\"\nsecret_file = {key:?}\n{arguments}\n}}\n", self.url)
     }
@@ -56,7 +56,7 @@ impl Receiver {
         self.requests.lock().unwrap().iter().map(checked).collect()
     }
 
-    fn last_of(&self, count: usize, kind: &str) -> Value {
+    pub fn last_of(&self, count: usize, kind: &str) -> Value {
         let mut messages = self.messages(count);
         assert_eq!((messages.len(), &messages[count - 1].1["type"]), (count, &kind.into()), "{messages:?}");
         messages[count - 1].1["data"].take()
