@@ -160,12 +160,8 @@ fn follow_history(seed: u64, steps: usize) {
 #[test]
 fn after_each_kind_of_edit_it_equals_the_full_plan() {
     follow_history(0, KNOBS);
-}
-
-#[test]
-#[ignore = "takes several minutes"]
-fn on_many_long_histories_it_equals_the_full_plan() {
-    (1..=6).for_each(|seed| follow_history(seed, 4 * KNOBS));
+    let long_histories = std::env::var("HECTARE_SEEDS").map_or(0, |count| count.parse().unwrap());
+    (1..=long_histories).for_each(|seed| follow_history(seed, 4 * KNOBS));
 }
 
 #[test]

@@ -184,6 +184,25 @@ fn files_that_the_apply_wrote_or_read_are_there_for_the_watch() {
 }
 
 #[test]
+fn a_saved_plan_and_each_root_of_a_parent_run_begin_a_watch() {
+    let cluster = Cluster::with_workers(1);
+    let estate = Estate::unapplied(&cluster, &thing("a", ""));
+    estate.folder.ok(&["plan", "-out=saved.plan"]);
+    estate.folder.write("hectare.hcl", "");
+    estate.folder.ok(&["apply", "saved.plan"]);
+    estate.await_status("clean");
+
+    let roots = cluster.folder("roots", "");
+    std::fs::remove_file(roots.path().join("main.tf")).unwrap();
+    roots.git(&["init", "--quiet"]);
+    roots.write("hectare.hcl", &format!("{EVERY_SECOND}root \"*\" {{}}"));
+    ["watched", "exempt"].iter().for_each(|root| roots.write(&format!("{root}/main.tf"), &thing(root, "")));
+    roots.write("exempt/hectare.hcl", "drift { enabled = false }");
+    roots.ok(&["apply", "-recursive", "-auto-approve"]);
+    assert_eq!(texts(&roots.json(&["drift", "-json"]), "state"), ["prod", "roots/watched"]);
+}
+
+#[test]
 fn only_a_whole_apply_without_the_block_ends_a_watch() {
     let cluster = Cluster::with_workers(1);
     let estate = Estate::applied(&cluster, &(thing("a", "") + &thing("b", "")));

@@ -116,27 +116,12 @@ fn intent_of(change: &Change) -> Intent {
 
 #[cfg(test)]
 mod tests {
-    use hectare_value::Value;
-
     use super::*;
 
     fn plan_of(creates: usize) -> Arc<Plan> {
-        let change = |index| Change {
-            addr: format!("a_b.c[{index}]").parse().unwrap(),
-            previous_addr: None,
-            deposed: None,
-            provider: "provider[\"x/a\"]".parse().unwrap(),
-            provider_key: Default::default(),
-            action: Action::Create,
-            reason: None,
-            before: Value::null(),
-            after: Value::null(),
-            before_identity: None,
-            after_identity: None,
-            replace_paths: Vec::new(),
-            configured_secrets: Vec::new(),
-            private: Default::default(),
-            import: None,
+        let change = |index| {
+            let (addr, provider) = (format!("a_b.c[{index}]").parse().unwrap(), "provider[\"x/a\"]".parse().unwrap());
+            Change { action: Action::Create, ..Change::without_values(addr, provider, Default::default()) }
         };
         Arc::new(Plan { changes: (0..creates).map(change).collect(), ..Plan::default() })
     }
