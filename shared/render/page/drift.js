@@ -25,7 +25,7 @@ export function driftView(token) {
       all.length > MOST_ROWS && h("p", { class: "muted" }, `The first ${count(MOST_ROWS)}. hectare drift has all.`),
     ];
   });
-  const showProblems = showing(problems, (/** @type {[string, string, string][]} */ rows) => [
+  const showProblems = showing(problems, (/** @type {string[][]} */ rows) => [
     rows.length > 0 && h("h2", {}, "Objects that cannot be checked ", badge(count(rows.length))),
     rows.length > 0 &&
       table(

@@ -109,7 +109,13 @@ function attributes(object) {
 /** @param {import("./api.js").ObjectChange} it */
 function change(it) {
   const what = h("span", {}, badge(it.action), it.failed === 1 && badge("failed"));
-  return [moment(it.finished_at), what, h("a", { href: link("runs", it.run) }, it.run), it.submitted_by, it.approved_by];
+  return [
+    moment(it.finished_at),
+    what,
+    h("a", { href: link("runs", it.run) }, it.run),
+    it.submitted_by,
+    it.approved_by,
+  ];
 }
 
 /**

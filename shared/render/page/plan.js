@@ -45,7 +45,11 @@ export function planPanel(id, linkOf) {
     }
     fill(summary, `Plan: ${plan.summary}`);
     showFilters(plan, module);
-    fill(list, ...plan.parts.map((it) => part(id, it, linkOf)), !plan.found && h("p", { class: "empty" }, "No changes."));
+    fill(
+      list,
+      ...plan.parts.map((it) => part(id, it, linkOf)),
+      !plan.found && h("p", { class: "empty" }, "No changes."),
+    );
     const last = skip + plan.parts.length;
     fill(
       pages,

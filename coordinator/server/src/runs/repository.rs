@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
-use hectare_proto::cluster::Tree;
+use hectare_proto::cluster::{Page, Tree};
 use hectare_proto::stored::LastTree;
 use hectare_tree::chunks::{self, MOST_AT_ONCE};
 use hectare_tree::{Listing, Pages, chunks_of, pages_of, read_page};
@@ -49,6 +49,8 @@ struct Memory {
     /// By sender.
     sent: HashMap<String, Sent>,
     decoded: Pages,
+    /// For each chunk, the decoded pages that name it. One token may have sent the trees of thousands of states.
+    holders: HashMap<Bytes, Vec<Bytes>>,
     in_use: Vec<Weak<Pages>>,
     /// When each was last stored or asked about.
     recent_pages: HashMap<Bytes, Instant>,
@@ -61,6 +63,8 @@ struct Memory {
 #[derive(Default)]
 struct Sent {
     pages: HashSet<Bytes>,
+    /// Those of the pages that may not be decoded yet.
+    unread: HashSet<Bytes>,
     /// Beside those of the pages' files.
     chunks: HashSet<Bytes>,
 }
@@ -78,7 +82,7 @@ impl Repository {
         let mut memory = Memory::default();
         for found in storage.etcd.list::<LastTree>("trees/", 0).await? {
             let sender = found.key.split('/').nth(1).unwrap_or_default();
-            memory.sent.entry(sender.into()).or_default().pages.extend(found.value.pages.iter().cloned());
+            memory.sent.entry(sender.into()).or_default().add_pages(&found.value.pages);
             memory.last_trees.insert(found.key, found.value);
         }
         Ok(Repository {
@@ -128,7 +132,7 @@ impl Repository {
         let hashes = self.store(encoded).await.map_err(status)?;
         let mut memory = lock(&self.memory);
         touch(&mut memory.recent_pages, &hashes);
-        memory.sent.entry(self.sender(token)).or_default().pages.extend(hashes);
+        memory.sent.entry(self.sender(token)).or_default().add_pages(&hashes);
         Ok(())
     }
 
@@ -193,15 +197,17 @@ impl Repository {
 
     /// Those among the hashes of chunks that the token has not sent.
     async fn unsent(&self, token: &Caller, hashes: impl Iterator<Item = &Bytes>) -> Stored<HashSet<Bytes>> {
-        let (mut unsent, pages) = {
+        let (mut unsent, unread) = {
             let mut memory = lock(&self.memory);
             let sent = memory.sent.entry(self.sender(token)).or_default();
-            (hashes.filter(|hash| !sent.chunks.contains(*hash)).cloned().collect::<HashSet<_>>(), sent.pages.clone())
+            (hashes.filter(|hash| !sent.chunks.contains(*hash)).cloned().collect::<HashSet<_>>(), sent.unread.clone())
         };
         if !unsent.is_empty() {
-            for page in self.load(pages).await?.values() {
-                chunks_of(&page.entries).for_each(|hash| _ = unsent.remove(hash));
-            }
+            let read = self.load(unread).await?;
+            let Memory { sent, holders, .. } = &mut *lock(&self.memory);
+            let sent = sent.entry(self.sender(token)).or_default();
+            sent.unread.retain(|page| !read.contains_key(page));
+            unsent.retain(|chunk| !holders.get(chunk).into_iter().flatten().any(|page| sent.pages.contains(page)));
         }
         Ok(unsent)
     }
@@ -231,7 +237,7 @@ impl Repository {
         for batch in missing.chunks(MOST_AT_ONCE) {
             for (hash, encoded) in batch.iter().zip(self.chunk_store.get(batch).await?) {
                 let page = Arc::new(read_page(encoded).map_err(|error| unreadable("a page of a tree", error))?);
-                lock(&self.memory).decoded.insert(hash.clone(), page.clone());
+                lock(&self.memory).add_decoded(hash, &page);
                 pages.insert(hash.clone(), page);
             }
         }
@@ -243,7 +249,22 @@ impl Repository {
     }
 }
 
+impl Sent {
+    fn add_pages(&mut self, hashes: &[Bytes]) {
+        self.pages.extend(hashes.iter().cloned());
+        self.unread.extend(hashes.iter().cloned());
+    }
+}
+
 impl Memory {
+    fn add_decoded(&mut self, hash: &Bytes, page: &Arc<Page>) {
+        if self.decoded.insert(hash.clone(), page.clone()).is_none() {
+            for chunk in chunks_of(&page.entries) {
+                self.holders.entry(chunk.clone()).or_insert_with(|| Vec::with_capacity(1)).push(hash.clone());
+            }
+        }
+    }
+
     /// The pages that must stay, and the chunks that must although no page may name them yet.
     fn roots(&mut self, limits: RunLimits) -> (HashSet<Bytes>, HashSet<Bytes>) {
         self.recent_pages.retain(|_, touched| touched.elapsed() < limits.upload_window());
@@ -258,10 +279,12 @@ impl Memory {
     fn keep_only(&mut self, pages: Pages, chunks: &HashSet<Bytes>) {
         self.sent.retain(|_, sent| {
             sent.pages.retain(|hash| pages.contains_key(hash));
+            sent.unread.clear();
             sent.chunks.retain(|hash| chunks.contains(hash));
             !sent.pages.is_empty() || !sent.chunks.is_empty()
         });
-        self.decoded = pages;
+        (self.decoded, self.holders) = Default::default();
+        pages.iter().for_each(|(hash, page)| self.add_decoded(hash, page));
     }
 }
 
