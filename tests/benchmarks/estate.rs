@@ -15,8 +15,6 @@ use serde_json::Value;
 const OBJECTS: usize = 100;
 const SUBMITTERS: usize = 6;
 const COUNT_BY_TYPE: &str = "select type, count(*) n from resources group by type";
-/// The repository's chunks are first collected after 12 periods.
-const UPKEEPS: usize = 14;
 
 fn main() {
     let states: usize = std::env::args().find_map(|argument| argument.parse().ok()).unwrap_or(10_000);
@@ -30,8 +28,8 @@ fn main() {
         println!("| Applying the new states | {seconds:.0} s |");
         compare_queries(&cluster, count);
         show_sizes(&cluster);
-        change_leader(&mut cluster, count);
-        measure_upkeep(&mut cluster, count);
+        let (seconds, ()) = timed(|| change_leader(&mut cluster, count));
+        measure_upkeep(&mut cluster, count, seconds as u64);
     }
 }
 
@@ -125,16 +123,15 @@ fn change_leader(cluster: &mut Cluster, count: usize) {
     println!("| And to the answer of a query | {:.1} s |", killed.elapsed().as_secs_f64());
 }
 
-/// A new leader's upkeep looks at every state.
-fn measure_upkeep(cluster: &mut Cluster, count: usize) {
+/// A new leader's first upkeep looks at every state. It comes after `period` seconds, when the index has been built.
+fn measure_upkeep(cluster: &mut Cluster, count: usize, period: u64) {
     cluster.kill_coordinator();
-    cluster.start_coordinator(cluster.coordinator_command().arg("--upkeep=1"));
-    let times = |log: String| {
-        let time = |line: &str| line.split_once("upkeep has ended milliseconds=")?.1.parse::<f64>().ok();
-        Vec::from_iter(log.lines().filter_map(time))
-    };
-    eventually("the upkeep has ended", || times(cluster.log("coordinator")).len() >= UPKEEPS);
-    let longest = times(cluster.log("coordinator")).into_iter().fold(0.0, f64::max);
-    println!("| The longest upkeep | {:.1} s, {:.2} ms for each state |", longest / 1000.0, longest / count as f64);
+    cluster.start_coordinator(cluster.coordinator_command().arg(format!("--upkeep={period}")));
+    let time = |line: &str| line.split_once("upkeep has ended milliseconds=")?.1.parse::<f64>().ok();
+    let first = || cluster.log("coordinator").lines().find_map(time);
+    cluster.folder("", "").ok(&["sql", COUNT_BY_TYPE]);
+    eventually("the upkeep has ended", || first().is_some());
+    let milliseconds = first().unwrap();
+    println!("| Upkeep | {:.1} s, {:.2} ms for each state |", milliseconds / 1000.0, milliseconds / count as f64);
     cluster.restart_coordinator();
 }
