@@ -106,10 +106,15 @@ fn roots_spread_over_the_pool_and_need_no_runner_while_they_wait() {
     for name in ["one", "two"] {
         write_root(&folder, name, &["app"], &gated(&cluster, name));
     }
+    // Among equal workers each run draws lots, so only many runs are sure to use both.
+    (0..16).for_each(|number| write_root(&folder, &format!("more{number}"), &[], &gated(&cluster, "more")));
+    open_gate(&cluster, "more");
     let parent = folder.detach(&APPLY);
-    assert_ne!(await_gate(&cluster, "one"), await_gate(&cluster, "two"));
+    let workers = ["one", "two"].map(|name| await_gate(&cluster, name)).concat();
     ["one", "two"].into_iter().for_each(|name| open_gate(&cluster, name));
     folder.await_status(&parent, "succeeded");
+    let workers = workers + &await_gate(&cluster, "more");
+    assert!(workers.contains("w1") && workers.contains("w2"), "{workers}");
 }
 
 #[test]
