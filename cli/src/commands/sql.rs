@@ -1,8 +1,9 @@
 //! `sql`: one query over a cluster's states, or over those of this folder or its roots.
 
+use std::cell::RefCell;
 use std::io::{self, Write};
 
-use hectare_inventory::{Home, Index, Query, edits};
+use hectare_inventory::{Home, Index, Query, edits, lacks_schemas, warning_of_schemas};
 use hectare_lang::Diagnostic;
 use hectare_model::State;
 use hectare_proto::cluster::{Catalog, SqlQuery, SqlTable};
@@ -29,7 +30,7 @@ pub async fn sql(context: Context<'_>) -> Result {
         true => ask_cluster(context, sql).await?,
         false => ask_folders(context, sql).await?,
     };
-    ui.report(table.warnings.iter().map(|it| Diagnostic::warning("A state cannot be read", it)).collect());
+    ui.report(table.warnings.iter().map(|it| Diagnostic::warning("The answer may be incomplete", it)).collect());
     let rows: Vec<Vec<Json>> = serde_json::from_str(&table.rows).map_err(cluster_failed)?;
     if args.is_on(flags::JSON) {
         return ui.print_json(&Vec::from_iter(rows.iter().map(|row| NamedRow(&table.columns, row))));
@@ -73,7 +74,8 @@ async fn ask_cluster(context: Context<'_>, sql: String) -> Result<SqlTable> {
 
 async fn ask_folders(context: Context<'_>, sql: String) -> Result<SqlTable> {
     let cannot_index = |error| failed("Cannot index the state", sentence(error));
-    let index = std::cell::RefCell::new(Index::of_folders().map_err(cannot_index)?);
+    let index = RefCell::new(Index::of_folders().map_err(cannot_index)?);
+    let bare = RefCell::new(Vec::new());
     let add = async |name: &str, context: Context<'_>| {
         // Without its root block's settings, the backend could name another state.
         if context.args.has(&flags::BACKEND_CONFIG) {
@@ -81,6 +83,7 @@ async fn ask_folders(context: Context<'_>, sql: String) -> Result<SqlTable> {
         }
         let Some(state) = dispatch::store(context).await?.read().await? else { return Ok(false) };
         let catalog = catalog_of(context, &state).await?;
+        bare.borrow_mut().extend(lacks_schemas(&state, &catalog).then(|| name.to_owned()));
         let home = Home { state: name.into(), workspace: context.workdir.workspace.clone() };
         let mut added = Ok(());
         edits::of_state(&state, None, None, &catalog, &mut |edit| {
@@ -98,7 +101,11 @@ async fn ask_folders(context: Context<'_>, sql: String) -> Result<SqlTable> {
     }
     let answer =
         index.borrow_mut().answer(&Query { sql, ..Query::default() }).map_err(|cause| invalid_query(&cause))?;
-    Ok(SqlTable { columns: answer.columns, rows: answer.rows, warnings: Vec::new() })
+    Ok(SqlTable {
+        columns: answer.columns,
+        rows: answer.rows,
+        warnings: warning_of_schemas(bare.take()).into_iter().collect(),
+    })
 }
 
 async fn catalog_of(context: Context<'_>, state: &State) -> Result<Catalog> {

@@ -14,5 +14,6 @@ mod tests;
 
 pub use catalog::merge_catalogs;
 pub use index::Index;
+pub use masking::{lacks_schemas, warning_of_schemas};
 pub use query::{Answer, Query, TIME_LIMIT};
 pub use tables::{Cell, Edit, Home, Row, Table};

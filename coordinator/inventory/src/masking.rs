@@ -1,10 +1,12 @@
 //! Takes the sensitive values out of objects and outputs. Each becomes null.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use hectare_model::{Attributes, Exposed, Mode, ObjectData, OutputState, ResourceName};
+use hectare_model::{Attributes, Exposed, Mode, ObjectData, OutputState, ResourceName, State};
 use hectare_proto::cluster::{Catalog, catalog};
 use hectare_value::{Marks, PathStep, Value, json};
+
+const NAMED_STATES: usize = 10;
 
 pub struct Masker<'a> {
     types: HashMap<(&'a str, u64), &'a catalog::Type>,
@@ -22,7 +24,7 @@ enum Step<'a> {
 }
 
 impl<'a> Masker<'a> {
-    pub fn new(catalog: &'a Catalog, state: &hectare_model::State) -> Masker<'a> {
+    pub fn new(catalog: &'a Catalog, state: &State) -> Masker<'a> {
         let secrets = state.exposed_secrets();
         Masker {
             types: catalog.types.iter().map(|it| ((it.name.as_str(), it.schema_version), it)).collect(),
@@ -61,6 +63,26 @@ impl<'a> Masker<'a> {
         }
         json::encode_plain(&value).ok()
     }
+}
+
+/// Whether some objects are indexed without their attributes.
+pub fn lacks_schemas(state: &State, catalog: &Catalog) -> bool {
+    let known = HashSet::<_>::from_iter(catalog.types.iter().map(|it| (it.name.as_str(), it.schema_version)));
+    state.resources.iter().any(|(addr, resource)| {
+        let name = catalog::Type::name_of(addr.resource.mode, &addr.resource.type_name);
+        let mut objects = resource.instances.values().filter_map(|instance| instance.current.as_ref());
+        objects.any(|object| !known.contains(&(name.as_str(), object.data.schema_version)))
+    })
+}
+
+/// For the states that lack schemas, since a search by an attribute would miss their objects without a word.
+pub fn warning_of_schemas(mut states: Vec<String>) -> Option<String> {
+    states.sort();
+    let others = states.len().saturating_sub(NAMED_STATES);
+    states.truncate(NAMED_STATES);
+    states.extend((others > 0).then(|| format!("and {others} more")));
+    let cause = "Some objects have no attributes and no id here, since it is not known which of those are sensitive.";
+    (!states.is_empty()).then(|| format!("{cause} Apply these states, also without changes: {}.", states.join(", ")))
 }
 
 fn secret_paths<'a>(resource: &ResourceName, data: &'a ObjectData, known: &'a catalog::Type) -> Vec<Vec<Step<'a>>> {

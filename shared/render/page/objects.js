@@ -20,12 +20,13 @@ export function objectsView(first = "") {
 
   async function ask() {
     const question = ++asked;
-    /** @type {{objects: Found[], has_more: boolean}} */
+    /** @type {{objects: Found[], has_more: boolean, warnings: string[]}} */
     const found = await get(["objects"], { search: search.value });
     if (question !== asked) return;
     const row = (/** @type {Found} */ it) => [addressOf(it, it.address), stateOf(it), it.type, it.id];
     fill(
       list,
+      ...found.warnings.map((warning) => h("p", { class: "muted" }, warning)),
       table(["Address", "State", "Type", "Id"], found.objects.map(row), "No object is found."),
       found.has_more && h("p", { class: "muted" }, `The first ${found.objects.length}. Type more to find another.`),
     );

@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hectare_inventory::Query;
+use hectare_inventory::{Query, warning_of_schemas};
 use hectare_proto::cluster::{Role, SqlTable, StateRef};
 use link::Link;
 use process::Reply;
@@ -96,7 +96,9 @@ impl Inventory {
         let mut slot = self.index.lock().await;
         let index = slot.as_mut().filter(|index| index.started == started).ok_or_else(|| lost("it has ended"))?;
         let seen = Vec::from_iter(index.indexed.iter().filter(|(state, _)| may_see(state)));
-        let warnings = seen.iter().filter_map(|(_, indexed)| indexed.trouble.clone()).collect();
+        let bare = seen.iter().filter(|(_, indexed)| indexed.lacks_schemas).map(|(state, _)| state.to_string());
+        let troubles = seen.iter().filter_map(|(_, indexed)| indexed.trouble.clone());
+        let warnings = troubles.chain(warning_of_schemas(bare.collect())).collect();
         let names = || seen.iter().map(|(state, _)| state.name.clone()).collect();
         let scope = (seen.len() < index.indexed.len()).then(names);
         self.update_watches(index).await.map_err(lost)?;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io;
 
 use futures::{StreamExt, stream};
-use hectare_inventory::{Edit, Home, Table, edits};
+use hectare_inventory::{Edit, Home, Table, edits, lacks_schemas};
 use hectare_model::State;
 use hectare_proto::cluster::{Catalog, RunInfo, StateRef, Version, Watch};
 use hectare_proto::stored::ObjectChanges;
@@ -32,6 +32,7 @@ pub(super) struct Indexed {
     watch: Option<Watch>,
     /// Why it has no rows.
     pub trouble: Option<String>,
+    pub lacks_schemas: bool,
 }
 
 struct Contents {
@@ -121,13 +122,14 @@ impl OpenIndex {
             edits::of_state(&state, earlier.as_ref(), version.as_ref(), &catalog, give);
             give(Edit::Delete(Table::Changes, dropped_runs));
             new_runs.iter().for_each(|(run, changes)| edits::of_run(run, changes, give));
-            (state.size() >= WORTH_COMPARING).then_some((state, catalog))
+            (lacks_schemas(&state, &catalog), (state.size() >= WORTH_COMPARING).then_some((state, catalog)))
         });
         let mut batch = Vec::new();
         while receiver.recv_many(&mut batch, 16).await > 0 {
             self.link.send(&Request::Edit(home_of(name), std::mem::take(&mut batch))).await?;
         }
-        *indexed = Indexed { objects: making.await?, runs, watch: indexed.watch.take(), trouble: None };
+        let (lacks_schemas, objects) = making.await?;
+        *indexed = Indexed { objects, runs, watch: indexed.watch.take(), trouble: None, lacks_schemas };
         Ok(())
     }
 }

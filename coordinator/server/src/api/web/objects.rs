@@ -34,10 +34,10 @@ pub(super) async fn search(State(web): State<Web>, token: Token, Query(Search { 
          AND (instr(lower(address), lower(?1)) OR instr(lower(id), lower(?1))) LIMIT {}",
         MOST_FOUND + 1
     );
-    let mut objects = web.rows(&token, sql, &[search.trim()]).await?;
+    let (mut objects, warnings) = web.rows(&token, sql, &[search.trim()]).await?;
     let has_more = objects.len() > MOST_FOUND;
     objects.truncate(MOST_FOUND);
-    Ok(Json(json!({"objects": objects, "has_more": has_more})))
+    Ok(Json(json!({"objects": objects, "has_more": has_more, "warnings": warnings})))
 }
 
 /// An object that has been destroyed still has its history.
@@ -49,7 +49,7 @@ pub(super) async fn show(State(web): State<Web>, token: Token, Query(which): Que
         "SELECT address FROM dependencies WHERE {OWN} \
          AND depends_on = (SELECT block FROM resources WHERE {OWN} AND address = ?3) ORDER BY address LIMIT {MOST_LISTED}"
     );
-    let (objects, drift, dependents, history) = tokio::try_join!(
+    let ((objects, _), (drift, _), (dependents, _), (history, _)) = tokio::try_join!(
         web.rows(&token, of_object("resources", ""), &which),
         web.rows(&token, of_object("drift", ""), &which),
         web.rows(&token, dependents, &which),
@@ -60,16 +60,17 @@ pub(super) async fn show(State(web): State<Web>, token: Token, Query(which): Que
 }
 
 impl Web {
+    /// With the warnings of what they may lack.
     async fn rows(
         &self,
         Extension(caller): &Token,
         sql: String,
         parameters: &[&str],
-    ) -> WebResult<Vec<Map<String, Value>>> {
+    ) -> WebResult<(Vec<Map<String, Value>>, Vec<String>)> {
         let parameters = parameters.iter().map(ToString::to_string).collect();
         let table = self.api.parts.inventory.query(caller.clone(), sql, parameters).await?;
         let rows: Vec<Vec<Value>> =
             serde_json::from_str(&table.rows).map_err(|error| Status::internal(error.to_string()))?;
-        Ok(rows.into_iter().map(|row| table.columns.iter().cloned().zip(row).collect()).collect())
+        Ok((rows.into_iter().map(|row| table.columns.iter().cloned().zip(row).collect()).collect(), table.warnings))
     }
 }
