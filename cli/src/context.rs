@@ -53,6 +53,7 @@ pub enum CommandKind {
     StatePush,
     /// The `workspace` commands, which need no state.
     Workspace,
+    Init,
     Other,
 }
 

@@ -21,12 +21,12 @@ pub async fn open<'a>(context: Context<'a>, project: &Project) -> Result<Box<dyn
     Ok(Box::new(Embedded::new(context, Location::of_project(context, project)?)))
 }
 
-/// The executor for the state that a saved plan was made from.
-pub async fn open_for_plan<'a>(context: Context<'a>, plan: &Plan) -> Result<Box<dyn Executor + 'a>> {
-    if let Some(cluster) = Cluster::of_plan(context, plan).await? {
+/// The executor for the state that a saved plan was made from. `project` is the plan's own.
+pub async fn open_for_plan<'a>(context: Context<'a>, plan: &Plan, project: &Project) -> Result<Box<dyn Executor + 'a>> {
+    if let Some(cluster) = Cluster::of_plan(context, plan, project).await? {
         return Ok(Box::new(cluster));
     }
-    Ok(Box::new(Embedded::new(context, Location::of_plan(context, plan)?)))
+    Ok(Box::new(Embedded::new(context, Location::of_plan(context, plan, project)?)))
 }
 
 /// Settles where the states live, for `init`.

@@ -9,6 +9,7 @@ use hectare_install::{InstallError, Installer, Mode, Project, Requirements};
 use hectare_lang::Diagnostic;
 use hectare_model::{Event, ProviderRelease, State};
 use hectare_runtime::{Attachments, parse_attachments};
+use hectare_store::CloudBuckets;
 
 use crate::context::Context;
 use crate::failure::{Failure, Result, failed, sentence};
@@ -22,7 +23,7 @@ pub fn installer(context: Context) -> Result<Installer> {
         events.lock().unwrap_or_else(PoisonError::into_inner)(vec![Event::Notice(format!("- {line}"))])
     };
     let folders = context.args.values(flags::PLUGIN_DIR).map(PathBuf::from).collect();
-    Ok(Installer::from_environment()?.on_progress(report).with_plugin_dirs(folders))
+    Ok(Installer::from_environment()?.with_buckets(CloudBuckets).on_progress(report).with_plugin_dirs(folders))
 }
 
 pub fn project(context: Context) -> Project {

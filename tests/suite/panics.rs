@@ -106,7 +106,13 @@ impl Files for Mine {
 
 #[async_trait::async_trait]
 impl RemoteStates for Mine {
-    async fn read(&self, _: &str, _: &Value, _: &str) -> Result<Option<State>, String> {
+    async fn read(
+        &self,
+        _: &hectare_model::InstanceAddr,
+        _: &str,
+        _: &Value,
+        _: &str,
+    ) -> Result<Option<State>, String> {
         panic!("a bug")
     }
 }

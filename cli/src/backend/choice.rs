@@ -2,7 +2,7 @@
 
 use hectare_store::{BackendKind, Settings};
 
-use super::place::{is_same_file, local_paths};
+use super::place::is_same_file;
 use super::settings::{Record, declared, needs_init, override_with};
 use crate::context::Context;
 use crate::failure::{Result, failed};
@@ -103,8 +103,8 @@ pub(super) fn record_first_use(block: &Settings, workdir: &Workdir) -> Result {
 /// The settings in force, for a submitter that may have no credentials for them.
 pub fn origin_settings(context: Context, project: &Project) -> Result<Settings> {
     let (settings, is_first_use) = in_force(context, project)?;
-    let is_whole =
-        settings.kind() == BackendKind::Local || settings.pinned().remote_address(DEFAULT_WORKSPACE).is_some();
+    let is_whole = settings.kind() == BackendKind::Local
+        || settings.pinned_in(&context.workdir.folder).remote_address(DEFAULT_WORKSPACE).is_some();
     if is_first_use && is_whole {
         record_first_use(&settings, context.workdir)?;
     }
@@ -123,7 +123,7 @@ pub fn forget_settings(workdir: &Workdir) -> Result {
 /// `settings` of a saved plan with their secret arguments, if this folder's `init` or the plan's own block has them.
 pub fn with_secrets(context: Context, project: &Project, settings: Settings) -> Settings {
     let sources = [recorded_settings(context.workdir).ok(), declared(project, context.workdir).ok().flatten()];
-    let mut whole = sources.into_iter().flatten().map(|source| source.pinned());
+    let mut whole = sources.into_iter().flatten().map(|source| source.pinned_in(&context.workdir.folder));
     whole.find(|source| source.without_secrets() == settings).unwrap_or(settings)
 }
 
@@ -134,13 +134,13 @@ fn is_same_backend(old: &Settings, new: &Settings) -> bool {
 
 /// Whether the folder has a local state that the backend `block` would not use.
 fn strands_a_state(block: &Settings, workdir: &Workdir) -> bool {
-    let usual = local_paths(&Settings::default(), &workdir.folder);
+    let usual = Settings::default().local_paths(&workdir.folder);
     if block.kind() != BackendKind::Local {
         // The peers leave an empty file when they have moved a state away.
         return usual[0].metadata().is_ok_and(|file| file.len() > 0) || usual[1].exists();
     }
     usual
         .iter()
-        .zip(local_paths(block, &workdir.folder))
+        .zip(block.local_paths(&workdir.folder))
         .any(|(usual, named)| usual.exists() && !is_same_file(usual, &named))
 }

@@ -6,6 +6,7 @@ use hectare_store::{Settings, Store, commit, holds_anything};
 use super::choice::{Choice, in_force, record_first_use};
 use super::lock::locked;
 use super::place::{Place, is_same_file};
+use super::workspace::counterpart;
 use crate::context::Context;
 use crate::failure::{Result, failed};
 use crate::flags;
@@ -14,10 +15,11 @@ use crate::project::Project;
 /// The backend in force. A first use needs no `init`.
 pub(super) fn settled(context: Context, project: &Project) -> Result<(Settings, Place)> {
     let (settings, is_first_use) = in_force(context, project)?;
+    let cipher = &project.encryption(context)?.state;
     if !is_first_use {
-        return Place::open(&settings, context.workdir).map(|place| (settings, place));
+        return Place::open(&settings, cipher, context.workdir).map(|place| (settings, place));
     }
-    let place = Place::open(&settings, context.workdir)
+    let place = Place::open(&settings, cipher, context.workdir)
         .map_err(|it| it.hint("`hectare init -backend-config` adds to the block"))?;
     record_first_use(&settings, context.workdir)?;
     Ok((settings, place))
@@ -31,30 +33,41 @@ pub async fn initialise(context: Context<'_>, project: &Project) -> Result {
     if choice.is_settled {
         return Ok(());
     }
-    let new = Place::open(&choice.settings, workdir)?;
+    let cipher = &project.encryption(context)?.state;
+    let new = Place::open(&choice.settings, cipher, workdir)?;
     // Settings that do not work are not recorded, so that correcting them is no change of backend.
     new.backend().workspaces().await?;
     if !args.is_on(flags::MIGRATE_STATE) && !args.is_on(flags::FORCE_COPY) {
         choice.require_unchanged(context)?;
     }
     if let Some(old) = choice.former(context) {
-        copy_states(context, &Place::open(&old, workdir)?, &new).await?;
+        copy_states(context, (&old, &Place::open(&old, cipher, workdir)?), (&choice.settings, &new)).await?;
     }
     choice.record(workdir)
 }
 
 /// Copies every workspace's state. The old states stay where they are.
-async fn copy_states(context: Context<'_>, old: &Place, new: &Place) -> Result {
+async fn copy_states(
+    context: Context<'_>,
+    (old_settings, old): (&Settings, &Place),
+    (new_settings, new): (&Settings, &Place),
+) -> Result {
     for workspace in old.backend().workspaces().await? {
+        let target = counterpart(&workspace, old_settings, new_settings);
         let from = old.address(&workspace)?;
-        let to = new.address(&workspace)?;
-        if is_same_file(from.as_ref(), to.as_ref()) {
-            continue;
-        }
-        new.backend().create_workspace(&workspace).await?;
+        let to = new.address(&target)?;
         let source = old.backend().store(&workspace)?;
-        let destination = new.backend().store(&workspace)?;
-        copy_state(context, (&*source, &from), (&*destination, &to)).await?;
+        if new_settings.check_workspace(&target).is_err() {
+            if source.read().await?.as_ref().is_some_and(holds_anything) {
+                let detail = format!("The new backend cannot have a workspace {target:?}, for the state in {from}.");
+                return Err(failed("Cannot copy the state", detail)
+                    .hint("move it with `hectare state pull` and `hectare workspace new -state=FILE NAME`"));
+            }
+        } else if !is_same_file(from.as_ref(), to.as_ref()) {
+            new.backend().create_workspace(&target).await?;
+            copy_state(context, (&*source, &from), (&*new.backend().store(&target)?, &to)).await?;
+            context.ui.report(old.warn_of_variables_left(&workspace).await?);
+        }
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ mod lock;
 mod migrate;
 mod place;
 mod settings;
+mod workspace;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,13 +18,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use hectare_lang::Diagnostic;
 use hectare_model::{Plan, Record, State};
-use hectare_store::{Backend, LocalStore, LockRequest, Marker, Settings, Store, StoreError};
+use hectare_store::{Backend, Cipher, LocalStore, LockRequest, Marker, Settings, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
 pub use self::choice::{Choice, forget_settings, origin_settings, recorded_settings, with_secrets};
 pub use self::lock::{acquire, lock, lock_request, locked, read_to_change, unlock};
 pub use self::migrate::initialise;
 pub use self::place::{Place, state_identity};
+pub use self::workspace::{require_workspace, workspace_after_init};
 use crate::context::{CommandKind, Context};
 use crate::failure::{Result, failed};
 use crate::flags::{self, Text};
@@ -38,6 +40,8 @@ pub const STATE_FILE_FLAGS: [Text; 3] = [flags::STATE, flags::STATE_OUT, flags::
 pub struct Location {
     settings: Settings,
     place: Place,
+    /// For the files that flags name.
+    cipher: Cipher,
     /// `-state`, which stands for the state of whatever workspace is selected.
     state: Option<PathBuf>,
     state_out: Option<PathBuf>,
@@ -58,22 +62,29 @@ struct Origin {
 impl Location {
     pub fn of_project(context: Context, project: &Project) -> Result<Location> {
         let (settings, place) = migrate::settled(context, project)?;
-        let location = Location::new(settings, place, None).with_flags(context)?;
+        require_workspace(context, &settings)?;
+        let location = Location::new(settings, place, &project.encryption(context)?.state, None).with_flags(context)?;
         let path = location.path(&context.workdir.workspace)?;
         context.ui.report(Vec::from_iter(path.and_then(|path| emptied(&path))).into());
         Ok(location)
     }
 
-    pub fn of_plan(context: Context, plan: &Plan) -> Result<Location> {
+    /// `project` is the plan's own.
+    pub fn of_plan(context: Context, plan: &Plan, project: &Project) -> Result<Location> {
         let elsewhere = |_| failed("Cannot apply this plan", "It was made for a backend that this hectare lacks.");
         let origin: Origin = serde_json::from_str(&plan.backend).map_err(elsewhere)?;
-        let settings = origin.with_secrets(context, plan)?;
-        let place = Place::open(&settings, context.workdir)?;
-        Location::new(settings, place, origin.state).with_flags(context)
+        let settings = origin.with_secrets(context, project)?;
+        let cipher = &project.encryption(context)?.state;
+        let place = Place::open(&settings, cipher, context.workdir)?;
+        Location::new(settings, place, cipher, origin.state).with_flags(context)
     }
 
-    pub fn of_file(path: &str) -> Location {
-        Location::new(Settings::default(), Place::usual(), Some(path.into()))
+    pub fn of_file(path: &str, cipher: &Cipher) -> Location {
+        Location::new(Settings::default(), Place::usual(), cipher, Some(path.into()))
+    }
+
+    pub fn place(&self) -> &Place {
+        &self.place
     }
 
     /// Says where the state is, in the form that a saved plan holds and `of_plan` reads back.
@@ -91,8 +102,9 @@ impl Location {
         Arc::new(self.clone())
     }
 
-    fn new(settings: Settings, place: Place, state: Option<PathBuf>) -> Location {
-        Location { settings, place, state, state_out: None, backup: None, is_copied: Arc::default() }
+    fn new(settings: Settings, place: Place, cipher: &Cipher, state: Option<PathBuf>) -> Location {
+        let cipher = cipher.clone();
+        Location { settings, place, cipher, state, state_out: None, backup: None, is_copied: Arc::default() }
     }
 
     fn with_flags(self, Context { command, args, .. }: Context) -> Result<Location> {
@@ -124,16 +136,14 @@ impl Location {
 impl Origin {
     /// Adds the withheld arguments from this folder's `init` for the same backend, from the plan's own block, or from
     /// the environment.
-    fn with_secrets(&self, context: Context, plan: &Plan) -> Result<Settings> {
+    fn with_secrets(&self, context: Context, project: &Project) -> Result<Settings> {
         let mut complete = self.settings.clone();
         if self.withheld.is_empty() {
             return Ok(complete);
         }
         let recorded = settings::Record::read(context.workdir).ok().flatten().map(|record| record.settings);
         let recorded = recorded.filter(|recorded| recorded.without_secrets() == self.settings);
-        let declared =
-            Project::of_plan(context, plan).and_then(|project| settings::declared(&project, context.workdir));
-        let sources = [recorded, declared.ok().flatten()];
+        let sources = [recorded, settings::declared(project, context.workdir).ok().flatten()];
         for name in &self.withheld {
             match sources.iter().flatten().find_map(|source| source.arguments().get(name)) {
                 Some(value) => complete.set(name, value.clone()).map_err(settings::invalid)?,
@@ -175,7 +185,8 @@ impl Backend for Location {
 
     fn store(&self, workspace: &str) -> Result<Arc<dyn Store>, StoreError> {
         let Some(path) = self.path(workspace)? else { return self.place.backend().store(workspace) };
-        let written = LocalStore::new(self.state_out.as_ref().unwrap_or(&path));
+        let file = |path: &PathBuf| LocalStore::new(path).with_cipher(self.cipher.clone());
+        let written = file(self.state_out.as_ref().unwrap_or(&path));
         let written = match self.backup.as_deref() {
             None => written,
             Some("-") => written.with_backup(None),
@@ -183,7 +194,7 @@ impl Backend for Location {
         };
         Ok(match &self.state_out {
             Some(out) if *out != path => {
-                Arc::new(Redirected { source: LocalStore::new(path), written, is_copied: self.is_copied.clone() })
+                Arc::new(Redirected { source: file(&path), written, is_copied: self.is_copied.clone() })
             }
             _ => Arc::new(written),
         })

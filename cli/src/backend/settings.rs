@@ -4,8 +4,11 @@ use std::fs::{self, Permissions};
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 
-use hectare_lang::{BodyReader, Diagnostic, Diagnostics, evaluate_constant, load_file, parse_expression};
+use hectare_lang::{
+    Body, BodyReader, Diagnostic, Diagnostics, Expr, Span, evaluate_constant, load_file, parse_expression,
+};
 use hectare_store::{BackendKind, Settings};
+use hectare_value::{Str, Value};
 use serde::Deserialize;
 use serde_json::{Map, json};
 
@@ -36,12 +39,11 @@ pub fn declared(project: &Project, workdir: &Workdir) -> Result<Option<Settings>
     let kind = BackendKind::named(&block.kind).ok_or_else(|| unsupported(&block.kind).at(block.span))?;
     let mut settings = Settings::new(kind);
     let mut diagnostics = Diagnostics::default();
-    for argument in BodyReader::new(&block.body).all_attributes(&mut diagnostics) {
+    let evaluate = |expr: &Expr| project.evaluate_early(expr, workdir);
+    for (name, span, value) in arguments(&block.body, kind, evaluate, &mut diagnostics) {
         // The excerpt of a remote backend's argument could show a credential.
-        let place = if kind == BackendKind::Local { argument.span() } else { block.span };
-        if let Some(value) = diagnostics.keep(project.evaluate_early(&argument.expr, workdir)) {
-            diagnostics.keep(settings.set_value(&argument.name, &value).map_err(|why| invalid(why).at(place)));
-        }
+        let place = if kind == BackendKind::Local { span } else { block.span };
+        diagnostics.keep(settings.set_value(&name, &value).map_err(|why| invalid(why).at(place)));
     }
     Ok(diagnostics.into_result(Some(settings))?)
 }
@@ -60,17 +62,37 @@ pub fn override_with(settings: &mut Settings, given: &str, context: Context) -> 
     }
     let mut sources = context.ui.quotable().sources;
     let (body, mut diagnostics) = load_file(&mut sources, given, read_file(given)?);
-    for argument in BodyReader::new(&body).all_attributes(&mut diagnostics) {
-        if let Some(value) = diagnostics.keep(evaluate_constant(&argument.expr)) {
-            diagnostics
-                .keep(settings.set_value(&argument.name, &value).map_err(|why| invalid(why).at(argument.name_span)));
-        }
+    for (name, span, value) in arguments(&body, settings.kind(), evaluate_constant, &mut diagnostics) {
+        diagnostics.keep(settings.set_value(&name, &value).map_err(|why| invalid(why).at(span)));
     }
     if diagnostics.has_errors() {
         // Such files often hold credentials.
         context.ui.quote_from(Quotable { secret: sources.ids().collect(), sources });
     }
     Ok(diagnostics.into_result(())?)
+}
+
+/// Each argument with its place and its value. A nested block counts as an object.
+fn arguments<E: Into<Diagnostics>>(
+    body: &Body,
+    kind: BackendKind,
+    evaluate: impl Fn(&Expr) -> Result<Value, E>,
+    diagnostics: &mut Diagnostics,
+) -> Vec<(Str, Span, Value)> {
+    let values = |reader: BodyReader, diagnostics: &mut Diagnostics| {
+        let arguments = reader.all_attributes(diagnostics).into_iter();
+        Vec::from_iter(
+            arguments.filter_map(|it| Some((it.name.clone(), it.span(), diagnostics.keep(evaluate(&it.expr))?))),
+        )
+    };
+    let mut reader = BodyReader::new(body);
+    let blocks = Vec::from_iter(kind.blocks().iter().filter_map(|name| reader.block(name, &[])));
+    let mut all = values(reader, diagnostics);
+    for block in blocks {
+        let members = values(BodyReader::new(&block.body), diagnostics).into_iter();
+        all.push((block.kind, block.header, Value::object(members.map(|(name, _, value)| (name, value)))));
+    }
+    all
 }
 
 impl Record {
@@ -135,7 +157,6 @@ pub fn invalid(why: String) -> Diagnostic {
 }
 
 fn unsupported(kind: &str) -> Diagnostic {
-    let detail =
-        format!("hectare cannot keep states in the backend {kind:?}, only in local, s3, http, gcs and azurerm.");
+    let detail = format!("hectare cannot keep states in the backend {kind:?}, only in {}.", BackendKind::NAMES);
     Diagnostic::error("Unsupported backend", detail).hint(BRINGING_OVER)
 }

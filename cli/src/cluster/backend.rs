@@ -159,6 +159,8 @@ impl Store for RootStore {
 
     async fn lock(&self, request: &LockRequest) -> Result<(), StoreError> {
         self.backend.require_usable(&self.workspace).await?;
+        // The copy in the origin follows each change.
+        self.backend.target.root.cipher().map_err(refused)?;
         self.cluster.lock(request).await
     }
 

@@ -27,7 +27,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_lang::{BodyReader, Diagnostic, Diagnostics};
 use hectare_model::{InstanceAddr, Listed, Plan, PlanOptions, State};
-use hectare_proto::cluster::{Catalog, CatalogAddition, Listing, Origin, Resupplying, StateRef, Version};
+use hectare_proto::cluster::{
+    Catalog, CatalogAddition, Listing, LocateRequest, Origin, Resupplying, StateRef, Version,
+};
 use hectare_run::Applied;
 use hectare_store::{Backend, BackendKind, Settings};
 use serde::{Deserialize, Serialize};
@@ -42,7 +44,7 @@ pub use self::parent::ParentRun;
 pub use self::pull::pull_files;
 use self::root::{Identity, Root};
 pub use self::store::{is_readable, read_adopted_state, read_state_of_cluster};
-use self::target::{StateStatus, Target};
+use self::target::{StateStatus, Strictness, Target};
 use crate::backend::STATE_FILE_FLAGS;
 use crate::context::{CommandKind, Context};
 use crate::executor::{Executor, PlanUse, Reviewer, RunRequest};
@@ -77,6 +79,15 @@ pub fn is_chosen(environment: &Environment) -> bool {
     environment.setting("HECTARE_COORDINATOR").is_some()
 }
 
+/// Whether the selected workspace has a state under the name in `HECTARE_STATE`.
+pub async fn has_named_state(context: Context<'_>) -> Result<bool> {
+    let name = context.environment.setting("HECTARE_STATE").filter(|_| is_chosen(context.environment));
+    let Some(name) = name else { return Ok(false) };
+    let state = Some(StateRef { name, workspace: context.workdir.workspace.clone() });
+    let request = LocateRequest { state, is_lenient: true, ..LocateRequest::default() };
+    Ok(Client::connect(context).await?.connection.coordinator().locate(request).await?.into_inner().exists)
+}
+
 pub fn refuse_flags_of_init(args: &Args) -> Result {
     let only_for_clusters: [&Flag; 4] = [&flags::LEAVE_CLUSTER, &flags::REBIND, &flags::KEEP, &flags::POOL];
     match only_for_clusters.into_iter().find(|flag| args.is_in_effect(flag)) {
@@ -107,12 +118,18 @@ impl<'a> Cluster<'a> {
         if is_derived {
             migration::refuse_lost_name(context, &client, &target).await?;
         }
+        if let Some(settings) = target.root.settings().ok().filter(|_| !target.root.has_own_block())
+            && let Err(refusal) = crate::backend::require_workspace(context, settings)
+            && !target.locate(&context.workdir.workspace, Strictness::Lenient).await?.exists
+        {
+            return Err(refusal);
+        }
         target.has_root = root::is_root(&context.workdir.root) || context.command == CommandKind::Run;
         target.needs_no_state = matches!(context.command, CommandKind::StatePush | CommandKind::Workspace);
         Cluster::open(context, client, target).await.map(Some)
     }
 
-    pub async fn of_plan(context: Context<'a>, plan: &Plan) -> Result<Option<Cluster<'a>>> {
+    pub async fn of_plan(context: Context<'a>, plan: &Plan, project: &Project) -> Result<Option<Cluster<'a>>> {
         let refuse = |why: String| Err(failed("Cannot apply this plan", why));
         let planned =
             match (serde_json::from_str::<PlannedFor>(&plan.backend), context.environment.setting("HECTARE_STATE")) {
@@ -132,16 +149,14 @@ impl<'a> Cluster<'a> {
             };
         let mut settings = planned.origin_settings;
         if let Some(remote) = settings.take_if(|settings| settings.kind() != BackendKind::Local) {
-            let quotable = context.ui.quotable();
-            settings = Some(crate::backend::with_secrets(context, &Project::of_plan(context, plan)?, remote));
-            context.ui.quote_from(quotable);
+            settings = Some(crate::backend::with_secrets(context, project, remote));
         }
         let client = Client::connect(context).await?;
         let target = Target {
             connection: client.connection.clone(),
             name: planned.cluster_state,
             has_root: planned.root.is_some(),
-            root: Root::of_plan(context, planned.root.unwrap_or_default(), settings),
+            root: Root::of_plan(context, project, planned.root.unwrap_or_default(), settings),
             needs_no_state: false,
         };
         Cluster::open(context, client, target).await.map(Some)
@@ -198,7 +213,9 @@ impl<'a> Cluster<'a> {
     async fn origin_for_run(&self) -> Result<Option<Origin>> {
         let workspace = &self.context.workdir.workspace;
         self.status.require_usable()?;
+        self.target.root.cipher()?;
         self.target.refuse_unrelated(workspace).await?;
+        self.target.refuse_remote_runs(workspace).await?;
         Ok(self.target.has_root.then(|| self.target.root.origin(workspace)))
     }
 

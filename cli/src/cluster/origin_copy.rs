@@ -40,7 +40,7 @@ impl Target {
         let claim = self.claim(workspace, &located);
         file.lock(&claim, WAIT_FOR_FILE).await?;
         let update = async {
-            if file.read().await?.copy_of(&claim).is_some_and(|copied| copied < located.generation) {
+            if file.read().await?.is_behind(&claim, located.generation) {
                 let state = self.read_cluster(workspace, None).await?.unwrap_or_default();
                 file.write(Marker::put(state, &claim, located.generation)?).await?;
             }

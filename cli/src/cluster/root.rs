@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use hectare_config::is_config_file;
 use hectare_lang::Diagnostics;
 use hectare_proto::cluster::{Origin, RemotePlace};
-use hectare_store::{BackendKind, Settings};
+use hectare_store::{BackendKind, Cipher, OriginSettings, Settings};
 use hectare_tree::{repository_of, terragrunt_unit_of};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,8 @@ pub struct Root {
     /// The backend's settings, or why they cannot be used. With the cluster's own backend block, they are those from
     /// before that block.
     settings: Result<Settings, Diagnostics>,
+    /// How the origin is encrypted. A command that leaves the origin alone needs no values for that.
+    cipher: Result<Cipher, Diagnostics>,
     workdir: Workdir,
     pub environment: Environment,
 }
@@ -56,7 +58,8 @@ impl Root {
             is_in_repository: folder.repository.is_some(),
             ..Identity::default()
         };
-        let settings = settings.map(|settings| settings.pinned()).map_err(|failure| failure.0);
+        let settings =
+            settings.map(|settings| settings.pinned_in(&context.workdir.folder)).map_err(|failure| failure.0);
         match (own_name, &settings) {
             // A block without a name tells no roots apart, so their folders must.
             (Some(""), _) => {}
@@ -68,13 +71,18 @@ impl Root {
             }
             (None, Err(_)) => {}
         }
-        Root { identity, settings, workdir: context.workdir.clone(), environment: context.environment.clone() }
+        Root::with(context, project, identity, settings)
     }
 
-    pub fn of_plan(context: Context, identity: Identity, settings: Option<Settings>) -> Root {
+    pub fn of_plan(context: Context, project: &Project, identity: Identity, settings: Option<Settings>) -> Root {
         let unknown = || failed("Cannot apply this plan", "It does not say where its state is from.").0;
         let settings = settings.map(|settings| settings.pinned()).ok_or_else(unknown);
-        Root { identity, settings, workdir: context.workdir.clone(), environment: context.environment.clone() }
+        Root::with(context, project, identity, settings)
+    }
+
+    fn with(context: Context, project: &Project, identity: Identity, settings: Result<Settings, Diagnostics>) -> Root {
+        let cipher = project.encryption(context).map(|it| it.state.clone()).map_err(|failure| failure.0);
+        Root { identity, settings, cipher, workdir: context.workdir.clone(), environment: context.environment.clone() }
     }
 
     /// The name that the backend's address gives.
@@ -116,8 +124,12 @@ impl Root {
         self.settings.as_ref().map_err(|diagnostics| Failure(diagnostics.clone()))
     }
 
+    pub fn cipher(&self) -> Result<&Cipher> {
+        self.cipher.as_ref().map_err(|diagnostics| Failure(diagnostics.clone()))
+    }
+
     pub fn place(&self) -> Result<Place> {
-        Place::open(self.settings()?, &self.workdir)
+        Place::open(self.settings()?, self.cipher()?, &self.workdir)
             .map_err(|failure| failure.hint("`hectare init -backend-config` adds to the block"))
     }
 
@@ -132,7 +144,7 @@ impl Root {
         let place = self.settings.as_ref().ok().and_then(|settings| {
             Some(RemotePlace {
                 object: settings.remote_address(workspace)?.object,
-                settings: serde_json::to_string(&settings.without_secrets()).ok()?,
+                settings: serde_json::to_string(&self.for_workers()?.without_secrets()).ok()?,
                 needed: settings.needed_secrets(),
                 coordinator: coordinator(&self.environment),
                 has_lock: settings.has_lasting_lock(),
@@ -143,8 +155,13 @@ impl Root {
 
     /// The settings as JSON, if some of them are too secret to store.
     pub fn secret_settings(&self) -> String {
-        let secret = self.settings.as_ref().ok().filter(|settings| !settings.secrets().is_empty());
-        secret.and_then(|settings| serde_json::to_string(settings).ok()).unwrap_or_default()
+        let secret = self.for_workers().filter(|settings| *settings != settings.without_secrets());
+        secret.and_then(|settings| serde_json::to_string(&settings).ok()).unwrap_or_default()
+    }
+
+    fn for_workers(&self) -> Option<OriginSettings> {
+        let encryption = self.cipher.as_ref().ok()?.scheme().clone();
+        Some(OriginSettings { backend: self.settings.clone().ok()?, encryption })
     }
 }
 

@@ -8,6 +8,7 @@ use hectare_client::is_transient;
 use hectare_model::{ConfigSnapshot, Inputs, Plan, PlanOptions, Provider, ProviderRelease, State, Variables};
 use hectare_proto::cluster::{Operation, Secrets, Submission};
 use hectare_proto::planfile;
+use hectare_store::RemoteStateSchemes;
 use hectare_tree::{self as tree, ChunkClient, Layout, Restorer};
 use hectare_value::Str;
 
@@ -79,10 +80,15 @@ pub async fn prepare(cluster: &Cluster<'_>, project: &Project, request: RunReque
         };
         submission.request = PlanRequest { inputs, config: project.config.snapshot.clone() }.encode()?.into();
     }
-    let secrets = Secrets {
+    let mut secrets = Secrets {
         origin_settings: cluster.target.root.secret_settings(),
         ..secrets(cluster.context.environment, variables)?
     };
+    let schemes = &project.encryption(cluster.context)?.remote_states;
+    if project.reads_other_states() && *schemes != RemoteStateSchemes::default() {
+        let json = serde_json::to_string(schemes).map_err(cluster_failed)?;
+        secrets.environment.insert(RemoteStateSchemes::VARIABLE.into(), json);
+    }
     submission.secrets = Some(secrets);
 
     let connection = &cluster.client.connection;

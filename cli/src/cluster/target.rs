@@ -167,6 +167,15 @@ impl Target {
             .hint("unset HECTARE_STATE; or, if the cluster's state is the right one, run `hectare init -keep=cluster`"))
     }
 
+    /// A hosted workspace that runs remotely must be migrated on purpose, even if it has no state yet.
+    pub async fn refuse_remote_runs(&self, workspace: &str) -> Result {
+        let is_hosted = !self.root.has_own_block() && self.root.settings().is_ok_and(|it| it.kind().is_hosted());
+        if is_hosted && self.locate(workspace, Strictness::Strict).await?.version.is_none() {
+            self.root.place()?.refuse_remote_runs(workspace).await?;
+        }
+        Ok(())
+    }
+
     pub async fn read_cluster(&self, workspace: &str, serial: Option<u64>) -> Result<Option<State>> {
         Ok(store::read(&self.connection, self.state(workspace), serial).await?)
     }

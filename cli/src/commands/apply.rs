@@ -2,17 +2,16 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::fs::{File, OpenOptions};
-use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use hectare_config::Purpose;
-use hectare_lang::{Diagnostic, Diagnostics};
-use hectare_model::{DeferralReason, Plan, PlanMode, PlanOptions, Reason, State, Tally, statefile};
+use hectare_lang::Diagnostics;
+use hectare_model::{DeferralReason, Plan, PlanMode, PlanOptions, Reason, State, Tally};
 use hectare_run::{Applied, Saved};
 
-use super::{plan, recursive, report, show};
+use super::rescue::rescue;
+use super::{plan, plan_file, recursive, report, show};
 use crate::context::Context;
 use crate::executor::{Reviewer, RunRequest};
 use crate::failure::{Failure, Result, failed, read_file};
@@ -49,39 +48,38 @@ pub async fn refresh(context: Context<'_>) -> Result {
     let project = Project::load_for_run(context, Purpose::Run).await?;
     let applied =
         dispatch::open(context, &project).await?.plan_and_apply(&project, options, &Silent(context.ui)).await?;
-    let (state, _) = settle(applied, context)?;
+    let (state, _) = settle(applied, &project, context)?;
     show_outputs(&state, context)
 }
 
 async fn apply_saved(context: Context<'_>, path: &str) -> Result {
     let args = context.args;
     let file = read_file(path)?;
-    if let Some(saved) = recursive::Saved::read(context, &file, path)? {
+    if let Some(saved) = recursive::Saved::read(context, &file, path).await? {
         return saved.apply().await;
     }
     if roots::are_wanted(args)? {
         return Err(failed("Cannot apply this plan", "It was not made with -recursive."));
     }
     // An apply needs nothing of the base.
-    let plan = Arc::new(Plan { base: Default::default(), ..plan::decode(&file, path)? });
-    drop(file);
+    let plan = Arc::new(Plan { base: Default::default(), ..plan_file::decode(context, file, path)? });
     check_applicable(&plan, context)?;
     check_selection(&plan.inputs.options, args)?;
     let project = Project::of_plan_to_apply(context, &plan).await?;
-    let executor = dispatch::open_for_plan(context, &plan).await?;
+    let executor = dispatch::open_for_plan(context, &plan, &project).await?;
     if args.is_on(flags::DETACH) {
         return executor.detach(&project, RunRequest::Apply(plan)).await;
     }
     context.ui.write_json(|out| json::events::planned_changes(&plan, out))?;
-    report_applied(context, &plan, executor.apply(&project, plan.clone()).await?)?;
+    report_applied(context, &project, &plan, executor.apply(&project, plan.clone()).await?)?;
     context.discard((plan, project));
     Ok(())
 }
 
 /// Says how an apply went, and fails if it did.
-pub fn report_applied(context: Context, plan: &Plan, applied: Applied) -> Result<Tally> {
+pub fn report_applied(context: Context, project: &Project, plan: &Plan, applied: Applied) -> Result<Tally> {
     since::note_apply(context.workdir, plan, &applied);
-    let (state, tally) = settle(applied, context)?;
+    let (state, tally) = settle(applied, project, context)?;
     conclude(plan, &state, tally, context)?;
     context.discard(state);
     Ok(tally)
@@ -147,7 +145,7 @@ async fn plan_and_apply(context: Context<'_>, mut options: PlanOptions) -> Resul
         let applied = executor.plan_and_apply(&project, options.clone(), &approver).await?;
         let plan = approver.reviewed.take();
         since::note_apply(context.workdir, &plan, &applied);
-        let (state, tally) = settle(applied, context)?;
+        let (state, tally) = settle(applied, &project, context)?;
         conclude(&plan, &state, tally, context)?;
         let left = waiting_for_a_round(&plan);
         if left.is_empty() || !options.allow_deferral {
@@ -230,44 +228,12 @@ pub fn no_progress(left: &[String]) -> Failure {
 }
 
 /// Reports an apply's problems. A state that the store did not take is kept elsewhere first.
-fn settle(applied: Applied, context: Context) -> Result<(Arc<State>, Tally)> {
+fn settle(applied: Applied, project: &Project, context: Context) -> Result<(Arc<State>, Tally)> {
     let Applied { state, saved, tally, mut diagnostics, .. } = applied;
     if matches!(saved, Saved::Not | Saved::InLocalJournal) {
-        diagnostics.push(rescue(&state, saved, context));
+        diagnostics.extend(rescue(&state, saved, project, context));
     }
     context.ui.check(diagnostics).map(|()| (state, tally))
-}
-
-/// The state holds secrets, so it goes to the terminal only if it would otherwise be lost.
-fn rescue(state: &State, saved: Saved, Context { ui, workdir, .. }: Context) -> Diagnostic {
-    let names = (0..).map(|n| if n == 0 { "errored.tfstate".into() } else { format!("errored.{n}.tfstate") });
-    let name: String = names.into_iter().find(|name| !workdir.path(name).exists()).unwrap_or_default();
-    let path = workdir.path(&name);
-    // One serial on, so that `state push` takes it.
-    let mut next = state.clone();
-    next.revision.serial += 1;
-    let write = |file: File| {
-        let written = statefile::write(&next, &file).and_then(|()| file.sync_all());
-        // A file that is cut off must not pass for the state.
-        written.inspect_err(|_| drop(std::fs::remove_file(&path)))
-    };
-    let written = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path).and_then(write);
-    let push = format!("`hectare state push {name}`");
-    let summary = "The new state could not be stored";
-    match (written, saved) {
-        (Ok(()), Saved::Not) => Diagnostic::error(summary, format!("It was written to {name}."))
-            .hint(format!("before anything else, run {push}")),
-        (Ok(()), _) => Diagnostic::error(summary, format!("It was written to {name} too."))
-            .hint(format!("if this working directory will be thrown away, keep that file for {push}")),
-        (Err(error), Saved::Not) => {
-            let _ = statefile::write(&next, ui.stderr.lock());
-            let detail =
-                format!("Writing {name} failed too ({error}), so it was printed on stderr. Save it as that file.");
-            Diagnostic::error(summary, detail).hint(format!("before anything else, run {push}"))
-        }
-        (Err(error), _) => Diagnostic::error(summary, format!("Writing {name} failed too ({error})."))
-            .hint("keep this working directory, since its journal has the results"),
-    }
 }
 
 fn conclude(plan: &Plan, state: &State, tally: Tally, context: Context) -> Result {

@@ -37,7 +37,8 @@ pub async fn console(context: Context<'_>) -> Result {
     let providers = install::providers(context, Some(&project.config), &state)?;
     let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
     let exposed = Exposed::new(state.exposed_secrets());
-    let console = Console { context, runner: Runner::start(context)?, project, inputs, state, planned, scope, exposed };
+    let runner = Runner::for_project(context, &project)?;
+    let console = Console { context, runner, project, inputs, state, planned, scope, exposed };
     if !ui.stdin.is_terminal() {
         let entries = std::iter::from_fn(|| console.next_entry(|_| Ok(())).transpose()).collect::<Result<_>>()?;
         return console.evaluate(entries).await?.last().map_or(Ok(()), |last| ui.say(last));

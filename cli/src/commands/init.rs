@@ -5,13 +5,14 @@ use hectare_model::State;
 use hectare_testing::Reading;
 
 use super::test::Suite;
+use crate::backend::workspace_after_init;
 use crate::context::Context;
 use crate::failure::Result;
 use crate::flags;
 use crate::project::{Project, sources};
 use crate::render::counted;
 use crate::roots::{self, Roots};
-use crate::{dispatch, install};
+use crate::{cluster, dispatch, install};
 
 pub async fn init(context: Context<'_>) -> Result {
     if !roots::are_wanted(context.args)? {
@@ -29,14 +30,23 @@ pub async fn init(context: Context<'_>) -> Result {
 }
 
 async fn init_root(context: Context<'_>) -> Result {
-    let Context { args, ui, workdir, .. } = context;
+    let Context { args, ui, .. } = context;
     let mode = install::init_mode(args)?;
     let (project, suite) = install_modules(context)?;
     let mut state = State::default();
+    let mut workdir = context.workdir.clone();
     if !args.is_off(flags::BACKEND) {
-        let backend = dispatch::initialise(context, &project).await?;
+        let mut selection = workspace_after_init(context, &project, !cluster::is_chosen(context.environment))?;
+        // A state that was pushed to a cluster stays in its workspace, whatever the block calls that.
+        if selection.is_some() && cluster::has_named_state(context).await? {
+            selection = None;
+        }
+        workdir.workspace = selection.clone().unwrap_or(workdir.workspace);
+        let backend = dispatch::initialise(Context { workdir: &workdir, ..context }, &project).await?;
+        selection.iter().try_for_each(|workspace| workdir.select(workspace))?;
         state = backend.store(&workdir.workspace)?.read().await?.unwrap_or_default();
     }
+    let context = Context { workdir: &workdir, ..context };
     for release in install::install(context, &suite.requirements(context, &project.config, &state)?, mode)? {
         ui.say(&format!("- Using {} {}", release.provider, release.version))?;
     }

@@ -13,10 +13,12 @@ mod init;
 mod login;
 mod modules;
 mod plan;
+mod plan_file;
 mod providers;
 mod query;
 mod recursive;
 mod report;
+mod rescue;
 mod run_plan;
 mod runs;
 mod show;
@@ -33,7 +35,7 @@ mod workspace;
 
 use std::pin::Pin;
 
-use crate::context::CommandKind::{self, Other, Run, State, StatePush, Workspace};
+use crate::context::CommandKind::{self, Init, Other, Run, State, StatePush, Workspace};
 use crate::context::Context;
 use crate::failure::Result;
 use crate::flags::*;
@@ -70,7 +72,7 @@ macro_rules! commands {
 }
 
 commands! {
-    "init" "", Other, Stream, init::init,
+    "init" "", Init, Stream, init::init,
         [INIT, ROOTS, MIGRATION, POOL, UPGRADE, TEST_DIRECTORY, VARIABLES, LOCKING, INPUT, JSON_OUTPUT],
         "Install modules and providers, and settle where the state lives";
     "validate" "", Other, Document, validate::validate, [VALIDATE, ROOTS, TEST_DIRECTORY, VARIABLES, JSON_OUTPUT],

@@ -6,11 +6,10 @@ use std::str::FromStr;
 
 use hectare_config::Purpose;
 use hectare_model::{Address, AddressError, Exposed, Mode, Plan, PlanMode, PlanOptions, Refresh};
-use hectare_proto::planfile;
 
 use crate::context::Context;
 use crate::executor::{PlanUse, RunRequest};
-use crate::failure::{Result, cannot, create_privately, failed, read_file, sentence};
+use crate::failure::{Result, cannot, create_privately, failed, sentence};
 use crate::flags::{self, Args, List};
 use crate::project::Project;
 use crate::ui::Format;
@@ -41,7 +40,7 @@ pub async fn plan(context: Context<'_>) -> Result<u8> {
     }
     let plan_use = if args.value(flags::OUT).is_some() { PlanUse::Saved } else { PlanUse::Shown };
     let (plan, diagnostics) = executor.plan(&project, options, plan_use).await?;
-    let kept = keep(&plan, args);
+    let kept = keep(&plan, &project, context);
     show(&plan, context)?;
     let checked = ui.check(diagnostics);
     kept.and(checked)?;
@@ -116,14 +115,6 @@ pub fn show_text(plan: &Plan, Context { args, ui, .. }: Context) -> Result {
     })
 }
 
-pub fn read(path: &str) -> Result<Plan> {
-    decode(&read_file(path)?, path)
-}
-
-pub fn decode(file: &[u8], path: &str) -> Result<Plan> {
-    planfile::read(file).map_err(|error| cannot("use the plan", path, error))
-}
-
 pub fn address<T: FromStr<Err = AddressError>>(text: &str, place: &str) -> Result<T> {
     text.parse().map_err(|error| {
         let failure = failed(format!("Invalid address {text:?} for {place}"), sentence(error));
@@ -163,7 +154,8 @@ pub fn write_generated(path: &str, parts: &[(Option<&str>, String)]) -> Result {
 
 /// Writes the plan and its generated blocks where the flags say, even if planning failed: generated blocks often need
 /// mending, and tools look into failed plans.
-fn keep(plan: &Plan, args: &Args) -> Result {
+fn keep(plan: &Plan, project: &Project, context: Context) -> Result {
+    let args = context.args;
     if let Some(path) = args.value(flags::GENERATE_CONFIG_OUT) {
         let exposed = Exposed::new(plan.exposed_secrets.clone());
         let generated = plan.changes.iter().filter_map(|change| {
@@ -174,9 +166,8 @@ fn keep(plan: &Plan, args: &Args) -> Result {
         write_generated(path, &generated.collect::<Vec<_>>())?;
     }
     let Some(path) = args.value(flags::OUT) else { return Ok(()) };
-    planfile::write(plan)
-        .and_then(|bytes| create_privately(path)?.write_all(&bytes))
-        .map_err(|error| cannot("write", path, error))
+    let bytes = super::plan_file::encode(context, project, plan, path)?;
+    create_privately(path).and_then(|mut file| file.write_all(&bytes)).map_err(|error| cannot("write", path, error))
 }
 
 pub fn next_step(args: &Args) -> String {

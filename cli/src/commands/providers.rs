@@ -48,7 +48,7 @@ pub async fn schema(context: Context<'_>) -> Result {
 
 pub async fn lock(context: Context<'_>) -> Result {
     let args = context.args;
-    args.at_most_one(&[&flags::FS_MIRROR, &flags::NET_MIRROR])?;
+    args.at_most_one(&[&flags::FS_MIRROR, &flags::NET_MIRROR, &flags::OCI_MIRROR])?;
     let (project, state) = load(context).await?;
     let mut required = Suite::read(context, Reading::ToInstall)?.requirements(context, &project.config, &state)?;
     let chosen =
@@ -58,9 +58,10 @@ pub async fn lock(context: Context<'_>) -> Result {
     }
     required.retain(|provider, _| chosen.is_empty() || chosen.contains(provider));
     let installer = install::installer(context)?;
-    let installer = match (args.value(flags::FS_MIRROR), args.value(flags::NET_MIRROR)) {
-        (Some(folder), _) => installer.with_plugin_dirs(vec![folder.into()]),
-        (_, Some(url)) => installer.with_network_mirror(url)?,
+    let installer = match (args.value(flags::FS_MIRROR), args.value(flags::NET_MIRROR), args.value(flags::OCI_MIRROR)) {
+        (Some(folder), ..) => installer.with_plugin_dirs(vec![folder.into()]),
+        (_, Some(url), _) => installer.with_network_mirror(url)?,
+        (.., Some(template)) => installer.with_oci_mirror(template),
         _ => installer.with_registries(),
     };
     installer.lock(&install::project(context), &required, &platforms(context))?;

@@ -2,16 +2,18 @@
 
 use hectare_config::Purpose;
 use hectare_lang::Diagnostic;
-use hectare_model::{Exposed, InstanceAddr, InstanceState, OutputState, Plan, State, statefile};
-use hectare_proto::planfile::{self, PlanFileError};
+use hectare_model::{Exposed, InstanceAddr, InstanceState, OutputState, Plan, State};
+use hectare_proto::planfile;
+use hectare_store::Cipher;
 use hectare_value::{Type, Value, convert};
 
-use super::plan;
 use super::recursive::Saved;
+use super::state::parse_state;
+use super::{plan, plan_file};
 use crate::context::Context;
 use crate::dispatch;
 use crate::embedded::Runner;
-use crate::failure::{Result, cannot, failed, read_file};
+use crate::failure::{Result, failed, read_file};
 use crate::flags;
 use crate::json::value::Plain;
 use crate::project::Project;
@@ -27,26 +29,32 @@ pub async fn show(context: Context<'_>) -> Result {
     }
     if let Some(path) = args.value(flags::SHOW_PLAN) {
         let bytes = read_file(path)?;
-        return match Saved::read(context, &bytes, path)? {
+        return match Saved::read(context, &bytes, path).await? {
             Some(saved) => saved.show().await,
-            None => show_plan(context, plan::decode(&bytes, path)?).await,
+            None => show_plan(context, plan_file::decode(context, bytes, path)?).await,
         };
     }
     let Some(path) = args.operand(0) else {
         return show_state(context, dispatch::store(context).await?.read().await?).await;
     };
     let bytes = read_file(path)?;
-    if let Some(saved) = Saved::read(context, &bytes, path)? {
+    if let Some(saved) = Saved::read(context, &bytes, path).await? {
         return saved.show().await;
     }
-    match planfile::read(&bytes) {
-        Ok(plan) => show_plan(context, plan).await,
-        Err(PlanFileError::NotAPlan) => {
-            let state = statefile::read(&bytes).map_err(|error| cannot("read as a plan or a state", path, error))?;
-            show_state(context, Some(super::state::with_journal(state, path).await?)).await
-        }
-        Err(error) => Err(cannot("use the plan", path, error)),
+    // An encrypted state has its serial in the clear, and an encrypted plan has none.
+    let is_plan = match Cipher::is_encrypted(&bytes) {
+        true => serde_json::from_slice::<Serial>(&bytes).is_ok_and(|it| it.serial.is_none()),
+        false => planfile::is_plan(&bytes),
+    };
+    match is_plan {
+        true => show_plan(context, plan_file::decode(context, bytes, path)?).await,
+        false => show_state(context, Some(parse_state(context, bytes, path, "read as a plan or a state").await?)).await,
     }
+}
+
+#[derive(serde::Deserialize)]
+struct Serial {
+    serial: Option<u64>,
 }
 
 pub async fn instance(context: Context<'_>) -> Result {

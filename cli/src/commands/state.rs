@@ -5,7 +5,7 @@ use std::io::Write;
 use hectare_edit::{self as edit, MoveError, Moves};
 use hectare_lang::Diagnostic;
 use hectare_model::{Address, Attributes, InstanceAddr, Provider, State, statefile};
-use hectare_store::{LocalStore, Marker, Store, commit};
+use hectare_store::{Cipher, LocalStore, Marker, Store, commit};
 use serde_json::json;
 
 use super::history;
@@ -14,7 +14,7 @@ use crate::backend::{Location, locked};
 use crate::context::Context;
 use crate::dispatch;
 use crate::failure::{Failure, Result, cannot, failed, read_file};
-use crate::project::Project;
+use crate::project::{Encryption, Project};
 use crate::render::{counted, put};
 use crate::{flags, json};
 
@@ -93,7 +93,8 @@ pub async fn mv(context: Context<'_>) -> Result {
             }
             return save_unless_dry(context, &*store, source).await.map(|()| moves);
         };
-        let other = Location::of_file(path).open().store(&context.workdir.workspace)?;
+        let other =
+            Location::of_file(path, &Encryption::of_folder(context)?.state).open().store(&context.workdir.workspace)?;
         let between = async |destination: Option<State>| {
             let mut destination = destination.unwrap_or_default();
             let moves = plan_moves(&source, &from, &destination, &to)?;
@@ -185,16 +186,19 @@ pub fn no_such_instance(state: &State, addr: &InstanceAddr) -> Failure {
 /// Reads a state file with its journal, or stdin if the path is `-`.
 pub async fn read_state(context: Context<'_>, path: &str) -> Result<State> {
     let bytes = if path == "-" { context.ui.read_stdin()? } else { read_file(path)? };
-    let mut state =
-        with_journal(statefile::read(&bytes).map_err(|error| cannot("read the state", path, error))?, path).await?;
+    let mut state = parse_state(context, bytes, path, "read the state").await?;
     // What is made from a cluster's copy is a state of its own.
     Marker::take(&mut state);
     Ok(state)
 }
 
-/// A file that an apply was writing when it was killed is whole only with the journal beside it.
-pub async fn with_journal(state: State, path: &str) -> Result<State> {
-    let store = LocalStore::new(path);
+/// The file may be in the clear, as `state pull` prints it, or encrypted, as a backup is. `verb` completes "Cannot ".
+pub async fn parse_state(context: Context<'_>, file: Vec<u8>, path: &str, verb: &str) -> Result<State> {
+    let cipher = if Cipher::is_encrypted(&file) { Encryption::of_folder(context)?.state } else { Cipher::default() };
+    let file = cipher.decrypt(file.into()).map_err(|error| cannot(verb, path, error))?.content;
+    let state = statefile::read(&file).map_err(|error| cannot(verb, path, error))?;
+    // A file that an apply was writing when it was killed is whole only with the journal beside it.
+    let store = LocalStore::new(path).with_cipher(cipher);
     Ok(if path != "-" && store.has_journal() { store.read().await?.unwrap_or(state) } else { state })
 }
 

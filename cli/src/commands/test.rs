@@ -153,7 +153,7 @@ impl EmbeddedRun<'_> {
     /// Installs the providers that are missing.
     fn inputs(&self, module: &ModuleUnderTest, options: PlanOptions, state: &State) -> Result<Inputs> {
         let providers = install::providers(self.context, Some(&module.config), state)?;
-        let project = Project { config: module.config.clone(), variables: module.variables.clone(), earlier: None };
+        let project = Project::new(module.config.clone(), module.variables.clone());
         Ok(project.inputs(self.context.workdir, options, providers))
     }
 }

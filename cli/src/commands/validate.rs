@@ -66,6 +66,7 @@ async fn findings(context: Context<'_>) -> Result<Diagnostics> {
     if diagnostics.has_errors() {
         return Ok(diagnostics);
     }
+    project::Encryption::check_blocks(context, &project)?;
     // Values choose module sources, but the configuration must be valid for any.
     project.variables.clear();
     diagnostics.0.retain(|warning| warning.kind != DiagnosticKind::UndeclaredVariable);
@@ -90,9 +91,7 @@ async fn check(context: Context<'_>, runner: &Runner, project: Project) -> Resul
 async fn check_tests(context: Context<'_>, runner: &Runner) -> Result {
     for config in Suite::read(context, Reading::ToRun)?.modules() {
         context.ui.quote_from(Quotable { sources: config.sources.clone(), secret: Vec::new() });
-        check(context, runner, Project { config, variables: Default::default(), earlier: None })
-            .await?
-            .into_result(())?;
+        check(context, runner, Project::new(config, Default::default())).await?.into_result(())?;
     }
     Ok(())
 }

@@ -4,27 +4,30 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use hectare_model::State;
+use hectare_model::{InstanceAddr, State};
 use hectare_run::RemoteStates;
 use hectare_run::roots::PlannedOutputs;
-use hectare_store::{Backend, BackendKind, Marker, Settings};
+use hectare_store::{Backend, BackendKind, Cipher, Marker, RemoteStateSchemes, Settings};
 use hectare_value::Value;
 
 use crate::backend::{Place, state_identity};
 use crate::cluster;
 use crate::context::{Context, OtherRoots};
 use crate::process::Environment;
+use crate::project::Encryption;
 
 pub struct OtherStates {
     environment: Environment,
     /// Where the paths in a data source's `config` start.
     folder: PathBuf,
     other_roots: Option<Arc<dyn OtherRoots>>,
+    schemes: RemoteStateSchemes,
 }
 
 impl OtherStates {
-    pub fn of(context: Context) -> OtherStates {
+    pub fn of(context: Context, encryption: &Encryption) -> OtherStates {
         OtherStates {
+            schemes: encryption.remote_states.clone(),
             environment: context.environment.clone(),
             folder: context.workdir.folder.clone(),
             other_roots: context.estate.map(|estate| estate.other_roots.clone()),
@@ -48,13 +51,20 @@ impl RemoteStates for OtherStates {
         other_roots.outputs(&identity).await
     }
 
-    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
+    async fn read(
+        &self,
+        addr: &InstanceAddr,
+        backend: &str,
+        config: &Value,
+        workspace: &str,
+    ) -> Result<Option<State>, String> {
         if backend == cluster::BACKEND {
             return cluster::read_state_of_cluster(&self.environment, config, workspace).await;
         }
         let settings = Settings::of_remote_state(backend, config)?;
+        let cipher = Cipher::new(self.schemes.of(&addr.to_string()).clone());
         // No journal is read, so no data folder is needed.
-        let state = match Place::of_root(&settings, &self.folder, Path::new(""))? {
+        let state = match Place::of_root(&settings, cipher, &self.folder, Path::new(""))? {
             Place::Local(files) => async { files.store(workspace)?.read().await }.await,
             Place::Remote(remote) => remote.snapshot(workspace).await,
         };

@@ -21,6 +21,7 @@ use crate::flags;
 use crate::install;
 use crate::interrupt::{LAST_SIGNAL, Signals};
 use crate::process::{Environment, STACK_BYTES};
+use crate::project::{Encryption, Project};
 use crate::ui::EventSink;
 
 const WORKER: WorkerId = WorkerId(0);
@@ -38,14 +39,23 @@ pub struct Runner {
 }
 
 impl Runner {
+    /// For work that reads no other state.
     pub fn start(context: Context) -> Result<Runner> {
+        Runner::start_with(context, context.ui.events(), None, None, &Encryption::default())
+    }
+
+    pub fn for_project(context: Context, project: &Project) -> Result<Runner> {
         let fingerprints = Arc::new(LocalFingerprintStore::of(context.workdir));
-        Runner::start_with(context, context.ui.events(), None, Some(fingerprints))
+        Runner::start_with(context, context.ui.events(), None, Some(fingerprints), project.encryption(context)?)
     }
 
     /// Starts a run for `test`, which shows no progress and offers each task to `mocks` first.
     pub fn start_quietly(context: Context, mocks: Arc<Mocks>) -> Result<Runner> {
-        Runner::start_with(context, Box::new(drop), Some(mocks), None)
+        // A test needs the root's keys only if it reads an encrypted state, and that read then fails.
+        let quotable = context.ui.quotable();
+        let encryption = Encryption::of_folder(context).unwrap_or_default();
+        context.ui.quote_from(quotable);
+        Runner::start_with(context, Box::new(drop), Some(mocks), None, &encryption)
     }
 
     fn start_with(
@@ -53,11 +63,12 @@ impl Runner {
         events: EventSink,
         mocks: Option<Arc<Mocks>>,
         fingerprints: Option<Arc<dyn FingerprintStore>>,
+        encryption: &Encryption,
     ) -> Result<Runner> {
         let backlog = OutputBacklog::default();
         let run = Run::start(RunSetup {
             files: Arc::new(DiskFiles { root: context.workdir.root.clone().into() }),
-            remote_states: Arc::new(OtherStates::of(context)),
+            remote_states: Arc::new(OtherStates::of(context, encryption)),
             events: backlog.drained_by(events),
             loads: Box::new(drop),
             parallelism: context.args.number(flags::PARALLELISM)?,

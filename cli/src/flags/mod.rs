@@ -43,7 +43,7 @@ flags! {
     // The state and its lock
     LOCK: Switch("lock", "With =false, do not lock the state");
     LOCK_TIMEOUT: Timeout("lock-timeout", "DURATION", "Wait this long for the lock");
-    IGNORE_REMOTE_VERSION: Switch("ignore-remote-version", "Changes nothing: no backend has a version to compare");
+    IGNORE_REMOTE_VERSION: Switch("ignore-remote-version", "Changes nothing: no workspace's version is compared");
     STATE: Text("state", "PATH", "Use this state file");
     STATE_OUT: Text("state-out", "PATH", "Write the new state to this file");
     BACKUP: Text("backup", "PATH", "Keep the old state in this file; - for none");
@@ -157,6 +157,7 @@ flags! {
     // `providers`
     PLATFORM: List("platform", "OS_ARCH", "For this platform; by default, this machine's");
     FS_MIRROR: Text("fs-mirror", "PATH", "Take providers from this folder, not their registries");
+    OCI_MIRROR: Text("oci-mirror", "TEMPLATE", "Take providers from OCI repositories, by {hostname}, {namespace}, {type}");
     NET_MIRROR: Text("net-mirror", "URL", "Take providers from this mirror, not their registries");
 
     // State edits and workspaces
@@ -193,5 +194,5 @@ groups! {
     SHOW: SHOW_PLAN, SHOW_STATE, SHOW_CONFIG, SHOW_SENSITIVE;
     OUTPUT: RAW, SHOW_SENSITIVE;
     FMT: LIST, WRITE, DIFF, CHECK, RECURSIVE;
-    MIRRORS: FS_MIRROR, NET_MIRROR;
+    MIRRORS: FS_MIRROR, NET_MIRROR, OCI_MIRROR;
 }

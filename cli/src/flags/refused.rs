@@ -13,7 +13,6 @@ const REFUSED: &[(&str, &[&str], &str)] = &[
     ("lint", &["validate", "plan", "apply", "destroy", "refresh"], "Lint rules are an experiment of OpenTofu."),
     ("lock-file", &["providers mirror"], "A mirror always gets the versions of the lock file, if there is one."),
     ("module", &["show"], "Run `hectare -chdir=FOLDER show -config -json` in its place."),
-    ("oci-mirror", &["providers lock"], "Providers cannot be installed from OCI registries."),
     (
         "policies",
         &["init", "plan", "apply", "destroy", "query"],

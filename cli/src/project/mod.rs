@@ -1,12 +1,13 @@
 //! The configuration that a command works on, loaded with its variables from the folder or from a saved plan.
 
+mod encryption;
 mod readers;
 mod settings;
 pub mod since;
 pub mod sources;
 mod variables;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use hectare_config::{Config, LoadOptions, Module, ModuleReader, Purpose, SnapshotReader, VariableSource};
 use hectare_install::{Installer, Requirements};
@@ -16,6 +17,7 @@ use hectare_model::{Inputs, ModulePath, Plan, PlanOptions, ProviderRelease, Stat
 use hectare_run::EarlyHost;
 use hectare_value::Value;
 
+pub use self::encryption::Encryption;
 use self::readers::{AtHand, Disk, HelperRoot, RootOnly, read_folder};
 pub use self::settings::add_inherited as add_inherited_settings;
 pub use self::variables::{
@@ -32,9 +34,15 @@ pub struct Project {
     pub variables: Variables,
     /// The history that `-since` compares with.
     pub earlier: Option<since::Earlier>,
+    /// Evaluated once, so that each key is fetched once.
+    encryption: OnceLock<Encryption>,
 }
 
 impl Project {
+    pub fn new(config: Arc<Config>, variables: Variables) -> Project {
+        Project { config, variables, earlier: None, encryption: OnceLock::new() }
+    }
+
     /// Loads the folder's configuration, and installs the modules that are missing.
     pub fn load(context: Context, purpose: Purpose) -> Result<Project> {
         let (project, diagnostics) = Project::read(context, purpose, variables::given(context)?)?;
@@ -108,8 +116,8 @@ impl Project {
         let mut files = read_folder(context.workdir.path("."))
             .map_err(|cause| failed("Cannot read the working directory", cause))?;
         let mentions = |bytes: &Vec<u8>, word| String::from_utf8_lossy(bytes).contains(word);
-        let may_say_where =
-            files.values().any(|bytes| ["backend", "cloud", "encryption"].iter().any(|it| mentions(bytes, it)));
+        let may_say_where = context.environment.setting(encryption::VARIABLE).is_some()
+            || files.values().any(|bytes| ["backend", "cloud", "encryption"].iter().any(|it| mentions(bytes, it)));
         if !may_say_where {
             files.clear();
         }
@@ -134,6 +142,13 @@ impl Project {
         let module = &config.root().module;
         let is_unread = diagnostics.has_errors() && module.backend.is_none() && module.calls.is_empty();
         Ok((!is_unread).then(|| module.clone()))
+    }
+
+    pub fn encryption(&self, context: Context) -> Result<&Encryption> {
+        if let Some(known) = self.encryption.get() {
+            return Ok(known);
+        }
+        Encryption::of(context, self).map(|evaluated| self.encryption.get_or_init(|| evaluated))
     }
 
     pub fn reads_other_states(&self) -> bool {
@@ -221,7 +236,7 @@ impl Project {
         let secret =
             sources.ids().filter(|&file| has_secrets && variable_files.iter().any(|name| name == sources.name(file)));
         context.ui.quote_from(Quotable { secret: secret.collect(), sources });
-        (Project { config: Arc::new(config), variables, earlier: None }, diagnostics)
+        (Project::new(Arc::new(config), variables), diagnostics)
     }
 }
 

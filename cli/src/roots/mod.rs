@@ -220,6 +220,20 @@ impl Root {
         Ok(root)
     }
 
+    /// The roots with these names and folders, and the variable files that `hectare.hcl` gives them.
+    pub fn with_their_variables<'n>(
+        context: Context,
+        named: impl Iterator<Item = (&'n str, &'n str)>,
+    ) -> Result<Vec<Root>> {
+        let findings = find::find(context)?;
+        let root = |(name, folder): (&str, &str)| {
+            let workspace = name.strip_prefix(folder).and_then(|rest| rest.strip_prefix(':'));
+            let rules = findings.roots.get(folder).into_iter().flat_map(|found| &found.rules);
+            Root::new(context, folder, workspace, &Vec::from_iter(rules.filter(|rule| holds_for(rule, workspace))))
+        };
+        named.map(root).collect()
+    }
+
     pub fn named(context: Context, name: String, folder: &str, workspace: Option<&str>) -> Result<Root> {
         let mut workdir = context.workdir.below(folder, context.environment)?;
         if let Some(workspace) = workspace {

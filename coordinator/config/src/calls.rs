@@ -42,6 +42,10 @@ fn check_called(called: &Module, diagnostics: &mut Diagnostics) {
         let detail = "Only the root module chooses where the state is kept.";
         diagnostics.push(Diagnostic::warning("Backend configuration ignored", detail).at(backend.span));
     }
+    if let Some(block) = called.encryption.first() {
+        let detail = "Only the root module chooses how the state is encrypted.";
+        diagnostics.push(Diagnostic::warning("Encryption configuration ignored", detail).at(block.header));
+    }
 }
 
 fn still_declared(nodes: &[ModuleNode], node: &ModuleNode, removed: &Removed) -> Option<Diagnostic> {

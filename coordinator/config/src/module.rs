@@ -27,6 +27,8 @@ pub struct Module {
     pub removals: Vec<Arc<Removed>>,
     pub imports: Vec<Arc<ImportBlock>>,
     pub backend: Option<BackendBlock>,
+    /// The `encryption` block, and then those of override files, which are merged into it.
+    pub encryption: Vec<hectare_lang::Block>,
     /// Each provider whose functions are called, with the place of one call.
     pub function_providers: Vec<ProviderRef>,
     /// Its version constraints shut out Terraform 1.15 and OpenTofu 1.11.

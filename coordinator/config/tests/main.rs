@@ -29,7 +29,7 @@ fn flag(name: &str, text: &str) -> VariableSource {
 fn static_mistakes_are_refused_by_name() {
     for (text, expected) in [
         ("resourse a b {}", "1 Unsupported block type"),
-        ("terraform {\nencryption {}\n}", "2 Unsupported feature"),
+        ("terraform {\nstate_store \"a\" {}\n}", "2 Unsupported feature"),
         ("terraform { required_version = \"> 2\" }\nfuture {}", "1 Unsupported language version"),
         ("terraform {\nbackend a {}\ncloud {}\n}", "3 Duplicate backend configuration"),
         ("provider a {}\nprovider a {}", "2 Duplicate provider configuration"),

@@ -8,7 +8,8 @@ use futures::channel::oneshot;
 use hectare_lang::functions::{FileKind, Pattern};
 use hectare_model::paths::{PathGuard, Recipient};
 use hectare_model::{
-    Call, Configured, Finding, Outcome, ProviderRelease, ProviderSetup, Record, Reply, SetupId, Task, TaskId,
+    Call, Configured, Finding, InstanceAddr, Outcome, ProviderRelease, ProviderSetup, Record, Reply, SetupId, Task,
+    TaskId,
 };
 use hectare_value::Value;
 use rustc_hash::FxHashMap;
@@ -64,6 +65,8 @@ pub struct Ready {
 
 pub struct RemoteStateRequest {
     pub id: TaskId,
+    /// Of the data source.
+    pub addr: InstanceAddr,
     pub backend: String,
     pub config: Value,
     pub workspace: String,
@@ -183,13 +186,13 @@ impl Port {
     }
 
     /// `arguments` are those of the data source, without marks.
-    pub(crate) async fn read_remote_state(&self, arguments: &Value, wanted: Wanted) -> Outcome {
+    pub(crate) async fn read_remote_state(&self, addr: InstanceAddr, arguments: &Value, wanted: Wanted) -> Outcome {
         let text = |name| arguments.get(name).and_then(Value::as_str);
         let backend = text("backend").unwrap_or_default().to_owned();
         let workspace = text("workspace").unwrap_or("default").to_owned();
         let config = arguments.get("config").cloned().unwrap_or_else(Value::null);
         let id = self.new_id();
-        self.ask(id, Effect::ReadRemoteState(RemoteStateRequest { id, backend, config, workspace, wanted })).await
+        self.ask(id, Effect::ReadRemoteState(RemoteStateRequest { id, addr, backend, config, workspace, wanted })).await
     }
 
     fn new_id(&self) -> TaskId {

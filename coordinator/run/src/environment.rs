@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use hectare_engine::{Environment, RemoteStateRequest, Wanted};
 use hectare_lang::functions::{FileKind, Host, Pattern, Phase};
 use hectare_model::paths::PathGuard;
-use hectare_model::{DeferralReason, Finding, Outcome, Reply, State};
+use hectare_model::{DeferralReason, Finding, InstanceAddr, Outcome, Reply, State};
 use hectare_value::Value;
 use rand::RngCore;
 
@@ -31,8 +31,14 @@ pub trait Files: Send + Sync {
 
 #[async_trait]
 pub trait RemoteStates: Send + Sync {
-    /// `config` is that argument of `terraform_remote_state`: an object, a map or null, without marks.
-    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String>;
+    /// `addr` is that of a `terraform_remote_state`, and `config` its argument: an object, a map or null, without marks.
+    async fn read(
+        &self,
+        addr: &InstanceAddr,
+        backend: &str,
+        config: &Value,
+        workspace: &str,
+    ) -> Result<Option<State>, String>;
 
     /// What that state's outputs are about to be, if it is planned together with this one. It comes before `read`.
     async fn planned(
@@ -150,14 +156,14 @@ impl Host for EarlyHost<'_> {
     }
 }
 
-pub fn remote_state_task(RemoteStateRequest { id, backend, config, workspace, .. }: RemoteStateRequest) -> Task {
+pub fn remote_state_task(RemoteStateRequest { id, addr, backend, config, workspace, .. }: RemoteStateRequest) -> Task {
     // The engine counts its own setups up from zero.
     let setup = ProviderSetup { id: SetupId(u32::MAX), release: ProviderRelease::builtin(), configured: None };
-    Task { id, setup: Arc::new(setup), call: Call::RemoteState { backend, config, workspace } }
+    Task { id, setup: Arc::new(setup), call: Call::RemoteState { addr, backend, config, workspace } }
 }
 
 pub async fn read_remote_state(states: Arc<dyn RemoteStates>, request: RemoteStateRequest) -> Outcome {
-    let RemoteStateRequest { backend, config, workspace, wanted, .. } = &request;
+    let RemoteStateRequest { addr, backend, config, workspace, wanted, .. } = &request;
     let read = async {
         Ok::<_, String>(match states.planned(backend, config, workspace).await? {
             Some(PlannedOutputs::Values { planned, at_base }) if *wanted == Wanted::BranchOutputs => {
@@ -167,7 +173,7 @@ pub async fn read_remote_state(states: Arc<dyn RemoteStates>, request: RemoteSta
             Some(PlannedOutputs::Values { planned, .. }) => Reply::Value(planned),
             Some(PlannedOutputs::Deferred) => Reply::Deferred(DeferralReason::DeferredPrereq),
             None => Reply::Value(
-                states.read(backend, config, workspace).await?.map_or_else(Value::null, State::into_outputs),
+                states.read(addr, backend, config, workspace).await?.map_or_else(Value::null, State::into_outputs),
             ),
         })
     };

@@ -200,7 +200,8 @@ impl JournalWriter {
     ) -> (Arc<State>, Saved, Option<StoreError>) {
         // An apply that changed nothing leaves the serial alone, so that other saved plans stay good.
         let is_same = || state.has_same_snapshot(&self.found) && state.doubts == self.found.doubts;
-        if !self.has_begun && unwritten.is_empty() && is_snapshot(&self.found) && is_same() {
+        let is_stored = is_snapshot(&self.found) && !self.store.has_outdated_encryption();
+        if !self.has_begun && unwritten.is_empty() && is_stored && is_same() {
             return (Arc::new(std::mem::take(&mut self.found)), Saved::InSnapshot, None);
         }
         state.revision = self.base.clone().unwrap_or_else(|| self.found.revision.clone());

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use hectare_lang::Diagnostic;
 use hectare_lang::functions::clean_path;
+use hectare_model::statefile::StateFileError;
 use hectare_model::{Action, InstanceAddr, Plan, State, codec, statefile};
 use hectare_run::roots::{PlannedOutputs, Source, fits};
 use hectare_run::{Files, RemoteStates};
@@ -36,7 +37,13 @@ enum Located {
 
 #[async_trait]
 impl RemoteStates for OtherStates {
-    async fn read(&self, backend: &str, config: &Value, workspace: &str) -> Result<Option<State>, String> {
+    async fn read(
+        &self,
+        _: &InstanceAddr,
+        backend: &str,
+        config: &Value,
+        workspace: &str,
+    ) -> Result<Option<State>, String> {
         match self.locate(backend, config, workspace).await? {
             Located::OnCluster(state) => self.on_cluster(state).await,
             Located::InFile(state) => Ok(state.map(|state| *state)),
@@ -57,7 +64,7 @@ impl RemoteStates for OtherStates {
     }
 
     async fn is_for_workers(&self, backend: &str, config: &Value, workspace: &str) -> bool {
-        backend != "local" && matches!(self.locate(backend, config, workspace).await, Ok(Located::ForWorkers))
+        matches!(self.locate(backend, config, workspace).await, Ok(Located::ForWorkers))
     }
 }
 
@@ -103,7 +110,7 @@ impl OtherStates {
         if self.is_for_workers(backend, config, workspace).await {
             return None;
         }
-        let outputs = self.read(backend, config, workspace).await.ok()??.outputs;
+        let outputs = self.read(addr, backend, config, workspace).await.ok()??.outputs;
         let then = read.get("outputs")?;
         let now =
             |name: &Str| outputs.get(name).map(|output| &output.value).or_else(|| read.get("defaults")?.get(name));
@@ -166,7 +173,14 @@ impl OtherStates {
         {
             return Ok(Located::OnCluster(state));
         }
-        let state = self.in_tree(path)?;
+        let unreadable = |cause: &dyn std::fmt::Display| format!("cannot read {path}: {cause}");
+        let state = match self.files.read_file(path).map(|file| statefile::read(&file)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Ok(Err(StateFileError::Empty)) => None,
+            // Only workers get the keys.
+            Ok(Err(StateFileError::Encrypted)) => return Ok(Located::ForWorkers),
+            other => Some(other.map_err(|error| unreadable(&error))?.map_err(|error| unreadable(&error))?),
+        };
         let Some(Marker { claim, .. }) = state.as_ref().and_then(Marker::of) else {
             return Ok(Located::InFile(state.map(Box::new)));
         };
@@ -175,14 +189,5 @@ impl OtherStates {
             return Err(format!("{path} is only a copy of a state on another cluster, at {}", claim.coordinator));
         }
         Ok(Located::OnCluster(state))
-    }
-
-    fn in_tree(&self, path: &str) -> Result<Option<State>, String> {
-        let unreadable = |cause: &dyn std::fmt::Display| format!("cannot read {path}: {cause}");
-        match self.files.read_file(path).map(|file| statefile::read(&file)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Ok(Err(statefile::StateFileError::Empty)) => Ok(None),
-            other => other.map_err(|error| unreadable(&error))?.map(Some).map_err(|error| unreadable(&error)),
-        }
     }
 }

@@ -80,11 +80,14 @@ impl OriginCopies {
         let serial = head.version.map_or(0, |version| version.serial);
         let pool = self.pool_for(&place.state, caller, pool);
         let bind = Bind { origin, step, replaces, exists: head.exists, serial, generation, pool };
+        let before = self.binding(&place.state);
         let binding = self.states.origins.bind(place, bind).await?;
         if step != Step::Use {
             [&self.states.to_watch, &self.states.to_index].into_iter().for_each(|feed| feed.add(&place.state));
         }
-        if binding.copied != Some(head.generation) {
+        // New settings may ask for the copy under another key.
+        let has_new_settings = step == Step::Use && before.is_some_and(|it| it.copy_place() != binding.copy_place());
+        if binding.copied != Some(head.generation) || has_new_settings {
             self.note_behind(place.state.clone());
         }
         Ok(binding)

@@ -86,6 +86,11 @@ fn enveloped(magic: &[u8], version: u32, body: &[u8]) -> Vec<u8> {
     [magic, &version.to_le_bytes(), &length.to_le_bytes(), &crc32fast::hash(body).to_le_bytes(), body].concat()
 }
 
+/// Whether the file begins as a plan does, of hectare or of a peer.
+pub fn is_plan(bytes: &[u8]) -> bool {
+    !matches!(checked_body(bytes), Err(PlanFileError::NotAPlan))
+}
+
 fn checked_body(bytes: &[u8]) -> Result<&[u8], PlanFileError> {
     let rest = bytes.strip_prefix(MAGIC).ok_or_else(|| match bytes {
         [b'P', b'K', 3, 4, ..] => PlanFileError::Foreign,

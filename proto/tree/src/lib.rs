@@ -15,7 +15,6 @@ mod send;
 #[cfg(test)]
 mod tests;
 mod transfer;
-mod watch;
 mod withheld;
 
 use anyhow::ensure;

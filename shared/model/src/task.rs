@@ -99,7 +99,7 @@ pub enum Call {
     /// The arguments have the parameters' types and no marks. Answered by `Value`.
     Function { name: Str, arguments: Vec<Value> },
     /// For `terraform_remote_state`, where the worker has the credentials. Answered by `Value`: the outputs, or null.
-    RemoteState { backend: String, config: Value, workspace: String },
+    RemoteState { addr: InstanceAddr, backend: String, config: Value, workspace: String },
     /// Work on one instance.
     Instance(Box<InstanceCall>),
 }

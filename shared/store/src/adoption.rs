@@ -47,6 +47,8 @@ pub struct Contents {
     pub marker: Option<Marker>,
     /// There is a marker, and nothing has changed since it was written.
     pub is_intact: bool,
+    /// It took a fallback of the encryption to read it.
+    pub is_outdated: bool,
 }
 
 /// One workspace's place in a backend, for the commands that move a state onto a cluster and off it.
@@ -117,12 +119,17 @@ impl Contents {
         let is_intact = marker.as_ref().zip(state.as_ref()).is_some_and(|(marker, state)| {
             marker.serial == state.revision.serial && file.is_none_or(|file| marker.fits_file(file))
         });
-        Contents { state, marker, is_intact }
+        Contents { state, marker, is_intact, is_outdated: false }
     }
 
     /// The generation of the copy, if this is one that `claim` wrote and nobody has changed.
     pub fn copy_of(&self, claim: &Claim) -> Option<u64> {
         self.marker.as_ref().filter(|it| self.is_intact && it.claim.id == claim.id).map(|it| it.generation)
+    }
+
+    /// Whether this is a copy of `claim` that one of this generation should replace.
+    pub fn is_behind(&self, claim: &Claim, generation: u64) -> bool {
+        self.copy_of(claim).is_some_and(|copied| copied < generation || copied == generation && self.is_outdated)
     }
 
     pub fn holds_anything(&self) -> bool {
@@ -138,7 +145,8 @@ pub fn holds_anything(state: &State) -> bool {
 #[async_trait]
 impl Adoptable for LocalStore {
     async fn read(&self) -> Result<Contents, StoreError> {
-        Ok(Contents::new(Store::read(self).await?, None))
+        let contents = Contents::new(Store::read(self).await?, None);
+        Ok(Contents { is_outdated: self.has_outdated_encryption(), ..contents })
     }
 
     async fn lock(&self, _: &Claim, timeout: Duration) -> Result<(), StoreError> {

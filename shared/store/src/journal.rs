@@ -1,17 +1,22 @@
 //! The journal's format, in a file and in an object store: a versioned header, then checksummed batches of records.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 
+use hectare_model::statefile::StateFileError;
 use hectare_model::{Record, Revision, State, codec};
 use serde::{Deserialize, Serialize};
 
-use crate::Marker;
+use crate::encryption::NOT_ENCRYPTED;
+use crate::{Cipher, Marker, StoreError};
 
 pub(super) const HEADER: &[u8] = b"hectare journal 2\n";
-/// Version 2 only adds kinds of records.
+/// Version 2 only adds kinds of records, and encrypted batches.
 const FIRST_HEADER: &[u8] = b"hectare journal 1\n";
 /// The body's length, the body's checksum, and a checksum of those two.
 const FRAME_HEADER_BYTES: usize = 16;
+/// A frame's body that starts with this goes on with an encrypted batch. No batch in the clear starts so.
+const ENCRYPTED: u8 = 0xff;
 const OBJECTS_NAMED: usize = 50;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -68,12 +73,15 @@ impl Batch {
     }
 
     /// A whole journal of this one batch.
-    pub fn to_journal(&self) -> Result<Vec<u8>, codec::CodecError> {
-        Ok([HEADER, &self.to_frame()?].concat())
+    pub fn to_journal(&self, cipher: &Cipher) -> Result<Vec<u8>, StoreError> {
+        Ok([HEADER, &self.to_frame(cipher)?].concat())
     }
 
-    pub fn to_frame(&self) -> Result<Vec<u8>, codec::CodecError> {
-        let body = codec::encode(self)?;
+    pub fn to_frame(&self, cipher: &Cipher) -> Result<Vec<u8>, StoreError> {
+        let mut body = cipher.encrypt(codec::encode(self).map_err(|error| StoreError::Refused(error.to_string()))?)?;
+        if cipher.encrypts() {
+            body.insert(0, ENCRYPTED);
+        }
         let header = [&(body.len() as u64).to_le_bytes()[..], &checksum(&body)].concat();
         Ok([&header[..], &checksum(&header), &body].concat())
     }
@@ -81,13 +89,13 @@ impl Batch {
 
 impl Journal {
     /// An error completes "Cannot use FILE: ".
-    pub fn parse(bytes: &[u8]) -> Result<Journal, String> {
+    pub fn parse(bytes: &[u8], cipher: &Cipher) -> Result<Journal, String> {
         let body = bytes.strip_prefix(HEADER).or_else(|| bytes.strip_prefix(FIRST_HEADER));
         let mut rest = body.ok_or("it is damaged, or from a newer version of hectare")?;
         let damaged = |rest: &[u8]| format!("it is damaged at byte {}", bytes.len() - rest.len());
         let mut batches = Vec::new();
         while let Some(body) = frame_body(rest) {
-            batches.push(codec::decode(body).map_err(|_| damaged(rest))?);
+            batches.push(codec::decode(&decrypted(body, cipher)?).map_err(|_| damaged(rest))?);
             rest = &rest[FRAME_HEADER_BYTES + body.len()..];
         }
         if (1..rest.len()).any(|start| frame_body(&rest[start..]).is_some()) {
@@ -113,6 +121,19 @@ impl Journal {
         }
         let start = ours.iter().rposition(|batch| batch.starts_afresh).unwrap_or(0);
         Ok(ours.into_iter().skip(start).flat_map(|batch| batch.records).collect())
+    }
+}
+
+fn decrypted<'a>(body: &'a [u8], cipher: &Cipher) -> Result<Cow<'a, [u8]>, String> {
+    match body {
+        [ENCRYPTED, ..] if cipher.scheme().is_empty() => Err(StateFileError::Encrypted.to_string()),
+        [ENCRYPTED, envelope @ ..] if !Cipher::is_encrypted(envelope) => Err("it is damaged".into()),
+        [ENCRYPTED, envelope @ ..] => match cipher.decrypt(envelope.to_vec().into()) {
+            Ok(decrypted) => Ok(Vec::from(decrypted.content).into()),
+            Err(error) => Err(error.to_string()),
+        },
+        _ if cipher.allows_unencrypted() => Ok(body.into()),
+        _ => Err(NOT_ENCRYPTED.into()),
     }
 }
 

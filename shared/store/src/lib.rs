@@ -1,28 +1,31 @@
 //! Where a state lives: its lock, its journal and its snapshots.
 
 mod adoption;
+mod encryption;
 mod journal;
 mod local;
 mod lock_info;
 mod remote;
 mod settings;
+mod snapshot;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use adoption::{Adoptable, Claim, Contents, Marker, holds_anything};
 use async_trait::async_trait;
+pub use encryption::{Cipher, Decrypted, KeyProvider, Method, RemoteStateSchemes, Scheme};
 use hectare_model::{InstanceAddr, Intent, Record, State};
 pub use local::{LocalBackend, LocalStore};
-pub use remote::{CopyState, Objects, RemoteBackend, RemotePlace, s3_bucket};
-pub use settings::{BackendKind, RemoteAddress, Settings};
+pub use remote::{CloudBuckets, CopyState, Objects, RemoteBackend, RemotePlace, s3_bucket};
+pub use settings::{BackendKind, OriginSettings, RemoteAddress, Settings};
 
 const DEFAULT_WORKSPACE: &str = "default";
 
 /// A place that holds one state for each workspace.
 #[async_trait]
 pub trait Backend: Send + Sync {
-    /// Sorted, with `default` first.
+    /// Sorted, with `default` first. Only a hosted backend can lack that one.
     async fn workspaces(&self) -> Result<Vec<String>, StoreError>;
     async fn create_workspace(&self, name: &str) -> Result<(), StoreError>;
     async fn delete_workspace(&self, name: &str) -> Result<(), StoreError>;
@@ -56,6 +59,11 @@ pub trait Store: Send + Sync {
     /// Makes `state`, with the lineage and serial that it has, the snapshot. The journal starts afresh, with
     /// `state.opening_records()`. Durable when it returns, and a crash on the way leaves the old state or the new.
     async fn write(&self, state: Arc<State>) -> Result<(), StoreError>;
+
+    /// Whether the snapshot that was last read needed a fallback of its encryption. Writing it again mends that.
+    fn has_outdated_encryption(&self) -> bool {
+        false
+    }
 
     /// Whether the journal is on this machine while the snapshot is elsewhere, so that other machines see only that.
     fn has_journal_apart(&self) -> bool {
@@ -112,6 +120,19 @@ impl StoreError {
             }
             StoreError::Locked(_) | StoreError::Unreadable(_) | StoreError::Unavailable(_) => false,
         }
+    }
+
+    /// The same kind of error in other words.
+    pub fn reworded(mut self, reword: impl FnOnce(&str) -> String) -> StoreError {
+        let (StoreError::Locked(message)
+        | StoreError::Unreadable(message)
+        | StoreError::Unavailable(message)
+        | StoreError::Fenced(message)
+        | StoreError::NoRoom(message)
+        | StoreError::Forbidden { message, .. }
+        | StoreError::Refused(message)) = &mut self;
+        *message = reword(message);
+        self
     }
 }
 

@@ -9,6 +9,7 @@ use crate::{Claim, LockRequest};
 
 /// The operation of the lock that a cluster keeps on a place that it has adopted.
 const ADOPTED: &str = "moved-to-cluster";
+const REASON_SEPARATOR: &str = " | ";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -48,6 +49,18 @@ impl LockInfo {
     /// A note that cannot be read still stands for a lock, with an empty ID.
     pub fn from_json(bytes: &[u8]) -> LockInfo {
         serde_json::from_slice(bytes).unwrap_or_default()
+    }
+
+    /// For a lock that has only a text for people to read.
+    pub fn to_reason(&self) -> String {
+        let LockInfo { id, operation, who, created, info, .. } = self;
+        [id, operation, who, created, info].map(String::as_str).join(REASON_SEPARATOR)
+    }
+
+    pub fn from_reason(reason: &str) -> Option<LockInfo> {
+        let parts = Vec::from_iter(reason.splitn(5, REASON_SEPARATOR).map(String::from));
+        let [id, operation, who, created, info] = parts.try_into().ok()?;
+        Some(LockInfo { id, operation, who, created, info, ..LockInfo::default() })
     }
 
     pub fn to_json(&self) -> String {

@@ -6,10 +6,10 @@ use serde_json::Value;
 use super::s3::MOTO;
 use super::*;
 
-const MIGRATE: &str = "init -migrate-state -force-copy";
+pub const MIGRATE: &str = "init -migrate-state -force-copy";
 
 /// Its one worker has the variables of `Runner`, and then these.
-fn cluster_beside(server: &Server, variables: &[(&str, &str)]) -> Cluster {
+pub fn cluster_beside(server: &Server, variables: &[(&str, &str)]) -> Cluster {
     let mut cluster = Cluster::with_workers(0);
     start_worker(&mut cluster, server, variables);
     cluster
@@ -24,13 +24,34 @@ fn start_worker(cluster: &mut Cluster, server: &Server, variables: &[(&str, &str
 }
 
 /// A checkout with only the coordinator and a token set.
-fn submitter(cluster: &Cluster, server: &Server, backend: &str, main: &str) -> Runner {
+pub fn submitter(cluster: &Cluster, server: &Server, backend: &str, main: &str) -> Runner {
     Runner::new(server, backend, main)
         .with(&[("HECTARE_COORDINATOR", &cluster.settings[0].1), ("HECTARE_TOKEN", ADMIN_TOKEN)])
 }
 
 fn last_run(runner: &Runner) -> Value {
     serde_json::from_str::<Value>(&runner.ok(HECTARE, "runs list -json -limit=1")).unwrap()[0].clone()
+}
+
+/// A peer's state moves onto the cluster, where the peer can read it and, if it has a lock that lasts, not change it; and back.
+pub fn move_there_and_back(cluster: &Cluster, server: &Server, backend: &str, peer: &str, name: &str) {
+    let theirs = Runner::new(server, backend, COUNTED);
+    let remote = submitter(cluster, server, backend, COUNTED);
+    theirs.ok(peer, "init");
+    theirs.ok(peer, "apply -auto-approve");
+    remote.ok(HECTARE, "init");
+    assert_says(&remote.refused(HECTARE, "plan"), "The state is not on the cluster");
+    let migrated = remote.ok(HECTARE, MIGRATE);
+    let applied = remote.ok(HECTARE, "apply -auto-approve -var=n=3");
+    assert!(!migrated.contains("up to date") && !applied.contains("Warning"), "{migrated}{applied}");
+    assert_eq!(last_run(&remote)["state"], name);
+    assert_eq!(theirs.ok(peer, "output -raw n"), "3");
+    assert_says(&theirs.refused(HECTARE, "plan"), &format!("under the name {name}"));
+    if !migrated.contains("cannot be kept out") {
+        assert_says(&theirs.refused(peer, "plan"), "Error acquiring the state lock");
+    }
+    remote.ok(HECTARE, "init -leave-cluster");
+    assert_says(&theirs.ok(peer, "apply -auto-approve -var=n=4"), "1 added");
 }
 
 #[test]

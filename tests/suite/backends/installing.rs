@@ -21,8 +21,6 @@ impl Registry {
     fn start() -> Registry {
         let files = Folder::with_main("");
         let script = r#"set -e
-            openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -out cert -subj /CN=test \
-              -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE
             cp "$0"/SHA256SUMS "$0"/rsa3072.sig "$0"/*.zip .
             git init -q source
             for version in 1.0.0 1.4.0 2.0.0; do
@@ -34,7 +32,7 @@ impl Registry {
         let mut prepare = Command::new("sh");
         prepare.args(["-c", script]).arg(repository("shared/install/fixtures")).current_dir(files.path());
         Ran::from(prepare.output().unwrap()).succeeded();
-        let server = Server::stand_in(&["", "cert", "key"].map(|name| files.path().join(name)));
+        let server = Server::with_tls(&files);
         let registry = Registry { host: server.url.replace("https://", ""), server, files };
         registry
             .serve(".well-known/terraform.json", json!({"providers.v1": "/private/p/", "modules.v1": "/private/m/"}));
@@ -88,7 +86,7 @@ impl Registry {
             .folder
             .write(".tofurc", &format!("credentials_helper \"vault\" {{\nargs = [\"--quiet\"]\n}}\n{cli_config}"));
         let certificate = self.files.path().join("cert").display().to_string();
-        runner.with(&[("SSL_CERT_FILE", &certificate), ("GIT_SSL_CAINFO", &certificate), ("TF_CLI_CONFIG_FILE", "")])
+        runner.with(&[("GIT_SSL_CAINFO", &certificate), ("TF_CLI_CONFIG_FILE", "")])
     }
 
     /// Each installs by itself, and then under the other's lock file, which it must leave as it is.

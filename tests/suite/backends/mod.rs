@@ -4,9 +4,14 @@ mod adopting;
 mod aws_profiles;
 mod cluster;
 mod disposable;
+mod encryption;
 mod formats;
+mod hosted;
 mod installing;
+mod kubernetes;
 mod migrating;
+mod module_sources;
+mod pg;
 pub mod s3;
 mod stand_ins;
 mod terragrunt;
@@ -22,6 +27,8 @@ use reqwest::blocking::{Client, RequestBuilder};
 
 const HECTARE: &str = "hectare";
 const SECRET: &str = "s3cret";
+const CERTIFICATE: &str = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test \
+    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
 const COUNTED: &str = r#"
 variable "n" { default = 1 }
 resource "terraform_data" "a" { count = var.n }
@@ -32,6 +39,8 @@ output "n" { value = var.n }
 pub struct Server {
     pub url: String,
     process: Child,
+    /// What each `Runner` needs for it, beside the usual.
+    variables: Vec<(String, String)>,
 }
 
 /// A working directory whose commands have static credentials, this server for every endpoint, and no metadata service.
@@ -45,11 +54,20 @@ impl Server {
         let mut process =
             script("stand-in").args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let url = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-        Server { url, process }
+        Server { url, process, variables: Vec::new() }
+    }
+
+    /// Serves the folder's files over TLS, with a certificate that it puts there.
+    fn with_tls(files: &Folder) -> Server {
+        shell(files, &format!("{CERTIFICATE} -keyout key -out cert"));
+        let mut server = Server::stand_in(&["", "cert", "key"].map(|name| files.path().join(name)));
+        server.variables.push(("SSL_CERT_FILE".into(), files.path().join("cert").display().to_string()));
+        server
     }
 
     fn request(&self, method: &str, path: &str) -> RequestBuilder {
-        Client::builder().no_proxy().build().unwrap().request(method.parse().unwrap(), format!("{}{path}", self.url))
+        let client = Client::builder().no_proxy().danger_accept_invalid_certs(true).build().unwrap();
+        client.request(method.parse().unwrap(), format!("{}{path}", self.url))
     }
 
     fn objects(&self) -> Vec<String> {
@@ -75,7 +93,7 @@ impl Drop for Server {
 impl Runner {
     fn new(server: &Server, backend: &str, main: &str) -> Runner {
         let url = server.url.as_str();
-        let runner = Runner { folder: Folder::with_main(main), variables: Vec::new() };
+        let runner = Runner { folder: Folder::with_main(main), variables: server.variables.clone() };
         runner.set_backend(backend);
         let home = runner.folder.path().display().to_string();
         runner.with(&[
@@ -105,6 +123,11 @@ impl Runner {
     fn with(mut self, variables: &[(&str, &str)]) -> Runner {
         self.variables.extend(variables.iter().map(|(name, value)| (name.to_string(), value.to_string())));
         self
+    }
+
+    /// All files below its folder that hold this text.
+    fn files_with(&self, text: &str) -> String {
+        shell(&self.folder, &format!("grep -rlaF {text} . || true"))
     }
 
     fn set_backend(&self, backend: &str) {
@@ -153,13 +176,19 @@ impl Runner {
     }
 }
 
+/// What the script prints.
+#[track_caller]
+fn shell(folder: &Folder, script: &str) -> String {
+    Ran::from(Command::new("sh").args(["-ec", script]).current_dir(folder.path()).output().unwrap()).succeeded()
+}
+
 #[track_caller]
 fn assert_says(text: &str, words: &str) {
     assert!(text.contains(words), "no {words:?} in: {text}");
 }
 
 /// Each engine in turn adds an object, and while it has the lock keeps the others out.
-fn take_turns(server: &Server, backend: &str, engines: &[&'static str]) {
+fn share(server: &Server, backend: &str, engines: &[&'static str]) -> Vec<(&'static str, Runner)> {
     let runners: Vec<_> = engines.iter().map(|engine| (*engine, Runner::new(server, backend, COUNTED))).collect();
     for (turn, (engine, runner)) in runners.iter().enumerate() {
         runner.ok(engine, "init");
@@ -175,6 +204,12 @@ fn take_turns(server: &Server, backend: &str, engines: &[&'static str]) {
         }
         apply.wait_with_output().unwrap();
     }
+    runners
+}
+
+/// As `share`, and then hectare and the first peer each break the lock that the other has left.
+fn take_turns(server: &Server, backend: &str, engines: &[&'static str]) {
+    let runners = share(server, backend, engines);
     let (_, ours) = &runners[0];
     let (peer, theirs) = &runners[1];
     assert_says(&ours.ok(HECTARE, "apply -auto-approve -var=n=4"), &format!("{} added", 4 - engines.len()));
@@ -206,6 +241,7 @@ fn kill_an_apply(server: &Server, backend: &str) -> (Runner, Folder) {
         place.path().display()
     );
     let runner = Runner::new(server, backend, &main);
+    runner.ok(HECTARE, "init");
     let cloud = Cloud(place.path().into());
     let mut apply = runner.command(HECTARE, "apply -auto-approve").stdout(Stdio::null()).spawn().unwrap();
     eventually("the fourth create", || cloud.objects().len() == 4 || apply.try_wait().unwrap().is_some());
@@ -218,6 +254,11 @@ fn recover(runner: &Runner, cloud: &Folder) {
     let id = runner.lock_id();
     assert_says(&runner.refused(HECTARE, "force-unlock -force 5eb63bbb-e01e-4ed0-93cb-22bb8f5acdc3"), "another ID");
     runner.ok(HECTARE, &format!("force-unlock -force {id}"));
+    settle_doubt(runner, cloud);
+}
+
+/// Goes on after `kill_an_apply`, once the lock is free.
+fn settle_doubt(runner: &Runner, cloud: &Folder) {
     assert_eq!(runner.ok(HECTARE, "state list"), "fake_thing.a\nfake_thing.b\nfake_thing.c\n");
     assert_says(&runner.ok(HECTARE, "recover -json"), "fake_thing.d");
     // A new snapshot keeps the doubt.

@@ -16,7 +16,7 @@ impl Server {
         let mut command = Command::new("sh");
         command.args(["-c", "moto_server -H 127.0.0.1 -p 0 </dev/null & read _; kill $!"]).stdin(Stdio::piped());
         command.env("AWS_EC2_METADATA_DISABLED", "true").stdout(Stdio::null()).stderr(log.reopen().unwrap());
-        let mut server = Server { process: command.spawn().unwrap(), url: String::new() };
+        let mut server = Server { process: command.spawn().unwrap(), url: String::new(), variables: Vec::new() };
         eventually("moto listens", || {
             let said = std::fs::read_to_string(log.path()).unwrap();
             assert!(!said.contains("not found"), "{said}: use tests/run");
@@ -293,7 +293,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         MOTO.aws("s3", "PUT", "/refusals/team/main.tfstate")
             .body(r#"{"encrypted_data": "AA==", "encryption_version": "v0"}"#),
     );
-    assert_says(&runner.refused(HECTARE, "plan"), "tofu state pull");
+    assert_says(&runner.refused(HECTARE, "plan"), "it is encrypted");
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn a_backend_that_cannot_be_read_is_never_taken_for_empty() {
     let cluster = Cluster::with_workers(1);
     let source = Folder::with_main(MAIN);
     source.apply();
-    for (name, block) in [("pg", "backend \"pg\" {}"), ("cloud", "cloud {}")] {
+    for (name, block) in [("consul", "backend \"consul\" {}"), ("oss", "backend \"oss\" {}")] {
         let folder = cluster.folder(name, &format!("terraform {{\n{block}\n}}\n{MAIN}"));
         for command in [&["init"][..], &["init", "-force-copy"], &["plan"], &["state", "list"]] {
             assert!(folder.refused(command).contains("Unsupported backend"));

@@ -1,9 +1,8 @@
 //! Tokens of an issuer, as pipelines and workers have them.
 
-use std::process::Command;
-
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use hectare_tests::cluster::{Process, free_addresses};
+use hectare_tests::api_server::ApiServer;
+use hectare_tests::cluster::Process;
 use jsonwebtoken::{EncodingKey, Header};
 
 use super::issuer::{Issuer, Key, now};
@@ -128,31 +127,11 @@ fn an_apply_outlives_its_token_its_grant_and_a_leader() {
 #[test]
 fn a_worker_joins_with_its_service_accounts_token_of_an_api_server_from_conda() {
     let mut cluster = Cluster::only_etcd();
-    let [address] = free_addresses();
-    let url = format!("https://{address}");
     let folder = cluster.folder("prod", ONE_OBJECT);
-    let secrets = Folder::with_main("");
-    secrets.write("tokens.csv", "secret,admin,admin,system:masters\n");
-    secrets.write("admin-token", "secret");
-    let shell = |script: &str| {
-        let mut command = Command::new("sh");
-        command.args(["-c", script]).current_dir(secrets.path());
-        command
-    };
-    hectare_tests::network::run(&mut shell("openssl genrsa -out accounts.key 2048"));
-    let server = format!(
-        "exec kube-apiserver --etcd-servers={} --cert-dir=certificates --bind-address=127.0.0.1 --secure-port={} \
-         --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --token-auth-file=tokens.csv --authorization-mode=RBAC \
-         --service-cluster-ip-range=10.96.0.0/24 --service-account-issuer={url} --service-account-jwks-uri={url}/openid/v1/jwks \
-         --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key",
-        cluster.etcd_url,
-        address.rsplit(':').next().unwrap(),
-    );
-    let _server = Process::start(&mut shell(&server), cluster.path("api-server.log"));
-    let client = reqwest::blocking::Client::builder().no_proxy().danger_accept_invalid_certs(true).build().unwrap();
+    let api = ApiServer::start(&cluster);
+    let ApiServer { url, files: secrets, .. } = &api;
     let post = |path: &str, body: Value| {
-        let request =
-            client.post(format!("{url}/api/v1/namespaces/default/serviceaccounts{path}")).bearer_auth("secret");
+        let request = api.request("POST", &format!("/serviceaccounts{path}"));
         request.json(&body).send().and_then(|answer| answer.error_for_status()?.json::<Value>())
     };
     let token_of = |account: &str| {

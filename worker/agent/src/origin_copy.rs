@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use hectare_link::copy_time_limit;
 use hectare_proto::cluster::copy_report::Found;
 use hectare_proto::cluster::{CopyOrder, CopyReport, Empty};
-use hectare_store::{Claim, CopyState, RemoteBackend, RemotePlace, Settings, StoreError};
+use hectare_store::{Cipher, Claim, CopyState, OriginSettings, RemoteBackend, RemotePlace, StoreError};
 use prost::Message;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
@@ -60,16 +60,18 @@ async fn copy(order: CopyOrder) -> anyhow::Result<CopyState> {
     let place = order.place.unwrap_or_default();
     let with_secrets = order.secrets.map(|secrets| secrets.origin_settings).filter(|it| !it.is_empty());
     // The cause could quote a secret.
-    let settings = serde_json::from_str::<Settings>(with_secrets.as_ref().unwrap_or(&place.settings)).ok();
-    let settings = settings.context("the backend's settings cannot be read")?.pinned().without_missing_files();
+    let settings = serde_json::from_str(with_secrets.as_ref().unwrap_or(&place.settings)).ok();
+    let OriginSettings { backend, encryption } = settings.context("the backend's settings cannot be read")?;
+    let settings = backend.pinned().without_missing_files();
     if let Some(name) = place.needed.iter().find(|name| settings.text(name).is_none()) {
         bail!("the backend's {name} is secret, so it is not stored, and the worker's environment does not give it");
     }
     let object = settings.remote_address(&state.workspace).map(|address| address.object);
     ensure!(object.as_ref() == Some(&place.object), "the worker's environment points the backend at another place");
 
+    let cipher = Cipher::new(encryption.without_missing_files());
     // No journal is touched, so no data folder is needed.
-    let backend = RemoteBackend::open(&settings, Path::new("")).map_err(anyhow::Error::msg)?;
+    let backend = RemoteBackend::open(&settings, cipher, Path::new("")).map_err(anyhow::Error::msg)?;
     let origin = RemotePlace::new(backend, &state.workspace)?;
     let claim =
         Claim { id: order.claim, state: state.name, workspace: state.workspace, coordinator: place.coordinator };

@@ -11,6 +11,7 @@ use anyhow::Context;
 use hectare_model::Report;
 use hectare_proto::cluster::{Entry, Load, Opening, RunIdentity, Tree};
 use hectare_runtime::{Binaries, MemoryBudget, OutputBacklog, Relocation, Session, SessionSetup, default_schema_cache};
+use hectare_store::RemoteStateSchemes;
 use hectare_tree::{ChunkClient, Layout, Refusal};
 use tokio::process::Command;
 use tokio::sync::Semaphore;
@@ -43,6 +44,8 @@ pub struct RunEnvironment {
     directory: PathBuf,
     relocation: Relocation,
     environment: Vec<(OsString, OsString)>,
+    /// How other states are encrypted, as JSON.
+    remote_state_schemes: Option<String>,
     /// The variables of the run's token.
     identity: RefCell<Vec<(OsString, OsString)>>,
     /// What the submitter sent, until a task that may need it has fetched it.
@@ -116,6 +119,7 @@ impl RunEnvironment {
         let copy = resources.copies.take(opening.sender, Layout::of(&tree)?)?;
         let relocation = resources.relocation(&copy)?;
         let directory = lock(&copy.mirror).root();
+        let remote_state_schemes = opening.environment.get(RemoteStateSchemes::VARIABLE).cloned();
         let forwarded = opening.environment.into_iter().map(|(name, value)| (name.into(), value.into()));
         let mut environment: BTreeMap<OsString, OsString> = std::env::vars_os().chain(forwarded).collect();
         environment.retain(|name, _| !name.as_encoded_bytes().starts_with(b"HECTARE_"));
@@ -142,6 +146,7 @@ impl RunEnvironment {
             directory,
             relocation,
             environment,
+            remote_state_schemes,
             identity: RefCell::default(),
             expected: RefCell::new(std::mem::take(&mut tree.entries)),
             unfetched: RefCell::new(Some(tree)),
@@ -162,6 +167,7 @@ impl RunEnvironment {
             .current_dir(&self.directory)
             .env_clear()
             .envs(self.environment.clone())
+            .envs(self.remote_state_schemes.iter().map(|json| (RemoteStateSchemes::VARIABLE, json)))
             .envs(self.identity.borrow().clone());
         Ok(command)
     }

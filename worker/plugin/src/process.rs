@@ -91,9 +91,7 @@ impl Process {
 
     /// In bytes; none where the system does not tell.
     pub fn resident_memory(&self) -> Option<u64> {
-        let statm = std::fs::read_to_string(format!("/proc/{}/statm", self.pid?)).ok()?;
-        let pages: u64 = statm.split(' ').nth(1)?.parse().ok()?;
-        Some(pages * rustix::param::page_size() as u64)
+        hectare_os::resident_memory(self.pid?)
     }
 }
 
@@ -152,25 +150,9 @@ fn command(launch: &Launch, sockets: &Path, log: &Log) -> Command {
         .stderr(Stdio::piped())
         .kill_on_drop(true);
     shield_from_interrupts(&mut command);
-    die_with_parent(&mut command);
+    hectare_os::die_with_parent(command.as_std_mut());
     command
 }
-
-#[cfg(target_os = "linux")]
-fn die_with_parent(command: &mut Command) {
-    let parent = rustix::process::getpid();
-    // SAFETY: between fork and exec this makes two system calls and allocates nothing.
-    unsafe {
-        command.pre_exec(move || {
-            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-            let orphaned = rustix::process::getppid() != Some(parent);
-            if orphaned { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
-        });
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn die_with_parent(_: &mut Command) {}
 
 /// Drains stderr, which would otherwise block the provider, and reaps the process.
 async fn supervise(mut child: Child, mut killed: mpsc::Receiver<()>, log: Log) -> String {

@@ -3,7 +3,7 @@
 //! A program may ask on `/dev/tty`, as ssh, sudo and aws-vault do. Only the terminal's foreground process group can
 //! read there; any other is stopped when it tries. But that group also gets Ctrl-C, which must let running calls finish.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 
 use rustix::process::{Pid, Signal};
@@ -22,7 +22,7 @@ pub fn kill_with_descendants(id: u32) {
     let Some(process) = Pid::from_raw(id as i32) else { return };
     // Stopped, it starts no more children, and reaps none whose id could then be given to a stranger.
     _ = rustix::process::kill_process(process, Signal::STOP);
-    children_of(id).into_iter().for_each(kill_with_descendants);
+    hectare_os::children_of(id).into_iter().for_each(kill_with_descendants);
     // If it has a group of its own, that also holds the descendants whose parents have ended.
     _ = rustix::process::kill_process_group(process, Signal::KILL);
     _ = rustix::process::kill_process(process, Signal::KILL);
@@ -44,14 +44,4 @@ fn ignore_interrupts() -> io::Result<()> {
 
 fn start_session() -> io::Result<()> {
     Ok(rustix::process::setsid().map(drop)?)
-}
-
-/// Without `/proc`, no children are found.
-fn children_of(id: u32) -> Vec<u32> {
-    let is_child = |other: &u32| {
-        let status = fs::read(format!("/proc/{other}/status")).unwrap_or_default();
-        String::from_utf8_lossy(&status).contains(&format!("\nPPid:\t{id}\n"))
-    };
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_child).collect()
 }

@@ -234,6 +234,10 @@ impl Adoption<'_> {
             }
         };
         bind(self.context, &self.target, workspace, BindStep::Adopt, generation).await?;
+        // A lock that would end with this process would only keep the workers out until then.
+        if !self.target.root.settings()?.has_lasting_lock() {
+            place.unlock(&comparison.claim).await?;
+        }
         self.context.ui.say(&message)?;
         self.warn(&comparison).await
     }
@@ -251,11 +255,13 @@ impl Adoption<'_> {
             return Err(changed_meanwhile(comparison));
         }
         if !matches!(winner, Winner::Origin) {
-            comparison.back_up_origin(self.context)?;
+            comparison.back_up_origin(self.context, &self.target)?;
         }
         let state = self.write_cluster(store, comparison, winner).await?;
         let generation = self.target.locate(&comparison.workspace, Strictness::Lenient).await?.generation;
-        if comparison.origin.copy_of(&comparison.claim) != Some(generation) || comparison.relation != Relation::Copy {
+        let is_current =
+            comparison.origin.copy_of(&comparison.claim) == Some(generation) && !comparison.origin.is_outdated;
+        if !is_current || comparison.relation != Relation::Copy {
             place.write(Marker::put(state, &comparison.claim, generation)?).await?;
         }
         Ok(generation)
@@ -291,6 +297,9 @@ impl Adoption<'_> {
         if !self.target.root.settings()?.has_lasting_lock() && !comparison.is_adopted {
             let (summary, detail) = unguarded(&comparison.address);
             ui.report(Diagnostic::warning(summary, detail).into());
+        }
+        if !comparison.is_adopted {
+            ui.report(self.target.root.place()?.warn_of_variables_left(&comparison.workspace).await?);
         }
         // A worker that lacks the credentials shows now, and not after the first apply.
         let binding = update_copy(&self.target, &comparison.workspace).await?;

@@ -1,9 +1,10 @@
 //! Compares one workspace's state on the cluster with what its origin holds.
 
 use std::fs::OpenOptions;
+use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 
-use hectare_model::{Revision, State, statefile};
+use hectare_model::{Revision, State};
 use hectare_proto::cluster::bind_request::Step as BindStep;
 use hectare_proto::cluster::binding::Phase;
 use hectare_proto::cluster::{BindRequest, LocateRequest, Located, conflict};
@@ -135,14 +136,15 @@ impl Comparison {
     }
 
     /// Saves the origin's state in the data folder before it is replaced. The cluster's own states are in its history.
-    pub fn back_up_origin(&self, context: Context) -> Result {
+    pub fn back_up_origin(&self, context: Context, target: &Target) -> Result {
         let is_lost = self.origin.holds_anything() && self.relation != Relation::Copy;
         let Some(state) = self.origin.state.as_ref().filter(|_| is_lost) else { return Ok(()) };
         let name = format!("cluster-replaced-{}-{}.tfstate", self.workspace, jiff::Timestamp::now().as_millisecond());
         let path = context.workdir.data.join(name);
+        let content = target.root.cipher()?.encrypt_state(state)?;
         let saved = std::fs::create_dir_all(&context.workdir.data).and_then(|()| {
-            let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
-            statefile::write(state, &file).and_then(|()| file.sync_all())
+            let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path)?;
+            file.write_all(&content).and_then(|()| file.sync_all())
         });
         saved.map_err(|error| cannot("write", &path, error))?;
         context.ui.say(&format!("Saved what {} held as {}.", self.address, path.display()))

@@ -142,7 +142,7 @@ impl Departure<'_> {
         }
         let state = match action {
             HandBack::Write => comparison
-                .back_up_origin(self.context)
+                .back_up_origin(self.context, &self.target)
                 .map(|()| Some(comparison.cluster.clone().unwrap_or_default()))?,
             _ => found.state.filter(|_| found.marker.is_some()),
         };

@@ -8,11 +8,11 @@ use hectare_config::Purpose;
 use hectare_model::{Action, Change, ConfigResource, Inputs, Mode, Operation, Plan, PlanOptions, State};
 
 use self::drawing::Drawing;
-use super::plan;
+use super::plan_file;
 use super::recursive::Loaded;
 use crate::context::Context;
 use crate::embedded::Runner;
-use crate::failure::{Result, failed};
+use crate::failure::{Result, failed, read_file};
 use crate::flags::{self, invalid_value};
 use crate::project::Project;
 use crate::{dispatch, install};
@@ -33,7 +33,8 @@ pub async fn graph(context: Context<'_>) -> Result {
     if crate::roots::are_wanted(args)? {
         return context.ui.print(&write(&roots(context).await?));
     }
-    let saved = args.value(flags::GRAPH_PLAN).map(plan::read).transpose()?;
+    let saved =
+        args.value(flags::GRAPH_PLAN).map(|path| plan_file::decode(context, read_file(path)?, path)).transpose()?;
     let drawing = match (args.value(flags::GRAPH_TYPE), &saved) {
         (None | Some("apply"), Some(plan)) => changes(plan, resource_needs(context, Some(plan)).await?),
         (Some("apply"), None) => {

@@ -28,14 +28,15 @@ pub async fn apply(estate: &Loaded<'_>, planned: &Planned) -> Result<Tally> {
     let total = Cell::new(Tally::default());
     let apply_root = async |root: usize, context: Context<'_>| {
         let plan = &planned.plans[root];
+        let project = &estate.projects[root];
         if is_left_out(plan) {
             return Ok(Status::Succeeded(None));
         }
         if planned.mode() != PlanMode::Destroy {
-            check_outputs_read(plan, &OtherStates::of(context)).await?;
+            check_outputs_read(plan, &OtherStates::of(context, project.encryption(context)?)).await?;
         }
         let executor = Embedded::new(context, estate.locations[root].clone());
-        let tally = apply::report_applied(context, plan, executor.apply(&estate.projects[root], plan.clone()).await?)?;
+        let tally = apply::report_applied(context, project, plan, executor.apply(project, plan.clone()).await?)?;
         total.set(total.get() + tally);
         Ok(Status::Succeeded(None))
     };

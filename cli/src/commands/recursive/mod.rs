@@ -34,7 +34,7 @@ pub async fn plan(context: Context<'_>, options: PlanOptions) -> Result<u8> {
         estate.plan(&options).await?
     };
     if let Some(path) = args.value(flags::OUT) {
-        saved::write(&estate.roots, &planned, path)?;
+        saved::write(&estate, &planned, path).await?;
     }
     summary::show(&estate.roots, &planned).await?;
     if ui.format == Format::Text && !ui.is_automated && planned.has_changes() {

@@ -74,7 +74,7 @@ impl<'a> ClusterRun<'a> {
             let project = &estate.projects[root];
             let request = request(root);
             let cluster = match &request {
-                RunRequest::Apply(plan) => Cluster::of_plan(context, plan).await?,
+                RunRequest::Apply(plan) => Cluster::of_plan(context, plan, project).await?,
                 _ => Cluster::of_project(context, project).await?,
             };
             let mut prepared = cluster.ok_or_else(Failure::default)?.prepare_root(project, request).await?;
@@ -114,7 +114,12 @@ impl<'a> ClusterRun<'a> {
     async fn read_applies(&self, planned: &Planned) -> Result<Tally> {
         let read = async |root: usize, context: Context<'_>| match &planned.plans[root] {
             plan if is_left_out(plan) => Ok(Tally::default()),
-            plan => apply::report_applied(context, plan, self.parent.applied(root, context).await?),
+            plan => apply::report_applied(
+                context,
+                &self.estate.projects[root],
+                plan,
+                self.parent.applied(root, context).await?,
+            ),
         };
         let tallies = self.each_from(Stage::Applying, read).await;
         self.parent.end().await?;

@@ -140,11 +140,11 @@ impl<'a> Loaded<'a> {
             let state: State = backend.store(&context.workdir.workspace)?.read().await?.unwrap_or_default();
             let providers = install::for_run(context, &project.requirements(&state))?;
             let inputs = project.inputs(context.workdir, PlanOptions::default(), providers);
-            let runner = Runner::start(context)?;
+            let runner = Runner::for_project(context, project)?;
             let (reads, diagnostics) =
                 runner.wait(runner.run.other_states(project.config.clone(), inputs, state)).await;
             diagnostics.into_result(())?;
-            let states = OtherStates::of(context);
+            let states = OtherStates::of(context, project.encryption(context)?);
             let identities = reads
                 .iter()
                 .filter_map(Source::of)

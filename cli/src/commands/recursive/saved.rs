@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use hectare_model::Plan;
 use hectare_proto::planfile::{self, RootPlan};
+use hectare_store::Cipher;
 
 use super::on_cluster::ClusterRun;
 use super::planning::{Loaded, Planned, Whereabouts};
 use super::{applying, summary};
 use crate::backend::Location;
 use crate::cluster::{Cluster, whole_plan};
-use crate::commands::{apply, plan};
+use crate::commands::{apply, plan_file};
 use crate::context::Context;
 use crate::failure::{Result, cannot, create_privately, failed};
 use crate::project::Project;
@@ -26,36 +27,49 @@ pub struct Saved<'a> {
     planned: Planned,
 }
 
-pub fn write(roots: &Roots, planned: &Planned, path: &str) -> Result {
-    let encode = |(position, root): (usize, &Root)| {
+pub async fn write(estate: &Loaded<'_>, planned: &Planned, path: &str) -> Result {
+    let encode = async |root: usize, context: Context<'_>| {
+        let Root { name, folder, .. } = &estate.roots.all[root];
         Ok(RootPlan {
-            name: root.name.clone(),
-            folder: root.folder.clone(),
-            plan: planfile::write(&planned.plans[position])?.into(),
-            upstream: planned.edges.before(position).map(|earlier| earlier as u32).collect(),
+            name: name.clone(),
+            folder: folder.clone(),
+            plan: plan_file::encode(context, &estate.projects[root], &planned.plans[root], path)?.into(),
+            upstream: planned.edges.before(root).map(|earlier| earlier as u32).collect(),
         })
     };
-    let encoded: std::io::Result<_> = roots.all.iter().enumerate().map(encode).collect();
-    let written = encoded.and_then(|roots| create_privately(path)?.write_all(&planfile::write_roots(roots)));
-    written.map_err(|error| cannot("write", path, error))
+    let bytes = planfile::write_roots(estate.roots.each(encode).await?);
+    create_privately(path).and_then(|mut file| file.write_all(&bytes)).map_err(|error| cannot("write", path, error))
+}
+
+/// Each root's plan is encrypted by that root's own configuration.
+async fn read_plans(context: Context<'_>, saved: &[RootPlan], path: &str) -> Result<Vec<Arc<Plan>>> {
+    let named = saved.iter().map(|root| (root.name.as_str(), root.folder.as_str()));
+    let roots = match saved.iter().any(|root| Cipher::is_encrypted(&root.plan)) {
+        true => Root::with_their_variables(context, named)?,
+        false => named.map(|(name, folder)| Root::named(context, name.into(), folder, None)).collect::<Result<_>>()?,
+    };
+    let decode = async |root: usize, context: Context<'_>| {
+        plan_file::decode(context, saved[root].plan.clone(), path).map(Arc::new)
+    };
+    Roots::of(context, roots)?.each(decode).await
 }
 
 impl<'a> Saved<'a> {
     /// Gives none for a file of another kind.
-    pub fn read(context: Context<'a>, file: &[u8], path: &str) -> Result<Option<Saved<'a>>> {
+    pub async fn read(context: Context<'a>, file: &[u8], path: &str) -> Result<Option<Saved<'a>>> {
         let Some(saved) = planfile::read_roots(file).map_err(|error| cannot("use the plan", path, error))? else {
             return Ok(None);
         };
-        let mut all = Vec::new();
-        let mut plans = Vec::new();
-        for RootPlan { name, folder, plan, .. } in &saved {
+        for RootPlan { name, folder, .. } in &saved {
             if !Path::new(folder).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
                 return Err(cannot("use the plan", path, format!("its root {name} is not below this folder")));
             }
-            let plan = plan::decode(plan, path)?;
-            all.push(Root::named(context, name.clone(), folder, Some(&plan.inputs.workspace))?);
-            plans.push(Arc::new(plan));
         }
+        let plans = read_plans(context, &saved, path).await?;
+        let root = |(saved, plan): (&RootPlan, &Arc<Plan>)| {
+            Root::named(context, saved.name.clone(), &saved.folder, Some(&plan.inputs.workspace))
+        };
+        let all = saved.iter().zip(&plans).map(root).collect::<Result<_>>()?;
         let mut roots = Roots::of(context, all)?;
         for (position, root) in saved.iter().enumerate() {
             root.upstream.iter().try_for_each(|earlier| roots.add_edge(position, *earlier as usize))?;
@@ -74,9 +88,9 @@ impl<'a> Saved<'a> {
             let plan = &planned.plans[root];
             apply::check_applicable(plan, context)?;
             let project = Project::of_plan_to_apply(context, plan).await?;
-            let whereabouts = match Cluster::of_plan(context, plan).await? {
+            let whereabouts = match Cluster::of_plan(context, plan, &project).await? {
                 Some(cluster) => Whereabouts::Cluster(cluster.identities()),
-                None => Whereabouts::Backend(Box::new(Location::of_plan(context, plan)?)),
+                None => Whereabouts::Backend(Box::new(Location::of_plan(context, plan, &project)?)),
             };
             context.ui.write_json(|out| json::events::planned_changes(plan, out)).map(|()| (project, whereabouts))
         };

@@ -76,7 +76,7 @@ pub(crate) fn module(files: &[(Role, Body)], sources: &Sources, diagnostics: &mu
         diagnostics.extend(unsupported);
         // Commands that only read the state still need to find it.
         decoder.terraform_blocks(&blocks, &overriding);
-        return Module { backend: decoder.module.backend, ..Module::default() };
+        return Module { backend: decoder.module.backend, encryption: decoder.module.encryption, ..Module::default() };
     }
     decoder.module.needs_later_release = requirements.iter().any(language::Requirement::needs_later_release);
     decoder.apply_overrides(&mut blocks, &overriding);

@@ -1,4 +1,4 @@
-//! `terraform` blocks: the providers required and the backend.
+//! `terraform` blocks: the providers required, the backend and its encryption.
 
 use hectare_lang::{Attribute, Block, BodyReader, Expr, Label, Span, evaluate_constant};
 use hectare_model::Provider;
@@ -15,6 +15,7 @@ pub(super) fn terraform(blocks: &[Block]) -> impl Iterator<Item = &Block> {
 #[derive(Default)]
 struct Seen {
     backend: Option<Span>,
+    encryption: Option<Span>,
     required_providers: Option<Span>,
     provider_meta: Vec<Str>,
 }
@@ -46,13 +47,14 @@ impl Decoder<'_> {
         for block in reader.blocks("provider_meta", &["provider"]) {
             self.provider_meta(block, seen);
         }
-        for block in [reader.blocks("encryption", &[]), reader.blocks("state_store", &["type"])].concat() {
-            let detail = format!(
-                "hectare has no `{}` block. To bring the state over, run `tofu state pull > old.tfstate` (or `terraform`), \
-                 remove the block, point the backend at a new place, and run `hectare init -reconfigure` and \
-                 `hectare state push old.tfstate`.",
-                block.kind
-            );
+        for block in reader.blocks("encryption", &[]) {
+            self.once(&mut seen.encryption, &block, "encryption configuration");
+            self.module.encryption.push(block);
+        }
+        for block in reader.blocks("state_store", &["type"]) {
+            let detail = "hectare has no `state_store` block. To bring the state over, run `terraform state pull > \
+                          old.tfstate`, put a backend in the block's place, and run `hectare init -reconfigure` and \
+                          `hectare state push old.tfstate`.";
             self.error(block.header, "Unsupported feature", detail);
         }
         reader.finish(&mut self.diagnostics);

@@ -19,7 +19,7 @@ impl Instance<'_> {
         let outputs = match self.site.graph().config.resource_override(&self.addr) {
             Some(values) => values.get("outputs").cloned().unwrap_or_else(|| Value::object([])),
             None => {
-                let read = self.site.walk.job.port.read_remote_state(&config, Wanted::Outputs);
+                let read = self.site.walk.job.port.read_remote_state(self.addr.clone(), &config, Wanted::Outputs);
                 match self.accept(read.await)? {
                     Reply::Value(outputs) => outputs,
                     Reply::Deferred(reason) => return Ok(Deferrable::Later(reason)),

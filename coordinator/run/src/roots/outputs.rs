@@ -72,7 +72,7 @@ pub async fn check_outputs_read(plan: &Plan, states: &dyn RemoteStates) -> Resul
         if states.is_for_workers(source.backend, source.config, source.workspace).await {
             continue;
         }
-        let stored = states.read(source.backend, source.config, source.workspace).await;
+        let stored = states.read(&addr, source.backend, source.config, source.workspace).await;
         let unreadable = |cause| Diagnostic::error("Cannot read the remote state", format!("For {addr}: {cause}"));
         let outputs = stored.map_err(unreadable)?.unwrap_or_default().outputs;
         let now =

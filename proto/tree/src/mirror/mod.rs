@@ -12,12 +12,12 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
+use hectare_os::Watcher;
 use hectare_proto::cluster::entry::Kind;
 use hectare_proto::cluster::withheld::Reason;
 use hectare_proto::cluster::{Directory, Entry, Tree};
 
 use super::disk::{self, Next, Stamp};
-use super::watch::Watcher;
 use super::{Layout, Pages, Refusal, inventory, is_within, parent};
 
 pub struct Mirror {

@@ -10,6 +10,7 @@ use url::Url;
 
 use self::hcl1::Node;
 use crate::http::parse_url;
+use crate::oci::{Credential, OciCredentials, OciMirror};
 use crate::tokens::Helper;
 use crate::{InstallError, Result, at, current_platform, names_in, read_text};
 
@@ -32,6 +33,9 @@ pub struct CliConfig {
     pub tokens: BTreeMap<String, String>,
     pub helper: Option<Helper>,
     pub services: Services,
+    pub oci_credentials: OciCredentials,
+    /// The file with logins for modules over HTTP.
+    pub netrc: PathBuf,
 }
 
 pub struct Method {
@@ -45,6 +49,7 @@ pub enum Source {
     Registry,
     Folder(PathBuf),
     NetworkMirror(NetworkMirror),
+    OciMirror(OciMirror),
     /// A method that hectare lacks. It is an error only for the providers that it covers.
     Unsupported(String),
 }
@@ -66,7 +71,12 @@ struct Body<'a> {
 
 impl CliConfig {
     pub fn load(environment: &Environment) -> Result<CliConfig> {
-        let mut config = CliConfig { implied_mirrors: environment.implied_mirrors(), ..CliConfig::default() };
+        let mut config = CliConfig {
+            implied_mirrors: environment.implied_mirrors(),
+            oci_credentials: OciCredentials { files: environment.docker_files(), ..OciCredentials::default() },
+            netrc: environment.folder("NETRC", ".netrc"),
+            ..CliConfig::default()
+        };
         for path in environment.config_files()? {
             if let Some(text) = read_text(&path)? {
                 let read = config.read(&text, environment).map_err(at(&path));
@@ -112,8 +122,43 @@ impl CliConfig {
                     }
                 })?,
                 "host" => for_each_block(name, entries()?, |host, body| self.read_host(host, body))?,
+                "oci_credentials" => for_each_block(name, entries()?, |place, body| self.read_oci(place, body))?,
+                "oci_default_credentials" => self.read_oci_defaults(name, node)?,
                 _ => {}
             }
+        }
+        Ok(())
+    }
+
+    fn read_oci(&mut self, place: &str, body: Body<'_>) -> Result<()> {
+        let password = body.text("username")?.zip(body.text("password")?);
+        let credential = match (password, body.text("access_token")?, body.text("docker_credentials_helper")?) {
+            (Some((user, password)), None, None) => Credential::Password(user.into(), password.into()),
+            (None, Some(access), None) => {
+                Credential::Tokens { access: Some(access.into()), refresh: body.text("refresh_token")?.map(Into::into) }
+            }
+            (None, None, Some(helper)) => Credential::Helper(helper.into()),
+            _ => {
+                let forms = "a username and a password, an access_token, or a docker_credentials_helper";
+                return Err(InstallError::new(format!("oci_credentials needs one of these: {forms}")));
+            }
+        };
+        self.oci_credentials.given.push((place.into(), credential));
+        Ok(())
+    }
+
+    fn read_oci_defaults(&mut self, name: &str, node: &Node) -> Result<()> {
+        let credentials = &mut self.oci_credentials;
+        for entries in node.blocks().ok_or_else(|| misshapen(name))? {
+            let body = Body { name, entries };
+            if let Some(files) = body.get("docker_style_config_files", Node::as_texts)? {
+                credentials.files = files.into_iter().map(PathBuf::from).collect();
+            }
+            if body.text("discover_ambient_credentials")? == Some("false") {
+                credentials.files.clear();
+            }
+            let helper = body.text("docker_credentials_helper")?;
+            credentials.given.extend(helper.map(|helper| (String::new(), Credential::Helper(helper.into()))));
         }
         Ok(())
     }
@@ -147,6 +192,10 @@ impl CliConfig {
                 trusts_all_hashes: body.is_on("trust_all_hashes")?,
                 ..NetworkMirror::at(required("url")?).map_err(|error| invalid(&error))?
             }),
+            "oci_mirror" => {
+                let mirror = OciMirror::new(required("repository_template")?, &body.texts("include")?);
+                Source::OciMirror(mirror.map_err(|error| invalid(&error))?)
+            }
             other => Source::Unsupported(other.to_owned()),
         };
         methods.push(Method { source, include: body.texts("include")?, exclude: body.texts("exclude")? });
@@ -232,6 +281,14 @@ impl Environment {
             .into_iter()
             .chain(in_data)
             .collect()
+    }
+
+    /// Where `docker login` and its like keep credentials, in OpenTofu's order.
+    fn docker_files(&self) -> Vec<PathBuf> {
+        let folders = self.get("XDG_RUNTIME_DIR").map(PathBuf::from).into_iter();
+        let folders = folders.chain([self.folder("XDG_CONFIG_HOME", ".config")]);
+        let of_docker = [self.folder("DOCKER_CONFIG", ".docker").join("config.json"), self.home.join(".dockercfg")];
+        folders.map(|folder| folder.join("containers/auth.json")).chain(of_docker).collect()
     }
 
     /// Never in the working directory: a repository must not choose the program that is asked for tokens.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use hectare_model::{OPENTOFU_REGISTRY, TERRAFORM_REGISTRY};
 use url::Url;
 
+use super::BucketService;
 use crate::http::parse_url;
 use crate::{InstallError, Result};
 
@@ -25,8 +26,10 @@ pub enum Package {
     },
     Git(Url),
     Http(Url),
-    /// A folder or an archive.
-    File(PathBuf),
+    Bucket(BucketService, Url),
+    Oci(Url),
+    /// A folder or an archive, with the query.
+    File(PathBuf, String),
 }
 
 impl Source {
@@ -80,10 +83,22 @@ impl Package {
             ("git", "https" | "http" | "ssh" | "git" | "file", ..) | ("", "git", ..) => Package::Git(url(rest)?),
             ("git", "", ["", ..], _) => Package::Git(url(&format!("file://{rest}"))?),
             ("" | "http" | "https", "http" | "https", ..) => Package::Http(url(rest)?),
-            ("" | "file", "file", ..) => Package::File(url(rest)?.to_file_path().map_err(|()| invalid())?),
-            ("" | "file", "", ["", ..], _) => Package::File(rest.into()),
-            ("", "", [host, ..], _) if host.ends_with(".amazonaws.com") => return Err(unsupported("s3")),
-            ("", "", ["www.googleapis.com", ..], _) => return Err(unsupported("gcs")),
+            ("" | "file", "file", ..) => {
+                Package::File(url(rest)?.to_file_path().map_err(|()| invalid())?, query.into())
+            }
+            ("" | "file", "", ["", ..], _) => Package::File(rest.into(), query.into()),
+            ("s3", "http" | "https", ..) => Package::Bucket(BucketService::S3, url(rest)?),
+            ("gcs", "https", ..) => Package::Bucket(BucketService::Gcs, url(rest)?),
+            ("" | "s3", "", [host, ..], _) if host.contains(".amazonaws.com") => {
+                Package::Bucket(BucketService::S3, url(&format!("https://{rest}"))?)
+            }
+            ("" | "gcs", "", ["www.googleapis.com", ..], _) => {
+                Package::Bucket(BucketService::Gcs, url(&format!("https://{rest}"))?)
+            }
+            ("s3" | "gcs", ..) => {
+                return Err(InstallError::new(format!("{forced}:: must be followed by an https URL")));
+            }
+            ("" | "oci", "oci", ..) => Package::Oci(url(rest)?),
             ("", "", parts, _) if query.is_empty() => Package::in_registry(parts).ok_or_else(invalid)?,
             ("" | "git", "", ..) => return Err(invalid()),
             ("" | "git", other, ..) | (other, ..) => return Err(unsupported(other)),
@@ -110,7 +125,7 @@ fn invalid() -> InstallError {
 }
 
 fn unsupported(kind: &str) -> InstallError {
-    InstallError::new(format!("{kind} sources are not supported; use a registry, git or an HTTP archive"))
+    InstallError::new(format!("{kind} sources are not supported; use a registry, git, an HTTP archive, s3, gcs or oci"))
 }
 
 /// The full form, as the peers record it in `modules.json`.
@@ -119,8 +134,10 @@ impl fmt::Display for Source {
         let package = match &self.package {
             Package::Registry { host, path } => format!("{host}/{path}"),
             Package::Git(url) => format!("git::{url}"),
-            Package::Http(url) => url.to_string(),
-            Package::File(path) => format!("file://{}", path.display()),
+            Package::Http(url) | Package::Oci(url) => url.to_string(),
+            Package::Bucket(BucketService::S3, url) => format!("s3::{url}"),
+            Package::Bucket(BucketService::Gcs, url) => format!("gcs::{url}"),
+            Package::File(path, query) => format!("file://{}{query}", path.display()),
         };
         let (address, query) = package.split_at(package.find('?').unwrap_or(package.len()));
         write!(f, "{address}{}{}{query}", if self.subfolder.is_empty() { "" } else { "//" }, self.subfolder)

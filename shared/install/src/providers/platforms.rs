@@ -12,6 +12,7 @@ use super::lock_file::{LockFile, Locked};
 use super::sources::{Offer, Target};
 use super::{Requirements, current_platform, registry};
 use crate::cli_config::{Method, NetworkMirror, Source};
+use crate::oci::OciMirror;
 use crate::{InstallError, Installer, Mode, Project, Result, at, parent_of, read_text, write_atomically};
 
 impl Installer {
@@ -23,6 +24,11 @@ impl Installer {
     /// Takes providers from this network mirror alone.
     pub fn with_network_mirror(self, url: &str) -> Result<Installer> {
         Ok(self.with_source(Source::NetworkMirror(NetworkMirror::at(url)?)))
+    }
+
+    /// Takes providers from OCI repositories alone. The template has `{hostname}`, `{namespace}` and `{type}`.
+    pub fn with_oci_mirror(self, template: &str) -> Installer {
+        self.with_source(Source::OciMirror(OciMirror { template: template.replace("${", "{").replace('{', "${") }))
     }
 
     /// Adds the hashes of `platforms`, by default this machine's, to the lock file.

@@ -13,7 +13,8 @@ use url::Url;
 use super::cache::{hash_of_entries, sha256_of};
 use super::registry;
 use crate::cli_config::{NetworkMirror, Source};
-use crate::http::{authority, is_private_channel, resolve, without_secrets};
+use crate::http::{Login, authority, is_private_channel, resolve, without_secrets};
+use crate::oci::{OciMirror, Repository};
 use crate::{InstallError, Installer, Result, at, names_in};
 
 #[derive(Clone, Copy)]
@@ -32,7 +33,7 @@ pub(super) enum Offer {
 
 pub(super) struct Download {
     pub url: Url,
-    pub token_of: Option<String>,
+    pub login: Login,
     /// The package must have one of these hashes, if there are any.
     pub promised: Vec<String>,
     /// The hashes for all platforms, as the publisher lists them.
@@ -149,7 +150,7 @@ impl Installer {
                     "Downloading {} v{} for {}",
                     target.provider, target.version, target.platform
                 ));
-                self.http.download(&download.url, download.token_of.as_deref(), &path)?;
+                self.http.download(&download.url, &download.login, &path)?;
                 let size = path.metadata().map_err(at(&path))?.len();
                 if download.size.is_some_and(|promised| promised != size) {
                     return Err(InstallError::new(format!(
@@ -196,6 +197,7 @@ impl Installer {
                 let index = self.ask_mirror::<MirrorIndex>(mirror, provider, "index")?;
                 Ok(index.into_iter().flat_map(|(_, index)| index.versions.into_keys()).collect())
             }
+            Source::OciMirror(mirror) => Repository::open(self, &mirror.repository_of(provider))?.provider_versions(),
             Source::Unsupported(method) => Err(unsupported(method)),
         }
     }
@@ -213,8 +215,23 @@ impl Installer {
                 })
             }
             Source::NetworkMirror(mirror) => Ok(self.download_from(mirror, target)?.map(Offer::Download)),
+            Source::OciMirror(mirror) => Ok(self.download_from_oci(mirror, target)?.map(Offer::Download)),
             Source::Unsupported(method) => Err(unsupported(method)),
         }
+    }
+
+    fn download_from_oci(&self, mirror: &OciMirror, target: &Target<'_>) -> Result<Option<Download>> {
+        let repository = Repository::open(self, &mirror.repository_of(target.provider))?;
+        let Some(layer) = repository.provider(&target.version.to_string(), target.platform)? else { return Ok(None) };
+        let hashes = vec![format!("zh:{}", layer.sha256)];
+        let Repository { login, .. } = repository;
+        Ok(Some(Download {
+            url: layer.url,
+            login,
+            promised: hashes.clone(),
+            published: hashes,
+            size: Some(layer.size),
+        }))
     }
 
     fn download_from(&self, mirror: &NetworkMirror, target: &Target<'_>) -> Result<Option<Download>> {
@@ -222,10 +239,11 @@ impl Installer {
         let Some((base, release)) = release else { return Ok(None) };
         let Some(archive) = release.archives.get(target.platform) else { return Ok(None) };
         let url = resolve(&base, &archive.url)?;
-        let token_of = (url.origin() == mirror.url.origin()).then(|| authority(&mirror.url).to_owned());
+        let login =
+            if url.origin() == mirror.url.origin() { Login::TokenOf(authority(&url).into()) } else { Login::None };
         let trusted = release.archives.values().filter(|_| mirror.trusts_all_hashes);
         let published = trusted.flat_map(|archive| archive.hashes.clone()).collect();
-        Ok(Some(Download { url, token_of, promised: archive.hashes.clone(), published, size: None }))
+        Ok(Some(Download { url, login, promised: archive.hashes.clone(), published, size: None }))
     }
 
     fn ask_mirror<T: DeserializeOwned>(
@@ -237,8 +255,8 @@ impl Installer {
         if !is_private_channel(mirror) {
             return Err(InstallError::new(format!("the network mirror {} must use https", without_secrets(mirror))));
         }
-        let document =
-            self.http.document(&resolve(mirror, &format!("./{provider}/{name}.json"))?, Some(authority(mirror)))?;
+        let url = resolve(mirror, &format!("./{provider}/{name}.json"))?;
+        let document = self.http.document(&url, &Login::TokenOf(authority(mirror).into()))?;
         document.map(|document| Ok((document.url.clone(), document.json()?))).transpose()
     }
 }
@@ -290,6 +308,7 @@ fn not_found(what: &str, provider: &Provider, sources: &[Source]) -> InstallErro
         Source::Registry => provider.host().to_owned(),
         Source::Folder(folder) => folder.display().to_string(),
         Source::NetworkMirror(mirror) => without_secrets(&mirror.url),
+        Source::OciMirror(mirror) => mirror.repository_of(provider),
         Source::Unsupported(method) => method.clone(),
     };
     match sources.iter().map(place).collect::<Vec<_>>().join(", ") {

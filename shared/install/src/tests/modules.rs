@@ -43,9 +43,8 @@ fn sources_are_read_as_the_peers_read_them() {
         ("modules/network", "starts with ./"),
         ("git::--upload-pack=x", "not a registry address or a URL"),
         ("acme/network/aws//../..", "outside its package"),
-        ("s3::https://example.com/m.zip", "s3 sources are not supported"),
+        ("s3::example.com/m.zip", "must be followed by an https URL"),
         ("hg::https://example.com/m", "hg sources are not supported"),
-        ("oci://example.com/m", "oci sources are not supported"),
     ] {
         assert_refused(Source::parse(written), words);
     }

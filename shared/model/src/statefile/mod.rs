@@ -25,10 +25,7 @@ pub enum StateFileError {
     Utf16,
     #[error("it is not UTF-8 text: there is an invalid byte on line {line}")]
     NotUtf8 { line: usize },
-    #[error(
-        "it is encrypted by OpenTofu. To bring it over, run `tofu state pull > clear.tfstate`, remove the encryption \
-         block, point the backend at a new place, and run `hectare init -reconfigure` and `hectare state push clear.tfstate`"
-    )]
+    #[error("it is encrypted, and neither an encryption block nor TF_ENCRYPTION gives a method for it")]
     Encrypted,
     #[error("it has format version {0}, which is newer than the version 4 that hectare reads")]
     Newer(u64),

@@ -84,7 +84,7 @@ pub(super) fn holder_id(state: &Path) -> Option<String> {
     let mut asked = libc::flock { l_type: libc::F_RDLCK as _, ..unsafe { std::mem::zeroed() } };
     // SAFETY: the descriptor is open, and the call writes only to `asked`.
     let has_answered = unsafe { libc::fcntl(file.as_raw_fd(), libc::F_OFD_GETLK, &mut asked) } != -1;
-    (has_answered && i32::from(asked.l_type) != libc::F_UNLCK && !id.is_empty()).then_some(id)
+    (has_answered && asked.l_type != libc::F_UNLCK as libc::c_short && !id.is_empty()).then_some(id)
 }
 
 fn try_lock(file: &File) -> io::Result<bool> {

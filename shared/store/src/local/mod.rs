@@ -14,13 +14,14 @@ use async_trait::async_trait;
 use hectare_model::{Record, State};
 use state_files::StateFiles;
 
-use crate::{Backend, DEFAULT_WORKSPACE, LockRequest, Store, StoreError, check_workspace_name};
+use crate::{Backend, Cipher, DEFAULT_WORKSPACE, LockRequest, Settings, Store, StoreError, check_workspace_name};
 
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct LocalBackend {
     default_state: PathBuf,
     workspace_dir: PathBuf,
+    cipher: Cipher,
 }
 
 pub struct LocalStore(Arc<Mutex<StateFiles>>);
@@ -28,7 +29,25 @@ pub struct LocalStore(Arc<Mutex<StateFiles>>);
 impl LocalBackend {
     /// Usually `terraform.tfstate` and `terraform.tfstate.d` in the root module's folder.
     pub fn new(default_state: impl Into<PathBuf>, workspace_dir: impl Into<PathBuf>) -> LocalBackend {
-        LocalBackend { default_state: default_state.into(), workspace_dir: workspace_dir.into() }
+        LocalBackend {
+            default_state: default_state.into(),
+            workspace_dir: workspace_dir.into(),
+            cipher: Cipher::default(),
+        }
+    }
+
+    /// The paths in the settings start at `folder`.
+    pub fn of(settings: &Settings, folder: &Path) -> LocalBackend {
+        let [default_state, workspace_dir] = settings.local_paths(folder);
+        LocalBackend::new(default_state, workspace_dir)
+    }
+
+    pub fn with_cipher(self, cipher: Cipher) -> LocalBackend {
+        LocalBackend { cipher, ..self }
+    }
+
+    pub fn file(&self, workspace: &str) -> Result<LocalStore, StoreError> {
+        Ok(LocalStore::new(self.state_path(workspace)?).with_cipher(self.cipher.clone()))
     }
 
     pub fn state_path(&self, workspace: &str) -> Result<PathBuf, StoreError> {
@@ -76,7 +95,7 @@ impl Backend for LocalBackend {
     }
 
     fn store(&self, workspace: &str) -> Result<Arc<dyn Store>, StoreError> {
-        Ok(Arc::new(LocalStore::new(self.state_path(workspace)?)))
+        Ok(Arc::new(self.file(workspace)?))
     }
 }
 
@@ -88,6 +107,11 @@ impl LocalStore {
     /// Where the first write keeps the state that it replaces, if anywhere. By default, `PATH.backup`.
     pub fn with_backup(self, backup: Option<PathBuf>) -> LocalStore {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).backup = backup;
+        self
+    }
+
+    pub fn with_cipher(self, cipher: Cipher) -> LocalStore {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).cipher = cipher;
         self
     }
 
@@ -134,6 +158,10 @@ impl Store for LocalStore {
 
     async fn write(&self, state: Arc<State>) -> Result<(), StoreError> {
         self.with_files(move |files| files.write(&state)).await
+    }
+
+    fn has_outdated_encryption(&self) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).is_outdated
     }
 }
 

@@ -6,14 +6,14 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use hectare_model::statefile::{self, StateFileError};
-use hectare_model::{Record, State};
+use hectare_model::{Record, State, statefile};
 use tempfile::NamedTempFile;
 
 use super::lock::{self, Lock};
 use super::{cannot, folder_of, sibling, sync_folder_of, unless_missing};
 use crate::journal::{Batch, HEADER, Journal, SnapshotId};
-use crate::{LockRequest, StoreError};
+use crate::snapshot::Snapshot;
+use crate::{Cipher, LockRequest, StoreError};
 
 /// How often a reader without the lock starts over because a writer got in between.
 const READ_ATTEMPTS: usize = 20;
@@ -22,6 +22,9 @@ pub(super) struct StateFiles {
     path: PathBuf,
     /// Taken by the first write.
     pub backup: Option<PathBuf>,
+    pub cipher: Cipher,
+    /// It took a fallback to decrypt the snapshot, as last read.
+    pub is_outdated: bool,
     lock: Option<Lock>,
     /// As last read or written.
     position: Option<Position>,
@@ -36,7 +39,8 @@ struct Position {
 
 impl StateFiles {
     pub fn new(path: PathBuf) -> StateFiles {
-        StateFiles { backup: Some(sibling("", &path, ".backup")), path, lock: None, position: None }
+        let backup = Some(sibling("", &path, ".backup"));
+        StateFiles { backup, path, cipher: Cipher::default(), is_outdated: false, lock: None, position: None }
     }
 
     pub fn lock(&mut self, request: &LockRequest) -> Result<(), StoreError> {
@@ -54,14 +58,13 @@ impl StateFiles {
     pub fn read(&mut self) -> Result<Option<State>, StoreError> {
         let holder_before = self.other_holder();
         let (snapshot, journal) = self.read_both()?;
-        let mut state = match statefile::read(&snapshot) {
-            Ok(state) => Some(state),
-            Err(StateFileError::Empty) => None,
-            Err(error) => return Err(StoreError::Unreadable(format!("Cannot read {}: {error}", self.path.display()))),
-        };
+        let Snapshot { mut state, file } = self.parse(snapshot)?;
+        self.is_outdated = file.is_outdated;
+        drop(file);
         let unusable =
             |problem| StoreError::Unreadable(format!("Cannot use {}: {problem}.", self.journal_path().display()));
-        let journal = journal.map(|bytes| Journal::parse(&bytes)).transpose().map_err(unusable)?.unwrap_or_default();
+        let journal = journal.map(|bytes| Journal::parse(&bytes, &self.cipher));
+        let journal = journal.transpose().map_err(unusable)?.unwrap_or_default();
         let snapshot = SnapshotId::of(state.as_ref());
         let journal_length = journal.length;
         journal.replay(&snapshot, &mut state).map_err(unusable)?;
@@ -88,8 +91,12 @@ impl StateFiles {
         let opening = Batch::opening((&state.revision).into(), state);
         let has_journal = self.position()?.journal_length > 0 || !opening.records.is_empty();
         self.back_up()?;
-        let new =
-            self.prepare(&self.real_path(), |out| statefile::write(state, out)).map_err(cannot("write", &self.path))?;
+        let encrypted = self.cipher.encrypts().then(|| self.cipher.encrypt_state(state)).transpose()?;
+        let fill = |out: &mut BufWriter<&File>| match &encrypted {
+            Some(file) => out.write_all(file),
+            None => statefile::write(state, out),
+        };
+        let new = self.prepare(&self.real_path(), fill).map_err(cannot("write", &self.path))?;
         if has_journal {
             // A journal with only the next snapshot's records would seem stranded if the crash came now.
             if opening.names_an_object() && self.position()?.journal_length == 0 {
@@ -100,6 +107,7 @@ impl StateFiles {
         // After a failure from here on, only the files can tell which snapshot is in force.
         self.position = None;
         self.put_snapshot(new).map_err(cannot("write", &self.path))?;
+        self.is_outdated = false;
         let journal_length = match &opening.records[..] {
             [] => unless_missing(fs::remove_file(self.journal_path())).map(|_| 0),
             _ => self.start_journal(&opening),
@@ -107,6 +115,10 @@ impl StateFiles {
         let journal_length = journal_length.map_err(cannot("replace", &self.journal_path()))?;
         self.position = Some(Position { snapshot: opening.follows, journal_length });
         Ok(())
+    }
+
+    fn parse(&self, file: Vec<u8>) -> Result<Snapshot, StoreError> {
+        Snapshot::parse(file.into(), &self.cipher, &self.path.to_string_lossy())
     }
 
     /// The snapshot and the journal as they were at one moment.
@@ -137,7 +149,7 @@ impl StateFiles {
         let position = self.position()?;
         let journal_length = match position.journal_length {
             0 => self.start_journal(batch),
-            length => extend_journal(&self.journal_path(), length, batch),
+            length => extend_journal(&self.journal_path(), length, &batch.to_frame(&self.cipher)?),
         };
         let journal_length = journal_length.map_err(cannot("write", &self.journal_path()))?;
         self.position = Some(Position { journal_length, ..position });
@@ -146,7 +158,7 @@ impl StateFiles {
 
     /// Returns the journal's length.
     fn start_journal(&self, batch: &Batch) -> io::Result<u64> {
-        let bytes = batch.to_journal().map_err(io::Error::other)?;
+        let bytes = batch.to_journal(&self.cipher).map_err(io::Error::other)?;
         put(self.prepare(&self.journal_path(), |out| out.write_all(&bytes))?, &self.journal_path())?;
         Ok(bytes.len() as u64)
     }
@@ -155,11 +167,21 @@ impl StateFiles {
         if let Some(backup) = &self.backup
             && fs::metadata(&self.path).is_ok_and(|file| file.len() > 0)
         {
-            let copy = |out: &mut BufWriter<&File>| io::copy(&mut File::open(&self.path)?, out).map(drop);
+            let renewed = self.is_outdated.then(|| self.encrypted_anew()).transpose()?;
+            let copy = |out: &mut BufWriter<&File>| match &renewed {
+                Some(file) => out.write_all(file),
+                None => io::copy(&mut File::open(&self.path)?, out).map(drop),
+            };
             self.prepare(backup, copy).and_then(|new| put(new, backup)).map_err(cannot("write", backup))?;
         }
         self.backup = None;
         Ok(())
+    }
+
+    /// A plain copy of the snapshot would stay in the clear, or under a key that is being retired.
+    fn encrypted_anew(&self) -> Result<Vec<u8>, StoreError> {
+        let Snapshot { state, file } = self.parse(fs::read(&self.path).map_err(cannot("read", &self.path))?)?;
+        self.cipher.encrypt_with(file.content.into(), state.as_ref().map(|state| &state.revision))
     }
 
     fn put_snapshot(&mut self, new: NamedTempFile) -> io::Result<()> {
@@ -233,13 +255,12 @@ fn put(new: NamedTempFile, path: &Path) -> io::Result<()> {
 }
 
 /// Writes over whatever a torn or failed append left after `length`, and returns the new length.
-fn extend_journal(path: &Path, length: u64, batch: &Batch) -> io::Result<u64> {
-    let frame = batch.to_frame().map_err(io::Error::other)?;
+fn extend_journal(path: &Path, length: u64, frame: &[u8]) -> io::Result<u64> {
     let file = File::options().write(true).open(path)?;
     file.set_len(length)?;
     // The journal may be of an earlier version, whose readers must not take the new records for damage.
     file.write_all_at(HEADER, 0)?;
-    file.write_all_at(&frame, length)?;
+    file.write_all_at(frame, length)?;
     file.sync_data()?;
     Ok(length + frame.len() as u64)
 }

@@ -9,8 +9,9 @@ use tokio::sync::Mutex;
 
 use super::store::{LOCK_RETRY_INTERVAL, RemoteStore, locked_by, parse};
 use super::{Locking, RemoteBackend, Result};
-use crate::adoption::{Adoptable, Claim, Contents, Marker, to_file};
+use crate::adoption::{Adoptable, Claim, Contents, Marker};
 use crate::lock_info::LockInfo;
+use crate::snapshot::Snapshot;
 use crate::{BackendKind, Store, StoreError, check_workspace_name};
 
 pub struct RemotePlace {
@@ -31,6 +32,17 @@ pub enum CopyState {
     Foreign,
 }
 
+impl CopyState {
+    fn of(contents: &Contents, claim: &Claim, was_copied: bool) -> CopyState {
+        let is_unused = !was_copied && !contents.holds_anything() && contents.marker.is_none();
+        match contents.copy_of(claim) {
+            Some(generation) => CopyState::Copy(generation),
+            None if contents.state.is_none() || is_unused => CopyState::Vacant,
+            None => CopyState::Foreign,
+        }
+    }
+}
+
 impl RemotePlace {
     pub fn new(backend: RemoteBackend, workspace: &str) -> Result<RemotePlace> {
         check_workspace_name(workspace)?;
@@ -40,13 +52,7 @@ impl RemotePlace {
     /// Reads only the state's own object. `was_copied` says that a copy has been written here before, so that even
     /// an empty state is someone's doing.
     pub async fn inspect(&self, claim: &Claim, was_copied: bool) -> Result<CopyState> {
-        let contents = self.snapshot().await?;
-        let is_unused = !was_copied && !contents.holds_anything() && contents.marker.is_none();
-        Ok(match contents.copy_of(claim) {
-            Some(generation) => CopyState::Copy(generation),
-            None if contents.state.is_none() || is_unused => CopyState::Vacant,
-            None => CopyState::Foreign,
-        })
+        Ok(CopyState::of(&self.snapshot().await?, claim, was_copied))
     }
 
     /// Writes over nothing but an earlier copy, and takes the lock if it is free.
@@ -55,16 +61,18 @@ impl RemotePlace {
         if self.inspect(claim, was_copied).await? == CopyState::Foreign {
             return Ok(CopyState::Foreign);
         }
-        let file = to_file(&Marker::put(state, claim, generation)?)?;
+        let copy = Marker::put(state, claim, generation)?;
+        let file = self.backend.cipher.run(move |cipher| cipher.encrypt_state(&copy)).await?;
         let service = &self.backend.service;
         self.lock(claim, Duration::ZERO).await?;
         // Before the reading, so that the write is refused if anything has come in between.
         let version = service.version(&self.workspace).await?;
-        match self.inspect(claim, was_copied).await? {
-            CopyState::Foreign => return Ok(CopyState::Foreign),
-            CopyState::Copy(found) if found >= generation => return Ok(CopyState::Copy(found)),
-            CopyState::Copy(_) | CopyState::Vacant => {}
+        let contents = self.snapshot().await?;
+        let found = CopyState::of(&contents, claim, was_copied);
+        if found != CopyState::Vacant && !contents.is_behind(claim, generation) {
+            return Ok(found);
         }
+        drop(contents);
         if service.replace(&self.workspace, file.into(), self.lock.lock().await.as_ref(), &version).await? {
             return Ok(CopyState::Copy(generation));
         }
@@ -77,15 +85,16 @@ impl RemotePlace {
     }
 
     async fn snapshot(&self) -> Result<Contents> {
-        let file = self.backend.service.read(&self.workspace).await?.unwrap_or_default();
+        self.backend.service.ensure_workspace(&self.workspace).await?;
+        let stored = self.backend.service.read(&self.workspace).await?.unwrap_or_default();
+        let Snapshot { state, file } = parse(stored, &self.backend.cipher, self.address()).await?;
         // A server behind an HTTP address may give back other JSON of the same meaning.
-        let exact = Some(&file[..]).filter(|_| self.backend.kind != BackendKind::Http);
-        Ok(Contents::new(parse(&file, &self.address())?, exact))
+        let exact = Some(&file.content[..]).filter(|_| self.backend.settings.kind() != BackendKind::Http);
+        Ok(Contents { is_outdated: file.is_outdated, ..Contents::new(state, exact) })
     }
 
     fn store(&self, lock: Option<LockInfo>) -> RemoteStore {
-        let segments = self.backend.segments(&self.workspace);
-        RemoteStore::new(self.backend.service.clone(), self.workspace.clone(), segments, lock)
+        RemoteStore::new(&self.backend, &self.workspace, lock)
     }
 
     fn address(&self) -> String {
@@ -114,7 +123,7 @@ impl Adoptable for RemotePlace {
                     break Some(note);
                 }
                 Locking::HeldBy(holder) if holder.is_clusters() || started.elapsed() >= timeout => {
-                    return Err(locked_by(&holder, &self.address()));
+                    return Err(locked_by(&holder, &*self.backend.service, &self.workspace));
                 }
                 Locking::HeldBy(_) => tokio::time::sleep(LOCK_RETRY_INTERVAL).await,
             }

@@ -13,15 +13,15 @@ use url::Url;
 
 use super::Result;
 use super::signing::{Sign, explain};
-use super::transport::Transport;
+use super::transport::{Exchange, Transport};
 use crate::StoreError;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 pub type Headers = Vec<(String, String)>;
 
-pub struct Client {
-    pub transport: Transport,
+pub struct Client<T = Transport> {
+    pub transport: T,
     pub signer: Option<Box<dyn Sign>>,
     pub retries: Retries,
     /// What of an error's body is safe to show.
@@ -51,7 +51,7 @@ pub struct HttpResponse {
     complaint: String,
 }
 
-impl Client {
+impl<T: Exchange> Client<T> {
     /// `purpose` completes "Cannot ". Any lasting answer is `Ok`, whatever its status.
     pub async fn send(&self, purpose: String, request: Request) -> Result<HttpResponse> {
         for (_, pause) in (0..self.retries.count).zip(self.retries.backoff.pauses()) {
@@ -167,6 +167,13 @@ impl HttpResponse {
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
         serde_json::from_slice(&self.body).map_err(|_| self.unexpected())
+    }
+
+    /// The bytes that the JSON has in base64 at this pointer.
+    pub fn base64_at(&self, pointer: &str) -> Result<Vec<u8>> {
+        let document: serde_json::Value = self.json()?;
+        let text = document.pointer(pointer).and_then(|it| it.as_str());
+        text.and_then(|text| BASE64_STANDARD.decode(text).ok()).ok_or_else(|| self.unexpected())
     }
 
     pub fn xml<T: DeserializeOwned>(&self) -> Result<T> {

@@ -1,12 +1,18 @@
-//! States in an object store or behind an HTTP address, under the peers' names and locks.
+//! States in an object store, a database or a hosted service, under the peers' names and locks.
 
 mod adopted;
+pub(crate) mod aws_kms;
 mod azure;
 mod client;
 mod folder;
 mod gcs;
+mod hosted;
 mod http;
 mod issuer;
+mod kubernetes;
+mod module_buckets;
+pub(crate) mod openbao;
+mod pg;
 mod s3;
 mod segments;
 mod signing;
@@ -22,24 +28,30 @@ use bytes::Bytes;
 use hectare_model::State;
 
 pub use self::adopted::{CopyState, RemotePlace};
+pub(crate) use self::client::base64;
 use self::folder::Folder;
 pub(crate) use self::gcs::{USUAL_UNIVERSE, folder as gcs_folder};
 pub(crate) use self::http::without_query;
+pub(crate) use self::kubernetes::server as kubernetes_server;
+pub use self::module_buckets::CloudBuckets;
 pub use self::s3::s3_bucket;
 use self::segments::Segments;
 use self::store::RemoteStore;
+pub(crate) use self::transport::block_on;
 use crate::lock_info::LockInfo;
 use crate::settings::variable;
 use crate::{
-    Backend, BackendKind, DEFAULT_WORKSPACE, LockRequest, Settings, Store, StoreError, check_workspace_name, commit,
+    Backend, BackendKind, Cipher, DEFAULT_WORKSPACE, LockRequest, Settings, Store, StoreError, check_workspace_name,
+    commit,
 };
 
 type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Clone)]
 pub struct RemoteBackend {
-    kind: BackendKind,
+    settings: Settings,
     service: Arc<dyn Service>,
+    cipher: Cipher,
     /// For the journals that are not kept beside their states.
     journal_folder: PathBuf,
     keeps_journals_here: bool,
@@ -53,6 +65,17 @@ trait Service: Send + Sync {
 
     /// In any order, with or without the default one.
     async fn workspaces(&self) -> Result<Vec<String>>;
+
+    /// Comes before a reading that takes no state for an empty one. Only a service that has workspaces apart from
+    /// their states needs it.
+    async fn ensure_workspace(&self, _workspace: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether the service plans and applies in this workspace itself, with variables that it keeps.
+    async fn runs_remotely(&self, _workspace: &str) -> Result<bool> {
+        Ok(false)
+    }
 
     async fn read(&self, workspace: &str) -> Result<Option<Bytes>>;
 
@@ -73,6 +96,10 @@ trait Service: Send + Sync {
     async fn lock(&self, workspace: &str, note: LockInfo) -> Result<Locking>;
 
     async fn unlock(&self, workspace: &str, note: &LockInfo) -> Result<Unlocking>;
+
+    fn lock_outlives_holder(&self) -> bool {
+        true
+    }
 
     /// Where a journal can be kept beside the state: the objects, and what their names start with.
     fn journal(self: Arc<Self>, workspace: &str) -> Option<(Arc<dyn Objects>, String)>;
@@ -117,12 +144,15 @@ pub trait Objects: Send + Sync {
 
 impl RemoteBackend {
     /// Checks the settings, and sends nothing yet. `data_folder` is `.terraform`.
-    pub fn open(settings: &Settings, data_folder: &Path) -> Result<RemoteBackend, String> {
+    pub fn open(settings: &Settings, cipher: Cipher, data_folder: &Path) -> Result<RemoteBackend, String> {
         let service: Arc<dyn Service> = match settings.kind() {
             BackendKind::S3 => Arc::new(s3::S3::new(settings)?),
             BackendKind::Http => Arc::new(http::Http::new(settings)?),
             BackendKind::Gcs => Arc::new(gcs::Gcs::new(settings)?),
             BackendKind::Azurerm => Arc::new(azure::Azure::new(settings)?),
+            BackendKind::Pg => Arc::new(pg::Pg::new(settings)?),
+            BackendKind::Kubernetes => Arc::new(kubernetes::Kubernetes::new(settings)?),
+            BackendKind::Cloud | BackendKind::Remote => Arc::new(hosted::Hosted::new(settings)?),
             BackendKind::Local => return Err("The local backend is not a remote one.".into()),
         };
         let keeps_journals_here = match variable("HECTARE_JOURNAL").as_deref() {
@@ -131,8 +161,9 @@ impl RemoteBackend {
             Some(_) => return Err("HECTARE_JOURNAL must be unset, or be \"local\".".into()),
         };
         Ok(RemoteBackend {
-            kind: settings.kind(),
+            settings: settings.clone(),
             service,
+            cipher,
             journal_folder: data_folder.join("journal"),
             keeps_journals_here,
         })
@@ -146,15 +177,21 @@ impl RemoteBackend {
     /// The state without its journal, which holds no output: so a reader needs access to one object only.
     pub async fn snapshot(&self, workspace: &str) -> Result<Option<State>> {
         check_workspace_name(workspace)?;
-        store::parse(&self.service.read(workspace).await?.unwrap_or_default(), &self.address(workspace))
+        let stored = self.service.read(workspace).await?.unwrap_or_default();
+        Ok(store::parse(stored, &self.cipher, self.address(workspace)).await?.state)
+    }
+
+    /// Whether the service plans and applies in this workspace itself, with variables that it keeps.
+    pub async fn runs_remotely(&self, workspace: &str) -> Result<bool> {
+        self.service.runs_remotely(workspace).await
     }
 
     fn segments(&self, workspace: &str) -> Segments {
         match self.service.clone().journal(workspace).filter(|_| !self.keeps_journals_here) {
-            Some((objects, prefix)) => Segments::beside_state(objects, prefix),
+            Some((objects, prefix)) => Segments::beside_state(objects, prefix, self.cipher.clone()),
             None => {
                 let name = hex::encode(&signing::sha256(self.address(workspace).as_bytes())[..8]);
-                Segments::apart(Arc::new(Folder(self.journal_folder.join(name))))
+                Segments::apart(Arc::new(Folder(self.journal_folder.join(name))), self.cipher.clone())
             }
         }
     }
@@ -166,7 +203,9 @@ impl Backend for RemoteBackend {
         let mut names = self.service.workspaces().await?;
         names.retain(|name| name != DEFAULT_WORKSPACE && check_workspace_name(name).is_ok());
         names.sort();
-        names.insert(0, DEFAULT_WORKSPACE.to_owned());
+        if self.settings.check_workspace(DEFAULT_WORKSPACE).is_ok() {
+            names.insert(0, DEFAULT_WORKSPACE.to_owned());
+        }
         Ok(names)
     }
 
@@ -197,6 +236,6 @@ impl Backend for RemoteBackend {
 
     fn store(&self, workspace: &str) -> Result<Arc<dyn Store>> {
         check_workspace_name(workspace)?;
-        Ok(Arc::new(RemoteStore::new(self.service.clone(), workspace.into(), self.segments(workspace), None)))
+        Ok(Arc::new(RemoteStore::new(self, workspace, None)))
     }
 }

@@ -11,14 +11,15 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hectare_model::State;
 
 use super::{Objects, Result};
-use crate::StoreError;
 use crate::journal::{Batch, Journal, SnapshotId};
+use crate::{Cipher, StoreError};
 
 const REQUESTS_AT_ONCE: usize = 16;
 
 pub struct Segments {
     objects: Arc<dyn Objects>,
     prefix: String,
+    cipher: Cipher,
     is_beside_state: bool,
     is_deleting_forbidden: AtomicBool,
 }
@@ -31,12 +32,12 @@ pub struct Replayed {
 }
 
 impl Segments {
-    pub fn beside_state(objects: Arc<dyn Objects>, prefix: String) -> Segments {
-        Segments { objects, prefix, is_beside_state: true, is_deleting_forbidden: false.into() }
+    pub fn beside_state(objects: Arc<dyn Objects>, prefix: String, cipher: Cipher) -> Segments {
+        Segments { objects, prefix, cipher, is_beside_state: true, is_deleting_forbidden: false.into() }
     }
 
-    pub fn apart(objects: Arc<dyn Objects>) -> Segments {
-        Segments { objects, prefix: String::new(), is_beside_state: false, is_deleting_forbidden: false.into() }
+    pub fn apart(objects: Arc<dyn Objects>, cipher: Cipher) -> Segments {
+        Segments { is_beside_state: false, ..Segments::beside_state(objects, String::new(), cipher) }
     }
 
     pub fn is_apart(&self) -> bool {
@@ -78,7 +79,8 @@ impl Segments {
     }
 
     pub async fn put(&self, number: u64, batch: &Batch) -> Result<()> {
-        let bytes = batch.to_journal().map_err(|error| StoreError::Refused(error.to_string()))?;
+        self.cipher.run(Cipher::prepare).await?;
+        let bytes = batch.to_journal(&self.cipher)?;
         self.objects.put(&self.name(number), bytes.into()).await.map_err(|error| self.explain(error))
     }
 
@@ -106,9 +108,11 @@ impl Segments {
         if bytes.is_empty() {
             return Ok(None);
         }
-        let journal = Journal::parse(&bytes).map_err(|why| self.unusable(&name, why))?;
+        let length = bytes.len() as u64;
+        let journal = self.cipher.run(move |cipher| Ok(Journal::parse(&bytes, cipher))).await?;
+        let journal = journal.map_err(|why| self.unusable(&name, why))?;
         match <[Batch; 1]>::try_from(journal.batches) {
-            Ok([batch]) if journal.length == bytes.len() as u64 => Ok(Some((number, batch))),
+            Ok([batch]) if journal.length == length => Ok(Some((number, batch))),
             _ => Err(self.unusable(&name, "it is damaged".into())),
         }
     }

@@ -14,7 +14,7 @@ use ring::{digest, hmac};
 use rustls_pki_types::PrivateKeyDer;
 use rustls_pki_types::pem::PemObject;
 
-use super::transport::Transport;
+use super::transport::{Exchange, Transport};
 
 #[async_trait]
 pub trait Sign: Send + Sync {

@@ -1,19 +1,21 @@
 //! One remote state: its lock, and its snapshot and journal, written in an order that survives a crash at any point.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use hectare_model::statefile::{self, StateFileError};
+use bytes::Bytes;
 use hectare_model::{InstanceAddr, Intent, Record, State};
 use tokio::sync::Mutex;
 
 use super::segments::{Replayed, Segments};
-use super::{Locking, Result, Service, Unlocking};
-use crate::adoption::to_file;
+use super::{Locking, RemoteBackend, Result, Service, Unlocking};
 use crate::journal::{Batch, SnapshotId};
 use crate::lock_info::LockInfo;
-use crate::{LockRequest, Store, StoreError};
+use crate::snapshot::Snapshot;
+use crate::{Cipher, LockRequest, Store, StoreError};
 
 /// How often a reader starts over, in case a writer got in between the snapshot and the journal.
 const READ_ATTEMPTS: usize = 3;
@@ -22,12 +24,15 @@ pub const LOCK_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub struct RemoteStore {
     open: Arc<Mutex<OpenState>>,
     has_journal_apart: bool,
+    lock_outlives_holder: bool,
+    is_outdated: AtomicBool,
 }
 
 struct OpenState {
     service: Arc<dyn Service>,
     workspace: String,
     segments: Segments,
+    cipher: Cipher,
     lock: Option<LockInfo>,
     /// As last read or written.
     position: Option<Position>,
@@ -42,19 +47,27 @@ struct Position {
     opening: Option<Vec<Record>>,
     /// A snapshot whose write was not answered. Either may be in force, so the journal follows both.
     unanswered: Option<SnapshotId>,
+    /// It took a fallback to decrypt the snapshot.
+    is_outdated: bool,
 }
 
 impl RemoteStore {
     /// `lock` is one that the caller holds already.
-    pub fn new(
-        service: Arc<dyn Service>,
-        workspace: String,
-        segments: Segments,
-        lock: Option<LockInfo>,
-    ) -> RemoteStore {
-        let has_journal_apart = segments.is_apart();
-        let open = Arc::new(Mutex::new(OpenState { service, workspace, segments, lock, position: None }));
-        RemoteStore { open, has_journal_apart }
+    pub fn new(backend: &RemoteBackend, workspace: &str, lock: Option<LockInfo>) -> RemoteStore {
+        let open = OpenState {
+            service: backend.service.clone(),
+            workspace: workspace.into(),
+            segments: backend.segments(workspace),
+            cipher: backend.cipher.clone(),
+            lock,
+            position: None,
+        };
+        RemoteStore {
+            has_journal_apart: open.segments.is_apart(),
+            lock_outlives_holder: open.service.lock_outlives_holder(),
+            is_outdated: false.into(),
+            open: Arc::new(Mutex::new(open)),
+        }
     }
 }
 
@@ -63,6 +76,7 @@ impl Store for RemoteStore {
     async fn read(&self) -> Result<Option<State>> {
         let mut open = self.open.lock().await;
         let (state, position) = open.read().await?;
+        self.is_outdated.store(position.is_outdated, Relaxed);
         open.position = Some(position);
         Ok(state)
     }
@@ -92,6 +106,7 @@ impl Store for RemoteStore {
             Ok(Unlocking::HeldBy(other)) => {
                 Err(StoreError::Fenced(format!("The lock on {address} was broken, and is now held by {other}.")))
             }
+            Err(error) if !self.lock_outlives_holder => Err(error),
             Err(error) => {
                 Err(StoreError::Unavailable(format!("{error}\n`hectare force-unlock {}` removes the lock.", note.id)))
             }
@@ -99,7 +114,7 @@ impl Store for RemoteStore {
     }
 
     fn lock_outlives_holder(&self) -> bool {
-        true
+        self.lock_outlives_holder
     }
 
     async fn force_unlock(&self, id: &str) -> Result<()> {
@@ -129,22 +144,27 @@ impl Store for RemoteStore {
         self.write_naming(state, Vec::new()).await
     }
 
+    fn has_outdated_encryption(&self) -> bool {
+        self.is_outdated.load(Relaxed)
+    }
+
     fn has_journal_apart(&self) -> bool {
         self.has_journal_apart
     }
 
     async fn write_naming(&self, state: Arc<State>, upcoming: Vec<(InstanceAddr, Intent)>) -> Result<()> {
-        self.open.lock().await.write(&state, upcoming).await
+        self.open.lock().await.write(state, upcoming).await.inspect(|()| self.is_outdated.store(false, Relaxed))
     }
 }
 
 impl OpenState {
     async fn lock(&mut self, request: &LockRequest) -> Result<()> {
+        self.service.ensure_workspace(&self.workspace).await?;
         let note = LockInfo::new(request, self.address());
         self.lock = match self.service.lock(&self.workspace, note.clone()).await {
             Ok(Locking::Taken(note)) => Some(note),
             Ok(Locking::Unsupported) => None,
-            Ok(Locking::HeldBy(holder)) => return Err(locked_by(&holder, &self.address())),
+            Ok(Locking::HeldBy(holder)) => return Err(locked_by(&holder, &*self.service, &self.workspace)),
             Err(error) => {
                 // It may have been taken all the same, or in part.
                 _ = self.service.unlock(&self.workspace, &note).await;
@@ -156,10 +176,11 @@ impl OpenState {
     }
 
     async fn read(&self) -> Result<(Option<State>, Position)> {
+        self.service.ensure_workspace(&self.workspace).await?;
         let mut attempts = if self.lock.is_some() { 1 } else { READ_ATTEMPTS };
         loop {
             let bytes = self.service.read(&self.workspace).await?.unwrap_or_default();
-            let mut state = parse(&bytes, &self.address())?;
+            let Snapshot { mut state, file } = parse(bytes.clone(), &self.cipher, self.address()).await?;
             let snapshot = self.segments.identify(state.as_ref(), &bytes);
             attempts -= 1;
             match self.segments.replay(&snapshot, &mut state).await {
@@ -168,7 +189,8 @@ impl OpenState {
                     let Replayed { numbers, is_begun } = replayed?;
                     let next = numbers.last().map_or(0, |last| last.saturating_add(1));
                     let opening = (!is_begun).then(|| state.iter().flat_map(State::opening_records).collect());
-                    return Ok((state, Position { snapshot, numbers, next, opening, unanswered: None }));
+                    let is_outdated = file.is_outdated;
+                    return Ok((state, Position { snapshot, numbers, next, opening, unanswered: None, is_outdated }));
                 }
             }
         }
@@ -176,11 +198,12 @@ impl OpenState {
 
     /// After a failure only the store can tell which snapshot is in force, so the position stays unset. A journal that
     /// is apart keeps one, since it must go on taking results while the store is out of reach.
-    async fn write(&mut self, state: &State, upcoming: Vec<(InstanceAddr, Intent)>) -> Result<()> {
+    async fn write(&mut self, state: Arc<State>, upcoming: Vec<(InstanceAddr, Intent)>) -> Result<()> {
         let mut position = self.take_position().await?;
         let names_more = !upcoming.is_empty();
-        let bytes = if names_more { to_file(&with_more_doubts(state, upcoming))? } else { to_file(state)? };
-        let opening = Batch::opening(self.segments.identify(Some(state), &bytes), state);
+        let named = if names_more { Arc::new(with_more_doubts(&state, upcoming)) } else { state.clone() };
+        let bytes = self.cipher.run(move |cipher| cipher.encrypt_state(&named)).await?;
+        let opening = Batch::opening(self.segments.identify(Some(&state), &bytes), &state);
         let keeps_journal = names_more || !opening.records.is_empty();
         if keeps_journal || !position.numbers.is_empty() {
             // A journal with only the next snapshot's records would seem stranded if the crash came now.
@@ -207,6 +230,7 @@ impl OpenState {
             numbers: kept,
             opening: (!keeps_journal).then(Vec::new),
             unanswered: None,
+            is_outdated: false,
         });
         Ok(())
     }
@@ -252,21 +276,19 @@ fn with_more_doubts(state: &State, more: Vec<(InstanceAddr, Intent)>) -> State {
 }
 
 /// A cluster keeps its lock for good, so that is not one to wait for.
-pub fn locked_by(holder: &LockInfo, address: &str) -> StoreError {
+pub fn locked_by(holder: &LockInfo, service: &dyn Service, workspace: &str) -> StoreError {
+    let address = service.address(workspace);
     if holder.is_clusters() {
         return StoreError::Refused(format!("Cannot lock {address}. {}", holder.info));
     }
     let id = if holder.id.is_empty() { "ID" } else { &holder.id };
-    StoreError::Locked(format!(
-        "The state {address} is locked by {holder}. -lock-timeout waits for it. If that run has ended, \
-         `hectare force-unlock {id}` removes its lock."
-    ))
+    let end = match service.lock_outlives_holder() {
+        true => format!("If that run has ended, `hectare force-unlock {id}` removes its lock."),
+        false => "The lock ends with the run that holds it.".into(),
+    };
+    StoreError::Locked(format!("The state {address} is locked by {holder}. -lock-timeout waits for it. {end}"))
 }
 
-pub fn parse(bytes: &[u8], address: &str) -> Result<Option<State>> {
-    match statefile::read(bytes) {
-        Ok(state) => Ok(Some(state)),
-        Err(StateFileError::Empty) => Ok(None),
-        Err(error) => Err(StoreError::Unreadable(format!("Cannot read {address}: {error}"))),
-    }
+pub async fn parse(stored: Bytes, cipher: &Cipher, address: String) -> Result<Snapshot> {
+    cipher.run(move |cipher| Snapshot::parse(stored, cipher, &address)).await
 }

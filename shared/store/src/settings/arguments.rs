@@ -2,8 +2,12 @@
 
 use serde_json::Value;
 
-use self::Form::{List, Map, Number, Path, Switch, Text};
+use self::Form::{List, Map, Number, Path, Switch, Tags, Text};
 use super::BackendKind;
+
+pub const USUAL_SCHEMA: &str = "terraform_remote_state";
+pub const USUAL_TABLE: &str = "states";
+pub const USUAL_NAMESPACE: &str = "default";
 
 pub struct Argument {
     /// `object.member` for a member of an object.
@@ -22,6 +26,8 @@ pub enum Form {
     Number,
     List,
     Map,
+    /// A list or a map.
+    Tags,
 }
 
 pub fn of(kind: BackendKind) -> &'static [Argument] {
@@ -31,6 +37,10 @@ pub fn of(kind: BackendKind) -> &'static [Argument] {
         BackendKind::Http => HTTP,
         BackendKind::Gcs => GCS,
         BackendKind::Azurerm => AZURERM,
+        BackendKind::Pg => PG,
+        BackendKind::Kubernetes => KUBERNETES,
+        BackendKind::Remote => REMOTE,
+        BackendKind::Cloud => CLOUD,
     }
 }
 
@@ -187,6 +197,60 @@ const AZURERM: &[Argument] = &[
     plain("use_cli", Switch).or(&["ARM_USE_CLI"]),
 ];
 
+const PG: &[Argument] = &[
+    // It is secret if it has a password.
+    plain("conn_str", Text).or(&["PG_CONN_STR"]),
+    plain("schema_name", Text).or(&["PG_SCHEMA_NAME"]),
+    plain("table_name", Text).or(&["PG_TABLE_NAME"]),
+    plain("index_name", Text).or(&["PG_INDEX_NAME"]),
+    plain("skip_schema_creation", Switch).or(&["PG_SKIP_SCHEMA_CREATION"]),
+    plain("skip_table_creation", Switch).or(&["PG_SKIP_TABLE_CREATION"]),
+    plain("skip_index_creation", Switch).or(&["PG_SKIP_INDEX_CREATION"]),
+];
+
+const KUBERNETES: &[Argument] = &[
+    plain("secret_suffix", Text),
+    plain("labels", Map),
+    plain("namespace", Text).or(&["KUBE_NAMESPACE"]),
+    plain("in_cluster_config", Switch).or(&["KUBE_IN_CLUSTER_CONFIG"]),
+    plain("load_config_file", Switch).or(&["KUBE_LOAD_CONFIG_FILE"]),
+    plain("config_path", Text).or(&["KUBE_CONFIG_PATH"]),
+    plain("config_paths", List),
+    plain("config_context", Text).or(&["KUBE_CTX"]),
+    plain("config_context_auth_info", Text).or(&["KUBE_CTX_AUTH_INFO"]),
+    plain("config_context_cluster", Text).or(&["KUBE_CTX_CLUSTER"]),
+    plain("host", Text).or(&["KUBE_HOST"]),
+    plain("insecure", Switch).or(&["KUBE_INSECURE"]),
+    plain("cluster_ca_certificate", Text).or(&["KUBE_CLUSTER_CA_CERT_DATA"]),
+    plain("proxy_url", Text).or(&["KUBE_PROXY_URL"]),
+    plain("username", Text).or(&["KUBE_USER"]),
+    secret("password", Text).or(&["KUBE_PASSWORD"]),
+    plain("client_certificate", Text).or(&["KUBE_CLIENT_CERT_DATA"]),
+    secret("client_key", Text).or(&["KUBE_CLIENT_KEY_DATA"]),
+    secret("token", Text).or(&["KUBE_TOKEN"]),
+    plain("exec.api_version", Text),
+    plain("exec.command", Text),
+    plain("exec.args", List),
+    secret("exec.env", Map),
+];
+
+const REMOTE: &[Argument] = &[
+    plain("hostname", Text),
+    plain("organization", Text),
+    secret("token", Text),
+    plain("workspaces.name", Text),
+    plain("workspaces.prefix", Text),
+];
+
+const CLOUD: &[Argument] = &[
+    plain("hostname", Text).or(&["TF_CLOUD_HOSTNAME"]),
+    plain("organization", Text).or(&["TF_CLOUD_ORGANIZATION"]),
+    secret("token", Text),
+    plain("workspaces.name", Text),
+    plain("workspaces.tags", Tags),
+    plain("workspaces.project", Text).or(&["TF_CLOUD_PROJECT"]),
+];
+
 const fn plain(name: &'static str, form: Form) -> Argument {
     Argument { name, form, is_secret: false, variables: &[] }
 }
@@ -219,6 +283,12 @@ impl Form {
             (Map, Value::Object(entries)) => {
                 entries.into_iter().map(|(key, it)| Some((key, Text.convert(it)?))).collect()
             }
+            // Terraform's record of `init` has the tags beside their type.
+            (Tags, Value::Object(mut typed)) if typed.get("type").is_some_and(Value::is_array) => {
+                Tags.convert(typed.remove("value")?)
+            }
+            (Tags, value @ Value::Array(_)) => List.convert(value),
+            (Tags, value) => Map.convert(value),
             _ => None,
         }
     }
@@ -231,6 +301,7 @@ impl Form {
             Number => "a whole number",
             List => "a list of strings",
             Map => "a map of strings",
+            Tags => "a list or a map of strings",
         }
     }
 }

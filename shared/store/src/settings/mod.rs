@@ -1,17 +1,23 @@
 //! A backend's arguments: checked against those that hectare implements, and completed from the environment.
 
 mod arguments;
+mod connection_string;
 mod origin;
 mod values;
+mod workspaces;
 
 use std::collections::BTreeMap;
 use std::env;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use self::arguments::{Argument, Form};
-pub use self::origin::RemoteAddress;
+use self::arguments::Argument;
+pub(crate) use self::arguments::{Form, USUAL_NAMESPACE, USUAL_SCHEMA, USUAL_TABLE};
+pub(crate) use self::connection_string::ConnectionString;
+pub use self::origin::{OriginSettings, RemoteAddress};
+pub(crate) use self::workspaces::Selector;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -22,6 +28,11 @@ pub enum BackendKind {
     Http,
     Gcs,
     Azurerm,
+    Pg,
+    Kubernetes,
+    Remote,
+    /// The `cloud` block.
+    Cloud,
 }
 
 /// Holds only what was given, never what the environment adds. It may hold secrets, so it is not `Debug`.
@@ -32,6 +43,9 @@ pub struct Settings {
 }
 
 impl BackendKind {
+    /// All of them, for a message.
+    pub const NAMES: &str = "local, s3, gcs, azurerm, http, pg, kubernetes, remote and cloud";
+
     pub fn named(name: &str) -> Option<BackendKind> {
         serde_json::from_value(name.into()).ok()
     }
@@ -43,6 +57,23 @@ impl BackendKind {
             BackendKind::Http => "http",
             BackendKind::Gcs => "gcs",
             BackendKind::Azurerm => "azurerm",
+            BackendKind::Pg => "pg",
+            BackendKind::Kubernetes => "kubernetes",
+            BackendKind::Remote => "remote",
+            BackendKind::Cloud => "cloud",
+        }
+    }
+
+    pub fn is_hosted(self) -> bool {
+        matches!(self, BackendKind::Remote | BackendKind::Cloud)
+    }
+
+    /// The arguments that are written as blocks.
+    pub fn blocks(self) -> &'static [&'static str] {
+        match self {
+            BackendKind::Kubernetes => &["exec"],
+            BackendKind::Remote | BackendKind::Cloud => &["workspaces"],
+            _ => &[],
         }
     }
 }
@@ -84,6 +115,10 @@ impl Settings {
     pub fn without_secrets(&self) -> Settings {
         let mut settings = self.clone();
         settings.arguments.retain(|name, value| !self.is_secret(name, value));
+        // The rest of it says where the state is.
+        if let Some(Ok(given)) = ConnectionString::given(self) {
+            settings.arguments.insert("conn_str".into(), given.without_password().to_string().into());
+        }
         settings
     }
 
@@ -92,6 +127,16 @@ impl Settings {
         let given = self.given(name).map(|value| value.as_str().map_or_else(|| value.to_string(), String::from));
         let from_environment = || self.argument(name)?.variables.iter().find_map(|name| variable(name));
         given.filter(|text| !text.is_empty()).or_else(from_environment)
+    }
+
+    /// A local backend's two paths: the default workspace's state, and the folder of the others.
+    pub fn local_paths(&self, folder: &Path) -> [PathBuf; 2] {
+        [("path", "terraform.tfstate"), ("workspace_dir", "terraform.tfstate.d")]
+            .map(|(name, usual)| folder.join(self.text(name).unwrap_or(usual.into())))
+    }
+
+    pub(crate) fn has_argument(&self, name: &str) -> bool {
+        self.argument(name).is_some() || self.members(name).next().is_some()
     }
 
     pub(crate) fn given(&self, name: &str) -> Option<&Value> {
@@ -134,7 +179,7 @@ impl Settings {
             (Some(argument), value) => {
                 argument.form.convert(value).ok_or_else(|| format!("The {name} must be {}.", argument.form.describe()))
             }
-            (None, _) if self.members(name).next().is_none() => {
+            (None, _) if !self.has_argument(name) => {
                 Err(format!("hectare's {} backend has no argument {name:?}.", self.kind.name()))
             }
             (None, Value::Object(members)) => {
@@ -142,6 +187,10 @@ impl Settings {
                 let checked =
                     members.map(|(key, value)| self.checked(&format!("{name}.{key}"), value).map(|it| (key, it)));
                 checked.collect::<Result<_, _>>().map(Value::Object)
+            }
+            // The peers' record has a block as a list.
+            (None, Value::Array(mut blocks)) if blocks.len() < 2 => {
+                self.checked(name, blocks.pop().unwrap_or_default())
             }
             (None, _) => Err(format!("The {name} must be an object.")),
         }
@@ -152,6 +201,9 @@ impl Settings {
             |url: url::Url| !url.username().is_empty() || url.password().is_some() || url.query().is_some();
         match value {
             _ if self.argument(name).is_some_and(|argument| argument.is_secret) => true,
+            Value::String(text) if name == "conn_str" => {
+                ConnectionString::parse(text).ok().is_none_or(|it| it.get("password").is_some())
+            }
             Value::Object(members) => {
                 members.iter().any(|(key, value)| self.is_secret(&format!("{name}.{key}"), value))
             }
@@ -173,4 +225,9 @@ impl Settings {
 
 pub(crate) fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// The path, with the home folder for a `~` at its start.
+pub(crate) fn expand_home(path: &str) -> PathBuf {
+    path.strip_prefix("~/").map_or(path.into(), |rest| env::home_dir().unwrap_or_default().join(rest))
 }

@@ -3,14 +3,16 @@
 //! An address is worked out without the environment, so that a coordinator's own has no say. A submitter first pins
 //! what its variables give.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{BackendKind, Settings, variable};
-use crate::DEFAULT_WORKSPACE;
-use crate::remote::{USUAL_UNIVERSE, gcs_folder, without_query};
+use super::arguments::{USUAL_NAMESPACE, USUAL_SCHEMA, USUAL_TABLE};
+use super::{BackendKind, ConnectionString, Selector, Settings, expand_home};
+use crate::remote::{USUAL_UNIVERSE, gcs_folder, kubernetes_server, without_query};
+use crate::{DEFAULT_WORKSPACE, Scheme};
 
 /// A state's name has no blanks.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -29,6 +31,11 @@ const PINNED: &[&str] = &[
     "snapshot",
     "kms_encryption_key",
     "encryption_scope",
+    "schema_name",
+    "table_name",
+    "namespace",
+    "hostname",
+    "organization",
 ];
 
 /// Without these a write would succeed all the same, but unlocked or in the clear.
@@ -44,7 +51,18 @@ const FILES: &[&str] = &[
     "client_id_file_path",
     "client_secret_file_path",
     "oidc_token_file_path",
+    "config_path",
+    "config_paths",
 ];
+
+/// All that a worker needs to write the copy in an origin.
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct OriginSettings {
+    #[serde(flatten)]
+    pub backend: Settings,
+    #[serde(default, skip_serializing_if = "Scheme::is_empty")]
+    pub encryption: Scheme,
+}
 
 /// None of its parts holds a secret.
 #[derive(Debug, PartialEq)]
@@ -55,6 +73,16 @@ pub struct RemoteAddress {
     pub root: String,
     /// Equal for two workspaces exactly if they are the same object.
     pub object: String,
+}
+
+impl OriginSettings {
+    /// What a cluster may store.
+    pub fn without_secrets(&self) -> OriginSettings {
+        OriginSettings {
+            backend: self.backend.without_secrets(),
+            encryption: self.encryption.clone().without_secrets(),
+        }
+    }
 }
 
 impl Settings {
@@ -104,18 +132,56 @@ impl Settings {
                 let object = if is_default { name.clone() } else { format!("{name} {workspace}") };
                 (name, object, String::new())
             }
+            BackendKind::Pg => {
+                let database = ConnectionString::given(self)?.ok()?.place()?;
+                let schema = given("schema_name").unwrap_or(USUAL_SCHEMA);
+                let name = format!("pg/{database}/{schema}/{}", given("table_name").unwrap_or(USUAL_TABLE));
+                (name.clone(), format!("{name} {workspace}"), String::new())
+            }
+            BackendKind::Kubernetes => {
+                let host = host_of(given("host")?).trim_end_matches(":443");
+                let namespace = given("namespace").unwrap_or(USUAL_NAMESPACE);
+                let name = format!("kubernetes/{host}/{namespace}/{}", given("secret_suffix")?);
+                (name.clone(), format!("{name} {workspace}"), String::new())
+            }
+            BackendKind::Remote | BackendKind::Cloud => {
+                let organization = format!("{}/{}", self.hostname(), given("organization")?);
+                let selector = Selector::of(self).ok()?;
+                let name = format!("{}/{organization}/{}", self.kind.name(), selector.describe());
+                let object = match selector.remote_name(workspace) {
+                    Ok(remote) => format!("remote/{organization}/{remote}"),
+                    Err(_) => format!("{name} {workspace}"),
+                };
+                (name, object, String::new())
+            }
         };
         Some(RemoteAddress { root: format!("{name}{remark}"), name: escape(&name), object })
     }
 
     /// The same settings for another machine, where the variables may differ.
     pub fn pinned(&self) -> Settings {
+        self.pinned_in(Path::new(""))
+    }
+
+    /// The same for a root in `folder`.
+    pub fn pinned_in(&self, folder: &Path) -> Settings {
         let mut pinned = self.clone();
         for name in PINNED.iter().filter(|name| self.argument(name).is_some()) {
             if let Some(text) = self.text(name) {
                 // A value that does not convert is no better in a variable, and opening the backend says so.
                 _ = pinned.set(name, text.into());
             }
+        }
+        match self.kind {
+            BackendKind::Pg => {
+                _ = ConnectionString::pinned(self).map(|it| pinned.set("conn_str", it.to_string().into()))
+            }
+            // Two clusters can each have a Secret of one name, and a context's name means nothing elsewhere.
+            BackendKind::Kubernetes => {
+                _ = kubernetes_server(&self.with_files_in(folder)).map(|server| pinned.set("host", server.into()))
+            }
+            BackendKind::Cloud => pinned.pin_workspace(),
+            _ => {}
         }
         pinned
     }
@@ -140,12 +206,8 @@ impl Settings {
 
     /// Leaves out the files that only the submitter has, so that this machine's own credentials are used instead.
     pub fn without_missing_files(mut self) -> Settings {
-        let home = variable("HOME").unwrap_or_default();
-        let is_missing = |text: &str| {
-            let path = text.strip_prefix("~/").map_or(PathBuf::from(text), |rest| Path::new(&home).join(rest));
-            // Google's credentials may be given as JSON.
-            !text.trim_start().starts_with('{') && !path.exists()
-        };
+        // Google's credentials may be given as JSON.
+        let is_missing = |text: &str| !text.trim_start().starts_with('{') && !expand_home(text).exists();
         for name in FILES {
             let mut paths = self.list(name);
             paths.extend(self.given(name).and_then(|it| it.as_str()).map(String::from));
@@ -153,6 +215,8 @@ impl Settings {
                 self.arguments.remove(*name);
                 if name.starts_with("shared_") {
                     self.arguments.remove("profile");
+                } else if name.starts_with("config_") {
+                    self.arguments.retain(|name, _| !name.starts_with("config_context"));
                 }
             }
         }
@@ -162,10 +226,12 @@ impl Settings {
     /// Whether a cluster can keep the peers out.
     pub fn has_lasting_lock(&self) -> bool {
         match self.kind {
-            BackendKind::Local => false,
+            // A lock in PostgreSQL ends with its connection.
+            BackendKind::Local | BackendKind::Pg => false,
             BackendKind::S3 => self.is_on("use_lockfile") || self.text("dynamodb_table").is_some(),
             BackendKind::Http => self.text("lock_address").is_some(),
-            BackendKind::Gcs | BackendKind::Azurerm => true,
+            BackendKind::Gcs | BackendKind::Azurerm | BackendKind::Kubernetes => true,
+            BackendKind::Remote | BackendKind::Cloud => true,
         }
     }
 

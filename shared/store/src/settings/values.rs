@@ -7,8 +7,8 @@ use super::{BackendKind, Settings};
 impl Settings {
     /// From the arguments of a `terraform_remote_state`.
     pub fn of_remote_state(backend: &str, config: &Value) -> Result<Settings, String> {
-        let known = "local, s3, http, gcs, azurerm and etcd";
-        let unknown = || format!("hectare reads states from the backends {known}, and not from {backend:?}.");
+        let known = BackendKind::NAMES;
+        let unknown = || format!("hectare reads states from the backends etcd, {known}, and not from {backend:?}.");
         let mut settings = Settings::new(BackendKind::named(backend).ok_or_else(unknown)?);
         for (name, value) in config.unmark_deep().as_entries().into_iter().flatten() {
             settings.set_value(name, value)?;

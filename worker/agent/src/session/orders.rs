@@ -18,7 +18,7 @@ use super::file_use::{may_read_files, may_skip_files, may_write_files};
 use super::{Busy, Message};
 use crate::copies::FileCopy;
 use crate::receipts::Receipts;
-use crate::remote_state;
+use crate::remote_state::{self, Question};
 use crate::run_environment::{RunEnvironment, WorkerResources};
 
 pub(super) struct SessionLoop {
@@ -194,8 +194,8 @@ impl SessionLoop {
             };
             self.running.borrow_mut().insert(task.id, running);
             match task.call {
-                Call::RemoteState { backend, config, workspace } => {
-                    self.read_remote_state(task.id, (backend, config, workspace))
+                Call::RemoteState { addr, backend, config, workspace } => {
+                    self.read_remote_state(task.id, Question { address: addr.to_string(), backend, config, workspace })
                 }
                 _ => ready.push(task),
             }
@@ -203,7 +203,7 @@ impl SessionLoop {
         self.order(Order::Tasks(ready));
     }
 
-    fn read_remote_state(&self, id: TaskId, question: remote_state::Question) {
+    fn read_remote_state(&self, id: TaskId, question: Question) {
         let Ok(environment) = &self.environment else { return };
         let command = environment.own_command();
         let stopped = self.stopped.clone();

@@ -20,7 +20,7 @@ pub async fn reads_at_base(job: Job<'_>, head: &Version, state: &State) -> Attem
     reads.retain(|(_, read)| read.config.is_wholly_known());
     reads.sort_by_key(|(addr, _)| *addr);
     let ask = async |(addr, read): (&InstanceAddr, &Declared)| {
-        let outcome = job.port.read_remote_state(&read.config.unmark_deep(), Wanted::BranchOutputs).await;
+        let outcome = job.port.read_remote_state(addr.clone(), &read.config.unmark_deep(), Wanted::BranchOutputs).await;
         for finding in outcome.findings {
             job.reports.add(Diagnostic::error(finding.summary, finding.detail).at(read.block.span));
         }

@@ -87,6 +87,33 @@ impl Gcs {
         })
     }
 
+    /// `GOOGLE_ENCRYPTION_KEY` is for states, and a read of any other object fails with it.
+    pub fn without_customer_key(self) -> Gcs {
+        Gcs { customer_key: Vec::new(), ..self }
+    }
+
+    pub async fn get_generation(&self, name: &str, generation: Option<&str>) -> Result<Option<Bytes>> {
+        let request = self.request(Method::GET, name).query("alt", "media").headers(&self.customer_key);
+        let request = generation.into_iter().fold(request, |request, it| request.query("generation", it));
+        Ok(self.send("read", name, request).await?.unless_absent(NO_BUCKET)?.map(|answer| answer.body))
+    }
+
+    /// Those with a further `delimiter` are left out.
+    pub async fn names(&self, prefix: &str, delimiter: &str) -> Result<Vec<String>> {
+        let url = format!("{}/storage/v1/b/{}/o", self.endpoint, escape(&self.bucket));
+        let first = || Request::new(Method::GET, &url).query("prefix", prefix).query("delimiter", delimiter);
+        let mut names = Vec::new();
+        let mut request = first();
+        loop {
+            let page: Page = self.send("list", prefix, request).await?.success()?.json()?;
+            names.extend(page.items.into_iter().map(|object| object.name));
+            match page.next_page_token.filter(|token| !token.is_empty()) {
+                Some(token) => request = first().query("pageToken", &token),
+                None => return Ok(names),
+            }
+        }
+    }
+
     fn name(&self, workspace: &str, suffix: &str) -> String {
         format!("{}{workspace}{suffix}", self.prefix)
     }
@@ -189,8 +216,7 @@ impl Objects for Gcs {
     }
 
     async fn get(&self, name: &str) -> Result<Option<Bytes>> {
-        let request = self.request(Method::GET, name).query("alt", "media").headers(&self.customer_key);
-        Ok(self.send("read", name, request).await?.unless_absent(NO_BUCKET)?.map(|answer| answer.body))
+        self.get_generation(name, None).await
     }
 
     async fn put(&self, name: &str, content: Bytes) -> Result<()> {
@@ -204,18 +230,7 @@ impl Objects for Gcs {
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<String>> {
-        let url = format!("{}/storage/v1/b/{}/o", self.endpoint, escape(&self.bucket));
-        let first = || Request::new(Method::GET, &url).query("prefix", prefix).query("delimiter", "/");
-        let mut names = Vec::new();
-        let mut request = first();
-        loop {
-            let page: Page = self.send("list", prefix, request).await?.success()?.json()?;
-            names.extend(page.items.into_iter().map(|object| object.name));
-            match page.next_page_token.filter(|token| !token.is_empty()) {
-                Some(token) => request = first().query("pageToken", &token),
-                None => return Ok(names),
-            }
-        }
+        self.names(prefix, "/").await
     }
 }
 

@@ -72,6 +72,14 @@ impl Bucket {
         }
     }
 
+    pub async fn get_version(&self, key: &str, version: Option<&str>) -> Result<Option<Bytes>> {
+        let request = self.request(Method::GET, key).headers(&self.on_read);
+        let request = version.into_iter().fold(request, |request, version| request.query("versionId", version));
+        let answer = self.send("read", key, request).await?;
+        // A 404 for any other reason, such as a wrong endpoint, must not pass for an empty state.
+        if answer.complains_of("NoSuchKey") { Ok(None) } else { Ok(Some(answer.success()?.body)) }
+    }
+
     pub async fn version(&self, key: &str) -> Result<Version> {
         let answer = self.send("read", key, self.request(Method::HEAD, key).headers(&self.on_read)).await?;
         if answer.status == StatusCode::NOT_FOUND {
@@ -127,9 +135,7 @@ impl Objects for Bucket {
     }
 
     async fn get(&self, key: &str) -> Result<Option<Bytes>> {
-        let answer = self.send("read", key, self.request(Method::GET, key).headers(&self.on_read)).await?;
-        // A 404 for any other reason, such as a wrong endpoint, must not pass for an empty state.
-        if answer.complains_of("NoSuchKey") { Ok(None) } else { Ok(Some(answer.success()?.body)) }
+        self.get_version(key, None).await
     }
 
     async fn put(&self, key: &str, content: Bytes) -> Result<()> {

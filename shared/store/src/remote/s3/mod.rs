@@ -14,9 +14,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use self::bucket::Bucket;
+pub use self::bucket::Bucket;
 use self::dynamodb::Table;
-use self::session::AwsConfig;
+pub use self::session::AwsConfig;
 use super::client::{Headers, check_object_name, escape, headers, is_dots, md5};
 use super::{Locking, Objects, Result, Service, Unlocking, Version};
 use crate::lock_info::LockInfo;

@@ -4,10 +4,9 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
-use std::path::PathBuf;
 
 use crate::Settings;
-use crate::settings::variable;
+use crate::settings::{expand_home, variable};
 
 pub const DEFAULT_PROFILE: &str = "default";
 const ACCESS_KEY: &str = "aws_access_key_id";
@@ -70,8 +69,7 @@ impl SharedFiles {
     }
 
     fn read(&mut self, path: &str, kind: FileKind) {
-        let in_home = path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-        match std::fs::read(in_home.unwrap_or(PathBuf::from(path))) {
+        match std::fs::read(expand_home(path)) {
             Ok(bytes) => self.add(path, &String::from_utf8_lossy(&bytes), kind),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {}
             Err(error) => self.unreadable = Some(format!("cannot read {path}: {error}")),
