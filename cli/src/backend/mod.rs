@@ -18,6 +18,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use hectare_lang::Diagnostic;
 use hectare_model::{Plan, Record, State};
+use hectare_run::life::Operation;
 use hectare_store::{Backend, Cipher, LocalStore, LockRequest, Marker, Settings, Store, StoreError};
 use serde::{Deserialize, Serialize};
 
@@ -83,8 +84,19 @@ impl Location {
         Location::new(Settings::default(), Place::usual(), cipher, Some(path.into()))
     }
 
-    pub fn place(&self) -> &Place {
-        &self.place
+    /// Refuses before any work what would make its results unsafe to use, or impossible to store.
+    pub async fn prepare_run(&self, context: Context<'_>, operation: &Operation) -> Result {
+        self.place.refuse_remote_runs(&context.workdir.workspace).await?;
+        if matches!(operation, Operation::Plan | Operation::Query) {
+            return Ok(());
+        }
+        if self.settings.kind().is_hosted() && context.args.is_off(flags::LOCK) {
+            return Err(failed(
+                "Invalid option",
+                "A hosted workspace takes no state without its lock, so -lock=false cannot work.",
+            ));
+        }
+        Ok(self.cipher.run(Cipher::prepare).await?)
     }
 
     /// Says where the state is, in the form that a saved plan holds and `of_plan` reads back.

@@ -12,7 +12,7 @@ use hectare_lang::{Diagnostic, Diagnostics};
 use hectare_model::{InstanceAddr, Listed, Plan, PlanOptions};
 use hectare_run::Applied;
 use hectare_run::life::{self, Conclusion, Operation};
-use hectare_store::{Backend, Cipher};
+use hectare_store::Backend;
 
 use self::execution::Execution;
 pub use self::remote_states::OtherStates;
@@ -93,10 +93,7 @@ impl<'a> Embedded<'a> {
                 "hectare.hcl has a drift block, and only a cluster can watch a state. HECTARE_COORDINATOR is not set.";
             self.context.ui.report(Diagnostic::warning("The state is not watched for drift", detail).into());
         }
-        self.location.place().refuse_remote_runs(&self.context.workdir.workspace).await?;
-        if !matches!(operation, Operation::Plan | Operation::Query) {
-            project.encryption(self.context)?.state.run(Cipher::prepare).await?;
-        }
+        self.location.prepare_run(self.context, &operation).await?;
         let mut execution = Execution {
             context: self.context,
             location: &self.location,

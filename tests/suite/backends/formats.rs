@@ -132,3 +132,11 @@ fn assert_holds(new: &Value, old: &Value, path: &str) {
         _ => assert_eq!(new, old, "at {path}"),
     }
 }
+
+#[test]
+fn every_encrypted_journal_and_plan_opens() {
+    for folder in versions("encrypted").into_iter().map(copy_of) {
+        assert_replayed(&folder.ok(&["state", "pull"]), &folder.ok(&["recover", "-json"]));
+        assert_says(&folder.ok(&["show", "saved.plan"]), "3 to add");
+    }
+}

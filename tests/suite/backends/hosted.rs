@@ -55,6 +55,7 @@ fn turns_in_a_cloud_workspace_with_peers() {
     theirs.ok(peer, "force-unlock -force acme/app");
     // hectare follows each peer's `init`.
     runners.iter().for_each(|(_, runner)| drop(runner.ok(HECTARE, "plan -detailed-exitcode -var=n=3")));
+    ["terraform", "tofu"].iter().for_each(|peer| drop(runners[0].1.ok(peer, "init")));
 }
 
 #[test]
@@ -62,6 +63,7 @@ fn turns_in_the_remote_backend_with_peers() {
     let service = Service::start();
     let runners = share(&service.server, &service.named(REMOTE, "app"), &[HECTARE, "tofu", "terraform"]);
     runners.iter().for_each(|(_, runner)| drop(runner.ok(HECTARE, "plan -detailed-exitcode -var=n=3")));
+    ["terraform", "tofu"].iter().for_each(|peer| drop(runners[0].1.ok(peer, "init")));
 }
 
 #[test]
@@ -69,7 +71,8 @@ fn workspaces_by_tags_and_by_prefix_are_shared_with_peer() {
     let service = Service::start();
     service.named("cloud", "untagged");
     for (kind, workspaces, peer, names) in [
-        ("cloud", "tags = [\"app\", \"eu\"]\nproject = \"platform\"", "tofu", ["a", "b", "c"]),
+        ("cloud", "tags = [\"eu\", \"app\"]\nproject = \"platform\"", "tofu", ["a", "b", "c"]),
+        ("cloud", "tags = [\"us\", \"app\"]", "terraform", ["g", "h", "i"]),
         ("cloud", "tags = { team = \"net\" }", "terraform", ["d", "e", "f"]),
         (REMOTE, "prefix = \"web-\"", "terraform", ["a", "b", "c"]),
     ] {
@@ -81,7 +84,6 @@ fn workspaces_by_tags_and_by_prefix_are_shared_with_peer() {
         runner.ok(HECTARE, &format!("workspace delete {}", names[0]));
         let listed = runner.ok(HECTARE, "workspace list");
         assert_eq!(listed, format!("  {}\n* {}\n\n", names[1], names[2]));
-        std::fs::remove_file(runner.folder.path().join(".terraform/terraform.tfstate")).unwrap();
         runner.ok(peer, "init");
         assert_eq!(runner.ok(peer, "workspace list"), listed);
         runner.ok(peer, "plan -detailed-exitcode -var=n=2");
@@ -125,6 +127,7 @@ fn a_cloud_block_can_be_filled_from_the_environment_and_needs_its_workspace_sele
     let variables = [("TF_CLOUD_HOSTNAME", &*service.host), ("TF_CLOUD_ORGANIZATION", "acme"), ("TF_WORKSPACE", "new")];
     let bare = Runner::new(&service.server, &format!("cloud {{ token = {SECRET:?} }}"), main).with(&variables);
     bare.ok(HECTARE, "plan -detailed-exitcode");
+    assert_says(&bare.refused(HECTARE, "apply -auto-approve -lock=false"), "without its lock");
 }
 
 #[test]

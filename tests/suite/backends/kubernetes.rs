@@ -38,6 +38,12 @@ fn secrets_and_leases_of_an_api_server_are_shared_with_peers() {
     });
 
     assert_says(&Runner::new(&server, &block("turns", ""), COUNTED).refused(HECTARE, "plan"), "403 Forbidden");
+    let misspelt = Runner::new(&server, "backend \"kubernetes\" { secret_suffix = \"a\" }", "")
+        .with(&[("KUBE_CONFIG_PATH", "config")]);
+    assert_says(&misspelt.refused(HECTARE, "output"), "No such file");
+    misspelt.folder.write("config", "kind: Config\nusers:\n- user: {token: s3cret\n");
+    let refusal = misspelt.refused(HECTARE, "output");
+    assert!(refusal.contains("should be on line") && !refusal.contains(SECRET), "{refusal}");
     let program = r#"exec {
         api_version = "client.authentication.k8s.io/v1beta1"
         command     = "sh"

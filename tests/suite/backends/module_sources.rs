@@ -94,7 +94,9 @@ fn an_archive_is_checked_and_may_need_a_login_with_peers() {
     let host = url.replace("https://", "");
     runner.folder.write(
         ".netrc",
-        &format!("machine other login a password b\nmachine {host}\n login user\n password {SECRET}\n"),
+        &format!(
+            "machine other login a password b\n\n#our own modules\nmachine {host}\n login user\n password {SECRET}\n"
+        ),
     );
     assert_found(&runner, &["terraform", "tofu"]);
 }

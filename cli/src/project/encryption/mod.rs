@@ -55,7 +55,7 @@ impl Encryption {
     /// That of the working directory, for a command that needs nothing else of its configuration.
     pub fn of_folder(context: Context) -> Result<Encryption> {
         let files = read_folder(context.workdir.path(".")).unwrap_or_default();
-        let is_mentioned = files.values().any(|bytes| String::from_utf8_lossy(bytes).contains("encryption"));
+        let is_mentioned = files.values().any(|bytes| may_have_block(&String::from_utf8_lossy(bytes)));
         match is_mentioned || context.environment.setting(VARIABLE).is_some() {
             true => Project::load_root(context)?.encryption(context).cloned(),
             false => Ok(Encryption::default()),
@@ -75,6 +75,14 @@ impl Encryption {
     pub fn check_blocks(context: Context, project: &Project) -> Result {
         declared(context, project).map(drop)
     }
+}
+
+/// The word is common in the arguments of resources, and loading a large root module takes a while.
+fn may_have_block(text: &str) -> bool {
+    text.match_indices("encryption").any(|(start, word)| {
+        let is_in_a_name = text[..start].ends_with(|c: char| c.is_alphanumeric() || c == '_');
+        !is_in_a_name && text[start + word.len()..].trim_start().starts_with(['{', '"', '/'])
+    })
 }
 
 fn declared(context: Context, project: &Project) -> Result<Declared> {

@@ -119,8 +119,12 @@ fn read_list(installer: &Installer, source: &str) -> Result<Vec<u8>> {
 fn netrc_login(installer: &Installer, url: &Url) -> Result<Login> {
     let path = &installer.config.netrc;
     let Some(text) = read_text(path)?.filter(|_| url.username().is_empty()) else { return Ok(Login::None) };
-    // The parser's message quotes a word of the file.
-    let netrc: Netrc = text.parse().map_err(|_| at(path)("it is not written as a .netrc file should be"))?;
+    // The parser takes most comments for mistakes, and its message quotes a word of the file before it gives the line.
+    let lines = Vec::from_iter(text.lines().map(|line| if line.trim_start().starts_with('#') { "" } else { line }));
+    let netrc = lines.join("\n").parse::<Netrc>().map_err(|error| {
+        let place = error.to_string().rsplit('(').next().unwrap_or_default().replace(')', "");
+        at(path)(format!("{place} is not written as it should be in a .netrc file"))
+    })?;
     let found =
         [authority(url), url.host_str().unwrap_or_default(), "default"].into_iter().find_map(|it| netrc.hosts.get(it));
     Ok(found.map_or(Login::None, |machine| Login::basic(&machine.login, &machine.password)))

@@ -29,9 +29,14 @@ pub struct Cipher(Arc<Keyed>);
 struct Keyed {
     scheme: Scheme,
     /// As in OpenTofu, one key encrypts all that one command writes.
-    writing: Mutex<Option<Arc<(Vec<u8>, Metadata)>>>,
+    writing: Mutex<Option<Arc<NewKey>>>,
     /// By the key provider's name and the metadata of a file.
     reading: Mutex<BTreeMap<(String, Metadata), Vec<u8>>>,
+}
+
+struct NewKey {
+    key: Vec<u8>,
+    meta: Metadata,
 }
 
 pub struct Decrypted {
@@ -88,7 +93,7 @@ impl Cipher {
     pub(crate) fn encrypt_with(&self, content: Vec<u8>, revision: Option<&Revision>) -> Result<Vec<u8>, StoreError> {
         let Some(Method::AesGcm { keys, aad }) = self.scheme().methods.first() else { return Ok(content) };
         let cannot = |error: StoreError| error.reworded(|why| format!("Cannot encrypt with {}: {why}", keys.name));
-        let (key, meta) = &*self.key_for_writing(keys).map_err(cannot)?;
+        let NewKey { key, meta } = &*self.key_for_writing(keys).map_err(cannot)?;
         let nonce = random(NONCE_BYTES)?;
         let ciphertext = aes_gcm(Direction::Encrypt, key, &nonce, Payload { msg: &content, aad }).map_err(cannot)?;
         drop(content);
@@ -158,7 +163,7 @@ impl Cipher {
         Err(if may_pass { StoreError::Unavailable(why) } else { StoreError::Unreadable(why) })
     }
 
-    fn key_for_writing(&self, keys: &KeyProvider) -> Result<Arc<(Vec<u8>, Metadata)>, StoreError> {
+    fn key_for_writing(&self, keys: &KeyProvider) -> Result<Arc<NewKey>, StoreError> {
         let mut writing = self.0.writing.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = &*writing {
             return Ok(known.clone());
@@ -167,7 +172,7 @@ impl Cipher {
         let key = keys.generate(&mut meta)?;
         let mut reading = self.0.reading.lock().unwrap_or_else(PoisonError::into_inner);
         reading.insert((keys.name.clone(), meta.clone()), key.clone());
-        Ok(writing.insert(Arc::new((key, meta))).clone())
+        Ok(writing.insert(Arc::new(NewKey { key, meta })).clone())
     }
 
     fn key_for_reading(&self, keys: &KeyProvider, meta: &Metadata) -> Result<Vec<u8>, StoreError> {

@@ -108,6 +108,11 @@ impl KeyProvider {
     ) -> Result<KeyProvider, String> {
         let mut arguments = Arguments(arguments.into_iter().filter(|(_, value)| !value.is_null()).collect());
         let alias = arguments.take::<String>("encrypted_metadata_alias", Form::Text)?.filter(|it| !it.is_empty());
+        let name = alias.unwrap_or(format!("key_provider.{kind}.{name}"));
+        // One's metadata would replace the other's, and nothing could be decrypted again.
+        if std::iter::successors(chain.as_ref(), |it| it.chained()).any(|chained| chained.name == name) {
+            return Err("Two key providers of a chain have the same encrypted_metadata_alias.".into());
+        }
         let source = match (kind, chain) {
             ("pbkdf2", chain) => arguments.pbkdf2(chain)?,
             ("aws_kms", None) => Source::AwsKms(arguments.aws_kms()?),
@@ -117,7 +122,7 @@ impl KeyProvider {
         };
         match arguments.0.keys().next() {
             Some(unknown) => Err(format!("The key provider {kind} has no argument {unknown:?}.")),
-            None => Ok(KeyProvider { name: alias.unwrap_or(format!("key_provider.{kind}.{name}")), source }),
+            None => Ok(KeyProvider { name, source }),
         }
     }
 
@@ -152,6 +157,13 @@ impl KeyProvider {
             }
             Source::AwsKms(kms) => block_on(aws_kms::recover(kms.clone(), wrapped("ciphertext_blob")?)),
             Source::OpenBao(bao) => block_on(openbao::recover(bao.clone(), wrapped("ciphertext")?)),
+        }
+    }
+
+    fn chained(&self) -> Option<&KeyProvider> {
+        match &self.source {
+            Source::Pbkdf2 { passphrase: Passphrase::Chain(chained), .. } => Some(chained),
+            _ => None,
         }
     }
 

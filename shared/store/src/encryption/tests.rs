@@ -46,3 +46,13 @@ fn a_data_source_is_found_by_its_name_with_or_without_a_key() {
     assert!(*of("module.m.DATA.a[0]") == schemes.named["m.a"] && *of("module.m.DATA.a[1]") == schemes.named["m.a[1]"]);
     assert!(of("DATA.a").is_empty());
 }
+
+#[test]
+fn a_chain_cannot_store_two_keys_under_one_name() {
+    let provider = |arguments: serde_json::Value, chain| {
+        KeyProvider::new("pbkdf2", "k", arguments.as_object().unwrap().clone(), chain)
+    };
+    let inner = provider(json!({"passphrase": "a".repeat(16), "encrypted_metadata_alias": "same"}), None).unwrap();
+    assert!(provider(json!({"encrypted_metadata_alias": "same"}), Some(inner.clone())).is_err());
+    assert!(provider(json!({}), Some(inner)).is_ok());
+}

@@ -28,7 +28,7 @@ use bytes::Bytes;
 use hectare_model::State;
 
 pub use self::adopted::{CopyState, RemotePlace};
-pub(crate) use self::client::base64;
+pub(crate) use self::client::{base64, endpoint};
 use self::folder::Folder;
 pub(crate) use self::gcs::{USUAL_UNIVERSE, folder as gcs_folder};
 pub(crate) use self::http::without_query;

@@ -1,5 +1,7 @@
 //! The arguments of each backend that hectare implements, under the peers' names, and their environment variables.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use self::Form::{List, Map, Number, Path, Switch, Tags, Text};
@@ -287,7 +289,11 @@ impl Form {
             (Tags, Value::Object(mut typed)) if typed.get("type").is_some_and(Value::is_array) => {
                 Tags.convert(typed.remove("value")?)
             }
-            (Tags, value @ Value::Array(_)) => List.convert(value),
+            // The list is a set, which the peers' record has sorted.
+            (Tags, value @ Value::Array(_)) => {
+                let tags: BTreeSet<String> = serde_json::from_value(List.convert(value)?).ok()?;
+                Some(tags.into_iter().collect())
+            }
             (Tags, value) => Map.convert(value),
             _ => None,
         }

@@ -61,7 +61,9 @@ impl ConnectionString {
     }
 
     /// What was given, with the place and the `sslmode` that the variables add, and none of their credentials.
+    /// There is none if nothing names a database, since the default one differs from user to user.
     pub fn pinned(settings: &Settings) -> Option<ConnectionString> {
+        settings.text("conn_str").or_else(|| variable("PGHOST")).or_else(|| variable("PGDATABASE"))?;
         let mut pinned = ConnectionString::completed(settings).ok()?;
         pinned.0.retain(|name, _| PLACE.contains(&name.as_str()) || name == "sslmode");
         pinned.0.extend(ConnectionString::given(settings).transpose().ok()?.unwrap_or_default().0);

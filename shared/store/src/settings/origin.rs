@@ -11,7 +11,7 @@ use url::Url;
 
 use super::arguments::{USUAL_NAMESPACE, USUAL_SCHEMA, USUAL_TABLE};
 use super::{BackendKind, ConnectionString, Selector, Settings, expand_home};
-use crate::remote::{USUAL_UNIVERSE, gcs_folder, kubernetes_server, without_query};
+use crate::remote::{USUAL_UNIVERSE, endpoint, gcs_folder, kubernetes_server, without_query};
 use crate::{DEFAULT_WORKSPACE, Scheme};
 
 /// A state's name has no blanks.
@@ -139,7 +139,9 @@ impl Settings {
                 (name.clone(), format!("{name} {workspace}"), String::new())
             }
             BackendKind::Kubernetes => {
-                let host = host_of(given("host")?).trim_end_matches(":443");
+                // One gateway can serve several clusters, each under a path.
+                let url = Url::parse(&endpoint(given("host")?, "host").ok()?).ok()?;
+                let host = url[url::Position::BeforeHost..].trim_end_matches('/');
                 let namespace = given("namespace").unwrap_or(USUAL_NAMESPACE);
                 let name = format!("kubernetes/{host}/{namespace}/{}", given("secret_suffix")?);
                 (name.clone(), format!("{name} {workspace}"), String::new())
@@ -281,6 +283,12 @@ mod tests {
         let [one, other] = ["a", "b"].map(|it| name("http", json!({"address": format!("https://h/p?secret={it}")})));
         assert!(one != other && !one.unwrap().contains("secret"));
         assert_eq!(name("s3", json!({"bucket": "b"})), None);
+        let database = json!({"conn_str": "postgres://u:secret@host/db"});
+        assert_eq!(name("pg", database).unwrap(), "pg/host:5432/db/terraform_remote_state/states");
+        let secret = json!({"host": "https://gateway:443/k8s/c-1/", "secret_suffix": "app"});
+        assert_eq!(name("kubernetes", secret).unwrap(), "kubernetes/gateway/k8s/c-1/default/app");
+        let tagged = json!({"organization": "o", "workspaces": {"tags": ["b", "a"]}});
+        assert_eq!(name("cloud", tagged).unwrap(), "cloud/app.terraform.io/o/tags:a,b");
     }
 
     #[test]

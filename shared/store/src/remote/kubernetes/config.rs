@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use kube_client::config::{AuthInfo, Cluster, ExecConfig, Kubeconfig, NamedAuthInfo, NamedCluster};
+use kube_client::config::{AuthInfo, Cluster, ExecConfig, Kubeconfig, KubeconfigError, NamedAuthInfo, NamedCluster};
 use serde_json::json;
 
 use crate::Settings;
 use crate::remote::client::{base64, endpoint};
+use crate::remote::transport::first_cause;
 use crate::settings::{expand_home, variable};
 
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -65,9 +66,14 @@ fn from_files(settings: &Settings, paths: &[PathBuf]) -> Result<(Cluster, AuthIn
     let mut merged = Kubeconfig::default();
     for path in paths.iter().filter(|path| paths.len() == 1 || path.exists()) {
         let cannot = |why: &dyn std::fmt::Display| format!("Cannot read {}: {why}.", path.display());
-        std::fs::File::open(path).map_err(|error| cannot(&error))?;
-        // The parser's message quotes the lines around the mistake.
-        let file = Kubeconfig::read_from(path).map_err(|_| cannot(&"it is not a kubeconfig; `kubectl` says why"))?;
+        let file = Kubeconfig::read_from(path).map_err(|error| match error {
+            // The parser's message quotes the lines around the mistake.
+            KubeconfigError::Parse(mistake) => {
+                let place = mistake.location().map(|it| format!(" on line {}", it.line())).unwrap_or_default();
+                cannot(&format!("it is not written as a kubeconfig should be{place}"))
+            }
+            other => cannot(&first_cause(&other)),
+        })?;
         merged = merged.merge(file).map_err(|error| cannot(&error))?;
     }
     let lacks = |kind: &str, name: &str| format!("The kubeconfig has no {kind} {name:?}.");
