@@ -26,7 +26,7 @@ pub use self::choice::{Choice, forget_settings, origin_settings, recorded_settin
 pub use self::lock::{acquire, lock, lock_request, locked, read_to_change, unlock};
 pub use self::migrate::initialise;
 pub use self::place::{Place, state_identity};
-pub use self::workspace::{require_workspace, workspace_after_init};
+pub use self::workspace::{only_workspace, require_workspace, workspace_after_init};
 use crate::context::{CommandKind, Context};
 use crate::failure::{Result, failed};
 use crate::flags::{self, Text};

@@ -1,8 +1,8 @@
 //! Which workspace is selected where a hosted backend has no default one.
 
-use hectare_store::Settings;
+use hectare_store::{Backend, Settings};
 
-use super::choice::Choice;
+use super::choice::{Choice, recorded_settings};
 use crate::context::{CommandKind, Context};
 use crate::failure::{Result, failed};
 use crate::project::Project;
@@ -30,6 +30,16 @@ pub fn workspace_after_init(context: Context, project: &Project, copies_states: 
         (None, _) => return Ok(None),
     };
     check_workspace_name(&after).map(|()| Some(after).filter(|after| after != selected))
+}
+
+/// The backend's only workspace, if the selected one is none that it can have. The peers' `init` selects that too.
+pub async fn only_workspace(context: Context<'_>, backend: &dyn Backend) -> Option<String> {
+    let settings = recorded_settings(context.workdir).ok()?;
+    let is_free = Workdir::forced_workspace(context.environment).is_none();
+    settings.check_workspace(&context.workdir.workspace).err().filter(|_| is_free)?;
+    let mut names = backend.workspaces().await.ok()?;
+    names.retain(|name| settings.check_workspace(name).is_ok());
+    <[String; 1]>::try_from(names).ok().map(|[only]| only)
 }
 
 /// The workspace of the `new` backend that takes the state of this one of the `old`.

@@ -121,7 +121,9 @@ impl Backend for RootBackend {
         let mut names = self.cluster().workspaces().await?;
         let (selected, status) = &self.selected;
         let located = self.target.locate(selected, Strictness::Lenient).await.map_err(refused)?;
-        let is_new = located.binding.is_none() && !located.exists;
+        // A hosted backend may have no default workspace, and then the others tell whether it has been adopted.
+        let is_unusable = self.target.root.settings().is_ok_and(|it| it.check_workspace(selected).is_err());
+        let is_new = located.binding.is_none() && !located.exists && !(is_unusable && names.len() > 1);
         if self.target.has_root && self.target.root.is_known() && (is_new || matches!(status, StateStatus::InOrigin(_)))
         {
             names.extend(self.target.root.place().map_err(refused)?.backend().workspaces().await?);

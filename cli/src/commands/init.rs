@@ -1,17 +1,21 @@
 //! `init` and `get`.
 
+use std::sync::Arc;
+
 use hectare_config::Purpose;
 use hectare_model::State;
+use hectare_store::Backend;
 use hectare_testing::Reading;
 
 use super::test::Suite;
-use crate::backend::workspace_after_init;
+use crate::backend::{only_workspace, workspace_after_init};
 use crate::context::Context;
 use crate::failure::Result;
 use crate::flags;
 use crate::project::{Project, sources};
 use crate::render::counted;
 use crate::roots::{self, Roots};
+use crate::workdir::Workdir;
 use crate::{cluster, dispatch, install};
 
 pub async fn init(context: Context<'_>) -> Result {
@@ -36,14 +40,7 @@ async fn init_root(context: Context<'_>) -> Result {
     let mut state = State::default();
     let mut workdir = context.workdir.clone();
     if !args.is_off(flags::BACKEND) {
-        let mut selection = workspace_after_init(context, &project, !cluster::is_chosen(context.environment))?;
-        // A state that was pushed to a cluster stays in its workspace, whatever the block calls that.
-        if selection.is_some() && cluster::has_named_state(context).await? {
-            selection = None;
-        }
-        workdir.workspace = selection.clone().unwrap_or(workdir.workspace);
-        let backend = dispatch::initialise(Context { workdir: &workdir, ..context }, &project).await?;
-        selection.iter().try_for_each(|workspace| workdir.select(workspace))?;
+        let backend = settle_backend(context, &project, &mut workdir).await?;
         state = backend.store(&workdir.workspace)?.read().await?.unwrap_or_default();
     }
     let context = Context { workdir: &workdir, ..context };
@@ -57,6 +54,29 @@ async fn init_root(context: Context<'_>) -> Result {
         Ok(()) => ui.say_success("Hectare has been successfully initialized!"),
         Err(_) => ui.say("Hectare initialized in a directory with no configuration files."),
     }
+}
+
+/// Also selects another workspace in `workdir`, if a hosted backend calls for that.
+async fn settle_backend(context: Context<'_>, project: &Project, workdir: &mut Workdir) -> Result<Arc<dyn Backend>> {
+    let named = workspace_after_init(context, project, !cluster::is_chosen(context.environment))?;
+    select_unless_in_use(context, named, workdir).await?;
+    let backend = dispatch::initialise(Context { workdir, ..context }, project).await?;
+    let only = only_workspace(Context { workdir, ..context }, &*backend).await;
+    select_unless_in_use(context, only, workdir).await?;
+    if workdir.workspace != context.workdir.workspace {
+        workdir.select(&workdir.workspace)?;
+    }
+    Ok(backend)
+}
+
+/// A state that was pushed to a cluster stays in its workspace, whatever the block calls that.
+async fn select_unless_in_use(context: Context<'_>, workspace: Option<String>, workdir: &mut Workdir) -> Result {
+    if let Some(workspace) = workspace
+        && !cluster::has_named_state(context).await?
+    {
+        workdir.workspace = workspace;
+    }
+    Ok(())
 }
 
 pub async fn get(context: Context<'_>) -> Result {

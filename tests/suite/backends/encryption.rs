@@ -143,14 +143,15 @@ fn the_options_and_the_variable_mean_the_same_with_peer() {
         "key_provider": {"pbkdf2": {"inner": {"passphrase": "${var.word}"}}},
         "method": {"aes_gcm": {"m": {"keys": "key_provider.pbkdf2.outer", "aad": [1, 2]}}},
         "state": {"method": "method.aes_gcm.m"}}"#;
-    let main = format!("{WITH_SECRET}\nvariable \"word\" {{ sensitive = true }}");
+    let main = format!("{WITH_SECRET}\nvariable \"word\" {{ ephemeral = true }}");
     let runner = Runner::new(&Server::stand_in(&[]), block, &main).with(&[("TF_VAR_word", "long enough to be taken")]);
     runner.ok(HECTARE, "validate");
     assert_says(&runner.refused(HECTARE, "apply -auto-approve"), "names no method");
     let runner = runner.with(&[("TF_ENCRYPTION", variable)]);
     runner.ok(HECTARE, "apply -auto-approve");
     assert_says(&runner.ok("tofu", "apply -auto-approve -var=n=2"), "1 added");
-    runner.ok(HECTARE, "plan -detailed-exitcode -var=n=2");
+    runner.ok(HECTARE, "plan -var=n=3 -out=saved");
+    assert_says(&runner.ok(HECTARE, "apply saved"), "1 added");
 
     for (variable, words) in [
         ("method \"unencrypted\" \"u\" {}\nstate {\nenforced = false\nmethod = method.unencrypted.u\n}", "is enforced"),

@@ -187,6 +187,33 @@ fn workspaces_move_onto_a_cluster_and_back_with_peers() {
 }
 
 #[test]
+fn tagged_workspaces_move_together_and_then_need_no_token() {
+    let service = Service::start();
+    let server = &service.server;
+    let cluster = cluster_beside(server, &[]);
+    let block = service.block("cloud", "tags = [\"app\"]");
+    let embedded = Runner::new(server, &block, COUNTED);
+    embedded.ok(HECTARE, "workspace new one");
+    embedded.ok(HECTARE, "apply -auto-approve");
+    let remote = submitter(&cluster, server, &block, COUNTED);
+    remote.ok(HECTARE, "init");
+    assert_eq!(remote.ok(HECTARE, "workspace show"), "one\n");
+    embedded.ok(HECTARE, "workspace new two");
+    embedded.ok(HECTARE, "apply -auto-approve -var=n=2");
+    remote.ok(HECTARE, MIGRATE);
+    remote.ok(HECTARE, "workspace new three");
+    assert!(!remote.ok(HECTARE, "apply -auto-approve -var=n=3").contains("Warning"));
+
+    let tokenless = submitter(&cluster, server, &block.replace(&format!("token = {SECRET:?}"), ""), COUNTED);
+    tokenless.ok(HECTARE, "init");
+    tokenless.ok(HECTARE, "workspace select two");
+    tokenless.ok(HECTARE, "plan -detailed-exitcode -var=n=2");
+    remote.ok(HECTARE, "init -leave-cluster");
+    embedded.ok(HECTARE, "workspace select three");
+    embedded.ok(HECTARE, "plan -detailed-exitcode -var=n=3");
+}
+
+#[test]
 fn a_state_that_was_pushed_to_a_cluster_stays_in_the_default_workspace() {
     let service = Service::start();
     let cluster = cluster_beside(&service.server, &[]);

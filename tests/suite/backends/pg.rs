@@ -136,6 +136,25 @@ fn after_a_broken_connection_an_apply_goes_on_unless_another_has_written() {
 }
 
 #[test]
+fn the_journal_has_the_rights_of_the_states() {
+    let backend = POSTGRES.database("rights", "schema_name = \"s\"");
+    let main = "variable \"n\" { default = 1 }\nresource \"fake_thing\" \"a\" {\ncount = var.n\nname = count.index\n}";
+    let admin = Runner::new(&POSTGRES.server, &backend, main);
+    admin.ok(HECTARE, "plan");
+    let grants = format!(
+        r#"CREATE ROLE "A writer" LOGIN PASSWORD '{SECRET}'; GRANT USAGE ON SCHEMA s TO PUBLIC;
+           GRANT USAGE ON SEQUENCE global_states_id_seq TO PUBLIC; GRANT SELECT, INSERT, UPDATE ON s.states TO "A writer""#
+    );
+    POSTGRES.psql("rights", &grants).succeeded();
+    let writer = Runner::new(&POSTGRES.server, &backend.replace("admin:", "A%20writer:"), main);
+    let refusal = writer.refused(HECTARE, "apply -auto-approve");
+    assert!(refusal.contains("permission denied") && refusal.contains("HECTARE_JOURNAL=local"), "{refusal}");
+    admin.ok(HECTARE, "apply -auto-approve -var=n=2");
+    assert_says(&writer.ok(HECTARE, "apply -auto-approve -var=n=3"), "1 added");
+    admin.ok(HECTARE, "plan -detailed-exitcode -var=n=3");
+}
+
+#[test]
 fn each_way_to_name_the_database_works_and_no_password_reaches_a_plan() {
     let Postgres { server, address, files, .. } = &*POSTGRES;
     POSTGRES.database("ways", "");

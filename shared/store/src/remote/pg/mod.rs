@@ -152,6 +152,21 @@ impl Pg {
         self.create(&(schema + &self.creation)).await
     }
 
+    /// Whoever may read or write the states must be able to do the same with their journals, so the rights are copied.
+    async fn create_journal(&self) -> Result<()> {
+        let rights = "SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+            FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
+            WHERE pg_class.oid = $1::regclass AND privilege_type IN ('SELECT', 'INSERT', 'UPDATE', 'DELETE')";
+        let journal = self.table.journal();
+        let mut statements =
+            format!("CREATE TABLE IF NOT EXISTS {journal} (name text PRIMARY KEY, data bytea NOT NULL);");
+        for row in self.query("read", rights, &[(&self.table.states(), Type::TEXT)]).await?.unwrap_or_default() {
+            let [right, role] = [0, 1].map(|column| row.try_get::<_, String>(column).map_err(self.cannot("read")));
+            statements += &format!("GRANT {} ON {journal} TO {};", right?, role?);
+        }
+        self.create(&statements).await
+    }
+
     async fn upsert(&self, table: &str, name: &str, data: (&(dyn ToSql + Sync), Type)) -> Result<Option<Vec<Row>>> {
         let statement = format!(
             "INSERT INTO {table} (name, data) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET data = EXCLUDED.data"
@@ -258,8 +273,7 @@ impl Objects for Pg {
     async fn put(&self, name: &str, content: Bytes) -> Result<()> {
         let journal = self.table.journal();
         while self.upsert(&journal, name, (&&content[..], Type::BYTEA)).await?.is_none() {
-            let columns = "name text PRIMARY KEY, data bytea NOT NULL";
-            self.create(&format!("CREATE TABLE IF NOT EXISTS {journal} ({columns})")).await?;
+            self.create_journal().await?;
         }
         Ok(())
     }
