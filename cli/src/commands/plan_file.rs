@@ -19,7 +19,7 @@ pub fn decode(context: Context, file: impl Into<Bytes>, path: &str) -> Result<Pl
 }
 
 /// The keys are those of the working directory's configuration, since the plan's own is encrypted with it.
-pub fn decrypt(context: Context, file: Bytes, path: &str) -> Result<Bytes> {
+fn decrypt(context: Context, file: Bytes, path: &str) -> Result<Bytes> {
     let cipher = match (Cipher::is_encrypted(&file), Encryption::of_folder(context)) {
         (true, encryption) => encryption?.plan().clone(),
         // A `plan` block refuses a plan in the clear. Otherwise such a one needs nothing of the folder.

@@ -231,7 +231,7 @@ fn other_states_are_read_with_their_own_keys_also_on_a_cluster_with_peer() {
     let local = Runner::new(&server, &encryption(&second, &["b"]), COUNTED);
     local.ok(HECTARE, "apply -auto-approve -var=n=2");
 
-    let sources = target("default", &["a"]) + &target("remote_state_data_source \"m.file[0]\"", &["b"]);
+    let sources = target("default", &["a"]) + &target("remote_state_data_source \"m.module.n.file[0]\"", &["b"]);
     let block = format!("encryption {{\n{first}{second}remote_state_data_sources {{\n{sources}}}\n}}");
     let main = r#"data "terraform_remote_state" "bucket" {
           backend = "gcs"
@@ -249,7 +249,8 @@ fn other_states_are_read_with_their_own_keys_also_on_a_cluster_with_peer() {
     let on_cluster = submitter(&cluster, &server, &block, main).with(&[("HECTARE_STATE", "reader")]);
     let embedded = Runner::new(&server, &block, main);
     for (engine, runner) in [("tofu", &embedded), (HECTARE, &embedded), (HECTARE, &on_cluster)] {
-        runner.folder.write("m/main.tf", module);
+        runner.folder.write("m/main.tf", "module \"n\" { source = \"./n\" }\noutput \"n\" { value = module.n.n }");
+        runner.folder.write("m/n/main.tf", module);
         runner.folder.write("hectare.hcl", "files { include = [\"other.json\"] }");
         runner.folder.write("other.json", &local.folder.read(STATE));
         runner.ok(engine, "init");

@@ -39,7 +39,7 @@ pub enum Method {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct RemoteStateSchemes {
     pub default: Scheme,
-    /// By names such as `network`, `module_name.network` or `module_name.network[0]`.
+    /// By names such as `network`, `vpc.network[0]` or `vpc.module.inner.network`.
     pub named: BTreeMap<String, Scheme>,
 }
 
@@ -78,10 +78,10 @@ impl RemoteStateSchemes {
     /// A cluster's run gives the schemes to its workers as JSON in this variable, which no provider sees.
     pub const VARIABLE: &str = "HECTARE_REMOTE_STATE_ENCRYPTION";
 
-    /// The scheme for the data source with this address. A name without a key holds for all instances of its block.
+    /// The scheme for the data source with this address. As in OpenTofu, a name has all the keys of its instance, and
+    /// only the outermost module goes without the word `module`.
     pub fn of(&self, address: &str) -> &Scheme {
-        let name = address.replace("module.", "").replace("data.terraform_remote_state.", "");
-        let block = name.strip_suffix(']').and_then(|rest| Some(rest.rsplit_once('[')?.0));
-        self.named.get(&name).or_else(|| self.named.get(block?)).unwrap_or(&self.default)
+        let name = address.strip_prefix("module.").unwrap_or(address).replacen("data.terraform_remote_state.", "", 1);
+        self.named.get(&name).unwrap_or(&self.default)
     }
 }

@@ -39,12 +39,19 @@ fn what_a_cluster_stores_has_no_passphrase_and_writes_nothing() {
 }
 
 #[test]
-fn a_data_source_is_found_by_its_name_with_or_without_a_key() {
+fn a_data_source_is_found_by_the_name_of_its_instance() {
     let named = |name: &str| (name.to_owned(), cipher(name).scheme().clone());
-    let schemes = RemoteStateSchemes { named: ["m.a", "m.a[1]"].map(named).into(), ..Default::default() };
+    let names = ["m.a", "m.a[1]", "my_module[0].module.n.a"];
+    let schemes = RemoteStateSchemes { named: names.map(named).into(), ..Default::default() };
     let of = |address: &str| schemes.of(&address.replace("DATA", "data.terraform_remote_state"));
-    assert!(*of("module.m.DATA.a[0]") == schemes.named["m.a"] && *of("module.m.DATA.a[1]") == schemes.named["m.a[1]"]);
-    assert!(of("DATA.a").is_empty());
+    for (address, name) in [
+        ("module.m.DATA.a", names[0]),
+        ("module.m.DATA.a[1]", names[1]),
+        ("module.my_module[0].module.n.DATA.a", names[2]),
+    ] {
+        assert!(*of(address) == schemes.named[name], "{address}");
+    }
+    assert!(of("DATA.a").is_empty() && of("module.m.DATA.a[0]").is_empty());
 }
 
 #[test]
