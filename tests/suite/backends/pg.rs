@@ -1,11 +1,12 @@
 //! The pg backend, against PostgreSQL.
 
+use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::sync::LazyLock;
 
 use hectare_tests::free_address;
 
-use super::adopting::{cluster_beside, move_there_and_back};
+use super::adopting::{cluster_beside, move_there_and_back, submitter};
 use super::*;
 
 /// The tests share it, each with a database of its own, since Terraform's lock for a new state covers a whole one.
@@ -115,7 +116,6 @@ fn a_killed_apply_is_recovered_from_a_fresh_folder() {
 
 #[test]
 fn after_a_broken_connection_an_apply_goes_on_unless_another_has_written() {
-    use std::io::Write;
     let backend = POSTGRES.database("broken", "");
     let [runner, other] = [(); 2].map(|()| Runner::new(&POSTGRES.server, &backend, COUNTED));
     let approve = |mut apply: Child| {
@@ -190,4 +190,31 @@ fn a_state_moves_onto_a_cluster_and_back_with_peers() {
         let name = format!("pg/{}/moved_{peer}/terraform_remote_state/states", POSTGRES.address);
         move_there_and_back(&cluster, &POSTGRES.server, &POSTGRES.database(&format!("moved_{peer}"), ""), peer, &name);
     }
+}
+
+#[test]
+fn a_clusters_copy_does_not_replace_what_is_written_after_its_reading() {
+    let cluster = cluster_beside(&POSTGRES.server, &[]);
+    let remote = submitter(&cluster, &POSTGRES.server, &POSTGRES.database("raced", ""), COUNTED);
+    remote.ok(HECTARE, "apply -auto-approve");
+    let sessions = |condition: &str| {
+        let counting = format!("SELECT count(*) FROM pg_stat_activity WHERE datname = 'raced' AND {condition}");
+        POSTGRES.psql("postgres", &counting).succeeded()
+    };
+
+    // Until it is committed, this write is not read, and holds up the worker's.
+    let theirs = r#"{"version": 4, "serial": 9, "lineage": "theirs"}"#;
+    let mut psql = Command::new("psql").args(["-Xq", &POSTGRES.url("raced")]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut statements = psql.stdin.take().unwrap();
+    writeln!(statements, "BEGIN; UPDATE terraform_remote_state.states SET data = '{theirs}';").unwrap();
+    eventually("the row is written", || sessions("state = 'idle in transaction' AND backend_xid IS NOT NULL") == "1\n");
+    let mut apply = remote.command(HECTARE, "apply -auto-approve -var=n=2");
+    let apply = apply.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    eventually("the copy is on its way", || sessions("wait_event = 'transactionid'") == "1\n");
+    writeln!(statements, "COMMIT;").unwrap();
+    drop(statements);
+    assert!(psql.wait().unwrap().success() && apply.wait_with_output().unwrap().status.success());
+
+    assert_eq!(POSTGRES.psql("raced", "SELECT data FROM terraform_remote_state.states").succeeded().trim(), theirs);
+    assert_says(&remote.refused(HECTARE, "plan"), "Someone else has written");
 }

@@ -107,7 +107,7 @@ trait Service: Send + Sync {
 
 enum Version {
     Absent,
-    /// The object's ETag.
+    /// The object's ETag, or the like.
     Tagged(String),
     Unknown,
 }

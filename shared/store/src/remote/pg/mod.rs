@@ -19,14 +19,14 @@ use tokio_postgres::{Client, Row};
 use self::connection::{Connector, failure};
 use self::locks::Lock;
 use super::signing::sha256;
-use super::{Locking, Objects, Result, Service, Unlocking};
+use super::{Locking, Objects, Result, Service, Unlocking, Version};
 use crate::lock_info::LockInfo;
 use crate::settings::{USUAL_SCHEMA, USUAL_TABLE};
 use crate::{Settings, StoreError};
 
 const LONGEST_TABLE_NAME: usize = 62;
 
-type Parameters<'a> = &'a [(&'a (dyn ToSql + Sync), Type)];
+type Parameter<'a> = (&'a (dyn ToSql + Sync), Type);
 
 pub struct Pg {
     connector: Connector,
@@ -108,7 +108,7 @@ impl Pg {
     }
 
     /// Gives none if the table does not exist. The statement is sent again if its connection turns out to be broken.
-    async fn query(&self, verb: &str, statement: &str, parameters: Parameters<'_>) -> Result<Option<Vec<Row>>> {
+    async fn query(&self, verb: &str, statement: &str, parameters: &[Parameter<'_>]) -> Result<Option<Vec<Row>>> {
         let client = self.client().await?;
         let mut outcome = client.query_typed(statement, parameters).await;
         if outcome.as_ref().is_err_and(connection::has_broken) {
@@ -167,11 +167,19 @@ impl Pg {
         self.create(&statements).await
     }
 
-    async fn upsert(&self, table: &str, name: &str, data: (&(dyn ToSql + Sync), Type)) -> Result<Option<Vec<Row>>> {
+    /// Whether the row still had the version `old`, and so was written. None if the table does not exist.
+    async fn upsert(&self, table: &str, name: &str, data: Parameter<'_>, old: &Version) -> Result<Option<bool>> {
         let statement = format!(
-            "INSERT INTO {table} (name, data) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET data = EXCLUDED.data"
+            "INSERT INTO {table} AS stored (name, data) VALUES ($1, $2) ON CONFLICT (name)
+             DO UPDATE SET data = EXCLUDED.data WHERE $3 IS NULL OR stored.xmin::text = $3 RETURNING 1"
         );
-        self.query("write", &statement, &[(&name, Type::TEXT), data]).await
+        let expected = match old {
+            Version::Unknown => None,
+            Version::Absent => Some(""),
+            Version::Tagged(transaction) => Some(transaction.as_str()),
+        };
+        let rows = self.query("write", &statement, &[(&name, Type::TEXT), data, (&expected, Type::TEXT)]).await?;
+        Ok(rows.map(|rows| !rows.is_empty()))
     }
 
     async fn remove(&self, table: &str, name: &str) -> Result<()> {
@@ -199,21 +207,34 @@ impl Service for Pg {
     }
 
     async fn write(&self, workspace: &str, state: Bytes, lock: Option<&LockInfo>) -> Result<()> {
+        self.replace(workspace, state, lock, &Version::Unknown).await.map(drop)
+    }
+
+    /// The transaction that last wrote the row. A cluster needs it, since a peer may hold the lock while a copy is due.
+    async fn version(&self, workspace: &str) -> Result<Version> {
+        let statement = format!("SELECT xmin::text FROM {} WHERE name = $1", self.table.states());
+        Ok(self.select(&statement, workspace).await?.pop().map_or(Version::Absent, Version::Tagged))
+    }
+
+    async fn replace(&self, workspace: &str, state: Bytes, lock: Option<&LockInfo>, old: &Version) -> Result<bool> {
         if lock.is_none() {
             self.create_table_if_missing().await?;
         }
         let digest = sha256(&state);
         self.session.lock().await.held.get_mut(workspace).into_iter().for_each(|held| held.digests.push(digest));
         let text = std::str::from_utf8(&state).map_err(|error| StoreError::Refused(error.to_string()))?;
-        let written = self.upsert(&self.table.states(), workspace, (&text, Type::TEXT)).await?;
-        written.ok_or_else(|| StoreError::Refused(format!("The table of {} is missing.", self.address(workspace))))?;
+        let written = self.upsert(&self.table.states(), workspace, (&text, Type::TEXT), old).await?;
+        let missing = || StoreError::Refused(format!("The table of {} is missing.", self.address(workspace)));
+        if !written.ok_or_else(missing)? {
+            return Ok(false);
+        }
         let Session { client, held } = &mut *self.session.lock().await;
         if let Some((client, held)) = client.as_ref().zip(held.get_mut(workspace)) {
             held.digests = vec![digest];
             // After a failure the wider lock stays, or the next connection takes the right one.
             _ = held.lock.narrow_to_row(client, &self.table, workspace).await;
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn delete_workspace(&self, workspace: &str) -> Result<()> {
@@ -272,7 +293,7 @@ impl Objects for Pg {
 
     async fn put(&self, name: &str, content: Bytes) -> Result<()> {
         let journal = self.table.journal();
-        while self.upsert(&journal, name, (&&content[..], Type::BYTEA)).await?.is_none() {
+        while self.upsert(&journal, name, (&&content[..], Type::BYTEA), &Version::Unknown).await?.is_none() {
             self.create_journal().await?;
         }
         Ok(())
