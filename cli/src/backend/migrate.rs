@@ -60,8 +60,9 @@ async fn copy_states(
         if new_settings.check_workspace(&target).is_err() {
             if source.read().await?.as_ref().is_some_and(holds_anything) {
                 let detail = format!("The new backend cannot have a workspace {target:?}, for the state in {from}.");
-                return Err(failed("Cannot copy the state", detail)
-                    .hint("move it with `hectare state pull` and `hectare workspace new -state=FILE NAME`"));
+                return Err(failed("Cannot copy the state", detail).hint(
+                    "put the old block back, and copy it with `state pull` and `workspace new -state=FILE NAME`",
+                ));
             }
         } else if !is_same_file(from.as_ref(), to.as_ref()) {
             new.backend().create_workspace(&target).await?;

@@ -148,6 +148,7 @@ fn modules_come_from_an_oci_registry_with_peer() {
         assert_found(&signed_in(query), &["tofu"]);
     }
     assert_says(&signed_in("?tag=v2").refused(HECTARE, "init"), "has no v2");
+    assert_says(&calling(&server, &format!("oci://{host}/team/net")).refused(HECTARE, "init"), "docker login");
 
     // The closer match wins.
     let runner = signed_in("").with(&[("PATH", &format!(".:{}", std::env::var("PATH").unwrap()))]);

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 pub use self::credentials::{Credential, OciCredentials};
-use crate::http::{Login, is_private_channel, parse_url, resolve};
+use crate::http::{Document, Login, is_private_channel, parse_url, resolve};
 use crate::{InstallError, Installer, Result};
 
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -36,6 +36,8 @@ pub struct Repository<'a> {
     /// Ends with a slash.
     url: Url,
     pub login: Login,
+    /// The registry asks for a login, and none is stored. That suffices for a public repository.
+    lacks_login: bool,
 }
 
 /// A zip archive in a repository.
@@ -97,12 +99,16 @@ impl<'a> Repository<'a> {
         let (host, name) = parts.ok_or_else(|| InstallError::new(format!("{address:?} is not an OCI repository")))?;
         let server = if host == "docker.io" { "registry-1.docker.io" } else { host };
         let url = parse_url(&format!("https://{server}/v2/{name}/"))?;
-        let login = match installer.http.challenge(&resolve(&url, "/v2/")?)? {
-            Some(challenge) => sign_in(installer, &challenge, host, name),
-            None => Ok(Login::None),
-        };
-        let login = login.map_err(|error| InstallError::new(format!("cannot sign in to {address}: {error}")))?;
-        Ok(Repository { installer, address: address.into(), url, login })
+        let challenge = installer.http.challenge(&resolve(&url, "/v2/")?)?;
+        let mut repository =
+            Repository { installer, address: address.into(), url, login: Login::None, lacks_login: false };
+        let Some(challenge) = challenge else { return Ok(repository) };
+        let cannot = |error| InstallError::new(format!("cannot sign in to {address}: {error}"));
+        let credential = installer.config.oci_credentials.of(host, name).map_err(cannot)?;
+        repository.lacks_login = credential.is_none();
+        let login = sign_in(installer, &challenge, credential, name);
+        repository.login = login.map_err(|error| repository.with_hint(cannot(error)))?;
+        Ok(repository)
     }
 
     /// `reference` is a tag or a digest.
@@ -120,7 +126,7 @@ impl<'a> Repository<'a> {
         let mut versions = Vec::new();
         let mut url = resolve(&self.url, "tags/list")?;
         for _ in 0..MOST_PAGES {
-            let Some(page) = self.installer.http.document(&url, &self.login)? else { return Ok(versions) };
+            let Some(page) = self.document(&url, "*/*")? else { return Ok(versions) };
             versions.extend(page.json::<Page>()?.tags.into_iter().flatten().map(|tag| tag.replace('_', "+")));
             let link = page.header("link").and_then(|link| link.strip_prefix('<')?.split_once('>'));
             match link.map(|(next, _)| resolve(&url, next)).transpose()? {
@@ -148,7 +154,7 @@ impl<'a> Repository<'a> {
             return Err(InstallError::new(format!("{reference:?} is not a tag")));
         }
         let url = resolve(&self.url, &format!("manifests/{reference}"))?;
-        let Some(document) = self.installer.http.document_as(&url, &self.login, media_type)? else { return Ok(None) };
+        let Some(document) = self.document(&url, media_type)? else { return Ok(None) };
         if digest.is_some_and(|digest| digest != hex::encode(Sha256::digest(&document.body))) {
             return Err(self.fault(format!("gives another manifest than {reference}")));
         }
@@ -156,6 +162,15 @@ impl<'a> Repository<'a> {
             manifest if manifest.artifact_type == artifact_type => Ok(Some(manifest)),
             _ => Err(self.fault(format!("has something else than an artifact {artifact_type} as {reference}"))),
         }
+    }
+
+    fn document(&self, url: &Url, media_type: &str) -> Result<Option<Document>> {
+        self.installer.http.document_as(url, &self.login, media_type).map_err(|error| self.with_hint(error))
+    }
+
+    fn with_hint(&self, error: InstallError) -> InstallError {
+        let hint = "no login is stored for it, which `docker login` or an oci_credentials block would give";
+        if self.lacks_login { InstallError::new(format!("{error}; {hint}")) } else { error }
     }
 
     fn archive(&self, manifest: Descriptor) -> Result<Layer> {
@@ -176,13 +191,12 @@ impl<'a> Repository<'a> {
 }
 
 /// Answers a challenge for Basic, or for a Bearer token from the service that it names.
-fn sign_in(installer: &Installer, challenge: &str, host: &str, name: &str) -> Result<Login> {
+fn sign_in(installer: &Installer, challenge: &str, credential: Option<Credential>, name: &str) -> Result<Login> {
     #[derive(Deserialize)]
     struct Issued {
         token: Option<String>,
         access_token: Option<String>,
     }
-    let credential = installer.config.oci_credentials.of(host, name)?;
     let login = match &credential {
         Some(Credential::Password(user, password)) => Login::basic(user, password),
         Some(Credential::Tokens { access: Some(token), refresh: None }) => {
